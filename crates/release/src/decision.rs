@@ -83,7 +83,7 @@ pub enum DesiredSize {
     Exactly(u32),
     /// Stop its pods.
     Zero,
-    /// Keep its autoscaler from starting pods, but do not fight whoever else does.
+    /// Keep its autoscaler from starting pods, but leave any that someone else starts.
     Idle,
     /// Return it, and its autoscaler, to the user's control.
     Free,

@@ -1,4 +1,5 @@
-//! The part of a state that need not be stored at once, because losing it only lengthens a wait.
+//! Changes of state that need not be stored at once, because losing them only lengthens a wait. They are called
+//! *detail* here.
 
 use std::time::Duration;
 
@@ -36,8 +37,8 @@ impl State {
             wait: None,
             ..self.clone()
         };
-        state.observed_revision = state.observed_revision.map(|observed| observed.of_any_generation());
-        // It is worked out from the wait for pods, which stays stored.
+        state.observed_revision = state.observed_revision.map(|observed| observed.without_generation());
+        // `run.lost`, the time spent waiting for pods, can be recomputed from the stored wait.
         if let Stage::Starting { run } | Stage::Analysing { run, .. } | Stage::Promoting { run } = &mut state.stage {
             run.lost = Duration::ZERO;
         }

@@ -19,7 +19,7 @@ pub struct FlaggerImport {
     pub stable: Revision,
     /// Flagger's name for the revision that it last started to release.
     pub applied: Revision,
-    /// Whether the user's workload still holds that revision.
+    /// Whether the user's workload still has that revision.
     pub is_current: bool,
 }
 
@@ -32,7 +32,7 @@ impl FlaggerImport {
         ) || (phase == Phase::Failed && weight == Percent::ALL)
     }
 
-    /// The state in which nothing is undone, and nothing is done again.
+    /// The state that continues from where Flagger stopped, without undoing or repeating a step.
     pub fn state(&self, observation: &Observation) -> State {
         let mut state = State {
             runs: 2,
@@ -47,8 +47,8 @@ impl FlaggerImport {
             ..State::default()
         };
         state.observe_revision(observation);
-        // Flagger's name matches no template, so a run under it is superseded, and the user's current template is
-        // released.
+        // `self.applied` is Flagger's hash, which matches none of serin's revisions. A run of it is therefore
+        // superseded, and the user's current template is released.
         let revision = match state.latest() {
             _ if Self::has_promoted(self.phase, self.weight) => &self.stable,
             Some(latest) if self.is_current && *latest != self.stable && self.phase != Phase::Waiting => latest,

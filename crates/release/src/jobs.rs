@@ -68,7 +68,7 @@ impl JobRun {
 
 impl DecisionBuilder<'_> {
     /// Records the Jobs' progress, drops those that `stage` does not need, and requests those that it does.
-    pub(crate) fn follow_jobs(&mut self, stage: &Stage) {
+    pub(crate) fn update_jobs(&mut self, stage: &Stage) {
         let observation = self.observation;
         let analysis = match stage {
             Stage::Analysing { run, step } if !observation.deleting => Some((run, step)),
@@ -77,7 +77,7 @@ impl DecisionBuilder<'_> {
         let mut jobs = std::mem::take(&mut self.state.jobs);
         jobs.retain_mut(|entry| {
             let JobId { run, job, .. } = &entry.id;
-            let is_in_time = match job.when {
+            let applies_to_stage = match job.when {
                 JobTime::After => !observation.deleting,
                 JobTime::Before | JobTime::During => analysis.is_some_and(|(current, _)| current.number == *run),
             };
@@ -86,12 +86,12 @@ impl DecisionBuilder<'_> {
                 .iter()
                 .find(|(id, _)| *id == entry.id)
                 .map(|(_, state)| state);
-            if !is_in_time || !observation.jobs.contains(job) {
+            if !applies_to_stage || !observation.jobs.contains(job) {
                 entry.set_progress(JobProgress::Over);
             } else if let Some(state) = state
                 && entry.is_wanted()
             {
-                self.follow_job(entry, state);
+                self.update_job(entry, state);
                 // Nothing depends on its result, which has been reported.
                 if entry.id.job.when == JobTime::After && !entry.is_wanted() {
                     entry.progress = JobProgress::Over;
@@ -121,7 +121,7 @@ impl DecisionBuilder<'_> {
         self.state.jobs = jobs;
     }
 
-    fn follow_job(&mut self, entry: &mut JobRun, state: &JobState) {
+    fn update_job(&mut self, entry: &mut JobRun, state: &JobState) {
         let name = entry.id.job.name.clone();
         let is_new = entry.progress == JobProgress::Ordered;
         let deadline = self.observation.rules.deadline;
@@ -186,11 +186,11 @@ impl DecisionBuilder<'_> {
 
     /// Whether a Job that was to run beside the steps has yet to start. A promotion without it would be unchecked.
     pub(crate) fn awaits_start_of_job(&mut self, run: &Run) -> bool {
-        let is_late = |it: &&JobRun| it.id.run == run.number && it.progress == JobProgress::Ordered;
-        let Some(late) = self.state.jobs.iter().find(is_late) else {
+        let is_unstarted = |it: &&JobRun| it.id.run == run.number && it.progress == JobProgress::Ordered;
+        let Some(unstarted) = self.state.jobs.iter().find(is_unstarted) else {
             return false;
         };
-        self.wait(WaitReason::Job(late.id.job.name.clone()));
+        self.wait(WaitReason::Job(unstarted.id.job.name.clone()));
         true
     }
 

@@ -1,6 +1,6 @@
 //! The limit on concurrent releases, first come first served.
 //!
-//! It stores nothing of its own. Each claim is read from a stored status, so a restart finds the same queue.
+//! It stores nothing of its own. Each [`SlotClaim`] is read from a stored status, so a restart finds the same queue.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -54,7 +54,7 @@ impl<Id: Clone + Ord> ConcurrencyLimiter<Id> {
         }
     }
 
-    /// Records the claim in the status of `release`, and returns whether another release may now be admitted.
+    /// Records the [`SlotClaim`] from the status of `release`, and returns whether another release may now be admitted.
     pub fn record(&mut self, release: &Id, slot_claim: Option<SlotClaim>, canaries: Vec<Id>) -> bool {
         let was_running = self.running.remove(release).is_some();
         let was_queued = self
@@ -93,12 +93,13 @@ impl<Id: Clone + Ord> ConcurrencyLimiter<Id> {
         all_ahead_fit && self.take_slots(&mut taken, canaries)
     }
 
-    /// Reserves slots for `release` until it [has entered](Self::entered).
+    /// Reserves slots for `release` until [`Self::end_reservation`] is called.
     pub fn reserve(&mut self, release: Id, canaries: Vec<Id>) {
         self.reserved.insert(release, canaries);
     }
 
-    /// Ends the reservation: its status has been [recorded](Self::file), or never will be. Returns whether it had one.
+    /// Ends the reservation: its status has been [recorded](Self::record), or never will be. Returns whether it had
+    /// one.
     pub fn end_reservation(&mut self, release: &Id) -> bool {
         self.reserved.remove(release).is_some()
     }
@@ -117,13 +118,14 @@ impl<Id: Clone + Ord> ConcurrencyLimiter<Id> {
         (self.taken(None).len(), self.queue.len())
     }
 
-    /// The Canaries that hold slots, except those of release `but`: one that asks for slots has given up its old ones.
-    fn taken(&self, but: Option<&Id>) -> BTreeSet<&Id> {
+    /// The Canaries that hold slots, apart from those of release `except`: one that asks for slots has given up its old
+    /// ones.
+    fn taken(&self, except: Option<&Id>) -> BTreeSet<&Id> {
         let others = self
             .running
             .iter()
             .chain(&self.reserved)
-            .filter(|(release, _)| Some(*release) != but);
+            .filter(|(release, _)| Some(*release) != except);
         others.flat_map(|(_, canaries)| canaries).collect()
     }
 
@@ -161,7 +163,7 @@ mod tests {
         })
     }
 
-    fn of_two(slot_claims: &[(char, Option<SlotClaim>)]) -> ConcurrencyLimiter<char> {
+    fn with_two_slots(slot_claims: &[(char, Option<SlotClaim>)]) -> ConcurrencyLimiter<char> {
         let mut limiter = ConcurrencyLimiter::new(2.try_into().unwrap());
         for (id, slot_claim) in slot_claims {
             limiter.record(id, *slot_claim, vec![*id]);
@@ -179,7 +181,7 @@ mod tests {
 
     #[test]
     fn a_free_slot_goes_to_the_earliest_arrival_and_to_nobody_else() {
-        let limiter = of_two(&[('a', Some(SlotClaim::Held)), ('b', queued(7)), ('c', queued(5))]);
+        let limiter = with_two_slots(&[('a', Some(SlotClaim::Held)), ('b', queued(7)), ('c', queued(5))]);
         assert_eq!(next(&limiter), "c");
         assert_eq!(
             [('b', 7), ('c', 5), ('d', 100)].map(|(id, at)| admits(&limiter, id, at)),
@@ -189,7 +191,7 @@ mod tests {
 
     #[test]
     fn a_slot_is_reserved_from_the_decision_until_the_status_shows_it() {
-        let mut limiter = of_two(&[('a', Some(SlotClaim::Held))]);
+        let mut limiter = with_two_slots(&[('a', Some(SlotClaim::Held))]);
         limiter.reserve('b', vec!['b']);
         assert!(admits(&limiter, 'b', 100) && !admits(&limiter, 'c', 1));
         limiter.end_reservation(&'b');
@@ -198,7 +200,7 @@ mod tests {
 
     #[test]
     fn a_new_revision_gives_up_its_slot_and_goes_to_the_back() {
-        let mut limiter = of_two(&[('a', Some(SlotClaim::Held)), ('b', Some(SlotClaim::Held))]);
+        let mut limiter = with_two_slots(&[('a', Some(SlotClaim::Held)), ('b', Some(SlotClaim::Held))]);
         assert!(admits(&limiter, 'a', 100));
         limiter.record(&'c', queued(5), vec!['c']);
         assert!(!admits(&limiter, 'a', 100));
@@ -210,14 +212,14 @@ mod tests {
             arrived: at(1),
             from: Some(at(200)),
         });
-        let limiter = of_two(&[('a', early), ('b', queued(2)), ('c', queued(3)), ('d', queued(4))]);
+        let limiter = with_two_slots(&[('a', early), ('b', queued(2)), ('c', queued(3)), ('d', queued(4))]);
         assert_eq!(limiter.next(at(100), |id| *id == 'b'), ['c', 'd']);
         assert_eq!(limiter.next(at(200), |_| false), ['a', 'b']);
     }
 
     #[test]
     fn a_group_that_is_larger_than_the_limit_is_not_overtaken_and_runs_alone() {
-        let mut limiter = of_two(&[('a', Some(SlotClaim::Held)), ('b', queued(9))]);
+        let mut limiter = with_two_slots(&[('a', Some(SlotClaim::Held)), ('b', queued(9))]);
         limiter.record(&'R', queued(5), vec!['x', 'y', 'z']);
         assert_eq!(next(&limiter), "");
         limiter.record(&'a', None, Vec::new());

@@ -105,7 +105,7 @@ pub enum Gate {
 pub enum GateState {
     /// Go on.
     Open,
-    /// Not yet, says the named hook.
+    /// The named hook does not allow it yet.
     Closed(String),
 }
 

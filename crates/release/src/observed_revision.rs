@@ -37,7 +37,7 @@ impl ObservedRevision {
         }
     }
 
-    pub fn of_any_generation(self) -> Self {
+    pub fn without_generation(self) -> Self {
         Self {
             generation: (self.generation.0, 0),
             ..self

@@ -31,9 +31,9 @@ pub struct Checkpoint {
 }
 
 impl State {
-    /// The checkpoint to replace `kept`, if that is out of date. A change of `runs` or `size` alone is not worth a
+    /// The checkpoint to replace `stored`, if that is out of date. A change of `runs` or `size` alone is not worth a
     /// write.
-    pub fn checkpoint(&self, kept: Option<&Checkpoint>) -> Option<Checkpoint> {
+    pub fn checkpoint(&self, stored: Option<&Checkpoint>) -> Option<Checkpoint> {
         let promoted = self.promoted.clone()?;
         let failed = match &self.stage {
             Stage::Resting {
@@ -48,8 +48,9 @@ impl State {
             | Stage::Stalled { run, .. } => Some(run.revision.clone()),
             _ => None,
         };
-        let is_current = |kept: &Checkpoint| kept.promoted == promoted && (failed.is_none() || kept.failed == failed);
-        if kept.is_some_and(is_current) {
+        let is_current =
+            |stored: &Checkpoint| stored.promoted == promoted && (failed.is_none() || stored.failed == failed);
+        if stored.is_some_and(is_current) {
             return None;
         }
         Some(Checkpoint {
@@ -61,7 +62,7 @@ impl State {
     }
 }
 
-/// What a Canary that has no state finds of its past.
+/// The checkpoint and history that are found for a Canary that has no state.
 #[derive(Clone, Debug, Default)]
 pub struct RestoredHistory {
     /// Its checkpoint.
@@ -75,7 +76,7 @@ pub struct RestoredHistory {
 /// What follows from a [`RestoredHistory`].
 #[derive(Clone, Debug, PartialEq)]
 pub enum Recovery {
-    /// The Canary has no past, and is initialized.
+    /// The Canary has no history, and is initialized.
     Initialize,
     /// More objects may still be restored. Wait this long at most.
     Settle(Duration),
@@ -88,8 +89,8 @@ pub enum Recovery {
 impl RestoredHistory {
     /// The revision that was promoted last, whatever the stable side says.
     pub fn promoted(&self) -> Option<&Revision> {
-        let kept = self.checkpoint.as_ref().map(|checkpoint| &checkpoint.promoted);
-        kept.or(self.promotions().last().map(|entry| &entry.revision))
+        let stored = self.checkpoint.as_ref().map(|checkpoint| &checkpoint.promoted);
+        stored.or(self.promotions().last().map(|entry| &entry.revision))
     }
 
     /// How the last run of `revision` ended, if the history says.
@@ -145,14 +146,14 @@ impl RestoredHistory {
             .as_ref()
             .and_then(|template| template.config.clone());
         match stall.and_then(|it| it.failed.clone()) {
-            Some(failed) => stalled(&mut state, failed),
-            None => self.place(&mut state, latest, observation),
+            Some(failed) => set_stalled(&mut state, failed),
+            None => self.set_stage(&mut state, latest, observation),
         }
         Recovery::Resume(Box::new(state))
     }
 
     /// Puts `state` at rest, or at the end of a run if the target has pods to stop.
-    fn place(&self, state: &mut State, latest: Revision, observation: &Observation) {
+    fn set_stage(&self, state: &mut State, latest: Revision, observation: &Observation) {
         let is_promoted = state.promoted.as_ref() == Some(&latest);
         let ending = match self.failure(&latest, observation) {
             _ if is_promoted => Ending::Initialized,
@@ -193,11 +194,11 @@ impl RestoredHistory {
 
     /// Why `latest`, if it is not the promoted revision, must not be tried.
     fn failure(&self, latest: &Revision, observation: &Observation) -> Option<&'static str> {
-        let is_noted = self
+        let failed_in_checkpoint = self
             .checkpoint
             .as_ref()
             .is_some_and(|it| it.failed.as_ref() == Some(latest));
-        if is_noted || self.outcome(latest) == Some(Outcome::Failed) {
+        if failed_in_checkpoint || self.outcome(latest) == Some(Outcome::Failed) {
             return Some(FAILED_BEFORE);
         }
         let is_unknown = self.checkpoint.is_none() && self.entry(latest).is_none();
@@ -228,9 +229,9 @@ impl RestoredHistory {
         }
         let has_moved_replicas = observation.rules.traffic_mode.shares_replicas() && observation.candidate.own_size;
         // The stable side has given up pods only if it is below its checkpoint's size, since a promotion restores them.
-        let whole = self.checkpoint.as_ref().map_or(u32::MAX, |it| it.size.max(stable));
+        let max_size = self.checkpoint.as_ref().map_or(u32::MAX, |it| it.size.max(stable));
         if has_moved_replicas {
-            stable.saturating_add(candidate).min(whole)
+            stable.saturating_add(candidate).min(max_size)
         } else {
             stable
         }
@@ -263,7 +264,7 @@ fn is_idle(observation: &Observation) -> bool {
     observation.candidate.capacity.size == 0 && is_ours
 }
 
-fn stalled(state: &mut State, failed: Revision) {
+fn set_stalled(state: &mut State, failed: Revision) {
     let cause = Cause::Deadline {
         side: Side::Stable,
         detail: FAILED_BEFORE.to_owned(),

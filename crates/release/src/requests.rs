@@ -67,15 +67,15 @@ impl State {
         let request = observation.request.as_ref()?;
         let answer = match self.commands_for(request, observation) {
             Ok(commands) => {
-                commands.into_iter().for_each(|command| self.give(command));
-                let is_grouped = observation.membership.is_some() && !self.has(Command::Back);
+                commands.into_iter().for_each(|command| self.add_command(command));
+                let is_grouped = observation.membership.is_some() && !self.has_command(Command::Back);
                 match request.action {
                     _ if observation.suspended => Answer::Deferred,
                     Action::Abort | Action::Retry | Action::Promote if is_grouped => Answer::Grouped,
                     _ => Answer::Accepted,
                 }
             }
-            Err(refusal) => refusal,
+            Err(rejection) => rejection,
         };
         Some(ReleaseEvent::Answered(request.action, answer))
     }
@@ -116,10 +116,10 @@ impl State {
             (_, Stage::Analysing { .. }) if self.abort_vote().is_some() => Err(Answer::Withdrawing),
             (action, Stage::Queued { .. } | Stage::Starting { .. } | Stage::Analysing { .. }) => match action {
                 Action::Abort => Ok(vec![Command::Abort]),
-                _ if self.has(Command::Abort) => Err(Answer::Withdrawing),
+                _ if self.has_command(Command::Abort) => Err(Answer::Withdrawing),
                 Action::Promote => Ok(self.skip_commands(observation)),
                 _ => {
-                    let approvals = self.awaited(observation);
+                    let approvals = self.awaited_approvals(observation);
                     if approvals.is_empty() {
                         Err(Answer::NotAwaited)
                     } else {
@@ -143,9 +143,9 @@ impl State {
         }
     }
 
-    /// The approvals that the run is held for. A step that has only just begun awaits none, or an approval that was
-    /// given twice would open two.
-    fn awaited(&self, observation: &Observation) -> Vec<Command> {
+    /// The approvals that the run waits for. A step that has only just begun awaits none, or an approval that was
+    /// sent twice would approve two steps.
+    fn awaited_approvals(&self, observation: &Observation) -> Vec<Command> {
         let approvals = observation.rules.approvals;
         let mut commands = match (&self.stage, &observation.rules.strategy) {
             (Stage::Queued { .. }, _) if approvals.start => vec![Command::Start],
@@ -166,7 +166,7 @@ impl State {
             }
             _ => Vec::new(),
         };
-        commands.retain(|command| !self.has(*command));
+        commands.retain(|command| !self.has_command(*command));
         commands
     }
 
@@ -175,22 +175,22 @@ impl State {
     fn skip_commands(&self, observation: &Observation) -> Vec<Command> {
         let all = &observation.stable.capacity;
         let is_starting = matches!(self.stage, Stage::Starting { .. });
-        let is_untouched = self.run().is_none() || (is_starting && observation.candidate.capacity.size == 0);
-        let is_broken =
-            observation.rules.traffic_mode == TrafficMode::StatefulSet && is_untouched && all.ready < all.size;
-        if is_broken {
+        let no_pod_is_updated = self.run().is_none() || (is_starting && observation.candidate.capacity.size == 0);
+        let needs_force =
+            observation.rules.traffic_mode == TrafficMode::StatefulSet && no_pod_is_updated && all.ready < all.size;
+        if needs_force {
             vec![Command::Skip, Command::Force]
         } else {
             vec![Command::Skip]
         }
     }
 
-    pub(crate) fn has(&self, command: Command) -> bool {
+    pub(crate) fn has_command(&self, command: Command) -> bool {
         self.commands.contains(&command)
     }
 
-    fn give(&mut self, command: Command) {
-        if !self.has(command) {
+    fn add_command(&mut self, command: Command) {
+        if !self.has_command(command) {
             self.commands.push(command);
         }
     }
@@ -202,7 +202,7 @@ impl State {
             return;
         };
         match self.former.iter().position(|former| former == revision) {
-            Some(place) => drop(self.former.drain(..=place)),
+            Some(index) => drop(self.former.drain(..=index)),
             None => self.former.insert(0, last),
         }
         self.former.truncate(MAX_FORMER_REVISIONS);
@@ -217,35 +217,35 @@ pub(crate) fn pause_of(step: &Step, observation: &Observation) -> Option<Pause> 
 }
 
 impl DecisionBuilder<'_> {
-    /// Whether the latest run is excused from analysis.
+    /// Whether the latest run skips its analysis.
     pub fn skips_analysis(&self) -> bool {
-        self.observation.rules.skip_analysis || self.state.has(Command::Skip)
+        self.observation.rules.skip_analysis || self.state.has_command(Command::Skip)
     }
 
-    /// The freeze that holds the latest run. A person's `promote` and a return within the rollback window override it.
+    /// The freeze that delays the latest run. A person's `promote` and a return within the rollback window override it.
     pub fn freeze(&self) -> Option<Delay> {
-        if self.state.has(Command::Skip) {
+        if self.state.has_command(Command::Skip) {
             None
         } else {
-            self.observation.limits.frozen()
+            self.observation.limits.freeze_delay()
         }
     }
 
     /// Lets a queued `revision` skip its analysis if it is within the rollback window.
     pub fn skip_if_within_rollback_window(&mut self, revision: &Revision) {
         let mut window = self.state.former.iter().take(self.observation.rules.rollback_window);
-        if !self.state.has(Command::Back) && window.any(|former| former == revision) {
+        if !self.state.has_command(Command::Back) && window.any(|former| former == revision) {
             for command in self.state.skip_commands(self.observation) {
-                self.state.give(command);
+                self.state.add_command(command);
             }
-            self.state.give(Command::Back);
+            self.state.add_command(Command::Back);
             self.emit(ReleaseEvent::WithinRollbackWindow);
         }
     }
 
     /// Whether a person has given the `command` that opens `gate`. If not, records the wait.
     pub fn is_approved(&mut self, gate: Gate, command: Command) -> bool {
-        if self.state.has(command) || self.state.has(Command::Skip) {
+        if self.state.has_command(command) || self.state.has_command(Command::Skip) {
             return true;
         }
         if !self.was_waiting(&WaitReason::Approval(gate)) {

@@ -28,13 +28,13 @@ pub enum Delay {
 }
 
 impl Limits {
-    pub(crate) fn frozen(&self) -> Option<Delay> {
+    pub(crate) fn freeze_delay(&self) -> Option<Delay> {
         self.freeze.clone().map(Delay::Freeze)
     }
 
     /// Why no release may start `now`, even with a free slot.
-    pub(crate) fn closed(&self, windows: &Windows, now: Timestamp) -> Option<Delay> {
-        self.frozen().or_else(|| {
+    pub(crate) fn freeze_or_window_delay(&self, windows: &Windows, now: Timestamp) -> Option<Delay> {
+        self.freeze_delay().or_else(|| {
             let opening = windows.next_opening(now)?;
             Some(Delay::Window(
                 opening.timestamp(),
@@ -46,7 +46,7 @@ impl Limits {
 
 impl Delay {
     /// When to decide again. A release must not block the head of the queue once its window has closed.
-    pub(crate) fn review_at(&self, windows: &Windows, now: Timestamp) -> Option<Timestamp> {
+    pub(crate) fn recheck_at(&self, windows: &Windows, now: Timestamp) -> Option<Timestamp> {
         if *self == Self::Slot {
             windows.next_closing(now)
         } else {

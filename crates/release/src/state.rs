@@ -35,7 +35,7 @@ pub struct State {
     pub commands: Vec<Command>,
     /// The stable side's size when last seen at rest, for rebuilding it.
     pub size: u32,
-    /// The stable side's template when last seen at rest, for noticing other people's edits.
+    /// The digest of the stable side's template when last seen at rest, for noticing other people's edits.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub fingerprint: Option<Revision>,
     /// Where traffic should go, or `None` while the user's own Service still decides.
@@ -44,7 +44,7 @@ pub struct State {
     /// In a split by pods, the share that the candidate's pods really are.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) reached: Option<Percent>,
-    /// What holds the release up.
+    /// What the release waits for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub wait: Option<Wait>,
     /// Since when it has waited to start, which is its position in the queue for a slot.
@@ -71,7 +71,7 @@ pub struct State {
     /// The last run that pinned its clients by cookie.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) pinned: Option<u32>,
-    /// The revision whose promotion was last given up. A write that timed out may yet carry it out.
+    /// The revision whose promotion was last cancelled. A write that timed out may still give it to the stable side.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) called_off: Option<Revision>,
     /// What a hand-back has yet to put back on the user's workload. The caller clears it once that is done.
@@ -80,7 +80,7 @@ pub struct State {
     /// The config that the last run began with. Pods that are older than a change to it cannot be analysed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) config: Option<Revision>,
-    /// Which Secrets are held back from the stable side, and which are on their way to it.
+    /// Which Secrets are kept from the stable side, and which are on their way to it.
     #[serde(default, skip_serializing_if = "SecretState::is_empty")]
     pub(crate) secrets: SecretState,
     #[serde(rename = "sighting", default, skip_serializing_if = "Option::is_none")]
@@ -162,10 +162,11 @@ pub struct Run {
     /// Under an autoscaler or in a split by pods, the pods that the candidate's steps have called for so far.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub pods: u32,
-    /// Under an autoscaler, the pods that the stable side is held at if that is above `size`.
+    /// Under an autoscaler, the pods that the stable side must keep, if that is above `size`.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub reserve: u32,
-    /// Where the sides share replicas, the size that the stable side has or was asked for. Someone else added any more.
+    /// Where the sides share replicas, the size that the stable side has or was asked for. Any pods above this were
+    /// added by someone else.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub(crate) kept: u32,
     /// The rounds of checks that have failed.
@@ -238,7 +239,7 @@ pub struct PendingReport {
 pub struct Step {
     /// How many steps have been taken.
     pub number: u32,
-    /// The share that the candidate has earned. It gets less while it lacks the pods for it.
+    /// The share that the candidate should have at this step. It gets less while it lacks the pods for it.
     pub weight: Percent,
     /// When the step began. Its pause counts from here, since under a ceiling its split may be the last step's.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -477,7 +478,7 @@ impl State {
         }
     }
 
-    /// Its claim on a slot, if it holds one or waits for one. Initialization needs none.
+    /// Whether it has a slot or waits for one. `None` if neither, as during initialization.
     pub fn slot_claim(&self) -> Option<SlotClaim> {
         match &self.stage {
             Stage::Queued { .. } => Some(self.delay()?.slot_claim(self.arrived?)),

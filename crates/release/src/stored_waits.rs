@@ -1,4 +1,4 @@
-//! Stored times and pauses that would keep the checks from ever coming.
+//! Limits on stored times and pauses that are so far ahead that the next check would never run.
 //!
 //! They can come from a leader whose clock ran ahead, or from an edit of the status.
 
@@ -15,7 +15,7 @@ const MAX_CLOCK_SKEW: SignedDuration = SignedDuration::from_secs(300);
 const LONGEST_PAUSE: Duration = Duration::from_secs(300);
 
 impl State {
-    /// Brings each stored wait back to what this spec could have set by `now`.
+    /// Clamps each stored time and pause to what this spec could have set by `now`.
     pub fn limit_stored_waits(&mut self, now: Timestamp, warm_up: Duration, error_tolerance: Option<Duration>) {
         let limit = |time: &mut Timestamp, latest: Timestamp| {
             if time.duration_since(latest) > MAX_CLOCK_SKEW {

@@ -34,10 +34,10 @@ pub fn decide(state: &State, observation: &Observation) -> Decision {
     let mut builder = DecisionBuilder::new(resumed(state, observation.now), observation);
     let mut stage = mem::take(&mut builder.state.stage);
     for _ in 0..MAX_STAGES_PER_DECISION {
-        builder.follow_secrets(&mut stage);
-        builder.follow_demand(&mut stage);
+        builder.update_secret_state(&mut stage);
+        builder.update_full_size(&mut stage);
         builder.begin_stage(&stage);
-        builder.follow_jobs(&stage);
+        builder.update_jobs(&stage);
         let split = builder.state.split();
         match stages::step(&mut builder, stage) {
             Next::Go(next) => stage = next,
@@ -172,7 +172,7 @@ impl<'a> DecisionBuilder<'a> {
             reserve,
             ..DesiredState::default()
         };
-        self.keep_replica_budget(stage);
+        self.lower_reserve_by_moved_replicas(stage);
         self.check = None;
         self.gate = None;
         self.diagnose = None;
@@ -288,7 +288,7 @@ impl<'a> DecisionBuilder<'a> {
     }
 
     /// Asks for a history entry for `run` with this `outcome`, and returns whether it has been written.
-    pub fn recorded(&mut self, run: &Run, outcome: Option<Outcome>) -> bool {
+    pub fn request_history_entry(&mut self, run: &Run, outcome: Option<Outcome>) -> bool {
         self.desired.history = Some(Entry {
             run: run.number,
             revision: run.revision.clone(),
@@ -297,13 +297,15 @@ impl<'a> DecisionBuilder<'a> {
         self.observation.recorded == self.desired.history
     }
 
-    /// Whether the history has the run's template. After a restart, a stored wait that is one of `later` proves that it
-    /// has. Waiting for the history again would lose that wait's start time.
-    pub fn saved(&mut self, run: &Run, later: &[WaitReason]) -> bool {
-        if self.observation.recorded.is_none() && later.iter().any(|wait| self.was_waiting(wait)) {
+    /// Asks for the run's template to be saved in the history, and returns whether it has been.
+    ///
+    /// `later_waits` are those that can only begin after the save. After a restart, a stored one proves that the
+    /// template was saved. Waiting for the history again would lose that wait's start time.
+    pub fn save_template(&mut self, run: &Run, later_waits: &[WaitReason]) -> bool {
+        if self.observation.recorded.is_none() && later_waits.iter().any(|wait| self.was_waiting(wait)) {
             return true;
         }
-        self.recorded(run, None)
+        self.request_history_entry(run, None)
     }
 
     /// The cause, if one of this run's writes was permanently refused.
@@ -317,11 +319,11 @@ impl<'a> DecisionBuilder<'a> {
     }
 
     /// The cause, if a person or a hook has asked to roll back run `number`. Unless a person has, polls the hooks.
-    pub fn aborted(&mut self, number: u32) -> Option<Cause> {
-        if self.state.has(Command::Abort) {
+    pub fn abort_cause(&mut self, number: u32) -> Option<Cause> {
+        if self.state.has_command(Command::Abort) {
             return Some(Cause::Requested);
         }
-        self.abort = (self.observation.hooks.abort && !self.state.has(Command::Skip)).then_some(number);
+        self.abort = (self.observation.hooks.abort && !self.state.has_command(Command::Skip)).then_some(number);
         let (_, by) = self
             .observation
             .abort
@@ -350,8 +352,8 @@ impl<'a> DecisionBuilder<'a> {
     }
 
     /// Whether the release may go through this gate. If not, waits for the approval or polls the hooks.
-    pub fn may_cross(&mut self, id: GateId) -> bool {
-        // A person is asked first, so that a hook's yes is fresh when it is acted on.
+    pub fn may_pass_gate(&mut self, id: GateId) -> bool {
+        // The person is asked first, so that the hooks' answer is recent when it is acted on.
         self.has_approval(id.gate) && self.hooks_allow(id)
     }
 
@@ -367,7 +369,7 @@ impl<'a> DecisionBuilder<'a> {
 
     /// Whether the hooks at this gate have opened it. If not, polls them.
     pub fn hooks_allow(&mut self, id: GateId) -> bool {
-        if !self.observation.gates.contains(&id.gate) || self.state.has(Command::Skip) {
+        if !self.observation.gates.contains(&id.gate) || self.state.has_command(Command::Skip) {
             return true;
         }
         let earlier = match &self.earlier_wait {
@@ -393,7 +395,7 @@ impl<'a> DecisionBuilder<'a> {
     }
 
     /// Whether the stored state was waiting for a hook.
-    pub fn was_held_by_hook(&self) -> bool {
+    pub fn was_waiting_for_hook(&self) -> bool {
         matches!(
             self.earlier_wait,
             Some(Wait {
@@ -404,7 +406,7 @@ impl<'a> DecisionBuilder<'a> {
     }
 
     /// Whether this decision found `gate` closed.
-    pub fn is_held_at(&self, gate: Gate) -> bool {
-        matches!(self.state.wait, Some(Wait { on: WaitReason::Gate { gate: held, .. } | WaitReason::Approval(held), .. }) if held == gate)
+    pub fn is_waiting_at_gate(&self, gate: Gate) -> bool {
+        matches!(self.state.wait, Some(Wait { on: WaitReason::Gate { gate: at, .. } | WaitReason::Approval(at), .. }) if at == gate)
     }
 }

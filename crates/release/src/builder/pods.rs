@@ -8,8 +8,8 @@ use serin_api::{Capacity, Hold, Percent, Readiness, Side, Sizing, TrafficMode};
 use super::DecisionBuilder;
 use crate::{Cause, DesiredHold, DesiredSize, DiagnosisId, Run, Wait, WaitReason};
 
-/// The result of waiting for pods. `Err` is a missed deadline.
-pub(crate) type Ready = Result<bool, Cause>;
+/// Whether a wait for pods or for a router is over. `Err` is a missed deadline, or a route that was refused.
+pub(crate) type WaitResult = Result<bool, Cause>;
 
 impl DecisionBuilder<'_> {
     fn capacity(&self, side: Side) -> &Capacity {
@@ -34,7 +34,7 @@ impl DecisionBuilder<'_> {
             DesiredHold::Leave
         } else if capacity.readiness == Readiness::Updated
             && capacity.size >= size
-            && (!by_pods || self.has_its_share(run))
+            && (!by_pods || self.candidate_is_scaled_to_share(run))
         {
             DesiredHold::On(run.revision.clone())
         } else {
@@ -43,7 +43,7 @@ impl DecisionBuilder<'_> {
     }
 
     /// In a split by pods, whether the candidate has been scaled and labelled as its share requires.
-    fn has_its_share(&self, run: &Run) -> bool {
+    fn candidate_is_scaled_to_share(&self, run: &Run) -> bool {
         let candidate = &self.observation.candidate;
         candidate.own_size
             && candidate.capacity.size == self.candidate_size(run)
@@ -78,7 +78,7 @@ impl DecisionBuilder<'_> {
     pub fn candidate_can_take(&self, run: &Run, share: Percent) -> bool {
         match self.traffic_mode() {
             _ if self.candidate_size(run) == 0 && self.traffic_mode().is_by_pods() => return true,
-            TrafficMode::StatefulSet => return self.has_its_share(run) && self.all_pods_are_ready(),
+            TrafficMode::StatefulSet => return self.candidate_is_scaled_to_share(run) && self.all_pods_are_ready(),
             TrafficMode::Routes | TrafficMode::Endpoints | TrafficMode::Workers => {}
         }
         let needed = self
@@ -90,7 +90,7 @@ impl DecisionBuilder<'_> {
     }
 
     /// Waits until the candidate can be given `share`.
-    pub fn await_candidate(&mut self, run: &mut Run, share: Percent) -> Ready {
+    pub fn await_candidate(&mut self, run: &mut Run, share: Percent) -> WaitResult {
         let pods = WaitReason::Pods(Side::Candidate);
         self.size_for(run, share);
         if !self.candidate_can_take(run, share) {
@@ -111,7 +111,7 @@ impl DecisionBuilder<'_> {
             run.lost = run.lost.saturating_add(spent);
             wait.since = self.observation.now;
         }
-        Ok(self.endpoints_known(Side::Candidate))
+        Ok(self.endpoints_have_propagated(Side::Candidate))
     }
 
     /// Whether the stable side is healthy enough for an analysis to run beside it.
@@ -128,26 +128,26 @@ impl DecisionBuilder<'_> {
     }
 
     /// Waits for `side`'s pods, which are not ready. After `deadline`, requests a diagnosis and fails with it.
-    pub fn await_pods(&mut self, run: &Run, side: Side, deadline: Duration) -> Ready {
+    pub fn await_pods(&mut self, run: &Run, side: Side, deadline: Duration) -> WaitResult {
         let is_requested = self.pods_are_requested(run, side);
         let since = if is_requested {
             self.wait(WaitReason::Pods(side))
         } else {
             self.await_unrequested_pods(side)
         };
-        // A controller's verdict from before this wait is about an earlier template.
+        // If the workload's controller gave up before this wait began, that was on an earlier template.
         let gave_up = matches!(self.capacity(side).readiness, Readiness::GaveUp(at) if at > since);
-        let is_our_delay = !is_requested
+        let is_delayed_by_serin = !is_requested
             || self.observation.write_is_failing
             || (side == Side::Candidate && self.awaits_only_our_hold(run));
-        if is_our_delay {
+        if is_delayed_by_serin {
             return Ok(false);
         }
         if !gave_up && !self.elapsed(since, deadline) {
             return Ok(false);
         }
         let id = DiagnosisId { run: run.number, side };
-        let Some((_, symptom)) = self
+        let Some((_, pod_status_reason)) = self
             .observation
             .diagnosis
             .as_ref()
@@ -156,7 +156,7 @@ impl DecisionBuilder<'_> {
             self.diagnose = Some(id);
             return Ok(false);
         };
-        let counted = if self.traffic_mode() == TrafficMode::StatefulSet {
+        let counted_side = if self.traffic_mode() == TrafficMode::StatefulSet {
             Side::Stable
         } else {
             side
@@ -165,9 +165,9 @@ impl DecisionBuilder<'_> {
             ready,
             size,
             readiness,
-            refusal,
+            refusal: creation_error,
             ..
-        } = self.capacity(counted);
+        } = self.capacity(counted_side);
         let mut detail = format!(
             "{ready} of {} pods are ready",
             if *size == 0 { run.size } else { *size }
@@ -175,7 +175,7 @@ impl DecisionBuilder<'_> {
         if *readiness != Readiness::Updated && *ready > 0 {
             detail.push_str(", and not all are updated");
         }
-        for reason in [refusal, symptom].into_iter().flatten() {
+        for reason in [creation_error, pod_status_reason].into_iter().flatten() {
             detail = format!("{detail}; {reason}");
         }
         Err(Cause::Deadline { side, detail })
@@ -187,9 +187,9 @@ impl DecisionBuilder<'_> {
         match (side, self.observation.candidate.sizing) {
             _ if self.traffic_mode() == TrafficMode::StatefulSet => true,
             (Side::Stable, _) => self.observation.stable.revision.as_ref() == Some(&run.revision),
-            (Side::Candidate, _) if self.traffic_mode().is_by_pods() => self.has_its_share(run),
+            (Side::Candidate, _) if self.traffic_mode().is_by_pods() => self.candidate_is_scaled_to_share(run),
             (Side::Candidate, Sizing::Replicas | Sizing::Scaled { .. }) => size >= self.candidate_size(run),
-            // It is only enabled once its old pods have gone. A pod that never goes must not suspend the deadline.
+            // A DaemonSet is only enabled once its old pods have gone. One that never goes must not stop the deadline.
             (Side::Candidate, Sizing::DaemonSet) => !self.observation.candidate.capacity.is_empty(),
             (Side::Candidate, Sizing::Service) => size > 0,
         }
@@ -231,7 +231,7 @@ impl DecisionBuilder<'_> {
     }
 
     /// Whether routers have had time to learn of `side`'s pods, if those have only just become ready.
-    pub fn endpoints_known(&mut self, side: Side) -> bool {
+    pub fn endpoints_have_propagated(&mut self, side: Side) -> bool {
         if !self.was_waiting(&WaitReason::Pods(side)) && !self.was_waiting(&WaitReason::Endpoints(side)) {
             return true;
         }

@@ -11,7 +11,7 @@ impl DecisionBuilder<'_> {
     }
 
     /// Updates the run's full size when a person or an autoscaler has resized the stable side.
-    pub(super) fn follow_stable_size(&self, run: &mut Run) {
+    pub(super) fn update_full_size_from_stable(&self, run: &mut Run) {
         let size = self.observation.stable.capacity.size;
         if self.traffic_mode() == TrafficMode::StatefulSet {
             if size != run.size && self.latest().is_some() {
@@ -23,9 +23,11 @@ impl DecisionBuilder<'_> {
         let added = if run.kept > 0 { size.saturating_sub(run.kept) } else { 0 };
         run.size = match self.observation.candidate.sizing {
             Sizing::Scaled { max, .. } if added > 0 => {
-                // A stable side of one pod could give none up, so the candidate's pod was not counted until now.
+                // While the stable side had one pod, the candidate's was an extra one, outside the full size.
                 run.size = run.size.max(size.min(2));
-                run.size.max(size.saturating_add(self.spare_pods(run))).min(max)
+                run.size
+                    .max(size.saturating_add(self.replaceable_stable_pods(run)))
+                    .min(max)
             }
             Sizing::Scaled { max, .. } => run.size.min(max).max(1),
             _ => run.size.saturating_add(added),
@@ -43,32 +45,32 @@ impl DecisionBuilder<'_> {
     }
 
     /// The pods that the stable side can give up, because as many of the candidate's are serving.
-    fn spare_pods(&self, run: &Run) -> u32 {
-        let earned = self.pods_for(run, self.state.weight()).min(run.size.saturating_sub(1));
+    fn replaceable_stable_pods(&self, run: &Run) -> u32 {
+        let pods_for_weight = self.pods_for(run, self.state.weight()).min(run.size.saturating_sub(1));
         if self.observation.invalid || self.state.abort_vote().is_some() {
             0
         } else {
-            earned.min(self.candidate_pods(run))
+            pods_for_weight.min(self.candidate_pods(run))
         }
     }
 
     /// Lowers the stable side's reserve by the pods that it has given up, as far as the candidate still has them.
-    pub(super) fn keep_replica_budget(&mut self, stage: &Stage) {
+    pub(super) fn lower_reserve_by_moved_replicas(&mut self, stage: &Stage) {
         if let Some(run) = stage.run()
             && self.traffic_mode().shares_replicas()
             && self.may_move_replicas(stage)
         {
-            let given_up = if self.is_scaled() {
+            let given_up = if self.is_autoscaled() {
                 u32::MAX
             } else {
                 run.size.saturating_sub(self.observation.stable.capacity.size)
             };
-            self.desired.moved_replicas = self.spare_pods(run).min(given_up);
+            self.desired.moved_replicas = self.replaceable_stable_pods(run).min(given_up);
         }
-        self.desired.reserve = self.reserve_within_budget(stage);
+        self.desired.reserve = self.reserve_less_moved_replicas(stage);
     }
 
-    fn reserve_within_budget(&self, stage: &Stage) -> u32 {
+    fn reserve_less_moved_replicas(&self, stage: &Stage) -> u32 {
         let full = match stage {
             _ if !self.traffic_mode().shares_replicas() => return self.desired.reserve,
             Stage::Adopting { .. }
@@ -90,12 +92,12 @@ impl DecisionBuilder<'_> {
                 .run()
                 .map_or(self.desired.reserve, |run| run.size.max(run.reserve)),
         };
-        let most = if let Sizing::Scaled { max, .. } = self.observation.candidate.sizing {
+        let max_size = if let Sizing::Scaled { max, .. } = self.observation.candidate.sizing {
             max
         } else {
             u32::MAX
         };
-        full.min(most).saturating_sub(self.desired.moved_replicas)
+        full.min(max_size).saturating_sub(self.desired.moved_replicas)
     }
 
     /// Whether the candidate's pods may still be serving in place of the stable side's, whatever the wanted split.
@@ -107,27 +109,27 @@ impl DecisionBuilder<'_> {
         }
     }
 
-    fn is_scaled(&self) -> bool {
+    fn is_autoscaled(&self) -> bool {
         matches!(self.observation.candidate.sizing, Sizing::Scaled { .. })
     }
 
     /// Takes a pod from the stable side for each of the candidate's, and returns whether that is done.
     ///
-    /// An autoscaler only has its floor lowered. It remembers what it wanted, and would put back a pod that was taken.
+    /// Under an autoscaler only its minimum is lowered, since it would add back any pod that was removed directly.
     pub fn move_replicas(&mut self, run: &Run) -> bool {
-        let spare = if self.traffic_mode().shares_replicas() && !self.is_scaled() {
-            self.spare_pods(run)
+        let replaceable = if self.traffic_mode().shares_replicas() && !self.is_autoscaled() {
+            self.replaceable_stable_pods(run)
         } else {
             0
         };
-        if spare == 0 || self.observation.stable.capacity.size <= run.size.saturating_sub(spare) {
+        if replaceable == 0 || self.observation.stable.capacity.size <= run.size.saturating_sub(replaceable) {
             return true;
         }
-        let Some(placed) = self.state.route.and_then(|route| route.since) else {
+        let Some(in_place_since) = self.state.route.and_then(|route| route.since) else {
             return false;
         };
-        if self.elapsed(placed, self.endpoint_lag()) {
-            self.desired.moved_replicas = spare;
+        if self.elapsed(in_place_since, self.endpoint_lag()) {
+            self.desired.moved_replicas = replaceable;
         }
         self.wait(WaitReason::Resize);
         false
@@ -136,8 +138,9 @@ impl DecisionBuilder<'_> {
     /// Whether the main Service would select the stable side's pods as well as the candidate's. If not, waits.
     pub fn may_share_service(&mut self) -> bool {
         let stable = &self.observation.stable.capacity;
-        let is_first = self.traffic_mode() == TrafficMode::Endpoints && self.state.split() == Some(Split::AT_REST);
-        if is_first && stable.readiness != Readiness::Updated && stable.ready > 0 {
+        let is_first_share =
+            self.traffic_mode() == TrafficMode::Endpoints && self.state.split() == Some(Split::AT_REST);
+        if is_first_share && stable.readiness != Readiness::Updated && stable.ready > 0 {
             self.wait(WaitReason::Pods(Side::Stable));
             return false;
         }
@@ -167,14 +170,14 @@ impl DecisionBuilder<'_> {
     /// Whether the user has said that a fix must ship although pods are down.
     pub fn is_forced(&self) -> bool {
         let rules = &self.observation.rules;
-        self.state.has(Command::Force) || (rules.skip_analysis && rules.stable_ready == Percent::NONE)
+        self.state.has_command(Command::Force) || (rules.skip_analysis && rules.stable_ready == Percent::NONE)
     }
 
     /// Whether one pod must be updated in place although there is no analysis. A group would otherwise commit to a
     /// version that may never start.
     pub(super) fn needs_a_test_pod(&self, run: &Run) -> bool {
-        let is_trusted = !self.observation.invalid && self.state.abort_vote().is_none();
-        self.skips_analysis() && self.group().is_some() && is_trusted && !self.is_forced() && run.size > 1
+        let candidate_may_serve = !self.observation.invalid && self.state.abort_vote().is_none();
+        self.skips_analysis() && self.group().is_some() && candidate_may_serve && !self.is_forced() && run.size > 1
     }
 
     /// In an update in place, what will replace the next pod. `None` if a pod has to start first.
@@ -205,7 +208,7 @@ impl DecisionBuilder<'_> {
         let has = self.observation.candidate.capacity.size;
         let stable = &self.observation.stable.capacity;
         match self.traffic_mode() {
-            // Each pod that it gains is one that the workload loses for a while.
+            // Updating a pod takes it down for a while, so update one at a time.
             TrafficMode::StatefulSet if wanted > has => {
                 let may_update_one = self.all_pods_are_ready() && self.latest() == Some(&run.revision);
                 DesiredSize::Exactly(has.saturating_add(may_update_one.into()))
@@ -219,8 +222,8 @@ impl DecisionBuilder<'_> {
     /// Sets what depends on the final stage: the reserve, the share reached, whether to replace outdated pods, and the
     /// size that the stable side is expected to have.
     pub(super) fn finish_shares(&mut self, stage: &mut Stage) {
-        self.desired.reserve = self.reserve_within_budget(stage);
-        self.state.reached = stage.run().and_then(|run| self.reached(stage, run));
+        self.desired.reserve = self.reserve_less_moved_replicas(stage);
+        self.state.reached = stage.run().and_then(|run| self.reached_share(stage, run));
         if self.traffic_mode() == TrafficMode::StatefulSet {
             let allowed = self.desired.size.updated_pods().unwrap_or(u32::MAX);
             self.desired.replaces_outdated_pods |= self.observation.candidate.capacity.running > allowed;
@@ -232,9 +235,8 @@ impl DecisionBuilder<'_> {
         }
     }
 
-    /// The candidate's share of the pods. Those that come and go within a step are left out, or each would cost a
-    /// status write.
-    fn reached(&self, stage: &Stage, run: &Run) -> Option<Percent> {
+    /// The candidate's share of the pods. It ignores changes within a step, each of which would cost a status write.
+    fn reached_share(&self, stage: &Stage, run: &Run) -> Option<Percent> {
         let (stable, candidate) = (&self.observation.stable.capacity, &self.observation.candidate.capacity);
         let share = |pods: u32, all: u32| Percent::ratio(pods, all).max(pods.min(1).into());
         match (self.traffic_mode(), stage) {

@@ -6,8 +6,8 @@ use super::DecisionBuilder;
 use crate::{Run, Stage};
 
 impl DecisionBuilder<'_> {
-    /// The pods that all of the traffic needs as a run begins. `declared` came with the user's template. A run never
-    /// shrinks the stable side, whose pods someone else may have given it.
+    /// The pods that all of the traffic needs as a run begins. `declared` is the replica count that came with the
+    /// user's template. A run never shrinks the stable side, since someone else may have scaled it up.
     pub fn full_size(&self, declared: Option<u32>) -> u32 {
         let declared = match (self.observation.candidate.sizing, declared) {
             (Sizing::Replicas, Some(declared)) => declared,
@@ -22,8 +22,8 @@ impl DecisionBuilder<'_> {
     }
 
     /// Updates the run's full size to follow the number of nodes, or the load that the autoscalers see.
-    pub(super) fn follow_demand(&self, stage: &mut Stage) {
-        let follows_others = self.traffic_mode().is_by_pods() && self.may_move_replicas(stage);
+    pub(super) fn update_full_size(&self, stage: &mut Stage) {
+        let follows_stable_size = self.traffic_mode().is_by_pods() && self.may_move_replicas(stage);
         let (Stage::Starting { run }
         | Stage::Analysing { run, .. }
         | Stage::Promoting { run }
@@ -35,17 +35,17 @@ impl DecisionBuilder<'_> {
         };
         let (stable, candidate) = (&self.observation.stable.capacity, &self.observation.candidate.capacity);
         match self.observation.candidate.sizing {
-            _ if follows_others => self.follow_stable_size(run),
+            _ if follows_stable_size => self.update_full_size_from_stable(run),
             Sizing::DaemonSet if candidate.size > 0 && candidate.readiness != Readiness::Unobserved => {
                 run.size = candidate.size;
             }
-            // Whoever has grown the stable side needs those pods after the promotion too.
+            // Whoever has scaled the stable side up needs those pods after the promotion too.
             Sizing::Replicas if !self.traffic_mode().is_by_pods() => run.size = run.size.max(stable.size),
             Sizing::Scaled { max, .. } => {
                 if stable.size > run.size.max(run.reserve) {
                     run.size = stable.size;
                 }
-                // What the candidate's own autoscaler adds is load that the stable side would get back.
+                // Pods that the candidate's autoscaler adds show load that a rollback would move to the stable side.
                 let added = candidate.size.saturating_sub(self.candidate_size(run));
                 if added > 0
                     && !self.traffic_mode().is_by_pods()
@@ -85,10 +85,10 @@ impl DecisionBuilder<'_> {
     /// The largest share that the candidate may ever have the pods for.
     pub fn largest_share(&self, run: &Run) -> Percent {
         if self.traffic_mode().is_by_pods() {
-            // The stable side always keeps a pod. The ceiling is met in pods, which rounding to a share could miss.
+            // The stable side always keeps a pod. The ceiling is applied to the pod count, to avoid rounding errors.
             return 99.into();
         }
-        // Less than one percent cannot be routed, and none could not be analysed.
+        // At least 1%: a router cannot send less, and a candidate with no traffic cannot be analysed.
         self.observation.rules.ceiling.map_or(Percent::ALL, |ceiling| {
             Percent::ratio(ceiling.get(), run.size).max(1.into())
         })
@@ -146,7 +146,7 @@ impl DecisionBuilder<'_> {
     }
 }
 
-/// The floor for the stable side's autoscaler, which would otherwise shrink it as its traffic leaves.
+/// The minimum for the stable side's autoscaler, which would otherwise shrink it as its traffic leaves.
 pub(super) fn reserve(stage: &Stage, split: Option<Split>, sizing: Sizing) -> u32 {
     let Sizing::Scaled { max, .. } = sizing else { return 0 };
     let pods = match stage {

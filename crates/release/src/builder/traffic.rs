@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serin_api::{Objection, Percent, Readiness, Side, Sizing, Split};
 
-use super::{DecisionBuilder, pods::Ready};
+use super::{DecisionBuilder, pods::WaitResult};
 use crate::{Cause, Ending, Outcome, ReleaseEvent, Route, Run, Stage, WaitReason};
 
 /// Whether `split` is in place only once the router has accepted it. A rollback never waits for that.
@@ -23,14 +23,14 @@ impl DecisionBuilder<'_> {
         let Some(route) = &mut self.state.route else { return };
         let candidate_has_pods =
             observation.candidate.sizing == Sizing::Service || observation.candidate.capacity.ready > 0;
-        let is_followed = observation.objection.is_none() || !needs_acceptance(stage, route.split, candidate_has_pods);
+        let is_accepted = observation.objection.is_none() || !needs_acceptance(stage, route.split, candidate_has_pods);
         let is_written = observation
             .rules
             .traffic_mode
             .routes_alike(observation.route, route.split);
         if !is_written {
             route.since = None;
-        } else if is_followed && route.since.is_none() {
+        } else if is_accepted && route.since.is_none() {
             route.since = Some(observation.now);
         }
     }
@@ -68,7 +68,7 @@ impl DecisionBuilder<'_> {
     }
 
     /// Fails if the router has refused a split that exposes the candidate to requests.
-    pub fn check_refusal(&self) -> Result<(), Cause> {
+    pub fn fail_if_route_refused(&self) -> Result<(), Cause> {
         let exposes_candidate = self.state.split().is_some_and(Split::exposes_candidate);
         match self.objection() {
             Some(Objection::Refused(why)) if exposes_candidate => Err(Cause::Unaccepted(why.clone())),
@@ -77,8 +77,8 @@ impl DecisionBuilder<'_> {
     }
 
     /// Waits while the router objects to the wanted split. A refusal fails at once if the split exposes the candidate.
-    pub fn await_acceptance(&mut self) -> Ready {
-        self.check_refusal()?;
+    pub fn await_acceptance(&mut self) -> WaitResult {
+        self.fail_if_route_refused()?;
         let Some(cause) = self.objection().map(|it| Cause::Unaccepted(it.to_string())) else {
             return Ok(true);
         };
@@ -99,7 +99,7 @@ impl DecisionBuilder<'_> {
         }
     }
 
-    /// Whether the wanted split has been in place for long enough to stop the pods that it avoids. If not, waits.
+    /// Whether the wanted split has been in place for long enough to stop the pods that lost traffic. If not, waits.
     pub fn drained(&mut self) -> bool {
         let Some(since) = self.state.route.and_then(|route| route.since) else {
             self.wait(self.route_wait_reason());
@@ -115,9 +115,9 @@ impl DecisionBuilder<'_> {
     /// The share of traffic that the stable side's ready pods can carry.
     pub fn stable_can_carry(&self) -> Percent {
         let capacity = &self.observation.stable.capacity;
-        // Until its controller has seen it grow again, its status may still count a pod that it gave up.
-        let is_in_doubt = self.traffic_mode().shares_replicas() && capacity.readiness == Readiness::Unobserved;
-        let ready = if is_in_doubt {
+        // Until its controller has observed the last resize, its status may still count a pod that was removed.
+        let status_may_be_stale = self.traffic_mode().shares_replicas() && capacity.readiness == Readiness::Unobserved;
+        let ready = if status_may_be_stale {
             capacity.ready.min(capacity.size.saturating_sub(1))
         } else {
             capacity.ready
@@ -135,10 +135,10 @@ impl DecisionBuilder<'_> {
     pub fn reduce_candidate_share(&mut self, run: &Run) {
         let pods = self.candidate_pods(run);
         let candidate_share = Percent::ratio(pods, run.size);
-        let stable_copes = candidate_share.rest() <= self.stable_can_carry() && self.routes_weights();
+        let stable_has_capacity = candidate_share.rest() <= self.stable_can_carry() && self.routes_weights();
         if pods == 0 {
             self.withdraw_from_candidate(run);
-        } else if candidate_share < self.state.weight() && stable_copes {
+        } else if candidate_share < self.state.weight() && stable_has_capacity {
             self.route(Split::Weighted(candidate_share));
             self.emit(ReleaseEvent::ShareReduced(candidate_share));
         }
@@ -194,7 +194,7 @@ impl DecisionBuilder<'_> {
     }
 
     /// With a ready threshold of zero, a newer revision may replace a rejected one even though the stable side is down.
-    pub fn fix_outranks_candidate(&self, run: &Run, ending: &Ending) -> bool {
+    pub fn fix_may_replace_candidate(&self, run: &Run, ending: &Ending) -> bool {
         self.observation.rules.stable_ready == Percent::NONE
             && Outcome::from(ending) != Outcome::Promoted
             && self
@@ -223,14 +223,15 @@ impl DecisionBuilder<'_> {
                 .run()
                 .map_or(share.of_rounded_up(1), |run| self.pods_for(run, share)),
         };
-        let candidate_copes = candidate >= needed || stable == 0 || (share == Percent::ALL && candidate >= stable);
-        let stable_copes = match &self.state.stage {
+        let candidate_has_capacity =
+            candidate >= needed || stable == 0 || (share == Percent::ALL && candidate >= stable);
+        let stable_has_capacity = match &self.state.stage {
             _ if share == Percent::ALL => true,
             Stage::Withdrawing {
                 ending: Ending::Initialized,
                 ..
             } => self.stable_can_take_over(),
-            Stage::Withdrawing { run, ending, .. } if self.fix_outranks_candidate(run, ending) => true,
+            Stage::Withdrawing { run, ending, .. } if self.fix_may_replace_candidate(run, ending) => true,
             // An autoscaler may have shrunk it since the candidate's traffic was taken away.
             Stage::Analysing { step, .. }
                 if self.traffic_mode().shares_replicas() && step.number > 0 && split == Split::AT_REST =>
@@ -251,10 +252,10 @@ impl DecisionBuilder<'_> {
             .is_some_and(|wait| matches!(wait.on, WaitReason::Pods(_)));
         let is_restoring_replicas =
             self.traffic_mode().shares_replicas() && matches!(self.state.stage, Stage::Withdrawing { .. });
-        let is_early = awaits_pods
+        let must_wait_for_pods = awaits_pods
             && (split == Split::HandedBack || (split == Split::AT_REST && is_restoring_replicas && candidate > 0));
         let is_in_place = since.is_some();
-        let is_safe = candidate_copes && stable_copes && !is_early;
+        let is_safe = candidate_has_capacity && stable_has_capacity && !must_wait_for_pods;
         (is_in_place || is_safe).then_some(split)
     }
 }

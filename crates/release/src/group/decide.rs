@@ -48,14 +48,14 @@ pub struct Member {
     pub is_blocked: bool,
     /// Whether what it has stored cannot be read, so that `run_summary` says nothing. It may be anywhere in its run.
     pub is_unreadable: bool,
-    /// Whether it may have a change that it has yet to store.
+    /// Whether its status is out of date, so that it may have a change that it has yet to store.
     pub is_behind: bool,
     /// Whether it is being deleted.
     pub deleting: bool,
 }
 
 impl Member {
-    fn is_halted(&self) -> bool {
+    fn cannot_act(&self) -> bool {
         self.is_suspended || self.is_blocked || self.is_unreadable
     }
 }
@@ -80,7 +80,7 @@ pub enum GroupEvent {
     Started,
     /// These members, which make up this wave, may start.
     Wave(u32, Vec<String>),
-    /// Every member has passed. The caller should first make sure that its view of them is not old.
+    /// Every member has passed. The caller should first confirm that its cached copies of them are current.
     Committed,
     /// A member's promotion has stalled.
     Stalled(MemberFailure),
@@ -113,7 +113,11 @@ pub fn decide_group(group_state: &GroupState, observation: &GroupObservation) ->
             GroupStage::Gathering { arrived, changed, last } => builder.gathering(arrived, changed, last),
             GroupStage::Analysing { wave, changed } => builder.analysing(wave, changed),
             GroupStage::Promoting { stalled } => builder.promoting(stalled),
-            GroupStage::RollingBack { wave, since, blame } => builder.rolling_back(wave, since, blame),
+            GroupStage::RollingBack {
+                wave,
+                since,
+                blame: failure,
+            } => builder.rolling_back(wave, since, failure),
         };
         if builder.next.group_state.wait.is_some() {
             break;
@@ -141,18 +145,18 @@ impl<'a> GroupDecisionBuilder<'a> {
             };
         }
         // Keep a failure that a deleted member caused, since nothing else still reports it.
-        let has_failed = matches!(&ending, GroupEnding::Failed(blame) | GroupEnding::Incomplete(blame) if blame.cause != Cause::Deleted);
-        let is_known = self.observation.members.iter().all(|member| !member.is_unreadable);
-        let is_over = has_failed && is_known && self.wanted().is_empty();
+        let has_failed = matches!(&ending, GroupEnding::Failed(failure) | GroupEnding::Incomplete(failure) if failure.cause != Cause::Deleted);
+        let all_are_readable = self.observation.members.iter().all(|member| !member.is_unreadable);
+        let is_over = has_failed && all_are_readable && self.wanted_participants().is_empty();
         GroupStage::Resting {
             ending: if is_over { GroupEnding::Reverted } else { ending },
         }
     }
 
     fn gathering(&mut self, arrived: Timestamp, changed: Timestamp, last: GroupEnding) -> GroupStage {
-        let aborted = self.failures().find(|blame| blame.cause != Cause::Deleted);
-        if let Some(blame) = aborted {
-            return self.roll_back(Some(blame));
+        let aborted = self.failures().find(|failure| failure.cause != Cause::Deleted);
+        if let Some(failure) = aborted {
+            return self.roll_back(Some(failure));
         }
         if !self.has_new_change() {
             return GroupStage::Resting { ending: last };
@@ -162,11 +166,15 @@ impl<'a> GroupDecisionBuilder<'a> {
         let now = self.observation.now;
         // A member that began on its own holds a slot already, and gives it up only once the group has started.
         let has_begun = |participant| {
-            self.in_run(participant)
+            self.member_in_run(participant)
                 .is_some_and(|member| member.run_summary.progress == Progress::Analysing)
         };
         let is_full = limits.is_full && !self.participants().iter().any(has_begun);
-        let delay = |plan: &GroupPlan| limits.closed(&plan.windows, now).or(is_full.then_some(Delay::Slot));
+        let delay = |plan: &GroupPlan| {
+            limits
+                .freeze_or_window_delay(&plan.windows, now)
+                .or(is_full.then_some(Delay::Slot))
+        };
         if !self.may_go_on(changed, delay) {
             return GroupStage::Gathering { arrived, changed, last };
         }
@@ -176,11 +184,11 @@ impl<'a> GroupDecisionBuilder<'a> {
 
     fn analysing(&mut self, wave: u32, changed: Timestamp) -> GroupStage {
         let failed = self.failures().next();
-        if let Some(blame) = failed {
-            return self.roll_back(Some(blame));
+        if let Some(failure) = failed {
+            return self.roll_back(Some(failure));
         }
         // Later waves were analysed against the earlier waves' revisions, so a change to those restarts the release.
-        let (participants, wanted) = (self.participants(), self.wanted());
+        let (participants, wanted) = (self.participants(), self.wanted_participants());
         let is_earlier = |participant: &&Participant| participant.wave < wave;
         if self.observation.deleting
             || participants
@@ -190,7 +198,7 @@ impl<'a> GroupDecisionBuilder<'a> {
         {
             return self.roll_back(None);
         }
-        let is_closed = self
+        let is_outside_window = self
             .observation
             .plan
             .as_ref()
@@ -200,7 +208,7 @@ impl<'a> GroupDecisionBuilder<'a> {
                 .iter()
                 .all(|old| (&old.uid, &old.run_id) != (&new.uid, &new.run_id))
         };
-        if is_closed && wanted.iter().any(is_new) {
+        if is_outside_window && wanted.iter().any(is_new) {
             return self.roll_back(None);
         }
         if wanted.is_empty() {
@@ -210,14 +218,16 @@ impl<'a> GroupDecisionBuilder<'a> {
         let passed = Progress::Passed(self.observation.name.clone());
         let limits = &self.observation.limits;
         let has_passed = |participant: &Participant| {
-            self.in_run(participant)
+            self.member_in_run(participant)
                 .is_some_and(|member| member.run_summary.progress == passed)
         };
-        let awaited = self.names(|participant| participant.wave <= wave && !has_passed(participant));
+        let awaited = self.participant_names_where(|participant| participant.wave <= wave && !has_passed(participant));
         if !awaited.is_empty() {
-            let blocker = self.blocker().or(self.unless_promotion_requested(limits.frozen()));
+            let blocker = self
+                .blocker()
+                .or(self.unless_promotion_requested(limits.freeze_delay()));
             self.wait(blocker.unwrap_or(GroupWaitReason::Analyses), awaited);
-        } else if self.may_go_on(changed, |_| limits.frozen()) {
+        } else if self.may_go_on(changed, |_| limits.freeze_delay()) {
             return self.advance(wave, changed);
         }
         GroupStage::Analysing { wave, changed }
@@ -237,13 +247,13 @@ impl<'a> GroupDecisionBuilder<'a> {
         };
         self.next.events.push(GroupEvent::Wave(
             wave,
-            self.names(|participant| participant.wave == wave),
+            self.participant_names_where(|participant| participant.wave == wave),
         ));
         self.earlier_wait = None;
         GroupStage::Analysing { wave, changed }
     }
 
-    fn promoting(&mut self, known: Option<MemberFailure>) -> GroupStage {
+    fn promoting(&mut self, stored_stall: Option<MemberFailure>) -> GroupStage {
         let observation = self.observation;
         for participant in &mut self.next.group_state.participants {
             let promoted = observation
@@ -251,39 +261,42 @@ impl<'a> GroupDecisionBuilder<'a> {
                 .and_then(|member| member.run_summary.promoted.as_ref());
             participant.promoted |= promoted == Some(&participant.run_id.revision);
         }
-        let awaited = self.names(|participant| {
-            self.in_run(participant)
+        let awaited = self.participant_names_where(|participant| {
+            self.member_in_run(participant)
                 .is_some_and(|member| self.is_worth_waiting_for(member))
         });
         if awaited.is_empty() {
-            let left_out = self
+            let unpromoted = self
                 .participants()
                 .iter()
                 .find(|participant| !participant.promoted)
                 .map(|participant| {
-                    let stalled = known.filter(|blame| blame.member == participant.name);
-                    self.blame(participant).or(stalled).unwrap_or(MemberFailure {
+                    let stalled = stored_stall.filter(|failure| failure.member == participant.name);
+                    self.failure_of(participant).or(stalled).unwrap_or(MemberFailure {
                         member: participant.name.clone(),
                         cause: Cause::Overtaken,
                     })
                 });
-            return self.end(left_out.map_or(GroupEnding::Promoted, GroupEnding::Incomplete));
+            return self.end(unpromoted.map_or(GroupEnding::Promoted, GroupEnding::Incomplete));
         }
         let stalled = self
             .participants()
             .iter()
             .filter(|participant| !participant.promoted)
-            .find_map(
-                |participant| match self.in_run(participant).map(|member| &member.run_summary.progress) {
+            .find_map(|participant| {
+                match self
+                    .member_in_run(participant)
+                    .map(|member| &member.run_summary.progress)
+                {
                     Some(Progress::Stalled(cause)) => Some(MemberFailure {
                         member: participant.name.clone(),
                         cause: Cause::clone(cause),
                     }),
                     Some(_) => None,
-                    None => self.blame(participant),
-                },
-            );
-        if stalled != known
+                    None => self.failure_of(participant),
+                }
+            });
+        if stalled != stored_stall
             && let Some(failure) = &stalled
         {
             self.next.events.push(GroupEvent::Stalled(failure.clone()));
@@ -292,8 +305,8 @@ impl<'a> GroupDecisionBuilder<'a> {
         GroupStage::Promoting { stalled }
     }
 
-    fn roll_back(&mut self, blame: Option<MemberFailure>) -> GroupStage {
-        self.next.events.push(GroupEvent::RollingBack(blame.clone()));
+    fn roll_back(&mut self, failure: Option<MemberFailure>) -> GroupStage {
+        self.next.events.push(GroupEvent::RollingBack(failure.clone()));
         let wave = self
             .participants()
             .iter()
@@ -303,20 +316,23 @@ impl<'a> GroupDecisionBuilder<'a> {
         GroupStage::RollingBack {
             wave,
             since: self.observation.now,
-            blame,
+            blame: failure,
         }
     }
 
-    fn rolling_back(&mut self, mut wave: u32, mut since: Timestamp, blame: Option<MemberFailure>) -> GroupStage {
-        // A run that is to start again has nothing to roll back if it has not started.
-        let has_work = |member: &&Member| blame.is_some() || member.run_summary.progress != Progress::Queued;
+    fn rolling_back(&mut self, mut wave: u32, mut since: Timestamp, failure: Option<MemberFailure>) -> GroupStage {
+        // With no failure the runs only restart, so one that is still queued has nothing to roll back.
+        let needs_rollback = |member: &&Member| failure.is_some() || member.run_summary.progress != Progress::Queued;
         let participants = self.participants().to_vec();
-        let busy = Vec::from_iter(participants.iter().filter_map(|participant| {
+        let unfinished = Vec::from_iter(participants.iter().filter_map(|participant| {
             let included = self
                 .observation
                 .member(participant)
                 .filter(|it| it.run_summary.change.as_ref() == Some(&participant.run_id));
-            Some((participant, self.in_run(participant).or(included).filter(has_work)?))
+            Some((
+                participant,
+                self.member_in_run(participant).or(included).filter(needs_rollback)?,
+            ))
         }));
         while let Some(earlier) = participants
             .iter()
@@ -324,9 +340,9 @@ impl<'a> GroupDecisionBuilder<'a> {
             .filter(|earlier| *earlier < wave)
             .max()
         {
-            let is_rolling_back = busy
+            let is_rolling_back = unfinished
                 .iter()
-                .any(|(participant, it)| participant.wave == wave && !it.is_halted());
+                .any(|(participant, it)| participant.wave == wave && !it.cannot_act());
             if is_rolling_back && !self.elapsed(since, WAVE_ROLLBACK_TIMEOUT) {
                 break;
             }
@@ -334,22 +350,27 @@ impl<'a> GroupDecisionBuilder<'a> {
             since = self.observation.now;
         }
         let awaited = Vec::from_iter(
-            busy.iter()
+            unfinished
+                .iter()
                 .map(|(_, it)| *it)
                 .filter(|member| self.is_worth_waiting_for(member)),
         );
-        match (awaited.first(), blame) {
-            (Some(first), blame) => {
-                let are_halted = awaited.iter().all(|member| member.is_halted());
-                let on = if are_halted {
+        match (awaited.first(), failure) {
+            (Some(first), failure) => {
+                let none_can_act = awaited.iter().all(|member| member.cannot_act());
+                let on = if none_can_act {
                     GroupWaitReason::Member(first.name.clone())
                 } else {
                     GroupWaitReason::Rollbacks
                 };
                 self.wait(on, awaited.iter().map(|member| member.name.clone()).collect());
-                GroupStage::RollingBack { wave, since, blame }
+                GroupStage::RollingBack {
+                    wave,
+                    since,
+                    blame: failure,
+                }
             }
-            (None, Some(blame)) => self.end(GroupEnding::Failed(blame)),
+            (None, Some(failure)) => self.end(GroupEnding::Failed(failure)),
             (None, None) => GroupStage::Resting {
                 ending: GroupEnding::Reverted,
             },
@@ -364,12 +385,12 @@ impl<'a> GroupDecisionBuilder<'a> {
     /// Whether the next wave may start, or the commit be made. If not, records the wait.
     fn may_go_on(&mut self, changed: Timestamp, delay: impl FnOnce(&GroupPlan) -> Option<Delay>) -> bool {
         let plan = self.observation.plan.as_ref();
-        let is_quiet = plan.is_none_or(|plan| self.elapsed(changed, plan.settle));
+        let has_settled = plan.is_none_or(|plan| self.elapsed(changed, plan.settle));
         let behind = self.observation.members.iter().filter(|member| member.is_behind);
         let behind = Vec::from_iter(behind.map(|member| member.name.clone()));
         let reason = if let Some(blocker) = self.blocker() {
             blocker
-        } else if !is_quiet {
+        } else if !has_settled {
             GroupWaitReason::Quiet
         } else if let Some(schedule) = self.unless_promotion_requested(plan.and_then(delay)) {
             schedule
@@ -379,7 +400,7 @@ impl<'a> GroupDecisionBuilder<'a> {
             return true;
         };
         if let (GroupWaitReason::Schedule(delay), Some(plan)) = (&reason, plan) {
-            self.next.wake = delay.review_at(&plan.windows, self.observation.now);
+            self.next.wake = delay.recheck_at(&plan.windows, self.observation.now);
         }
         let awaited = if reason == GroupWaitReason::Statuses {
             behind
@@ -392,14 +413,15 @@ impl<'a> GroupDecisionBuilder<'a> {
 
     /// A problem with the group or a member that a person must put right.
     fn blocker(&self) -> Option<GroupWaitReason> {
-        let holds = |member: &&Member| {
+        let is_blocking = |member: &&Member| {
             let is_participant = self
                 .participants()
                 .iter()
                 .any(|participant| participant.uid == member.uid);
             let may_hide_a_change =
                 member.is_unreadable || (member.is_blocked && member.run_summary.promoted.is_some());
-            !member.deleting && ((is_participant && member.is_halted()) || (member.wave.is_some() && may_hide_a_change))
+            !member.deleting
+                && ((is_participant && member.cannot_act()) || (member.wave.is_some() && may_hide_a_change))
         };
         if self.observation.plan.is_none() {
             return Some(GroupWaitReason::Repair);
@@ -407,13 +429,13 @@ impl<'a> GroupDecisionBuilder<'a> {
         self.observation
             .members
             .iter()
-            .find(holds)
+            .find(is_blocking)
             .map(|member| GroupWaitReason::Member(member.name.clone()))
     }
 
     fn unless_promotion_requested(&self, delay: Option<Delay>) -> Option<GroupWaitReason> {
         let is_promotion_requested = |participant| {
-            self.in_run(participant)
+            self.member_in_run(participant)
                 .is_some_and(|member| member.run_summary.is_promotion_requested)
         };
         if self.participants().iter().all(is_promotion_requested) {
@@ -425,12 +447,12 @@ impl<'a> GroupDecisionBuilder<'a> {
     /// A stuck member is waited for, so that it can still read the group's decision, until it is taken out of the group
     /// or the group is deleted.
     fn is_worth_waiting_for(&self, member: &Member) -> bool {
-        let is_stuck = member.is_halted() || matches!(member.run_summary.progress, Progress::Stalled(_));
+        let is_stuck = member.cannot_act() || matches!(member.run_summary.progress, Progress::Stalled(_));
         !(is_stuck && (self.observation.deleting || member.wave.is_none()))
     }
 
     /// The participants that the members' current changes call for.
-    fn wanted(&self) -> Vec<Participant> {
+    fn wanted_participants(&self) -> Vec<Participant> {
         let participant = |Member {
                                name,
                                uid,
@@ -465,7 +487,7 @@ impl<'a> GroupDecisionBuilder<'a> {
 
     /// Updates the participants, and returns when they last changed.
     fn update_participants(&mut self, changed: Timestamp) -> Timestamp {
-        let wanted = self.wanted();
+        let wanted = self.wanted_participants();
         let before = mem::replace(&mut self.next.group_state.participants, wanted);
         if before == self.participants() {
             changed
@@ -483,10 +505,10 @@ impl<'a> GroupDecisionBuilder<'a> {
     fn failures(&self) -> impl Iterator<Item = MemberFailure> {
         self.participants()
             .iter()
-            .filter_map(|participant| self.blame(participant))
+            .filter_map(|participant| self.failure_of(participant))
     }
 
-    fn blame(&self, participant: &Participant) -> Option<MemberFailure> {
+    fn failure_of(&self, participant: &Participant) -> Option<MemberFailure> {
         let cause = match self.observation.member(participant) {
             None => &Cause::Deleted,
             Some(Member { run_summary, .. }) if run_summary.latest.as_ref() == Some(&participant.run_id) => {
@@ -501,7 +523,7 @@ impl<'a> GroupDecisionBuilder<'a> {
     }
 
     /// The member, if it has begun the participant's run and not ended it, or if its state cannot be read.
-    fn in_run(&self, participant: &Participant) -> Option<&'a Member> {
+    fn member_in_run(&self, participant: &Participant) -> Option<&'a Member> {
         self.observation.member(participant).filter(
             |Member {
                  run_summary,
@@ -518,10 +540,10 @@ impl<'a> GroupDecisionBuilder<'a> {
         &self.next.group_state.participants
     }
 
-    fn names(&self, picked: impl Fn(&Participant) -> bool) -> Vec<String> {
+    fn participant_names_where(&self, predicate: impl Fn(&Participant) -> bool) -> Vec<String> {
         self.participants()
             .iter()
-            .filter(|participant| picked(participant))
+            .filter(|participant| predicate(participant))
             .map(|participant| participant.name.clone())
             .collect()
     }

@@ -15,7 +15,7 @@ pub struct GroupState {
     /// The runs that it is made of.
     #[serde(rename = "seats", default, skip_serializing_if = "Vec::is_empty")]
     pub participants: Vec<Participant>,
-    /// What holds it up, and since when.
+    /// What it waits for, and since when.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub wait: Option<(GroupWaitReason, Timestamp)>,
 }
@@ -38,7 +38,8 @@ pub enum GroupStage {
     /// Every participant has passed, and is promoted whatever happens. `stalled` is a member whose promotion has
     /// stalled.
     Promoting { stalled: Option<MemberFailure> },
-    /// The members of `wave`, and of those after it, roll back. With no `blame`, they are to start again.
+    /// The members of `wave`, and of those after it, roll back. `blame` is the failure that caused it. With none,
+    /// they are to start again.
     RollingBack {
         wave: u32,
         since: Timestamp,
@@ -98,9 +99,9 @@ pub struct MemberFailure {
 /// Something that a group can wait for.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum GroupWaitReason {
-    /// A person to put the group right.
+    /// A person to fix what blocks the group.
     Repair,
-    /// The named member to be resumed or put right.
+    /// The named member to be resumed or unblocked.
     Member(String),
     /// Its members to go without a change for a while.
     Quiet,
@@ -173,7 +174,7 @@ impl GroupState {
         })
     }
 
-    /// Its claim on slots, if it holds any or waits for them.
+    /// Whether it has slots or waits for them. `None` if neither.
     pub fn slot_claim(&self) -> Option<SlotClaim> {
         match (&self.stage, &self.wait) {
             (GroupStage::Gathering { arrived, .. }, Some((GroupWaitReason::Schedule(delay), _))) => {

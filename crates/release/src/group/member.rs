@@ -48,7 +48,7 @@ pub struct Vote {
     /// The group's name.
     #[serde(rename = "rollout")]
     pub group: String,
-    /// How the run would have ended since it voted, had it been free to.
+    /// How the run asks to end, if it has failed or been edited since it voted.
     #[serde(rename = "dissent", default, skip_serializing_if = "Option::is_none")]
     pub abort_vote: Option<Ending>,
 }
@@ -76,8 +76,9 @@ impl State {
             .then_some(&vote.group)
     }
 
-    /// Whether it still has the pods and the route with which it passed, and is not suspended with a change to come.
-    pub(super) fn awaits_only_the_verdict(&self) -> bool {
+    /// Whether the run only waits for its group: it has the pods and the route with which it passed, and is not
+    /// suspended. A suspended run may still have an edit or a request to act on.
+    pub(super) fn awaits_only_group_decision(&self) -> bool {
         self.suspended_since.is_none()
             && self
                 .wait
@@ -93,7 +94,7 @@ impl State {
 impl<'a> DecisionBuilder<'a> {
     /// The group that decides on the latest run. A return within the rollback window bypasses the group.
     pub fn group(&self) -> Option<&'a String> {
-        if self.state.has(Command::Back) {
+        if self.state.has_command(Command::Back) {
             return None;
         }
         self.observation.membership.as_ref().map(|membership| &membership.group)
@@ -105,7 +106,7 @@ impl<'a> DecisionBuilder<'a> {
     }
 
     /// Whether a release of the group includes `revision`, which has failed here before.
-    pub fn is_included(&self, revision: &Revision) -> bool {
+    pub fn is_in_group_release(&self, revision: &Revision) -> bool {
         self.directive(self.state.runs.wrapping_add(1), revision).is_some()
     }
 

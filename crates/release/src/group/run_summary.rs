@@ -113,7 +113,7 @@ impl State {
             _ if !is_initialized => None,
             Progress::Promoting if !self.is_current() => next,
             _ if !self.is_current() => unreleased,
-            Progress::Queued | Progress::Analysing | Progress::Passed(_) if self.has(Command::Back) => None,
+            Progress::Queued | Progress::Analysing | Progress::Passed(_) if self.has_command(Command::Back) => None,
             Progress::Queued | Progress::Analysing | Progress::Passed(_) => latest.clone(),
             Progress::Withdrawing(_) | Progress::Over(Some(_)) => unreleased,
             Progress::Promoting | Progress::Stalled(_) | Progress::Over(None) => None,
@@ -123,7 +123,7 @@ impl State {
             progress,
             change,
             promoted: self.promoted.clone(),
-            is_promotion_requested: self.has(Command::Skip),
+            is_promotion_requested: self.has_command(Command::Skip),
         }
     }
 
@@ -144,7 +144,7 @@ impl State {
                     ..
                 }),
             ) => Progress::Withdrawing(cause(ending)),
-            (Stage::Analysing { step, .. }, Some(vote)) if step.passed && self.awaits_only_the_verdict() => {
+            (Stage::Analysing { step, .. }, Some(vote)) if step.passed && self.awaits_only_group_decision() => {
                 Progress::Passed(vote.group.clone())
             }
             (Stage::Starting { .. } | Stage::Analysing { .. }, _) => Progress::Analysing,

@@ -5,13 +5,13 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serin_api::{Percent, Revision};
 
-use super::{Checksums, Rotation, SecretChanges, Trial, after, leaves_stable_alone, without};
+use super::{Checksums, Rotation, SecretChanges, Trial, difference, keeps_stable_at_promoted, time_after};
 use crate::{Stage, builder::DecisionBuilder};
 
-/// A rotation waits one interval within these bounds, for a pod that is only restarting or a template that is about
-/// to follow its Secret.
-const SHORTEST_GRACE: Duration = Duration::from_secs(5);
-const LONGEST_GRACE: Duration = Duration::from_secs(60);
+/// A rotation is delayed by the analysis interval, clamped to these bounds. That leaves time for a pod that is only
+/// restarting to become ready, and for a template that is applied just after its Secret to arrive.
+const MIN_ROTATION_DELAY: Duration = Duration::from_secs(5);
+const MAX_ROTATION_DELAY: Duration = Duration::from_secs(60);
 
 impl DecisionBuilder<'_> {
     /// Whether a release may go on beside a stable side that is short of pods, since its new Secrets may fix that.
@@ -25,12 +25,12 @@ impl DecisionBuilder<'_> {
         has_changes && !is_left_to_rotation && self.observation.stable.capacity.ready > 0
     }
 
-    /// Whether the failed template is not to be tried again, since at most its Secrets are new.
+    /// Whether the failed template is not to be tried again, since nothing but its Secrets has changed.
     pub fn stays_failed(&self) -> bool {
-        let is_same = self
-            .secrets_base()
-            .is_some_and(|base| self.trial_of(&base).is_some_and(|it| it.failed.is_some()));
-        is_same && (self.latest() == self.state.applied.as_ref() || self.changed_secrets().is_none())
+        let template_has_failed = self
+            .digest_without_secrets()
+            .is_some_and(|digest| self.trial_of(&digest).is_some_and(|it| it.failed.is_some()));
+        template_has_failed && (self.latest() == self.state.applied.as_ref() || self.changed_secrets().is_none())
     }
 
     /// Those of the promoted revision's Secrets that have changed, if that is known.
@@ -45,8 +45,8 @@ impl DecisionBuilder<'_> {
         }
     }
 
-    /// The digest of all that the user has applied, but for the promoted revision's Secrets.
-    pub(super) fn secrets_base(&self) -> Option<Revision> {
+    /// The digest of the user's template and config, leaving out the Secrets that the promoted revision has copies of.
+    pub(super) fn digest_without_secrets(&self) -> Option<Revision> {
         Some(
             self.users_template()?
                 .with(&self.observation.secrets.as_ref()?.other_config),
@@ -59,8 +59,8 @@ impl DecisionBuilder<'_> {
             .map(|observed| observed.template())
     }
 
-    pub(super) fn trial_of(&self, base: &Revision) -> Option<&Trial> {
-        self.state.secrets.trial.as_ref().filter(|trial| trial.base == *base)
+    pub(super) fn trial_of(&self, digest: &Revision) -> Option<&Trial> {
+        self.state.secrets.trial.as_ref().filter(|trial| trial.base == *digest)
     }
 
     /// The promoted revision with `secrets` in place of its own.
@@ -75,11 +75,11 @@ impl DecisionBuilder<'_> {
             return None;
         };
         // New server defaults may have changed the saved template's digest, but not its revision.
-        let named = self
+        let users_template = self
             .users_template()
             .filter(|users| users.with_config(config) == *revision);
         let config = Checksums::from_iter(config.clone().into_iter().chain(secrets.clone()));
-        Some(named.unwrap_or(template).with_config(&config))
+        Some(users_template.unwrap_or(template).with_config(&config))
     }
 
     /// Whether the user has applied nothing new but `secrets`.
@@ -87,12 +87,13 @@ impl DecisionBuilder<'_> {
         self.latest().is_some() && self.promoted_with(secrets).as_ref() == self.latest()
     }
 
-    /// The Secrets that have changed since the user's template failed, and that no release of it could promote.
+    /// The Secrets that have changed since the user's template failed. Empty if the user has applied nothing else that
+    /// is new, since an ordinary release can then promote them.
     pub(super) fn changed_after_failure(&self, changed: &Checksums) -> Checksums {
         let later = self
             .state
             .failed_secrets()
-            .map(|failed| without(changed, failed))
+            .map(|failed| difference(changed, failed))
             .unwrap_or_default();
         if self.is_latest_with(&later) {
             Checksums::new()
@@ -107,7 +108,7 @@ impl DecisionBuilder<'_> {
     }
 
     pub(super) fn is_overdue(&self, since: Option<Timestamp>) -> bool {
-        since.is_some_and(|since| after(since, self.observation.rules.deadline) <= self.observation.now)
+        since.is_some_and(|since| time_after(since, self.observation.rules.deadline) <= self.observation.now)
     }
 
     /// Whether a rotation may begin in `stage`. Elsewhere the stable side is getting a revision, or is about to.
@@ -118,47 +119,50 @@ impl DecisionBuilder<'_> {
                 Stage::Starting { .. } | Stage::Analysing { .. } => {
                     !self.skips_analysis() && self.observation.rules.stable_ready > Percent::NONE
                 }
-                stage => leaves_stable_alone(stage),
+                stage => keeps_stable_at_promoted(stage),
             }
     }
 
-    fn grace(&self) -> Duration {
-        self.observation.rules.interval.clamp(SHORTEST_GRACE, LONGEST_GRACE)
+    fn rotation_delay(&self) -> Duration {
+        self.observation
+            .rules
+            .interval
+            .clamp(MIN_ROTATION_DELAY, MAX_ROTATION_DELAY)
     }
 
     /// The changed Secrets that have not failed, and that must reach the stable side soon.
     fn untried_secrets(&self, changed: &Checksums) -> Checksums {
-        let is_closed = self
+        let is_frozen_or_outside_window = self
             .observation
             .limits
-            .closed(&self.observation.rules.windows, self.observation.now)
+            .freeze_or_window_delay(&self.observation.rules.windows, self.observation.now)
             .is_some();
         let wanted = match self.state.failed_secrets() {
-            Some(failed) if self.stable_is_down() => without(changed, failed),
+            Some(failed) if self.stable_is_down() => difference(changed, failed),
             None if self.stable_is_down() => changed.clone(),
-            Some(_) if !is_closed => self.changed_after_failure(changed),
+            Some(_) if !is_frozen_or_outside_window => self.changed_after_failure(changed),
             Some(_) | None => Checksums::new(),
         };
-        without(&wanted, &self.state.secrets.refused)
+        difference(&wanted, &self.state.secrets.refused)
     }
 
     /// The Secrets to try when the stable side stays down. Those that came with a failed template are left out.
-    fn last_resort_secrets(&self, changed: &Checksums) -> Checksums {
+    fn secrets_for_long_outage(&self, changed: &Checksums) -> Checksums {
         // With no target, use the revision of the last run.
         let users = self.latest().or(self.state.applied.as_ref());
-        let are_alone = users.is_some() && self.promoted_with(changed).as_ref() == users;
+        let only_secrets_changed = users.is_some() && self.promoted_with(changed).as_ref() == users;
         match &self.state.secrets.trial {
             _ if !self.stable_is_down() => Checksums::new(),
             Some(Trial {
-                together,
+                together: first_analysed_with,
                 failed: Some(_),
                 ..
-            }) if !are_alone => without(changed, together),
+            }) if !only_secrets_changed => difference(changed, first_analysed_with),
             _ => changed.clone(),
         }
     }
 
-    /// The rotation that is called for, given the one that was due `earlier`.
+    /// Which Secrets to rotate and when, if any. `earlier` is the rotation that was already scheduled.
     pub(super) fn due_rotation(
         &self,
         changed: &Checksums,
@@ -167,18 +171,20 @@ impl DecisionBuilder<'_> {
         let untried = self.untried_secrets(changed);
         let (secrets, delay) = if untried.is_empty() {
             (
-                self.last_resort_secrets(changed),
-                self.observation.rules.deadline.max(self.grace()),
+                self.secrets_for_long_outage(changed),
+                self.observation.rules.deadline.max(self.rotation_delay()),
             )
         } else {
-            (untried.clone(), self.grace())
+            (untried.clone(), self.rotation_delay())
         };
-        let at = after(self.observation.now, delay);
+        let at = time_after(self.observation.now, delay);
         match earlier {
             Some((same, earlier_at)) if same == secrets => Some((secrets, at.min(earlier_at))),
-            // A run that fails while the stable side is down is no evidence against its Secrets.
-            Some(kept) if untried.is_empty() && self.stable_is_down() && without(&kept.0, changed).is_empty() => {
-                Some(kept)
+            // Keep the planned rotation: a run that fails while the stable side is down says nothing of its Secrets.
+            Some(scheduled)
+                if untried.is_empty() && self.stable_is_down() && difference(&scheduled.0, changed).is_empty() =>
+            {
+                Some(scheduled)
             }
             _ if secrets.is_empty() => None,
             _ => Some((secrets, at)),

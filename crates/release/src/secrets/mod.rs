@@ -57,10 +57,10 @@ pub(crate) struct SecretState {
     trial: Option<Trial>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     rotation: Option<Rotation>,
-    /// Content with which the promoted template's pods did not start.
+    /// The Secrets with which the promoted template's pods did not start. They are not rotated in again.
     #[serde(default, skip_serializing_if = "Checksums::is_empty")]
     refused: Checksums,
-    /// Rotations that have ended. They are numbered among the runs, and so enter the history only between two.
+    /// Rotations that have ended. Each takes a run number, and so enters the history only between two runs.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     unrecorded: Vec<(Revision, Outcome)>,
 }
@@ -76,9 +76,9 @@ impl SecretState {
 struct Trial {
     /// The digest of that template and its other config.
     base: Revision,
-    /// Those that had changed when it was first analysed, and so may suit no other template.
+    /// The Secrets that had changed when the template was first analysed. They may work with that template only.
     together: Checksums,
-    /// Those that had changed when it failed. Cleared when it is tried again.
+    /// The Secrets that had changed when the template failed. Cleared when it is tried again.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     failed: Option<Checksums>,
 }
@@ -114,26 +114,27 @@ impl State {
     }
 
     /// What an unfinished rotation waits for.
-    pub(crate) fn rotation_awaits(&self) -> Option<WaitReason> {
+    pub(crate) fn rotation_wait_reason(&self) -> Option<WaitReason> {
         if self.is_rotating() {
             return Some(WaitReason::Pods(Side::Stable));
         }
         (!self.secrets.unrecorded.is_empty()).then_some(WaitReason::History)
     }
 
-    /// What a rotation keeps a run of `revision` waiting for. One that is rolling does not delay any other revision.
-    pub(crate) fn rotation_holds(&self, revision: &Revision) -> Option<WaitReason> {
+    /// What a rotation keeps a run of `revision` waiting for. A `Rolling` one delays only its own revision.
+    pub(crate) fn rotation_wait_reason_for(&self, revision: &Revision) -> Option<WaitReason> {
         match self.rotation() {
             Some(Rotation::Rolling { revision: ours, .. })
                 if ours != revision && self.secrets.unrecorded.is_empty() =>
             {
                 None
             }
-            _ => self.rotation_awaits(),
+            _ => self.rotation_wait_reason(),
         }
     }
 
-    /// The entry for the oldest rotation that has ended, if `stage` lets it be numbered. It comes before a run that is queued.
+    /// The history entry for the oldest rotation that has ended, if no run is under way. It takes the number of a run
+    /// that is queued.
     fn unrecorded_entry(&self, stage: &Stage) -> Option<Entry> {
         let (revision, outcome) = self.secrets.unrecorded.first()?;
         let run = match stage {
@@ -161,7 +162,7 @@ impl State {
 }
 
 /// Whether `stage` wants the stable side at the promoted revision.
-fn leaves_stable_alone(stage: &Stage) -> bool {
+fn keeps_stable_at_promoted(stage: &Stage) -> bool {
     matches!(
         stage,
         Stage::Resting { .. }
@@ -174,7 +175,7 @@ fn leaves_stable_alone(stage: &Stage) -> bool {
 }
 
 /// Those of `secrets` that are not in `others` with the same content.
-fn without(secrets: &Checksums, others: &Checksums) -> Checksums {
+fn difference(secrets: &Checksums, others: &Checksums) -> Checksums {
     secrets
         .clone()
         .into_iter()
@@ -182,6 +183,6 @@ fn without(secrets: &Checksums, others: &Checksums) -> Checksums {
         .collect()
 }
 
-fn after(time: Timestamp, span: Duration) -> Timestamp {
+fn time_after(time: Timestamp, span: Duration) -> Timestamp {
     time.checked_add(span).unwrap_or(Timestamp::MAX)
 }

@@ -2,7 +2,7 @@
 
 use serin_api::Revision;
 
-use super::{Checksums, Rotation, Trial, after, leaves_stable_alone};
+use super::{Checksums, Rotation, Trial, keeps_stable_at_promoted, time_after};
 use crate::{DesiredStable, Ending, Outcome, ReleaseEvent, Run, Stage, builder::DecisionBuilder};
 
 /// A history that cannot be written must not make the status grow without end.
@@ -10,13 +10,13 @@ const MAX_UNRECORDED_ROTATIONS: usize = 8;
 
 impl DecisionBuilder<'_> {
     /// Updates what is stored of Secrets and rotations. Called before `stage` runs.
-    pub fn follow_secrets(&mut self, stage: &mut Stage) {
+    pub fn update_secret_state(&mut self, stage: &mut Stage) {
         if self.observation.deleting {
             self.state.secrets.rotation = None;
             return;
         }
-        self.follow_rotation(stage);
-        self.follow_history(stage);
+        self.advance_rotation(stage);
+        self.count_recorded_rotation(stage);
         if let Some(trial) = &mut self.state.secrets.trial
             && !has_failed(stage)
         {
@@ -27,8 +27,8 @@ impl DecisionBuilder<'_> {
                 .secrets
                 .refused
                 .retain(|key, checksum| changed.get(key) == Some(checksum));
-            self.follow_trial(stage, &changed);
-            self.plan_rotation(stage, changed);
+            self.update_trial(stage, &changed);
+            self.schedule_rotation(stage, changed);
         } else if !self.may_rotate(stage) && !self.state.is_rotating() {
             self.state.secrets.rotation = None;
         }
@@ -36,14 +36,16 @@ impl DecisionBuilder<'_> {
 
     /// Records which Secrets the user's template is tried with. A later change to them does not retry a failed
     /// template.
-    fn follow_trial(&mut self, stage: &Stage, changed: &Checksums) {
-        let Some(base) = self.secrets_base() else { return };
+    fn update_trial(&mut self, stage: &Stage, changed: &Checksums) {
+        let Some(digest) = self.digest_without_secrets() else {
+            return;
+        };
         let is_applied = self.latest() == self.state.applied.as_ref();
         let has_failed = has_failed(stage);
-        let mut trial = self.trial_of(&base).cloned();
+        let mut trial = self.trial_of(&digest).cloned();
         if is_applied && (has_failed || matches!(stage, Stage::Analysing { .. })) {
             trial.get_or_insert(Trial {
-                base,
+                base: digest,
                 together: changed.clone(),
                 failed: None,
             });
@@ -63,7 +65,7 @@ impl DecisionBuilder<'_> {
         }
     }
 
-    fn plan_rotation(&mut self, stage: &Stage, changed: Checksums) {
+    fn schedule_rotation(&mut self, stage: &Stage, changed: Checksums) {
         if self.state.is_rotating() {
             return;
         }
@@ -90,10 +92,10 @@ impl DecisionBuilder<'_> {
         };
     }
 
-    fn follow_rotation(&mut self, stage: &Stage) {
+    fn advance_rotation(&mut self, stage: &Stage) {
         let stable = &self.observation.stable;
         // A missing stable side is recreated from the promoted revision.
-        if !leaves_stable_alone(stage) || stable.fingerprint.is_none() {
+        if !keeps_stable_at_promoted(stage) || stable.fingerprint.is_none() {
             return self.end_rotation();
         }
         match self.state.rotation().cloned() {
@@ -103,9 +105,9 @@ impl DecisionBuilder<'_> {
                 revision,
                 since,
             }) => {
-                let is_given = stable.revision.as_ref() == Some(&revision);
-                if is_given && (self.stable_is_ready() || self.stable_is_idle()) {
-                    // With no target, nothing else would say that what was last applied is no longer what serves.
+                let is_written = stable.revision.as_ref() == Some(&revision);
+                if is_written && (self.stable_is_ready() || self.stable_is_idle()) {
+                    // Keep `applied` equal to `promoted`. If the target is gone, nothing else would update it.
                     if matches!(stage, Stage::Resting { .. }) && self.state.applied == self.state.promoted {
                         self.state.applied = Some(revision.clone());
                     }
@@ -113,13 +115,13 @@ impl DecisionBuilder<'_> {
                     self.promote_rotation(revision);
                 } else if self.changed_secrets().is_some_and(|changed| changed != among) {
                     self.revert_rotation(revision, Outcome::Superseded);
-                } else if is_given && self.is_overdue(since) && stable.capacity.ready >= stable.capacity.size {
-                    // The old pods still do all of the work, so there is something to go back to.
+                } else if is_written && self.is_overdue(since) && stable.capacity.ready >= stable.capacity.size {
+                    // All of the old pods are still ready, so the old Secrets work and can be put back.
                     self.emit(ReleaseEvent::RotationFailed(secrets.keys().cloned().collect()));
                     self.state.secrets.refused.extend(secrets);
                     self.revert_rotation(revision, Outcome::Failed);
                 } else {
-                    let since = is_given.then(|| since.unwrap_or(self.observation.now));
+                    let since = is_written.then(|| since.unwrap_or(self.observation.now));
                     self.state.secrets.rotation = Some(Rotation::Rolling {
                         secrets,
                         among,
@@ -138,7 +140,7 @@ impl DecisionBuilder<'_> {
 
     fn promote_rotation(&mut self, revision: Revision) {
         self.state.promote(&revision);
-        self.state.called_off.take_if(|late| *late == revision);
+        self.state.called_off.take_if(|cancelled| *cancelled == revision);
         self.state.fingerprint = self.observation.stable.fingerprint.clone();
         self.state.secrets.rotation = None;
         self.request_history(revision, Outcome::Promoted);
@@ -172,7 +174,7 @@ impl DecisionBuilder<'_> {
 
     /// Counts a rotation as a run once the history has it. If it promoted all that the user had applied, it also ends
     /// the release.
-    fn follow_history(&mut self, stage: &mut Stage) {
+    fn count_recorded_rotation(&mut self, stage: &mut Stage) {
         let Some(entry) = self.state.unrecorded_entry(stage) else {
             return;
         };
@@ -183,7 +185,7 @@ impl DecisionBuilder<'_> {
         self.state.runs = entry.run;
         let revision = Some(&entry.revision);
         let is_released = self.state.applied.as_ref() == revision && self.state.promoted.as_ref() == revision;
-        if is_released && self.state.rotation_awaits().is_none() {
+        if is_released && self.state.rotation_wait_reason().is_none() {
             self.queue_report(&Run::new(entry.run, entry.revision, self.state.size), true);
             self.emit(ReleaseEvent::Ended(Ending::Skipped));
             *stage = Stage::Resting {
@@ -225,7 +227,7 @@ impl DecisionBuilder<'_> {
                 _,
             ) => {
                 self.desired.stable = DesiredStable::Rotate { revision, secrets };
-                wake = since.map(|since| after(since, self.observation.rules.deadline));
+                wake = since.map(|since| time_after(since, self.observation.rules.deadline));
             }
             (Some(Rotation::Reverting), Some(revision)) => {
                 self.desired.stable = DesiredStable::Rotate {
@@ -240,8 +242,8 @@ impl DecisionBuilder<'_> {
                 wake = self
                     .observation
                     .limits
-                    .closed(windows, now)
-                    .and_then(|delay| delay.review_at(windows, now));
+                    .freeze_or_window_delay(windows, now)
+                    .and_then(|delay| delay.recheck_at(windows, now));
             }
             _ => {}
         }

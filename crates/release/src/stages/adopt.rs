@@ -23,7 +23,7 @@ pub(super) fn unseen(builder: &mut DecisionBuilder) -> Next {
         return Next::Stay(Stage::Unseen);
     }
     builder.emit(ReleaseEvent::Adopting);
-    // A restore from backup loses the status. What serves is still the promoted revision, whatever the target holds.
+    // A restore from backup loses the status. What serves is still the promoted revision, whatever the target has.
     builder.state.promoted = builder.observation.stable.revision.clone();
     builder.state.size = builder.observation.stable.capacity.size;
     adopt(builder, builder.state.promoted.clone().unwrap_or(latest))
@@ -46,15 +46,15 @@ pub(super) fn adopting(builder: &mut DecisionBuilder, run: Run, stall: Option<St
         return Next::Stay(Stage::Adopting { run, stall });
     };
     let latest = serving_stable_revision(builder).unwrap_or(latest);
-    let lost_inherited = builder.observation.stable.fingerprint.is_none() && builder.state.promoted.is_some();
-    if lost_inherited {
+    let existing_stable_is_gone = builder.observation.stable.fingerprint.is_none() && builder.state.promoted.is_some();
+    if existing_stable_is_gone {
         builder.state.promoted = None;
     }
     let superseded = builder.state.promoted.is_none() && latest != run.revision;
     let is_edited = stall
         .as_ref()
         .is_some_and(|stall| stall.generation != builder.observation.generation);
-    if lost_inherited || superseded || is_edited || builder.state.has(Command::Retry) {
+    if existing_stable_is_gone || superseded || is_edited || builder.state.has_command(Command::Retry) {
         return adopt(builder, builder.state.promoted.clone().unwrap_or(latest));
     }
     if stall
@@ -70,19 +70,22 @@ pub(super) fn adopting(builder: &mut DecisionBuilder, run: Run, stall: Option<St
         builder.wait(WaitReason::Missing(missing));
         return Next::Stay(Stage::Adopting { run, stall });
     }
-    let later = [
+    let later_waits = [
         WaitReason::Pods(Side::Candidate),
         WaitReason::Pods(Side::Stable),
         WaitReason::Endpoints(Side::Stable),
     ];
-    if !builder.saved(&run, &later) {
+    if !builder.save_template(&run, &later_waits) {
         builder.wait(WaitReason::History);
         return Next::Stay(Stage::Adopting { run, stall });
     }
 
-    let made = builder.observation.stable.revision.as_ref() == Some(&run.revision);
+    let stable_has_revision = builder.observation.stable.revision.as_ref() == Some(&run.revision);
     // While the user's own update has their pods down, the stable side's pods are the only ones left, so keep them.
-    if !made && builder.observation.candidate.capacity.ready == 0 && builder.update_would_stop_pods(run.size) {
+    if !stable_has_revision
+        && builder.observation.candidate.capacity.ready == 0
+        && builder.update_would_stop_pods(run.size)
+    {
         builder.wait(WaitReason::Pods(Side::Candidate));
         return Next::Stay(Stage::Adopting { run, stall });
     }
@@ -90,9 +93,9 @@ pub(super) fn adopting(builder: &mut DecisionBuilder, run: Run, stall: Option<St
         revision: run.revision.clone(),
         size: run.size,
     };
-    let inherited_idle = builder.state.promoted.is_some() && builder.stable_is_idle();
-    if made && (builder.stable_is_ready() || inherited_idle) && builder.stable_can_take_over() {
-        if !builder.endpoints_known(Side::Stable) {
+    let existing_stable_is_idle = builder.state.promoted.is_some() && builder.stable_is_idle();
+    if stable_has_revision && (builder.stable_is_ready() || existing_stable_is_idle) && builder.stable_can_take_over() {
+        if !builder.endpoints_have_propagated(Side::Stable) {
             return Next::Stay(Stage::Adopting { run, stall });
         }
         builder.accept_stable(&run);
@@ -110,8 +113,8 @@ pub(super) fn adopting(builder: &mut DecisionBuilder, run: Run, stall: Option<St
 /// them, so the edit is left to a release.
 fn serving_stable_revision(builder: &DecisionBuilder) -> Option<Revision> {
     let serves = builder.observation.stable_serves_early && builder.observation.stable.capacity.ready > 0;
-    let is_alone = builder.observation.candidate.capacity.size == 0 && builder.stable_is_ready();
-    if serves || is_alone {
+    let has_the_only_pods = builder.observation.candidate.capacity.size == 0 && builder.stable_is_ready();
+    if serves || has_the_only_pods {
         builder.observation.stable.revision.clone()
     } else {
         None

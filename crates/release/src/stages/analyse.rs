@@ -15,7 +15,7 @@ pub(super) fn starting(builder: &mut DecisionBuilder, mut run: Run) -> Next {
     if let Some(ending) = interruption(builder, &run).or(builder.ended_by_group(run.number, &run.revision)) {
         return withdraw(builder, run, ending);
     }
-    let saved = builder.saved(
+    let saved = builder.save_template(
         &run,
         if builder.observation.invalid {
             &[WaitReason::Spec]
@@ -33,7 +33,7 @@ pub(super) fn starting(builder: &mut DecisionBuilder, mut run: Run) -> Next {
         Ok(false) => return Next::Stay(Stage::Starting { run }),
         // The last good spec is stored without its hooks, so it cannot say whether the first step needs a check.
         Ok(true) if !saved || builder.observation.invalid => {
-            // Any more pods that a new count calls for get their whole deadline.
+            // If the size changes meanwhile, the added pods get the whole deadline.
             run.lost = Duration::ZERO;
             builder.wait(if saved { WaitReason::Spec } else { WaitReason::History });
             return Next::Stay(Stage::Starting { run });
@@ -75,12 +75,12 @@ pub(super) fn analysing(builder: &mut DecisionBuilder, mut run: Run, mut step: S
         Some(vote) if !is_ended_by_group => vote,
         _ => return withdraw(builder, run, ending),
     };
-    let verdict = WaitReason::Verdict(vote.group.clone());
+    let group_decision = WaitReason::Verdict(vote.group.clone());
     if vote.abort_vote.replace(ending).is_none() {
         // Run the stage again: the stable side's reserve was lowered for a candidate that was still trusted.
         return Next::Go(Stage::Analysing { run, step });
     }
-    withhold_traffic(builder, &mut run, verdict);
+    withhold_traffic(builder, &mut run, group_decision);
     Next::Stay(Stage::Analysing { run, step })
 }
 
@@ -90,7 +90,7 @@ fn analyse(builder: &mut DecisionBuilder, run: &mut Run, step: &mut Step) -> Res
         withhold_traffic(builder, run, WaitReason::Spec);
         return Ok(None);
     }
-    let fatal = take_verdict(builder, run, step);
+    let fatal = apply_verdict(builder, run, step);
     if builder.skips_analysis() {
         return skip(builder, run, step);
     }
@@ -107,14 +107,14 @@ fn analyse(builder: &mut DecisionBuilder, run: &mut Run, step: &mut Step) -> Res
     }
     // The steps may have been edited since the round ran, so it may not have been judged as the last step's.
     let is_inconclusive = step.provisional || is_stale(builder, step);
-    let is_earned = step.passed && !(is_inconclusive && is_last_step(&builder.observation.rules, run, step));
-    let next = (is_earned && builder.state.vote.is_none()).then(|| next_move(&builder.observation.rules, run, step));
-    // Where pods are the share, those of the next step must not start before its gate has opened.
-    let ahead = match &next {
+    let may_advance = step.passed && !(is_inconclusive && is_last_step(&builder.observation.rules, run, step));
+    let next = (may_advance && builder.state.vote.is_none()).then(|| next_move(&builder.observation.rules, run, step));
+    // In a split by pods, the pods of the next step must not start before its gate has opened.
+    let next_weight = match &next {
         Some(next) if !builder.traffic_mode().is_by_pods() => next.weight(),
         _ => step.weight,
     };
-    let Some(is_placed) = hold_step(builder, run, step, ahead)? else {
+    let Some(is_in_place) = maintain_step(builder, run, step, next_weight)? else {
         if builder.serves_before_step_is_reached(step) {
             check_if_due(builder, run, step);
         }
@@ -124,28 +124,28 @@ fn analyse(builder: &mut DecisionBuilder, run: &mut Run, step: &mut Step) -> Res
         return Ok(None);
     }
     if let Some(next) = next
-        && is_placed
+        && is_in_place
         && may_move(builder, run, step, &next)
     {
         return Ok(Some(next));
     }
     // Checks go on behind a closed gate or an unready stable side: a bad candidate must not keep its share.
     check_if_due(builder, run, step);
-    await_others(builder);
+    wait_for_group_or_freeze(builder);
     Ok(None)
 }
 
 /// Whether the next round is long overdue, as after a suspension, so that the last says little of the present.
 fn is_stale(builder: &DecisionBuilder, step: &Step) -> bool {
-    const LEAST_SLACK: Duration = Duration::from_secs(60);
+    const MIN_OVERDUE_MARGIN: Duration = Duration::from_secs(60);
     let interval = builder.observation.rules.interval.max(builder.state.findings.pause);
     let overdue_at = step
         .since
-        .checked_add(interval.saturating_add(interval.max(LEAST_SLACK)));
+        .checked_add(interval.saturating_add(interval.max(MIN_OVERDUE_MARGIN)));
     step.number > 0 && overdue_at.is_ok_and(|it| builder.observation.now > it)
 }
 
-/// Goes straight to the promotion, unless a freeze or a group holds the run where it is.
+/// Goes straight to the promotion, unless the run must wait for a freeze or for its group.
 fn skip(builder: &mut DecisionBuilder, run: &mut Run, step: &mut Step) -> Result<Option<Move>, Cause> {
     step.passed = true;
     step.provisional = false;
@@ -153,17 +153,22 @@ fn skip(builder: &mut DecisionBuilder, run: &mut Run, step: &mut Step) -> Result
     if builder.state.vote.is_none() && builder.freeze().is_none() && !builder.awaits_participation(run) {
         return Ok(Some(Move::Promote));
     }
-    hold_step(builder, run, step, step.weight)?;
-    await_others(builder);
+    maintain_step(builder, run, step, step.weight)?;
+    wait_for_group_or_freeze(builder);
     Ok(None)
 }
 
-/// Gives the candidate the step's share, and the pods for `ahead` too. Returns `None` while it lacks the pods, and then
-/// whether the share is in place.
-fn hold_step(builder: &mut DecisionBuilder, run: &mut Run, step: &Step, ahead: Percent) -> Result<Option<bool>, Cause> {
+/// Gives the candidate the step's share, and the pods for `next_weight` too. Returns `None` while it lacks the pods,
+/// and then whether the share is in place.
+fn maintain_step(
+    builder: &mut DecisionBuilder,
+    run: &mut Run,
+    step: &Step,
+    next_weight: Percent,
+) -> Result<Option<bool>, Cause> {
     // A capped candidate takes every step all the same, and so is checked for as long as any other.
     let cap = builder.largest_share(run);
-    let load_share = load_share(&builder.observation.rules, ahead.max(step.weight)).min(cap);
+    let load_share = load_share(&builder.observation.rules, next_weight.max(step.weight)).min(cap);
     if !builder.await_candidate(run, load_share)? {
         builder.reduce_candidate_share(run);
         return Ok(None);
@@ -181,7 +186,7 @@ fn hold_step(builder: &mut DecisionBuilder, run: &mut Run, step: &Step, ahead: P
 }
 
 /// If the run has no other wait, records the wait for its group's decision or for a freeze.
-fn await_others(builder: &mut DecisionBuilder) {
+fn wait_for_group_or_freeze(builder: &mut DecisionBuilder) {
     if builder.state.wait.is_some() {
         return;
     }
@@ -225,7 +230,7 @@ fn check_is_due(builder: &mut DecisionBuilder, run: &mut Run, step: &Step) -> bo
     let Some(written) = builder.state.route.and_then(|route| route.since) else {
         return false;
     };
-    let placed = written
+    let in_place_since = written
         .checked_add(builder.observation.rules.lag.route)
         .unwrap_or(written);
     match step {
@@ -243,12 +248,14 @@ fn check_is_due(builder: &mut DecisionBuilder, run: &mut Run, step: &Step) -> bo
         _ => {
             let Rules { warm_up, interval, .. } = builder.observation.rules;
             if step.number > 0 {
-                run.exposed_at.get_or_insert(placed.max(step.since));
+                run.exposed_at.get_or_insert(in_place_since.max(step.since));
             }
             if step.number == 1 && !warm_up.is_zero() && run.warm_at.is_none() {
-                run.warm_at = placed.max(step.since).checked_add(warm_up).ok();
+                run.warm_at = in_place_since.max(step.since).checked_add(warm_up).ok();
             }
-            let since = placed.max(step.since).max(run.warm_at.unwrap_or(placed));
+            let since = in_place_since
+                .max(step.since)
+                .max(run.warm_at.unwrap_or(in_place_since));
             let interval = match pause_of(step, builder.observation) {
                 Some(Pause::For(pause)) => pause.min(interval),
                 _ => interval,
@@ -261,8 +268,8 @@ fn check_is_due(builder: &mut DecisionBuilder, run: &mut Run, step: &Step) -> bo
 /// What ends a run before its promotion, other than its checks and its pods.
 fn interruption(builder: &mut DecisionBuilder, run: &Run) -> Option<Ending> {
     // First, because it also keeps the rollback hooks polled.
-    let aborted = builder.aborted(run.number);
-    if let Some(ending) = edit(builder, run) {
+    let aborted = builder.abort_cause(run.number);
+    if let Some(ending) = ending_from_edit(builder, run) {
         return Some(ending);
     }
     if let Some(cause) = aborted.or(builder.denial(run)).or(builder.failed_job(run)) {
@@ -271,12 +278,12 @@ fn interruption(builder: &mut DecisionBuilder, run: &Run) -> Option<Ending> {
     if builder.traffic_mode() == TrafficMode::StatefulSet && run.size < 2 {
         return Some(Ending::Failed(Cause::TooFewPods));
     }
-    // It starts again once there is a stable side to measure beside.
+    // The run starts again after the rotation, when there is a healthy stable side to compare with.
     builder.state.is_rotating().then_some(Ending::Superseded)
 }
 
 /// How a run ends if the user's workload no longer has its revision.
-pub(super) fn edit(builder: &DecisionBuilder, run: &Run) -> Option<Ending> {
+pub(super) fn ending_from_edit(builder: &DecisionBuilder, run: &Run) -> Option<Ending> {
     match builder.latest() {
         None => Some(Ending::Failed(Cause::TargetDeleted)),
         Some(latest) if *latest == run.revision => builder.observation.candidate.is_undone.then_some(Ending::Reverted),
@@ -300,7 +307,7 @@ fn withhold_traffic(builder: &mut DecisionBuilder, run: &mut Run, until: WaitRea
 }
 
 /// Applies the verdict of the current round, if it has arrived. Returns the cause, if this one round ends the run.
-fn take_verdict(builder: &mut DecisionBuilder, run: &mut Run, step: &mut Step) -> Option<Cause> {
+fn apply_verdict(builder: &mut DecisionBuilder, run: &mut Run, step: &mut Step) -> Option<Cause> {
     let id = CheckId {
         run: run.number,
         round: run.rounds,
@@ -315,10 +322,10 @@ fn take_verdict(builder: &mut DecisionBuilder, run: &mut Run, step: &mut Step) -
     run.lost = Duration::ZERO;
     step.since = builder.observation.now;
     // A round on the pods of the step before says nothing of this one.
-    let is_early = builder.traffic_mode() == TrafficMode::StatefulSet
+    let ran_on_previous_step = builder.traffic_mode() == TrafficMode::StatefulSet
         && builder.state.weight() < step.weight.min(builder.largest_share(run));
     step.provisional = *verdict == Verdict::Provisional;
-    step.passed = (*verdict == Verdict::Pass || step.provisional) && !is_early;
+    step.passed = (*verdict == Verdict::Pass || step.provisional) && !ran_on_previous_step;
     step.failure = None;
     if let Verdict::Fail(failure) | Verdict::Fatal(failure) = verdict {
         run.failed_checks = run.failed_checks.saturating_add(1);
@@ -392,25 +399,25 @@ fn may_move(builder: &mut DecisionBuilder, run: &Run, step: &mut Step, next: &Mo
     if is_last && (builder.awaits_start_of_job(run) || builder.awaits_participation(run)) {
         return false;
     }
-    let may_cross = |builder: &mut DecisionBuilder, gate| {
-        builder.may_cross(GateId {
+    let may_pass_gate = |builder: &mut DecisionBuilder, gate| {
+        builder.may_pass_gate(GateId {
             run: run.number,
             step: step.number,
             gate,
         })
     };
     let gate = next.gate(builder.state.split());
-    let may = pause_is_over(builder, step, gate) && gate.is_none_or(|gate| may_cross(builder, gate));
-    step.at_promotion_gate |= builder.is_held_at(Gate::Promotion);
+    let may = pause_is_over(builder, step, gate) && gate.is_none_or(|gate| may_pass_gate(builder, gate));
+    step.at_promotion_gate |= builder.is_waiting_at_gate(Gate::Promotion);
     may
 }
 
 /// Whether the step's share is in place, and has been for as long as the step asks. `gate` is the one that follows.
 fn pause_is_over(builder: &mut DecisionBuilder, step: &Step, gate: Option<Gate>) -> bool {
-    let Some(placed) = builder.state.route.and_then(|route| route.since) else {
+    let Some(in_place_since) = builder.state.route.and_then(|route| route.since) else {
         return false;
     };
-    let since = placed.max(step.began.unwrap_or(placed));
+    let since = in_place_since.max(step.began.unwrap_or(in_place_since));
     match pause_of(step, builder.observation) {
         Some(Pause::For(pause)) if !builder.elapsed(since, pause) => {
             builder.wait(WaitReason::Pause(since.checked_add(pause).unwrap_or(since)));
@@ -467,7 +474,7 @@ fn promote_or_vote(builder: &mut DecisionBuilder, run: Run, step: Step) -> Next 
 }
 
 fn promote(builder: &mut DecisionBuilder, mut run: Run) -> Next {
-    // The one worker of a run that skips its analysis must not go if the spec stops saying so.
+    // A run that skips its analysis has one worker pod. Store that, so that it stays if `skipAnalysis` is turned off.
     if builder.traffic_mode() == TrafficMode::Workers {
         run.pods = builder.candidate_size(&run);
     }

@@ -26,7 +26,7 @@ pub(super) fn begin(builder: &mut DecisionBuilder, from: &Stage) -> Next {
             }
         )
         && !builder.route_in_place();
-    let reverts = builder.observation.hands_back && !still_serves && revert::plan(builder, from);
+    let reverts = builder.observation.hands_back && !still_serves && revert::prepare(builder, from);
     if !reverts
         && builder
             .latest()
@@ -95,26 +95,28 @@ fn target_can_take_over(builder: &mut DecisionBuilder, size: u32) -> bool {
     let stable = &builder.observation.stable.capacity;
     let capacity = &candidate.capacity;
     builder.desired.size = DesiredSize::AtLeast(size);
-    let committed = builder.state.split() == Some(Split::HandedBack) && builder.route_in_place() && capacity.ready > 0;
+    let is_handed_back =
+        builder.state.split() == Some(Split::HandedBack) && builder.route_in_place() && capacity.ready > 0;
     let nothing_to_protect = stable.ready == 0 && capacity.size >= size;
-    if committed || nothing_to_protect || candidate.sizing == Sizing::Service {
+    if is_handed_back || nothing_to_protect || candidate.sizing == Sizing::Service {
         return true;
     }
 
-    // Lifting this hold will replace the pods, which must happen before they have everything. Pods without traffic may
-    // have been told to stop by a write that is still on its way, and lifting their hold makes that write conflict.
+    // Lifting the hold replaces outdated pods, which must happen before they get all traffic. Pods without traffic may
+    // have been told to stop by a write that is still in flight, and lifting their hold makes that write conflict.
     let is_idle = builder.state.split() == Some(Split::AT_REST);
-    let settled = capacity.readiness == Readiness::Updated
+    let is_updated_or_paused = capacity.readiness == Readiness::Updated
         || (candidate.hold == Hold::ByOwner && capacity.readiness != Readiness::Unobserved);
-    let keeps_pool = candidate.pooled && !is_idle && settled && capacity.ready >= size && stable_wait_is_over(builder);
-    let outdated = (candidate.pooled && !keeps_pool)
+    let keeps_pool_label =
+        candidate.pooled && !is_idle && is_updated_or_paused && capacity.ready >= size && stable_wait_is_over(builder);
+    let outdated = (candidate.pooled && !keeps_pool_label)
         || matches!(&candidate.hold, Hold::On(revision) if is_idle || Some(revision) != builder.latest());
-    if !outdated && settled && capacity.ready >= size {
-        return builder.endpoints_known(Side::Candidate);
+    if !outdated && is_updated_or_paused && capacity.ready >= size {
+        return builder.endpoints_have_propagated(Side::Candidate);
     }
-    let short = Percent::ratio(capacity.ready, size) < builder.state.weight();
+    let is_short_of_pods = Percent::ratio(capacity.ready, size) < builder.state.weight();
     let has_only_stable_pods = capacity.ready == 0 && stable.ready > 0;
-    let can_move_to_stable = (outdated || short) && builder.stable_can_carry() == Percent::ALL;
+    let can_move_to_stable = (outdated || is_short_of_pods) && builder.stable_can_carry() == Percent::ALL;
     if has_only_stable_pods || can_move_to_stable {
         builder.route(Split::AT_REST);
     }
@@ -145,7 +147,7 @@ fn stable_wait_is_over(builder: &mut DecisionBuilder) -> bool {
 
 /// The caller removes our objects once this stage waits for nothing. None may be created again.
 pub(super) fn terminating(builder: &mut DecisionBuilder) -> Next {
-    // A workload that has come back can inherit routes that were about to be deleted.
+    // If the target has been recreated, hand back again: it can use the routes that were about to be deleted.
     let is_undone = builder.state.split() == Some(Split::HandedBack) && !builder.route_in_place();
     if is_undone && builder.observation.hands_back && builder.latest().is_some() {
         return Next::Go(Stage::HandingBack {
@@ -173,6 +175,6 @@ pub(super) fn terminating(builder: &mut DecisionBuilder) -> Next {
 /// or be about to now that its hold is lifted.
 fn stable_may_be_the_last_copy(builder: &DecisionBuilder) -> bool {
     let target = &builder.observation.candidate.capacity;
-    let is_in_doubt = target.ready == 0 || target.readiness == Readiness::Unobserved;
-    builder.candidate_is_up() && is_in_doubt && builder.observation.stable.capacity.ready > 0
+    let may_have_no_pods = target.ready == 0 || target.readiness == Readiness::Unobserved;
+    builder.candidate_is_up() && may_have_no_pods && builder.observation.stable.capacity.ready > 0
 }

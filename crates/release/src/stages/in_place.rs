@@ -1,11 +1,12 @@
 //! What differs for a workload that is updated in place.
 //!
-//! Its two sides are its first pods and its last. Its own controller keeps the promoted revision as the current one,
-//! and switches to the new one as soon as every pod runs that and is ready. Until then any pod can be put back.
+//! The stable side is the pods below the partition, and the candidate is the rest. The workload's controller keeps the
+//! promoted revision as `currentRevision`, and switches to the new one as soon as every pod runs that and is ready.
+//! Until then any pod can be put back.
 
 use serin_api::{Percent, Readiness, Side, Split, TrafficMode};
 
-use super::{analyse::edit, withdraw::withdraw};
+use super::{analyse::ending_from_edit, withdraw::withdraw};
 use crate::{
     Cause, Command, DesiredSize, Ending, ReleaseEvent, Run, Stage, WaitReason,
     builder::{DecisionBuilder, Next},
@@ -31,7 +32,7 @@ pub(super) fn has_new_current_revision(builder: &DecisionBuilder) -> bool {
 }
 
 /// Accepts the controller's current revision as promoted, whoever caused the update.
-pub(super) fn catch_up(builder: &mut DecisionBuilder, stage: Stage) -> Next {
+pub(super) fn accept_current_revision(builder: &mut DecisionBuilder, stage: Stage) -> Next {
     let Some(current) = builder.observation.stable.revision.clone() else {
         return Next::Stay(stage);
     };
@@ -86,9 +87,9 @@ pub(super) fn catch_up(builder: &mut DecisionBuilder, stage: Stage) -> Next {
 
 /// Updates the remaining pods. It ends when the controller [has a new current revision](has_new_current_revision).
 pub(super) fn promoting(builder: &mut DecisionBuilder, mut run: Run) -> Next {
-    let ending = if let Some(ending) = edit(builder, &run) {
+    let ending = if let Some(ending) = ending_from_edit(builder, &run) {
         ending
-    } else if builder.state.has(Command::Abort) {
+    } else if builder.state.has_command(Command::Abort) {
         Ending::Failed(Cause::Requested)
     } else if let Some(cause) = builder.denial(&run) {
         Ending::Failed(cause)
@@ -128,7 +129,8 @@ pub(super) fn return_pods(builder: &mut DecisionBuilder, run: &Run, ending: &End
         return true;
     } else if !is_held || candidate.capacity.readiness == Readiness::Unobserved {
         WaitReason::Partition
-    } else if candidate.capacity.running > 0 && !(builder.is_forced() && builder.fix_outranks_candidate(run, ending)) {
+    } else if candidate.capacity.running > 0 && !(builder.is_forced() && builder.fix_may_replace_candidate(run, ending))
+    {
         WaitReason::Return
     } else {
         return true;

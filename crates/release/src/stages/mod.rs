@@ -24,7 +24,9 @@ pub(crate) fn step(builder: &mut DecisionBuilder, stage: Stage) -> Next {
         Stage::HandingBack { size } => delete::handing_back(builder, size),
         stage if builder.observation.deleting => delete::begin(builder, &stage),
         Stage::Unseen => adopt::unseen(builder),
-        stage if in_place && in_place::has_new_current_revision(builder) => in_place::catch_up(builder, stage),
+        stage if in_place && in_place::has_new_current_revision(builder) => {
+            in_place::accept_current_revision(builder, stage)
+        }
         Stage::Adopting { run, .. } if in_place => in_place::adopting(builder, run),
         Stage::Promoting { run } if in_place => in_place::promoting(builder, run),
         Stage::Adopting { run, stall } => adopt::adopting(builder, run, stall),

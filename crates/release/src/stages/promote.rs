@@ -20,10 +20,10 @@ pub(super) fn promoting(builder: &mut DecisionBuilder, mut run: Run) -> Next {
         };
     }
     if builder.stable_is_ready() {
-        return hand_over(builder, run, |run| Stage::Promoting { run });
+        return begin_return_to_stable(builder, run, |run| Stage::Promoting { run });
     }
     if builder.observation.stable.capacity.ready == 0 {
-        rely_on_candidate(builder, &mut run);
+        evacuate_once_candidate_is_ready(builder, &mut run);
     }
     builder.withdraw_from_candidate(&run);
     if let Err(cause) = builder.await_pods(&run, Side::Stable, builder.observation.rules.deadline) {
@@ -48,7 +48,7 @@ fn update_stable(builder: &mut DecisionBuilder, run: &mut Run) -> Result<(), End
         if builder.update_would_dip(run.size) {
             return Err(Ending::Superseded);
         }
-        point_stable_at(builder, run);
+        update_stable_once_drained(builder, run);
         return Ok(());
     }
     let evacuate = (builder.update_would_dip(run.size) && builder.largest_share(run) == Percent::ALL)
@@ -61,15 +61,15 @@ fn update_stable(builder: &mut DecisionBuilder, run: &mut Run) -> Result<(), End
     if evacuate {
         builder.evacuate();
     }
-    builder.check_refusal().map_err(Ending::Failed)?;
+    builder.fail_if_route_refused().map_err(Ending::Failed)?;
     if !builder.route_in_place() {
         builder.await_acceptance().map_err(Ending::Failed)?;
     }
-    point_stable_at(builder, run);
+    update_stable_once_drained(builder, run);
     Ok(())
 }
 
-fn point_stable_at(builder: &mut DecisionBuilder, run: &Run) {
+fn update_stable_once_drained(builder: &mut DecisionBuilder, run: &Run) {
     if builder.drained() {
         builder.desired.stable = DesiredStable::Run {
             revision: run.revision.clone(),
@@ -82,7 +82,7 @@ fn point_stable_at(builder: &mut DecisionBuilder, run: &Run) {
 pub(super) fn stalled(builder: &mut DecisionBuilder, mut run: Run, cause: Cause) -> Next {
     builder.keep_candidate(&run);
     if stable_is_at(builder, &run.revision) && builder.stable_is_ready() {
-        return hand_over(builder, run, |run| Stage::Stalled { run, cause });
+        return begin_return_to_stable(builder, run, |run| Stage::Stalled { run, cause });
     }
     // A fix cannot be analysed while the candidate's pods are the only healthy ones.
     let undone = builder.observation.stable.revision.is_some() && !stable_is_at(builder, &run.revision);
@@ -94,7 +94,7 @@ pub(super) fn stalled(builder: &mut DecisionBuilder, mut run: Run, cause: Cause)
         revision: run.revision.clone(),
         size: run.size,
     };
-    rely_on_candidate(builder, &mut run);
+    evacuate_once_candidate_is_ready(builder, &mut run);
     builder.withdraw_from_candidate(&run);
     builder.wait(WaitReason::Pods(Side::Stable));
     Next::Stay(Stage::Stalled { run, cause })
@@ -105,7 +105,7 @@ pub(super) fn restoring(builder: &mut DecisionBuilder, mut run: Run, cause: Caus
     let revision = builder.state.promoted.clone().unwrap_or_else(|| run.revision.clone());
     let restored = stable_is_at(builder, &revision);
     if restored && builder.stable_is_ready() {
-        if !builder.endpoints_known(Side::Stable) {
+        if !builder.endpoints_have_propagated(Side::Stable) {
             return Next::Stay(Stage::Restoring { run, cause });
         }
         builder.state.fingerprint = builder.observation.stable.fingerprint.clone();
@@ -117,18 +117,18 @@ pub(super) fn restoring(builder: &mut DecisionBuilder, mut run: Run, cause: Caus
     }
     // The stable side became ready before it could be restored, and what it runs has passed.
     if stable_is_at(builder, &run.revision) && builder.stable_is_ready() {
-        return hand_over(builder, run, |run| Stage::Restoring { run, cause });
+        return begin_return_to_stable(builder, run, |run| Stage::Restoring { run, cause });
     }
-    rely_on_candidate(builder, &mut run);
+    evacuate_once_candidate_is_ready(builder, &mut run);
     builder.withdraw_from_candidate(&run);
 
     let size = builder.full_size(None);
-    let nothing_to_lose = restored || !builder.update_would_stop_pods(size);
+    let stops_no_ready_pod = restored || !builder.update_would_stop_pods(size);
     let evacuated = builder.state.split() == Some(Split::Evacuated);
-    if evacuated && !nothing_to_lose && !builder.drained() {
+    if evacuated && !stops_no_ready_pod && !builder.drained() {
         return Next::Stay(Stage::Restoring { run, cause });
     }
-    let may_restore = nothing_to_lose || evacuated;
+    let may_restore = stops_no_ready_pod || evacuated;
     if may_restore {
         builder.desired.stable = DesiredStable::Run { revision, size };
     }
@@ -140,32 +140,35 @@ pub(super) fn restoring(builder: &mut DecisionBuilder, mut run: Run, cause: Caus
     Next::Stay(Stage::Restoring { run, cause })
 }
 
-/// Begins to return traffic to a stable side that is ready with the run's revision, or else stays.
-fn hand_over(builder: &mut DecisionBuilder, run: Run, stay: impl FnOnce(Run) -> Stage) -> Next {
+/// Begins to return traffic to a stable side that is ready with the run's revision. Until routers know of its pods, the
+/// stage is the one that `stay` builds.
+fn begin_return_to_stable(builder: &mut DecisionBuilder, run: Run, stay: impl FnOnce(Run) -> Stage) -> Next {
     builder.withdraw_from_candidate(&run);
-    if !builder.endpoints_known(Side::Stable) {
+    if !builder.endpoints_have_propagated(Side::Stable) {
         return Next::Stay(stay(run));
     }
     builder.accept_stable(&run);
-    step_back(builder, run)
+    return_traffic_one_step(builder, run)
 }
 
 pub(super) fn returning(builder: &mut DecisionBuilder, run: Run) -> Next {
     builder.keep_candidate(&run);
     let weight = builder.state.weight();
     let short_of_pods = Percent::ratio(builder.candidate_pods(&run), run.size) < weight;
-    let is_ignored =
-        builder.check_refusal().is_err() || (!builder.route_in_place() && builder.await_acceptance().is_err());
-    if short_of_pods || is_ignored || builder.stable_can_carry() < weight.rest() {
+    let router_rejects_split =
+        builder.fail_if_route_refused().is_err() || (!builder.route_in_place() && builder.await_acceptance().is_err());
+    if short_of_pods || router_rejects_split || builder.stable_can_carry() < weight.rest() {
         return finalise(builder, run);
     }
     match builder.state.route.and_then(|route| route.since) {
-        Some(since) if builder.elapsed(since, builder.observation.rules.interval) => step_back(builder, run),
+        Some(since) if builder.elapsed(since, builder.observation.rules.interval) => {
+            return_traffic_one_step(builder, run)
+        }
         _ => Next::Stay(Stage::Returning { run }),
     }
 }
 
-fn step_back(builder: &mut DecisionBuilder, run: Run) -> Next {
+fn return_traffic_one_step(builder: &mut DecisionBuilder, run: Run) -> Next {
     let weight = builder
         .state
         .weight()
@@ -190,7 +193,7 @@ fn finalise(builder: &mut DecisionBuilder, run: Run) -> Next {
     )
 }
 
-fn rely_on_candidate(builder: &mut DecisionBuilder, run: &mut Run) {
+fn evacuate_once_candidate_is_ready(builder: &mut DecisionBuilder, run: &mut Run) {
     // In a split by pods the stable side's old pods keep serving until new ones are ready.
     if builder.traffic_mode().is_by_pods() && builder.observation.stable.capacity.ready > 0 {
         return;

@@ -21,7 +21,7 @@ pub(super) fn resting(builder: &mut DecisionBuilder, ending: Ending, contested: 
     if Some(&latest) != builder.state.applied.as_ref() && !stays_failed {
         return begin_run(builder, latest, None, Some(ending));
     }
-    if is_retried || (matches!(ending, Ending::Failed(_)) && builder.is_included(&latest)) {
+    if is_retried || (matches!(ending, Ending::Failed(_)) && builder.is_in_group_release(&latest)) {
         return begin_run(builder, latest, None, None);
     }
     // Scaling it down again would start a write loop with whoever applies the replica count.
@@ -37,16 +37,16 @@ pub(super) fn resting(builder: &mut DecisionBuilder, ending: Ending, contested: 
     })
 }
 
-/// Pods that someone has started between runs are left alone, unless they would take work, are our own, or only come
-/// from a replica count that is meant for the stable side.
+/// Pods that someone has started between runs are left alone, unless they are workers that would take work, were
+/// started by serin, or only come from a replica count that is meant for the stable side.
 fn idle_size(builder: &mut DecisionBuilder) -> DesiredSize {
     let is_unwanted = builder.traffic_mode() == TrafficMode::Workers
         || builder.observation.candidate.own_size
         || builder.observation.candidate.has_new_size;
-    let is_spare =
+    let may_stop =
         builder.route_in_place() && (builder.observation.stable.capacity.ready > 0 || builder.stable_is_idle());
     // The apply that brought a new size may also have sent them traffic.
-    if is_unwanted && is_spare && (!builder.observation.candidate.has_new_size || builder.drained()) {
+    if is_unwanted && may_stop && (!builder.observation.candidate.has_new_size || builder.drained()) {
         DesiredSize::Zero
     } else {
         DesiredSize::Idle
@@ -68,7 +68,7 @@ pub(super) fn begin_run(
             contested: false,
         });
     }
-    if Some(&revision) != builder.state.promoted.as_ref() || builder.state.rotation_awaits().is_some() {
+    if Some(&revision) != builder.state.promoted.as_ref() || builder.state.rotation_wait_reason().is_some() {
         return Next::Go(Stage::Queued {
             number: builder.begin_run(&revision),
             revision,
@@ -103,19 +103,19 @@ fn note_other_peoples_changes(builder: &mut DecisionBuilder) {
     if known.is_some() && known != stable.fingerprint {
         builder.emit(ReleaseEvent::StableEdited);
     }
-    // A size that follows the load or the nodes is nobody's edit, and would cost a status write each time.
+    // A size that follows the load or the nodes is not an edit, and would cost a status write each time.
     if stable.capacity.size != builder.state.size && builder.observation.candidate.sizing == Sizing::Replicas {
         builder.emit(ReleaseEvent::StableScaled(builder.state.size, stable.capacity.size));
         builder.state.size = stable.capacity.size;
     }
-    // Nobody wanted a promotion that landed after it was called off, so the user's template is released over it.
-    if let Some(late) = builder
+    // A promotion's write may land after the promotion was cancelled. The user's template is then released over it.
+    if let Some(cancelled) = builder
         .state
         .called_off
-        .take_if(|late| stable.revision.as_ref() == Some(late))
+        .take_if(|cancelled| stable.revision.as_ref() == Some(cancelled))
         && builder.state.applied == builder.state.promoted
     {
-        builder.state.applied = Some(late);
+        builder.state.applied = Some(cancelled);
     }
     // `kubectl rollout undo` brings an earlier revision back.
     if let Some(revision) = &stable.revision {
@@ -129,7 +129,7 @@ pub(super) fn queued(builder: &mut DecisionBuilder, number: u32, revision: Revis
     }
     // Only a rotation leaves the promoted revision queued, and nothing is left to release once that is over.
     if builder.state.promoted.as_ref() == Some(&revision) {
-        let Some(wait_reason) = builder.state.rotation_awaits() else {
+        let Some(wait_reason) = builder.state.rotation_wait_reason() else {
             return begin_run(builder, revision, size, None);
         };
         builder.desired.size = idle_size(builder);
@@ -140,7 +140,7 @@ pub(super) fn queued(builder: &mut DecisionBuilder, number: u32, revision: Revis
     let ended_by_group = builder
         .ended_by_group(number, &revision)
         .filter(|ending| *ending != Ending::Superseded);
-    if let Some(ending) = builder.aborted(number).map(Ending::Failed).or(ended_by_group) {
+    if let Some(ending) = builder.abort_cause(number).map(Ending::Failed).or(ended_by_group) {
         return withdraw(builder, Run::new(number, revision, builder.full_size(size)), ending);
     }
     builder.desired.size = idle_size(builder);
@@ -176,7 +176,8 @@ fn stop_pods_with_old_config(builder: &mut DecisionBuilder) -> bool {
     false
 }
 
-/// An analysis needs the stable side to measure beside, and the last healthy pods need it before they are stopped.
+/// Whether the run needs a healthy stable side: to compare with in an analysis, or because the candidate's pods are the
+/// last healthy ones and must be stopped.
 fn needs_stable(builder: &DecisionBuilder) -> bool {
     let last_copy = builder.observation.stable.capacity.ready == 0 && builder.observation.candidate.capacity.ready > 0;
     !builder.skips_analysis() || (last_copy && has_pods_with_old_config(builder))
@@ -191,7 +192,7 @@ fn may_start(builder: &mut DecisionBuilder, run: u32, revision: &Revision) -> bo
         WaitReason::Missing(missing.clone())
     } else if builder.observation.candidate.hold == Hold::ByOwner {
         WaitReason::OwnersPause
-    } else if let Some(wait_reason) = builder.state.rotation_holds(revision) {
+    } else if let Some(wait_reason) = builder.state.rotation_wait_reason_for(revision) {
         wait_reason
     } else if needs_stable(builder) && !builder.stable_is_healthy() && !builder.stable_is_idle() {
         WaitReason::Pods(Side::Stable)
@@ -199,7 +200,7 @@ fn may_start(builder: &mut DecisionBuilder, run: u32, revision: &Revision) -> bo
         && builder.directive(run, revision) != Some(&Directive::Start)
     {
         WaitReason::Wave(group.clone())
-    } else if let Some(delay) = closed(builder) {
+    } else if let Some(delay) = freeze_or_window_delay(builder) {
         delay_by(builder, delay);
         return false;
     } else {
@@ -213,31 +214,32 @@ fn may_start(builder: &mut DecisionBuilder, run: u32, revision: &Revision) -> bo
 }
 
 fn delay_by(builder: &mut DecisionBuilder, delay: Delay) {
-    if let Some(time) = delay.review_at(&builder.observation.rules.windows, builder.observation.now) {
+    if let Some(time) = delay.recheck_at(&builder.observation.rules.windows, builder.observation.now) {
         builder.wake_at(time);
     }
     builder.wait(WaitReason::Schedule(delay));
 }
 
-fn closed(builder: &DecisionBuilder) -> Option<Delay> {
-    if builder.state.has(Command::Skip) {
+fn freeze_or_window_delay(builder: &DecisionBuilder) -> Option<Delay> {
+    if builder.state.has_command(Command::Skip) {
         return None;
     }
     builder
         .observation
         .limits
-        .closed(&builder.observation.rules.windows, builder.observation.now)
+        .freeze_or_window_delay(&builder.observation.rules.windows, builder.observation.now)
 }
 
 /// Whether the release has a slot and its start hooks allow it. The hooks are only called once a slot is free. While
 /// they say no, the release is out of the queue, and delays no other.
 fn may_leave_queue(builder: &mut DecisionBuilder, run: u32) -> bool {
     // A group has taken the slots for its members.
-    let has_slot = !builder.observation.limits.is_full || builder.state.has(Command::Skip) || builder.group().is_some();
+    let has_slot =
+        !builder.observation.limits.is_full || builder.state.has_command(Command::Skip) || builder.group().is_some();
     // Pods are stopped only once the gate has opened.
     let hooks_allow = if builder.was_waiting(&WaitReason::ScaleDown) {
         true
-    } else if has_slot || builder.was_held_by_hook() {
+    } else if has_slot || builder.was_waiting_for_hook() {
         builder.hooks_allow(GateId {
             run,
             step: 0,

@@ -7,7 +7,7 @@ use crate::{
 };
 
 /// Records what a deletion that begins in stage `from` must put back, and returns whether there is anything.
-pub(super) fn plan(builder: &mut DecisionBuilder, from: &Stage) -> bool {
+pub(super) fn prepare(builder: &mut DecisionBuilder, from: &Stage) -> bool {
     let (Some(template), Some(latest)) = (&builder.observation.candidate.template, builder.latest().cloned()) else {
         return false;
     };
@@ -85,7 +85,7 @@ pub(super) fn advance(builder: &mut DecisionBuilder) -> bool {
                 return false;
             }
             builder.state.wait = None;
-        } else if !builder.endpoints_known(Side::Stable) {
+        } else if !builder.endpoints_have_propagated(Side::Stable) {
             return false;
         }
         if stable.capacity.ready == 0 {

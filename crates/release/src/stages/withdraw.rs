@@ -41,7 +41,7 @@ pub(super) fn withdrawing(builder: &mut DecisionBuilder, run: Run, ending: Endin
     };
     // Until its template is back, the same revision would be released again.
     let is_withdrawn = is_withdrawn && !builder.observation.candidate.is_undone;
-    if !(is_withdrawn && close_history(builder, &run, &ending) && autoscalers_caught_up(builder, &run)) {
+    if !(is_withdrawn && record_outcome(builder, &run, &ending) && autoscalers_caught_up(builder, &run)) {
         return Next::Stay(Stage::Withdrawing { run, ending, next_size });
     }
 
@@ -57,7 +57,7 @@ pub(super) fn withdrawing(builder: &mut DecisionBuilder, run: Run, ending: Endin
     }
     builder.emit(ReleaseEvent::Ended(ending.clone()));
     match builder.latest().cloned() {
-        // A run that was cut short judged nothing, so its own revision may come back.
+        // A run that was superseded or reverted has not failed, so its revision may be run again.
         Some(latest) if latest != run.revision || matches!(ending, Ending::Superseded | Ending::Reverted) => {
             begin_run(builder, latest, next_size, Some(ending))
         }
@@ -66,7 +66,7 @@ pub(super) fn withdrawing(builder: &mut DecisionBuilder, run: Run, ending: Endin
             revision: run.revision,
             size: next_size,
         }),
-        // The target is gone, and the last that it held was the promoted revision.
+        // The target is gone, and its last template was the promoted revision.
         None if ending == Ending::Reverted => {
             builder.state.applied = builder.state.promoted.clone();
             Next::Go(Stage::Resting {
@@ -87,15 +87,15 @@ fn return_traffic(builder: &mut DecisionBuilder, run: &Run, ending: &Ending) -> 
         &builder.observation.stable.capacity,
         &builder.observation.candidate.capacity,
     );
-    if candidate.ready > 0 && stable.ready == 0 && !builder.fix_outranks_candidate(run, ending) {
+    if candidate.ready > 0 && stable.ready == 0 && !builder.fix_may_replace_candidate(run, ending) {
         if Outcome::from(ending) == Outcome::Promoted && builder.candidate_pods(run) > 0 {
-            // The hold may have been lifted already, and must be back before any traffic is.
+            // The hold may have been lifted already, and must be restored before the candidate gets traffic.
             builder.desired.hold = DesiredHold::On(run.revision.clone());
             if builder.is_held_on(run) {
                 builder.evacuate();
             }
         }
-        // The pods that it gave up get their whole deadline, which cannot start before their workload is recreated.
+        // The stable side is missing. The deadline for its pods must not start before it has been recreated.
         if builder.traffic_mode().shares_replicas() && builder.observation.stable.fingerprint.is_none() {
             builder.await_unrequested_pods(Side::Stable);
         } else {
@@ -131,7 +131,7 @@ fn return_traffic(builder: &mut DecisionBuilder, run: &Run, ending: &Ending) -> 
             }
         } else if (builder.state.weight() == Percent::ALL || builder.traffic_mode().shares_replicas())
             && builder.route_in_place()
-            && !builder.endpoints_known(Side::Stable)
+            && !builder.endpoints_have_propagated(Side::Stable)
         {
             return false;
         }
@@ -158,25 +158,25 @@ fn stop_candidate(builder: &mut DecisionBuilder, run: &Run, ending: &Ending) -> 
     let stopped = !builder.candidate_is_up() && !matches!(candidate.hold, Hold::On(_));
     if !stopped {
         // Write the outcome now too, so that it needs no wait of its own, and so no status write.
-        builder.recorded(run, Some(ending.into()));
+        builder.request_history_entry(run, Some(ending.into()));
         builder.wait(WaitReason::ScaleDown);
     }
     stopped && builder.route_in_place()
 }
 
-fn close_history(builder: &mut DecisionBuilder, run: &Run, ending: &Ending) -> bool {
-    let recorded = builder.recorded(run, Some(ending.into()));
+fn record_outcome(builder: &mut DecisionBuilder, run: &Run, ending: &Ending) -> bool {
+    let recorded = builder.request_history_entry(run, Some(ending.into()));
     if !recorded {
         builder.wait(WaitReason::History);
     }
     recorded
 }
 
-/// An autoscaler acts on a load that is a while old. If the run ended too soon, the stable side's would shrink it for
-/// the share that it had, and the candidate's could land one last write that starts its pods again.
+/// An autoscaler acts on metrics that lag. If the run ended too soon, the stable side's autoscaler would scale it down
+/// for its earlier share, and the candidate's could make one last write that starts its pods again.
 fn autoscalers_caught_up(builder: &mut DecisionBuilder, run: &Run) -> bool {
     let scaled = matches!(builder.observation.candidate.sizing, Sizing::Scaled { .. });
-    // A run that is about to begin will hold them itself.
+    // There is no need to wait if another run follows, since that sets the autoscalers' bounds itself.
     let is_last = builder
         .latest()
         .is_some_and(|latest| *latest == run.revision || Some(latest) == builder.state.promoted.as_ref());
