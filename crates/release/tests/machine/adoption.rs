@@ -4,13 +4,13 @@ use serin_api::{Percent, Rules, Side, resources::Phase};
 use serin_release::WaitReason;
 
 use crate::{
-    cluster::{Part, v},
+    cluster::{WriteKind, v},
     deployment::NEVER,
     sim::{DEADLINE, RECREATE, ROLLING, Sim, weighted},
 };
 
 fn target_still_serves(sim: &Sim) -> bool {
-    sim.cluster.service == Side::Candidate && sim.cluster.candidate_view().capacity.ready == 4
+    sim.cluster.service == Side::Candidate && sim.cluster.observe_candidate().capacity.ready == 4
 }
 
 #[test]
@@ -23,29 +23,29 @@ fn a_target_that_arrives_after_its_canary_is_waited_for() {
         (Phase::Initializing, Some(WaitReason::Target))
     );
     sim.cluster.edit(v(1));
-    sim.ends(Phase::Initialized, &v(1));
+    sim.assert_ends(Phase::Initialized, &v(1));
 }
 
 #[test]
 fn the_target_stays_up_while_the_service_cannot_be_written() {
     let mut sim = Sim::new(weighted(&[50]), ROLLING, 4);
-    sim.refuse(Part::Service, true);
+    sim.fail_writes(WriteKind::Service, true);
     sim.run_for(2 * DEADLINE);
     assert!(target_still_serves(&sim));
     assert_eq!(sim.waits_on(), Some(WaitReason::Route));
     sim.clear_failures();
-    sim.ends(Phase::Initialized, &v(1));
+    sim.assert_ends(Phase::Initialized, &v(1));
 }
 
 #[test]
 fn a_failed_initialization_leaves_the_target_serving_and_recovers() {
     let mut sim = Sim::new(weighted(&[50]), ROLLING, 4);
-    sim.cluster.stick(Side::Stable, NEVER);
+    sim.cluster.block_new_pods_until(Side::Stable, NEVER);
     sim.run_for(2 * DEADLINE);
     assert_eq!(sim.state.phase(), Phase::Failed);
     assert!(target_still_serves(&sim));
     sim.clear_failures();
-    sim.ends(Phase::Initialized, &v(1));
+    sim.assert_ends(Phase::Initialized, &v(1));
 }
 
 #[test]
@@ -67,10 +67,10 @@ fn a_low_ready_threshold_does_not_hand_traffic_to_fewer_pods() {
 #[test]
 fn a_delayed_hand_over_waits_for_pods_that_were_lost_meanwhile() {
     let mut sim = Sim::new(weighted(&[50]), ROLLING, 4);
-    sim.refuse(Part::Service, false);
+    sim.fail_writes(WriteKind::Service, false);
     sim.reach("Withdrawing");
     sim.cluster.crash_pods(Side::Stable, 1, NEVER);
-    sim.refusals.clear();
+    sim.failing_writes.clear();
     sim.run_for(DEADLINE);
     assert!(target_still_serves(&sim));
 }
@@ -78,10 +78,10 @@ fn a_delayed_hand_over_waits_for_pods_that_were_lost_meanwhile() {
 #[test]
 fn the_copy_is_not_recreated_while_it_is_the_only_healthy_one() {
     let mut sim = Sim::new(weighted(&[50]), RECREATE, 4);
-    sim.run_until(|sim| sim.cluster.stable_view().capacity.ready == 4);
+    sim.run_until(|sim| sim.cluster.observe_stable().capacity.ready == 4);
     sim.cluster.edit(v(2));
     sim.cluster.crash_pods(Side::Candidate, 4, NEVER);
     sim.tick();
-    assert_eq!(sim.cluster.stable_view().revision, Some(v(1)));
-    sim.ends(Phase::Initialized, &v(2));
+    assert_eq!(sim.cluster.observe_stable().revision, Some(v(1)));
+    sim.assert_ends(Phase::Initialized, &v(2));
 }

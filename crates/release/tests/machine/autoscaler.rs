@@ -11,10 +11,10 @@ pub struct Autoscaler {
     pub load: u32,
     /// The pods that the candidate's autoscaler wants beyond those for its share.
     pub extra_pods: u32,
-    /// The floor that serin holds on the stable side.
+    /// The minimum that serin has set for the stable side.
     pub reserve: u32,
-    /// The floor and the ceiling that serin holds on the candidate.
-    pub held: Option<(u32, Option<u32>)>,
+    /// The minimum and the maximum that serin has set for the candidate.
+    pub candidate_bounds: Option<(u32, Option<u32>)>,
 }
 
 impl Autoscaler {
@@ -25,7 +25,7 @@ impl Autoscaler {
             load,
             extra_pods: 0,
             reserve: 0,
-            held: None,
+            candidate_bounds: None,
         }
     }
 
@@ -37,10 +37,10 @@ impl Autoscaler {
         }
     }
 
-    /// What `desired` makes of the candidate's bounds.
-    pub fn steered(&self, desired: &DesiredState) -> Option<(u32, Option<u32>)> {
+    /// The candidate's bounds once `desired` is applied.
+    pub fn candidate_bounds_after(&self, desired: &DesiredState) -> Option<(u32, Option<u32>)> {
         match desired.size {
-            DesiredSize::Leave => self.held,
+            DesiredSize::Leave => self.candidate_bounds,
             DesiredSize::AtLeast(floor) => Some((floor, desired.ceiling)),
             DesiredSize::Exactly(size) => Some((size, Some(size))),
             DesiredSize::Zero | DesiredSize::Idle | DesiredSize::Free => None,
@@ -53,7 +53,7 @@ impl Autoscaler {
         match side {
             Side::Stable => pods.max(self.min).max(self.reserve).min(self.max),
             Side::Candidate => {
-                let (floor, ceiling) = self.held.unwrap_or((1, None));
+                let (floor, ceiling) = self.candidate_bounds.unwrap_or((1, None));
                 (pods + self.extra_pods)
                     .clamp(self.min, self.max)
                     .max(floor)

@@ -7,8 +7,8 @@ use serin_release::ReleaseEvent;
 
 use crate::{
     autoscaler::Autoscaler,
-    cluster::{Kind, Part, v},
-    deployment::{NEVER, Pace},
+    cluster::{Kind, WriteKind, v},
+    deployment::{NEVER, RolloutBehaviour},
     sim::{DRAIN, INTERVAL, RECREATE, ROLLING, Sim, blue_green, weighted},
 };
 
@@ -28,16 +28,16 @@ fn capped(rules: Rules, ceiling: u32) -> Rules {
 
 fn ready_at(sim: &mut Sim, weight: u32) -> u32 {
     sim.reach_weight(weight);
-    sim.cluster.candidate_view().capacity.ready
+    sim.cluster.observe_candidate().capacity.ready
 }
 
 #[test]
 fn an_autoscaled_candidate_has_the_pods_for_each_share_and_no_more() {
     let mut sim = scaled(weighted(&[20, 50]));
     assert_eq!([20, 50].map(|weight| ready_at(&mut sim, weight)), [2, 5]);
-    sim.ends(Phase::Succeeded, &v(2));
+    sim.assert_ends(Phase::Succeeded, &v(2));
     let scaler = sim.cluster.autoscaler().unwrap();
-    assert_eq!((scaler.reserve, scaler.held), (0, None));
+    assert_eq!((scaler.reserve, scaler.candidate_bounds), (0, None));
     assert_eq!(ready_at(&mut scaled(blue_green(1)), 100), 10);
 }
 
@@ -47,14 +47,14 @@ fn the_stable_side_keeps_the_pods_to_take_all_traffic_back() {
     sim.failing_from = Some(0);
     sim.reach_weight(60);
     sim.reach("Withdrawing");
-    assert_eq!(sim.cluster.stable_view().capacity.ready, 10);
-    sim.ends(Phase::Failed, &v(1));
+    assert_eq!(sim.cluster.observe_stable().capacity.ready, 10);
+    sim.assert_ends(Phase::Failed, &v(1));
 }
 
 #[test]
 fn traffic_returns_to_a_shrunken_stable_side_only_as_it_grows() {
     let mut sim = scaled(weighted(&[60]));
-    sim.refuse(Part::Reserve, false);
+    sim.fail_writes(WriteKind::Reserve, false);
     sim.reach_weight(60);
     sim.run_for(INTERVAL / 2);
     sim.cluster.edit(v(1));
@@ -65,7 +65,7 @@ fn traffic_returns_to_a_shrunken_stable_side_only_as_it_grows() {
     );
     sim.clear_failures();
     sim.reach_weight(0);
-    assert_eq!(sim.cluster.stable_view().capacity.ready, 10);
+    assert_eq!(sim.cluster.observe_stable().capacity.ready, 10);
 }
 
 #[test]
@@ -80,13 +80,13 @@ fn pods_that_the_candidates_autoscaler_adds_are_reserved_on_the_stable_side_too(
 }
 
 #[test]
-fn a_stable_side_that_its_autoscaler_has_stopped_is_woken_for_a_release() {
+fn a_stable_side_that_its_autoscaler_has_stopped_is_scaled_up_for_a_release() {
     let mut sim = Sim::of_kind(Kind::Scaled(Autoscaler::new(0, 4, 1)), weighted(&[50]), ROLLING, 1);
     sim.cluster.autoscaler().unwrap().load = 0;
     sim.run_for(INTERVAL);
     assert_eq!((sim.cluster.size(Side::Stable), sim.events()), (0, vec![]));
     sim.cluster.edit(v(2));
-    sim.ends(Phase::Succeeded, &v(2));
+    sim.assert_ends(Phase::Succeeded, &v(2));
 }
 
 #[test]
@@ -107,7 +107,7 @@ fn a_capped_candidate_is_promoted_at_the_full_size() {
     let mut sim = Sim::releasing(capped(blue_green(1), 1), ROLLING);
     sim.reach_weight(25);
     sim.cluster.edit(v(3));
-    sim.ends(Phase::Succeeded, &v(3));
+    sim.assert_ends(Phase::Succeeded, &v(3));
     assert_eq!(sim.cluster.size(Side::Stable), 4);
 }
 
@@ -122,21 +122,21 @@ fn a_stall_is_undone_although_a_capped_candidate_cannot_stand_in() {
     sim.cluster.autoscaler().unwrap().load = 10;
     sim.run_for(INTERVAL);
     sim.cluster.edit(v(2));
-    sim.cluster.stick(Side::Stable, NEVER);
+    sim.cluster.block_new_pods_until(Side::Stable, NEVER);
     sim.reach("Stalled");
     sim.cluster.edit(v(1));
-    sim.ends(Phase::Succeeded, &v(1));
+    sim.assert_ends(Phase::Succeeded, &v(1));
     assert_eq!(sim.cluster.size(Side::Stable), 10);
 }
 
 #[test]
 fn a_target_scaled_to_zero_does_not_take_the_stable_side_with_it() {
     let mut sim = Sim::releasing(weighted(&[50]), ROLLING);
-    sim.refuse(Part::Stable, false);
+    sim.fail_writes(WriteKind::Stable, false);
     sim.reach("Promoting");
     sim.cluster.scale(0);
     sim.clear_failures();
-    sim.ends(Phase::Succeeded, &v(2));
+    sim.assert_ends(Phase::Succeeded, &v(2));
     assert_eq!(sim.cluster.size(Side::Stable), 4);
 }
 
@@ -144,25 +144,25 @@ fn a_target_scaled_to_zero_does_not_take_the_stable_side_with_it() {
 fn load_that_grows_while_the_candidate_stands_in_is_reserved_on_the_stable_side() {
     let mut sim = Sim::of_kind(Kind::Scaled(Autoscaler::new(2, 12, 4)), weighted(&[50]), RECREATE, 4);
     sim.cluster.edit(v(2));
-    sim.cluster.stick(Side::Stable, NEVER);
+    sim.cluster.block_new_pods_until(Side::Stable, NEVER);
     sim.reach("Stalled");
     sim.cluster.autoscaler().unwrap().load = 10;
     sim.run_for(INTERVAL);
     sim.clear_failures();
     sim.reach("Withdrawing");
-    assert_eq!(sim.cluster.stable_view().capacity.ready, 10);
+    assert_eq!(sim.cluster.observe_stable().capacity.ready, 10);
 }
 
 #[test]
 fn the_dip_of_an_update_is_reckoned_from_the_size_that_the_autoscaler_has_left() {
-    let pace = Pace {
+    let behaviour = RolloutBehaviour {
         dip: Dip::Pods(1),
         ..ROLLING
     };
-    let mut sim = Sim::of_kind(Kind::Scaled(Autoscaler::new(1, 2, 2)), weighted(&[50]), pace, 2);
-    sim.refuse(Part::Reserve, false);
+    let mut sim = Sim::of_kind(Kind::Scaled(Autoscaler::new(1, 2, 2)), weighted(&[50]), behaviour, 2);
+    sim.fail_writes(WriteKind::Reserve, false);
     sim.cluster.edit(v(2));
-    sim.run_until(|sim| sim.cluster.stable_view().revision == Some(v(2)));
+    sim.run_until(|sim| sim.cluster.observe_stable().revision == Some(v(2)));
     assert_eq!(sim.cluster.service, Side::Candidate);
 }
 
@@ -174,7 +174,7 @@ fn the_reserve_outlasts_the_traffic_and_a_late_write_by_the_autoscaler_is_undone
     sim.run_for(DRAIN);
     assert_eq!(serin_release::decide(&sim.state, &sim.observe()).desired.reserve, 10);
     sim.cluster.scale(2);
-    sim.ends(Phase::Succeeded, &v(2));
+    sim.assert_ends(Phase::Succeeded, &v(2));
     assert!(!sim.events().contains(&serin_release::ReleaseEvent::ReplicasContested));
 }
 
@@ -185,5 +185,5 @@ fn the_reserve_outlasts_a_revert_too() {
     sim.cluster.edit(v(1));
     sim.run_for(3 * DRAIN);
     assert_eq!(serin_release::decide(&sim.state, &sim.observe()).desired.reserve, 10);
-    sim.ends(Phase::Succeeded, &v(1));
+    sim.assert_ends(Phase::Succeeded, &v(1));
 }

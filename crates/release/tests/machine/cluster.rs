@@ -1,4 +1,5 @@
-//! The cluster: two Deployments, a route and the main Service, watched by the monitors of P1 to P3.
+//! The cluster: two Deployments, a route and the main Service, watched by the monitors of the promises
+//! P1 to P3 (see `docs/architecture.md`).
 
 use std::time::Duration;
 
@@ -8,8 +9,8 @@ use serin_release::{Checksums, DesiredHold, DesiredSize, DesiredStable, DesiredS
 
 use crate::{
     autoscaler::Autoscaler,
-    deployment::{Deployment, Pace, Time},
-    vault::Vault,
+    deployment::{Deployment, RolloutBehaviour, Time},
+    vault::SecretStore,
 };
 
 pub fn v(number: u32) -> Revision {
@@ -32,7 +33,7 @@ pub enum Kind {
 
 /// One write that a [`DesiredState`] can ask for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Part {
+pub enum WriteKind {
     Route,
     Service,
     Stable,
@@ -45,7 +46,7 @@ pub enum Part {
     Revert,
 }
 
-impl Part {
+impl WriteKind {
     pub const ALL: [Self; 8] = [
         Self::Route,
         Self::Service,
@@ -60,7 +61,7 @@ impl Part {
 
 pub struct Cluster {
     pub now: Time,
-    pub pace: Pace,
+    pub behaviour: RolloutBehaviour,
     /// The replica count in the user's manifest.
     pub replicas: u32,
     pub kind: Kind,
@@ -73,15 +74,15 @@ pub struct Cluster {
     /// A digest that the target's template has taken on with no edit, as through a new server default.
     pub changed_digest: Option<Revision>,
     pub monitor: Monitor<Revision>,
-    /// Whether the route is as someone else left it.
+    /// Whether someone else has edited the route, and serin has not written it since.
     pub drifted: bool,
     /// Whether the user has asked for a release to go on past a dead stable side, which waives P1 and P3.
-    pub waived: bool,
+    pub waives_p1_and_p3: bool,
     /// Whether the candidate's pods were last asked for by the user.
     pub scaled_by_user: bool,
     /// Whether the stable side has ever had traffic.
     pub adopted: bool,
-    pub vault: Vault,
+    pub secret_store: SecretStore,
     config: Option<Revision>,
     weights: bool,
     /// Until when new pods do not start, by `Side as usize`.
@@ -89,24 +90,24 @@ pub struct Cluster {
     uid: u32,
     own_write: bool,
     /// Whether serin has held this target, and so is responsible for what an edit does to its traffic.
-    guarded: bool,
+    has_been_held: bool,
 }
 
 impl Cluster {
     /// A cluster in which the user's own workload serves `v1`.
-    pub fn new(rules: &Rules, pace: Pace, replicas: u32) -> Self {
+    pub fn new(rules: &Rules, behaviour: RolloutBehaviour, replicas: u32) -> Self {
         let now = 100;
         let mut target = Deployment::new(v(1), replicas, 0);
-        target.sync(now / 2, pace, 0);
+        target.sync(now / 2, behaviour, 0);
         let mut cluster = Self {
             now,
-            pace,
+            behaviour,
             replicas,
             kind: Kind::Replicas,
             lacks: None,
             adopted: false,
             scaled_by_user: true,
-            vault: Vault::default(),
+            secret_store: SecretStore::default(),
             config: None,
             stable: None,
             candidate: Some(target),
@@ -115,14 +116,14 @@ impl Cluster {
             changed_digest: None,
             monitor: Monitor::new(rules.lag.drain),
             drifted: false,
-            waived: false,
+            waives_p1_and_p3: false,
             weights: rules.weights,
             stuck_until: [0; 2],
             uid: 0,
             own_write: false,
-            guarded: false,
+            has_been_held: false,
         };
-        cluster.excuse();
+        cluster.accept_external_change();
         cluster
     }
 
@@ -130,9 +131,9 @@ impl Cluster {
         self.now += 1;
         self.autoscale();
         for side in [Side::Stable, Side::Candidate] {
-            let (now, pace, stuck_until) = (self.now, self.pace, self.stuck_until[side as usize]);
+            let (now, behaviour, stuck_until) = (self.now, self.behaviour, self.stuck_until[side as usize]);
             if let Some(deployment) = self.side(side) {
-                deployment.sync(now, pace, stuck_until);
+                deployment.sync(now, behaviour, stuck_until);
             }
         }
         self.break_revoked_pods();
@@ -140,34 +141,34 @@ impl Cluster {
 
     fn break_revoked_pods(&mut self) {
         for deployment in [&mut self.stable, &mut self.candidate].into_iter().flatten() {
-            deployment.break_pods(|revision| self.vault.is_revoked(revision));
+            deployment.break_pods(|revision| self.secret_store.is_revoked(revision));
         }
-        self.excuse();
+        self.accept_external_change();
     }
 
     /// Pods start with these Secrets, and no other config, from the outset.
-    pub fn track_secrets(&mut self, secrets: Checksums) {
-        self.vault.current = secrets;
-        self.vault.note(&v(1));
-        self.track(self.vault.digest());
+    pub fn start_with_secrets(&mut self, secrets: Checksums) {
+        self.secret_store.current = secrets;
+        self.secret_store.register_template(&v(1));
+        self.start_with_config(self.secret_store.digest());
     }
 
     /// The user changes a Secret.
     pub fn set_secret(&mut self, key: &str, content: u32) {
-        self.vault.current.insert(key.into(), content.to_string());
+        self.secret_store.current.insert(key.into(), content.to_string());
         for template in self
             .candidate
             .iter()
             .flat_map(|target| [&target.template, target.version()])
         {
-            self.vault.note(template);
+            self.secret_store.register_template(template);
         }
-        self.configure(self.vault.digest());
+        self.set_config(self.secret_store.digest());
     }
 
     /// That content of the Secret stops working.
     pub fn revoke(&mut self, key: &str, content: u32) {
-        self.vault.revoked.push((key.into(), content.to_string()));
+        self.secret_store.revoked.push((key.into(), content.to_string()));
         self.break_revoked_pods();
     }
 
@@ -177,7 +178,7 @@ impl Cluster {
         };
         let now = self.now;
         for side in [Side::Stable, Side::Candidate] {
-            let share = self.snapshot().share(monitored(side));
+            let share = self.snapshot().share(monitor_side(side));
             let size = scaler.wants(side, u32::from(share).into());
             // The stable side gets its autoscaler with its traffic, and none starts a workload from zero.
             let active = side == Side::Candidate || self.adopted;
@@ -197,7 +198,7 @@ impl Cluster {
     }
 
     pub fn size(&self, side: Side) -> u32 {
-        self.snapshot().pods(monitored(side)).wanted
+        self.snapshot().pods(monitor_side(side)).wanted
     }
 
     /// What the user has applied.
@@ -206,7 +207,7 @@ impl Cluster {
     }
 
     /// The user changes the config that the target refers to.
-    pub fn configure(&mut self, config: Revision) {
+    pub fn set_config(&mut self, config: Revision) {
         self.config = Some(config);
         if let Some(target) = &mut self.candidate {
             target.config = self.config.clone();
@@ -214,15 +215,15 @@ impl Cluster {
     }
 
     /// Pods start with `config` from the outset.
-    pub fn track(&mut self, config: Revision) {
-        self.configure(config);
+    pub fn start_with_config(&mut self, config: Revision) {
+        self.set_config(config);
         let target = self.candidate.as_mut().unwrap();
         target.delete_pods();
-        target.sync(self.now / 2, self.pace, 0);
+        target.sync(self.now / 2, self.behaviour, 0);
     }
 
     /// The finalizer removes the stable side, which must drop nothing if the traffic was `handed_back`.
-    pub fn dissolve(&mut self, handed_back: bool) {
+    pub fn remove_stable_side(&mut self, handed_back: bool) {
         self.stable = None;
         let violations = self.monitor.observe(self.snapshot());
         if handed_back && self.adopted && self.candidate.is_some() {
@@ -230,7 +231,7 @@ impl Cluster {
             assert!(self.matches(Split::HandedBack), "the traffic was not handed back");
         }
         // Whatever follows is the user's own rollout.
-        (self.waived, self.guarded) = (true, false);
+        (self.waives_p1_and_p3, self.has_been_held) = (true, false);
     }
 
     fn side(&mut self, side: Side) -> Option<&mut Deployment> {
@@ -243,7 +244,7 @@ impl Cluster {
     /// The user applies a template, and creates the target if it is gone.
     pub fn edit(&mut self, template: Revision) {
         (self.own_write, self.changed_digest) = (false, None);
-        self.vault.note(&template);
+        self.secret_store.register_template(&template);
         match &mut self.candidate {
             Some(target) => target.write(self.now, |target| target.template = template),
             None => {
@@ -253,7 +254,7 @@ impl Cluster {
         self.candidate.as_mut().unwrap().config = self.config.clone();
         let mut violations = self.monitor.observe(self.snapshot());
         // Users may stop pods that have no traffic. Only the hold keeps an edit from those that have.
-        violations.retain(|found| self.guarded && found.breach != Breach::LastCopyStopped);
+        violations.retain(|found| self.has_been_held && found.breach != Breach::LastCopyStopped);
         assert_eq!(violations, [], "an edit reached pods that serve");
     }
 
@@ -267,34 +268,34 @@ impl Cluster {
             }
             (self.own_write, self.scaled_by_user) = (false, true);
         }
-        self.excuse();
+        self.accept_external_change();
     }
 
     pub fn delete_target(&mut self) {
-        (self.candidate, self.guarded) = (None, false);
+        (self.candidate, self.has_been_held) = (None, false);
         self.uid += 1;
-        self.excuse();
+        self.accept_external_change();
     }
 
     pub fn crash_pods(&mut self, side: Side, pods: usize, until: Time) {
         if let Some(deployment) = self.side(side) {
             deployment.crash(pods, until);
         }
-        self.excuse();
+        self.accept_external_change();
     }
 
     /// The side's new pods do not start before `until`.
-    pub fn stick(&mut self, side: Side, until: Time) {
+    pub fn block_new_pods_until(&mut self, side: Side, until: Time) {
         self.stuck_until[side as usize] = until;
     }
 
     pub fn heal(&mut self, side: Side) {
-        self.stick(side, 0);
+        self.block_new_pods_until(side, 0);
         let now = self.now;
         if let Some(deployment) = self.side(side) {
             deployment.heal(now);
         }
-        self.excuse();
+        self.accept_external_change();
     }
 
     /// Someone else edits the route.
@@ -302,8 +303,8 @@ impl Cluster {
         self.routed = self.routed.map(|_| weight);
         self.drifted = true;
         // serin is not responsible for traffic that it did not send.
-        self.guarded &= self.candidate.as_ref().is_some_and(|target| target.hold.is_some());
-        self.excuse();
+        self.has_been_held &= self.candidate.as_ref().is_some_and(|target| target.hold.is_some());
+        self.accept_external_change();
     }
 
     pub fn matches(&self, split: Split) -> bool {
@@ -311,17 +312,17 @@ impl Cluster {
             split: Some(split),
             ..DesiredState::default()
         };
-        !self.differs(&desired, Part::Route) && !self.differs(&desired, Part::Service)
+        !self.differs(&desired, WriteKind::Route) && !self.differs(&desired, WriteKind::Service)
     }
 
-    pub fn differs(&self, desired: &DesiredState, part: Part) -> bool {
+    pub fn differs(&self, desired: &DesiredState, write_kind: WriteKind) -> bool {
         let target = self.candidate.as_ref();
-        match part {
-            Part::Route => desired
+        match write_kind {
+            WriteKind::Route => desired
                 .split
                 .is_some_and(|split| self.weights && self.routed != Some(weight(split))),
-            Part::Service => desired.split.is_some_and(|split| self.service != selected(split)),
-            Part::Stable => match &desired.stable {
+            WriteKind::Service => desired.split.is_some_and(|split| self.service != selected(split)),
+            WriteKind::Stable => match &desired.stable {
                 DesiredStable::Leave => false,
                 DesiredStable::Exist { .. } => self.stable.is_none(),
                 DesiredStable::Rotate { revision, .. } => {
@@ -331,26 +332,26 @@ impl Cluster {
                     self.stable.as_ref().is_none_or(|stable| stable.template != *revision)
                 }
             },
-            Part::Reserve => {
+            WriteKind::Reserve => {
                 matches!(&self.kind, Kind::Scaled(scaler) if scaler.reserve != desired.reserve)
                     || self.stable.as_ref().is_some_and(|stable| stable.size < desired.reserve)
             }
-            Part::Size => {
-                matches!(&self.kind, Kind::Scaled(scaler) if scaler.held != scaler.steered(desired))
-                    || target.is_some_and(|target| target.size != self.sized(desired, target.size))
+            WriteKind::Size => {
+                matches!(&self.kind, Kind::Scaled(scaler) if scaler.candidate_bounds != scaler.candidate_bounds_after(desired))
+                    || target.is_some_and(|target| target.size != self.candidate_size_after(desired, target.size))
             }
-            Part::Hold if matches!(self.kind, Kind::DaemonSet) => false,
-            Part::Hold => target.is_some_and(|target| match &desired.hold {
+            WriteKind::Hold if matches!(self.kind, Kind::DaemonSet) => false,
+            WriteKind::Hold => target.is_some_and(|target| match &desired.hold {
                 DesiredHold::Leave => false,
                 DesiredHold::On(revision) => target.hold.as_ref() != Some(revision),
                 DesiredHold::Lift => target.hold.is_some(),
             }),
-            Part::History | Part::Revert => false,
+            WriteKind::History | WriteKind::Revert => false,
         }
     }
 
-    /// What `desired` makes of a candidate of `size`.
-    fn sized(&self, desired: &DesiredState, size: u32) -> u32 {
+    /// The size of a candidate of `size` once `desired` is applied.
+    fn candidate_size_after(&self, desired: &DesiredState, size: u32) -> u32 {
         match (desired.size, &self.kind) {
             (DesiredSize::Leave | DesiredSize::Idle | DesiredSize::Free, _) | (_, Kind::Service) => size,
             (DesiredSize::Zero, _) => 0,
@@ -361,13 +362,13 @@ impl Cluster {
     }
 
     /// Makes one write of the operator's, which must change something, and checks P1 to P3.
-    pub fn write(&mut self, desired: &DesiredState, part: Part) {
+    pub fn write(&mut self, desired: &DesiredState, write_kind: WriteKind) {
         let now = self.now;
-        self.drifted &= part != Part::Route;
-        match (part, &desired.stable) {
-            (Part::Route, _) => self.routed = desired.split.map(weight),
-            (Part::Service, _) => self.service = selected(desired.split.unwrap()),
-            (Part::Stable, DesiredStable::Exist { revision, size } | DesiredStable::Run { revision, size }) => {
+        self.drifted &= write_kind != WriteKind::Route;
+        match (write_kind, &desired.stable) {
+            (WriteKind::Route, _) => self.routed = desired.split.map(weight),
+            (WriteKind::Service, _) => self.service = selected(desired.split.unwrap()),
+            (WriteKind::Stable, DesiredStable::Exist { revision, size } | DesiredStable::Run { revision, size }) => {
                 let scaled = self.stable.as_ref().filter(|_| matches!(self.kind, Kind::Scaled(_)));
                 let size = scaled.map_or(*size, |stable| stable.size);
                 let stable = self
@@ -377,25 +378,25 @@ impl Cluster {
                     (it.template, it.size, it.surges) = (revision.clone(), size, false)
                 });
             }
-            (Part::Stable, DesiredStable::Rotate { revision, .. }) => {
+            (WriteKind::Stable, DesiredStable::Rotate { revision, .. }) => {
                 let stable = self.stable.as_mut().unwrap();
                 stable.write(now, |it| {
                     (it.template, it.surges) = (revision.clone(), it.ready(now) > 0)
                 });
             }
-            (Part::Reserve, _) => {
+            (WriteKind::Reserve, _) => {
                 self.autoscaler().unwrap().reserve = desired.reserve;
                 if let Some(stable) = self.stable.as_mut().filter(|stable| stable.size < desired.reserve) {
                     stable.write(now, |it| it.size = desired.reserve);
                 }
             }
-            (Part::Size, _) => {
+            (WriteKind::Size, _) => {
                 if let Some(scaler) = self.autoscaler() {
-                    scaler.held = scaler.steered(desired);
+                    scaler.candidate_bounds = scaler.candidate_bounds_after(desired);
                 }
                 let (was, size) = (
                     self.size(Side::Candidate),
-                    self.sized(desired, self.size(Side::Candidate)),
+                    self.candidate_size_after(desired, self.size(Side::Candidate)),
                 );
                 if self.candidate.is_some() && was != size {
                     self.write_target(|target| target.size = size);
@@ -403,32 +404,32 @@ impl Cluster {
                 }
                 // Pods that someone else added above the ceiling are removed because the user set that ceiling.
                 if was > size && Some(size) == desired.ceiling {
-                    self.excuse();
+                    self.accept_external_change();
                 }
             }
-            (Part::Hold, _) => {
+            (WriteKind::Hold, _) => {
                 let hold = if let DesiredHold::On(on) = &desired.hold {
                     Some(on.clone())
                 } else {
                     None
                 };
-                self.guarded |= hold.is_some();
+                self.has_been_held |= hold.is_some();
                 self.write_target(|target| target.hold = hold);
             }
-            (Part::Stable | Part::History | Part::Revert, _) => {}
+            (WriteKind::Stable | WriteKind::History | WriteKind::Revert, _) => {}
         }
         let snapshot = self.snapshot();
         self.adopted |= snapshot.has_traffic(promises::Side::Stable);
         if desired.split == Some(Split::HandedBack) {
-            self.guarded &= self.candidate.as_ref().is_some_and(|target| target.hold.is_some());
+            self.has_been_held &= self.candidate.as_ref().is_some_and(|target| target.hold.is_some());
             // With no target, the route and the Service are being deleted.
             if self.candidate.is_none() {
-                self.excuse();
+                self.accept_external_change();
             }
         }
         let mut violations = self.monitor.observe(snapshot.clone());
-        violations.retain(|found| !self.waived || matches!(found.breach, Breach::Unanalysed(_)));
-        assert_eq!(violations, [], "writing {part:?} gave {snapshot:?}");
+        violations.retain(|found| !self.waives_p1_and_p3 || matches!(found.breach, Breach::Unanalysed(_)));
+        assert_eq!(violations, [], "writing {write_kind:?} gave {snapshot:?}");
     }
 
     /// Gives the candidate `revision`, whose config is then part of its template.
@@ -440,7 +441,7 @@ impl Cluster {
         );
         self.write_target(|target| (target.template, target.config) = (revision.clone(), None));
         (self.own_write, self.changed_digest) = (false, None);
-        self.excuse();
+        self.accept_external_change();
     }
 
     fn write_target(&mut self, change: impl FnOnce(&mut Deployment)) {
@@ -448,7 +449,7 @@ impl Cluster {
         self.own_write = true;
     }
 
-    pub fn stable_view(&self) -> Stable {
+    pub fn observe_stable(&self) -> Stable {
         self.stable.as_ref().map_or_else(Stable::default, |stable| Stable {
             capacity: stable.capacity(self.now),
             revision: Some(stable.template.clone()),
@@ -456,7 +457,7 @@ impl Cluster {
         })
     }
 
-    pub fn candidate_view(&self) -> Candidate {
+    pub fn observe_candidate(&self) -> Candidate {
         let sizing = match &self.kind {
             Kind::Replicas => Sizing::Replicas,
             Kind::Scaled(scaler) => scaler.sizing(),
@@ -482,7 +483,7 @@ impl Cluster {
                     config: target.config.clone(),
                 }),
                 hold: target.hold.clone().map_or(unheld, Hold::On),
-                dip: self.pace.dip,
+                dip: self.behaviour.dip,
                 sizing,
                 own_size: false,
                 has_new_size: false,
@@ -493,7 +494,8 @@ impl Cluster {
         )
     }
 
-    fn excuse(&mut self) {
+    /// Shows the monitor a change that serin is not responsible for.
+    fn accept_external_change(&mut self) {
         self.monitor.accept(self.snapshot());
     }
 
@@ -503,13 +505,13 @@ impl Cluster {
                 wanted: deployment.size,
                 ready: deployment.ready(self.now),
                 version: Some(deployment.version().clone()),
-                guaranteed: deployment.guaranteed(self.pace),
+                guaranteed: deployment.guaranteed(self.behaviour),
             })
         };
         Snapshot {
             at: Duration::from_secs(self.now),
             routed: self.routed.map(|weight| weight.get().try_into().unwrap()),
-            service: Some(monitored(self.service)),
+            service: Some(monitor_side(self.service)),
             pool: None,
             stable: pods(&self.stable),
             candidate: pods(&self.candidate),
@@ -517,7 +519,7 @@ impl Cluster {
     }
 }
 
-/// Matches and copies are some unknown traffic, which needs a pod and must drain like any other.
+/// The route's weight. Matched and mirrored requests count as 1%, since they need a pod and must drain like any others.
 fn weight(split: Split) -> Percent {
     if matches!(split, Split::Matched(_) | Split::Mirrored) {
         1.into()
@@ -534,7 +536,7 @@ fn selected(split: Split) -> Side {
     }
 }
 
-fn monitored(side: Side) -> promises::Side {
+fn monitor_side(side: Side) -> promises::Side {
     match side {
         Side::Stable => promises::Side::Stable,
         Side::Candidate => promises::Side::Candidate,

@@ -5,7 +5,7 @@ use serin_release::{DesiredSize, ReleaseEvent, WaitReason, decide};
 
 use crate::{
     capacity::scaled,
-    cluster::{Part, v},
+    cluster::{WriteKind, v},
     deployment::NEVER,
     sim::{DEADLINE, DRAIN, ROLLING, Sim, weighted},
 };
@@ -22,7 +22,7 @@ fn idle() -> Sim {
 #[test]
 fn the_target_is_ready_before_it_gets_the_traffic_and_that_drains_before_the_end() {
     let mut sim = hand_back(idle());
-    sim.cluster.stick(Side::Candidate, NEVER);
+    sim.cluster.block_new_pods_until(Side::Candidate, NEVER);
     sim.run_for(2 * DEADLINE);
     assert_eq!(
         (sim.state.phase(), sim.waits_on()),
@@ -31,7 +31,7 @@ fn the_target_is_ready_before_it_gets_the_traffic_and_that_drains_before_the_end
     sim.clear_failures();
     sim.reach_weight(100);
     let moved = sim.cluster.now;
-    assert_eq!(sim.cluster.candidate_view().capacity.ready, 4);
+    assert_eq!(sim.cluster.observe_candidate().capacity.ready, 4);
     sim.reach("Terminating");
     assert_eq!(
         (sim.cluster.now, sim.events()),
@@ -42,7 +42,7 @@ fn the_target_is_ready_before_it_gets_the_traffic_and_that_drains_before_the_end
 #[test]
 fn a_hand_back_grows_with_the_primarys_autoscaler() {
     let mut sim = hand_back(scaled(weighted(&[50])));
-    sim.cluster.stick(Side::Candidate, NEVER);
+    sim.cluster.block_new_pods_until(Side::Candidate, NEVER);
     sim.reach("HandingBack");
     sim.run_until(|sim| sim.state.revert.is_none());
     let mut observation = sim.observe();
@@ -53,11 +53,11 @@ fn a_hand_back_grows_with_the_primarys_autoscaler() {
 #[test]
 fn a_delayed_hand_back_waits_for_pods_that_were_lost_meanwhile() {
     let mut sim = hand_back(idle());
-    sim.refuse(Part::Route, false);
-    sim.refuse(Part::Service, false);
+    sim.fail_writes(WriteKind::Route, false);
+    sim.fail_writes(WriteKind::Service, false);
     sim.run_until(|sim| sim.waits_on() == Some(WaitReason::Route));
     sim.cluster.crash_pods(Side::Candidate, 3, NEVER);
-    sim.refusals.clear();
+    sim.failing_writes.clear();
     sim.run_for(DEADLINE);
     assert_eq!(
         (sim.cluster.routed, sim.cluster.service),
@@ -68,7 +68,7 @@ fn a_delayed_hand_back_waits_for_pods_that_were_lost_meanwhile() {
 #[test]
 fn a_delayed_hand_back_does_not_count_on_pods_that_an_edit_is_about_to_replace() {
     let mut sim = hand_back(idle());
-    sim.refuse(Part::Service, false);
+    sim.fail_writes(WriteKind::Service, false);
     sim.run_until(|sim| sim.waits_on() == Some(WaitReason::Route));
     sim.cluster.edit(v(2));
     let observation = sim.observe();
@@ -116,7 +116,7 @@ fn pods_without_traffic_lose_their_hold_before_they_are_handed_any() {
 #[test]
 fn opting_out_ends_a_hand_back_that_is_stuck() {
     let mut sim = hand_back(idle());
-    sim.cluster.stick(Side::Candidate, NEVER);
+    sim.cluster.block_new_pods_until(Side::Candidate, NEVER);
     sim.run_for(DEADLINE);
     sim.hands_back = false;
     sim.tick();
@@ -126,7 +126,7 @@ fn opting_out_ends_a_hand_back_that_is_stuck() {
 fn failed() -> Sim {
     let mut sim = Sim::releasing(weighted(&[50]), ROLLING);
     sim.failing_from = Some(0);
-    sim.ends(Phase::Failed, &v(1));
+    sim.assert_ends(Phase::Failed, &v(1));
     sim.emitted.clear();
     hand_back(sim)
 }
@@ -168,7 +168,7 @@ fn a_revision_that_has_passed_is_kept() {
 #[test]
 fn an_edit_after_the_deletion_stands_and_ends_a_revert_that_is_refused() {
     let mut sim = failed();
-    sim.refuse(Part::Revert, true);
+    sim.fail_writes(WriteKind::Revert, true);
     sim.run_for(2 * DEADLINE);
     assert_eq!(
         (sim.waits_on(), sim.cluster.size(Side::Candidate)),
@@ -204,7 +204,7 @@ fn no_release_begins_or_stops_the_target_once_a_deletion_has() {
 fn a_hand_back_mid_release_keeps_the_stable_side_whole_and_brings_the_target_to_the_full_size() {
     let mut sim = scaled(weighted(&[60]));
     sim.reach_weight(60);
-    sim.cluster.stick(Side::Candidate, NEVER);
+    sim.cluster.block_new_pods_until(Side::Candidate, NEVER);
     let mut sim = hand_back(sim);
     sim.run_for(DEADLINE);
     assert_eq!(
@@ -213,5 +213,5 @@ fn a_hand_back_mid_release_keeps_the_stable_side_whole_and_brings_the_target_to_
     );
     sim.clear_failures();
     sim.reach("Terminating");
-    assert_eq!(sim.cluster.autoscaler().unwrap().held, None);
+    assert_eq!(sim.cluster.autoscaler().unwrap().candidate_bounds, None);
 }

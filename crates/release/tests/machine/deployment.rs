@@ -15,13 +15,13 @@ pub fn timestamp(time: Time) -> Timestamp {
     Timestamp::from_second(time.try_into().unwrap()).unwrap()
 }
 
-pub fn configured(template: &Revision, config: Option<&Revision>) -> Revision {
+pub fn revision_with_config(template: &Revision, config: Option<&Revision>) -> Revision {
     config.map_or_else(|| template.clone(), |config| template.with(config))
 }
 
 /// How a side's controller and pods behave.
 #[derive(Clone, Copy, Debug)]
-pub struct Pace {
+pub struct RolloutBehaviour {
     /// From a write until the controller has observed it.
     pub lag: Time,
     /// From a pod's creation until it is ready.
@@ -41,13 +41,13 @@ struct Pod {
 pub struct Deployment {
     pub template: Revision,
     pub size: u32,
-    /// The config that its template refers to. A change to it is no write, and replaces no pod.
+    /// The config that its template refers to. A change to it does not write the Deployment, and replaces no pod.
     pub config: Option<Revision>,
     /// The revision that serin says it holds the pods on.
     pub hold: Option<Revision>,
     /// The template that the pods stay on while they are held.
-    held: Revision,
-    /// Whether it is updated with no dip, whatever the pace says.
+    held_template: Revision,
+    /// Whether it is updated with no dip, whatever its [`RolloutBehaviour`] says.
     pub surges: bool,
     pub generation: i64,
     observed: i64,
@@ -57,13 +57,13 @@ pub struct Deployment {
 
 impl Deployment {
     pub fn new(template: Revision, size: u32, now: Time) -> Self {
-        let held = template.clone();
+        let held_template = template.clone();
         Self {
             template,
             size,
             config: None,
             hold: None,
-            held,
+            held_template,
             surges: false,
             generation: 1,
             observed: 0,
@@ -73,7 +73,7 @@ impl Deployment {
     }
 
     pub fn write(&mut self, now: Time, change: impl FnOnce(&mut Self)) {
-        self.held = self.version().clone();
+        self.held_template = self.version().clone();
         change(self);
         self.generation += 1;
         self.written_at = now;
@@ -82,7 +82,7 @@ impl Deployment {
     /// What the pods are told to run.
     pub fn version(&self) -> &Revision {
         if self.hold.is_some() {
-            &self.held
+            &self.held_template
         } else {
             &self.template
         }
@@ -90,7 +90,7 @@ impl Deployment {
 
     /// What the user has applied.
     pub fn revision(&self) -> Revision {
-        configured(&self.template, self.config.as_ref())
+        revision_with_config(&self.template, self.config.as_ref())
     }
 
     /// The revision that a check of the pods tests, unless they started with different config.
@@ -99,7 +99,7 @@ impl Deployment {
         self.pods
             .iter()
             .all(|pod| pod.config == *config)
-            .then(|| configured(self.version(), config.as_ref()))
+            .then(|| revision_with_config(self.version(), config.as_ref()))
     }
 
     pub fn runs_only(&self, version: &Revision) -> bool {
@@ -115,14 +115,14 @@ impl Deployment {
     }
 
     /// One reconciliation by the controller. Pods that it creates are not ready before `stuck_until`.
-    pub fn sync(&mut self, now: Time, pace: Pace, stuck_until: Time) {
-        if now < self.written_at + pace.lag {
+    pub fn sync(&mut self, now: Time, behaviour: RolloutBehaviour, stuck_until: Time) {
+        if now < self.written_at + behaviour.lag {
             return;
         }
         self.observed = self.generation;
         let version = self.version().clone();
         for _ in self.count(|pod| pod.version == version)..self.size {
-            let ready_at = (now + pace.startup).max(stuck_until);
+            let ready_at = (now + behaviour.startup).max(stuck_until);
             self.pods.push(Pod {
                 version: version.clone(),
                 config: self.config.clone(),
@@ -130,7 +130,7 @@ impl Deployment {
             });
         }
         let new_and_ready = self.count(|pod| pod.version == version && pod.ready_at <= now);
-        let mut old_to_keep = self.guaranteed(pace).saturating_sub(new_and_ready);
+        let mut old_to_keep = self.guaranteed(behaviour).saturating_sub(new_and_ready);
         let mut new_to_keep = self.size;
         self.pods.retain(|pod| {
             let quota = if pod.version == version {
@@ -145,11 +145,11 @@ impl Deployment {
     }
 
     /// The pods that stay up throughout an update.
-    pub fn guaranteed(&self, pace: Pace) -> u32 {
+    pub fn guaranteed(&self, behaviour: RolloutBehaviour) -> u32 {
         if self.surges {
             self.size
         } else {
-            pace.dip.floor(self.size)
+            behaviour.dip.floor(self.size)
         }
     }
 
@@ -158,7 +158,7 @@ impl Deployment {
         let pods = self
             .pods
             .iter_mut()
-            .filter(|pod| broken(&configured(&pod.version, pod.config.as_ref())));
+            .filter(|pod| broken(&revision_with_config(&pod.version, pod.config.as_ref())));
         pods.for_each(|pod| pod.ready_at = NEVER);
     }
 

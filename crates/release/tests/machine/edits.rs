@@ -15,18 +15,18 @@ use crate::{
 
 /// How runs end when `version` is applied while `v2` is in `stage`.
 fn endings_after_edit(stage: &str, version: u32) -> Vec<Ending> {
-    let [rolling, recreate] = [ROLLING, RECREATE].map(|pace| {
+    let [rolling, recreate] = [ROLLING, RECREATE].map(|behaviour| {
         let mut sim = Sim::releasing(
             Rules {
                 return_step: 20.into(),
                 ..weighted(&[50])
             },
-            pace,
+            behaviour,
         );
         sim.gates = vec![Gate::Start];
         sim.reach(stage);
         sim.cluster.edit(v(version));
-        sim.ends(Phase::Succeeded, &v(version));
+        sim.assert_ends(Phase::Succeeded, &v(version));
         let successes = sim.statuses().iter().filter(|it| it.0 == Phase::Succeeded).count();
         assert_eq!(successes, 1, "success showed before the edit in {stage} was judged");
         sim.endings()
@@ -38,7 +38,7 @@ fn endings_after_edit(stage: &str, version: u32) -> Vec<Ending> {
 fn failed() -> Sim {
     let mut sim = Sim::releasing(weighted(&[50]), ROLLING);
     sim.failing_from = Some(0);
-    sim.ends(Phase::Failed, &v(1));
+    sim.assert_ends(Phase::Failed, &v(1));
     sim.clear_failures();
     sim
 }
@@ -74,7 +74,7 @@ fn going_back_during_a_stall_restores_the_stable_side_with_no_new_run() {
     sim.cluster.edit(v(1));
     sim.reach("Restoring");
     sim.clear_failures();
-    sim.ends(Phase::Succeeded, &v(1));
+    sim.assert_ends(Phase::Succeeded, &v(1));
     assert_eq!((sim.state.runs, sim.endings().pop()), (runs, Some(Reverted)));
 }
 
@@ -83,7 +83,7 @@ fn a_deleted_target_fails_its_run() {
     let mut sim = Sim::releasing(weighted(&[50]), ROLLING);
     sim.reach_weight(50);
     sim.cluster.delete_target();
-    sim.ends(Phase::Failed, &v(1));
+    sim.assert_ends(Phase::Failed, &v(1));
     assert_eq!(sim.endings(), [Ending::Failed(Cause::TargetDeleted)]);
 }
 
@@ -94,9 +94,9 @@ fn a_reverted_version_is_still_new_to_a_recreated_target() {
     sim.cluster.edit(v(1));
     sim.reach("Withdrawing");
     sim.cluster.delete_target();
-    sim.settle();
+    sim.run_until_at_rest();
     sim.cluster.edit(v(2));
-    sim.ends(Phase::Succeeded, &v(2));
+    sim.assert_ends(Phase::Succeeded, &v(2));
 }
 
 #[test]
@@ -114,7 +114,7 @@ fn going_back_clears_a_failure_and_lets_the_failed_revision_try_again() {
     let mut sim = failed();
     for version in [1, 2] {
         sim.cluster.edit(v(version));
-        sim.ends(Phase::Succeeded, &v(version));
+        sim.assert_ends(Phase::Succeeded, &v(version));
     }
 }
 
@@ -139,7 +139,7 @@ fn reapplied_replicas_are_announced_once_and_left_alone() {
         sim.cluster.scale(size);
         sim.restart(0);
         sim.run_for(DEADLINE);
-        assert_eq!(sim.cluster.candidate_view().capacity.size, size);
+        assert_eq!(sim.cluster.observe_candidate().capacity.size, size);
     }
     assert_eq!(sim.events(), [ReleaseEvent::ReplicasContested]);
     assert_eq!(sim.statuses(), [(Phase::Initialized, 0)]);
@@ -166,16 +166,16 @@ fn a_version_applied_after_a_failure_outlasts_an_unready_stable_side_and_a_crash
     sim.crashes.push_back((0, 5));
     sim.run_for(DEADLINE);
     sim.clear_failures();
-    sim.ends(Phase::Succeeded, &v(3));
+    sim.assert_ends(Phase::Succeeded, &v(3));
 }
 
 #[test]
 fn a_version_that_never_starts_does_not_fail_the_promotion_that_it_interrupted() {
     let mut sim = Sim::releasing(weighted(&[50]), ROLLING);
     sim.reach("Promoting");
-    sim.cluster.stick(Side::Candidate, NEVER);
+    sim.cluster.block_new_pods_until(Side::Candidate, NEVER);
     sim.cluster.edit(v(3));
-    sim.ends(Phase::Failed, &v(2));
+    sim.assert_ends(Phase::Failed, &v(2));
     assert_eq!(sim.endings().first(), Some(&Promoted));
 }
 

@@ -9,7 +9,7 @@ use serin_release::{Cause, Ending, GroupState, Stage, State, WaitReason};
 use crate::sim::stage_name;
 
 #[track_caller]
-fn unchanged<T: Serialize + DeserializeOwned>(documents: Value) -> Vec<T> {
+fn assert_round_trips<T: Serialize + DeserializeOwned>(documents: Value) -> Vec<T> {
     let decoded: Vec<T> = serde_json::from_value(documents.clone()).unwrap();
     assert_eq!(serde_json::to_value(&decoded).unwrap(), documents);
     decoded
@@ -20,7 +20,7 @@ fn every_stage_keeps_its_stored_form() {
     let run = json!({
         "number": 2, "revision": "v2", "size": 4, "failedChecks": 1, "iterations": 0, "rounds": 3,
     });
-    let stages = unchanged::<Stage>(json!([
+    let stages = assert_round_trips::<Stage>(json!([
         {"name": "Unseen"},
         {"name": "Adopting", "run": run, "stall": null},
         {"name": "Adopting", "run": run, "stall": {"cause": {"Denied": "no"}, "generation": 1}},
@@ -56,7 +56,7 @@ fn every_stage_keeps_its_stored_form() {
 
 #[test]
 fn the_state_keeps_its_stored_form() {
-    let states = unchanged::<State>(json!([
+    let states = assert_round_trips::<State>(json!([
         {"stage": {"name": "Unseen"}, "runs": 0, "size": 0},
         {"stage": {"name": "Terminating"}, "runs": 1, "size": 4, "route": {"split": "evacuated"}},
         {"stage": {"name": "Terminating"}, "runs": 1, "size": 5, "route": {"split": {"weighted": 50}}, "reached": 40},
@@ -89,10 +89,10 @@ fn the_state_keeps_its_stored_form() {
 
 #[test]
 fn endings_causes_and_wait_reasons_keep_their_stored_form() {
-    unchanged::<Ending>(json!([
+    assert_round_trips::<Ending>(json!([
         "Initialized", "Promoted", "Skipped", {"Failed": "TargetDeleted"}, "Superseded", "Reverted",
     ]));
-    unchanged::<Cause>(json!([
+    assert_round_trips::<Cause>(json!([
         {"Checks": {"failed": 2, "last": "no values"}},
         {"Deadline": {"side": "candidate", "detail": "0 of 4"}},
         {"Denied": "no"},
@@ -104,7 +104,7 @@ fn endings_causes_and_wait_reasons_keep_their_stored_form() {
         {"Rollout": {"name": "shop", "blame": {"member": "api", "cause": "Deleted"}}},
         "Overtaken",
     ]));
-    unchanged::<WaitReason>(json!([
+    assert_round_trips::<WaitReason>(json!([
         {"Pods": "stable"}, {"Endpoints": "candidate"},
         "Route", "Drain", "ScaleDown", "Autoscalers", "History", "Target", "OwnersPause", "Spec",
         "Resize", "Partition", "Return", "OwnUpdate",
@@ -120,21 +120,21 @@ fn endings_causes_and_wait_reasons_keep_their_stored_form() {
 
 #[test]
 fn a_groups_state_keeps_its_stored_form() {
-    let (at, blame) = ("2026-01-02T03:04:05Z", json!({"member": "api", "cause": "Requested"}));
+    let (at, failure) = ("2026-01-02T03:04:05Z", json!({"member": "api", "cause": "Requested"}));
     let participants = json!([
         {"name": "api", "uid": "1", "wave": 1, "run": 2, "revision": "v2"},
         {"name": "web", "uid": "2", "wave": 2, "run": 5, "revision": "v3", "promoted": true},
     ]);
-    let groups = unchanged::<GroupState>(json!([
+    let groups = assert_round_trips::<GroupState>(json!([
         {"stage": {"name": "Resting", "ending": "Initialized"}},
-        {"stage": {"name": "Resting", "ending": {"Failed": blame}}, "wait": ["Repair", at]},
-        {"stage": {"name": "Resting", "ending": {"Incomplete": blame}}, "wait": ["Statuses", at]},
+        {"stage": {"name": "Resting", "ending": {"Failed": failure}}, "wait": ["Repair", at]},
+        {"stage": {"name": "Resting", "ending": {"Incomplete": failure}}, "wait": ["Statuses", at]},
         {"stage": {"name": "Resting", "ending": "Reverted"}, "wait": [{"Member": "api"}, at]},
         {"stage": {"name": "Gathering", "arrived": at, "changed": at, "last": "Promoted"}, "wait": ["Quiet", at]},
         {"stage": {"name": "Analysing", "wave": 1, "changed": at}, "seats": participants, "wait": ["Analyses", at]},
         {"stage": {"name": "Promoting", "stalled": null}, "wait": ["Promotions", at]},
-        {"stage": {"name": "Promoting", "stalled": blame}, "wait": [{"Schedule": "Turn"}, at]},
-        {"stage": {"name": "RollingBack", "wave": 2, "since": at, "blame": blame}, "wait": ["Rollbacks", at]},
+        {"stage": {"name": "Promoting", "stalled": failure}, "wait": [{"Schedule": "Turn"}, at]},
+        {"stage": {"name": "RollingBack", "wave": 2, "since": at, "blame": failure}, "wait": ["Rollbacks", at]},
     ]));
     assert_eq!(groups[0], GroupState::default());
 }

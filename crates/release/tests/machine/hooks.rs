@@ -9,7 +9,7 @@ use crate::{
     sim::{DEADLINE, INTERVAL, RECREATE, ROLLING, Sim, blue_green, weighted},
 };
 
-fn with_listeners(mut sim: Sim) -> Sim {
+fn with_all_hooks(mut sim: Sim) -> Sim {
     sim.hooks = ConfiguredHooks {
         before_traffic: true,
         abort: true,
@@ -19,7 +19,7 @@ fn with_listeners(mut sim: Sim) -> Sim {
 }
 
 fn releasing() -> Sim {
-    with_listeners(Sim::releasing(weighted(&[20, 40]), ROLLING))
+    with_all_hooks(Sim::releasing(weighted(&[20, 40]), ROLLING))
 }
 
 fn reports(sim: &Sim) -> Vec<(u32, bool)> {
@@ -33,14 +33,14 @@ fn reports(sim: &Sim) -> Vec<(u32, bool)> {
 fn a_candidate_that_fails_the_check_before_traffic_never_gets_any() {
     let mut sim = releasing();
     sim.failing_from = Some(0);
-    sim.ends(Phase::Failed, &v(1));
+    sim.assert_ends(Phase::Failed, &v(1));
     assert!(sim.statuses().iter().all(|(_, weight)| *weight == 0));
 }
 
 #[test]
 fn the_check_before_traffic_is_not_run_again_behind_a_closed_gate() {
     let mut sim = releasing();
-    (sim.gates, sim.closed) = (vec![Gate::Increase], vec![Gate::Increase]);
+    (sim.gates, sim.closed_gates) = (vec![Gate::Increase], vec![Gate::Increase]);
     sim.run_for(DEADLINE);
     sim.restart(0);
     sim.run_for(DEADLINE);
@@ -49,15 +49,15 @@ fn the_check_before_traffic_is_not_run_again_behind_a_closed_gate() {
 
 #[test]
 fn a_single_iteration_is_not_taken_again_at_the_promotion_gate() {
-    let mut sim = with_listeners(Sim::releasing(blue_green(1), ROLLING));
-    (sim.gates, sim.closed) = (vec![Gate::Promotion], vec![Gate::Promotion]);
+    let mut sim = with_all_hooks(Sim::releasing(blue_green(1), ROLLING));
+    (sim.gates, sim.closed_gates) = (vec![Gate::Promotion], vec![Gate::Promotion]);
     sim.run_for(2 * DEADLINE);
     assert_eq!(
         (sim.state.phase(), sim.state.run().unwrap().iterations),
         (Phase::WaitingPromotion, 1)
     );
     assert!(sim.time_of(&ReleaseEvent::Iteration(1, 1)) < sim.cluster.now - DEADLINE);
-    sim.closed.clear();
+    sim.closed_gates.clear();
     sim.tick();
     assert_eq!(sim.cluster.routed, Some(100.into()));
 }
@@ -65,11 +65,11 @@ fn a_single_iteration_is_not_taken_again_at_the_promotion_gate() {
 #[test]
 fn an_abort_ends_a_run_at_once_at_any_point_before_promotion() {
     let points: [fn(&mut Sim); 5] = [
-        |sim| (sim.gates, sim.closed) = (vec![Gate::Start], vec![Gate::Start]),
+        |sim| (sim.gates, sim.closed_gates) = (vec![Gate::Start], vec![Gate::Start]),
         |sim| sim.cluster.crash_pods(Side::Stable, 1, NEVER),
-        |sim| sim.cluster.stick(Side::Candidate, NEVER),
+        |sim| sim.cluster.block_new_pods_until(Side::Candidate, NEVER),
         |sim| sim.rules = weighted(&[10, 20, 30, 40, 50, 60]),
-        |sim| (sim.gates, sim.closed) = (vec![Gate::Promotion], vec![Gate::Promotion]),
+        |sim| (sim.gates, sim.closed_gates) = (vec![Gate::Promotion], vec![Gate::Promotion]),
     ];
     for point in points {
         let mut sim = releasing();
@@ -77,7 +77,7 @@ fn an_abort_ends_a_run_at_once_at_any_point_before_promotion() {
         sim.run_for(4 * INTERVAL);
         let (asked, ending) = (sim.cluster.now, Ending::Failed(Cause::Aborted("hook".into())));
         sim.aborting = true;
-        sim.ends(Phase::Failed, &v(1));
+        sim.assert_ends(Phase::Failed, &v(1));
         assert_eq!(sim.time_of(&ReleaseEvent::Withdrawing(ending.clone())), asked);
         sim.clear_failures();
         sim.run_for(DEADLINE);
@@ -90,12 +90,12 @@ fn an_abort_does_not_undo_a_promotion_or_reach_the_next_run() {
     let mut sim = releasing();
     sim.reach("Promoting");
     sim.aborting = true;
-    sim.ends(Phase::Succeeded, &v(2));
+    sim.assert_ends(Phase::Succeeded, &v(2));
     sim.cluster.edit(v(3));
-    sim.ends(Phase::Failed, &v(2));
+    sim.assert_ends(Phase::Failed, &v(2));
     sim.aborting = false;
     sim.cluster.edit(v(4));
-    sim.ends(Phase::Succeeded, &v(4));
+    sim.assert_ends(Phase::Succeeded, &v(4));
 }
 
 #[test]
@@ -104,7 +104,7 @@ fn an_outcome_is_still_reported_after_a_crash() {
     sim.run_until(|sim| sim.state.phase() == Phase::Succeeded);
     sim.restart(INTERVAL);
     assert_eq!(sim.reports, []);
-    sim.settle();
+    sim.run_until_at_rest();
     assert_eq!(
         sim.reports,
         [PendingReport {
@@ -118,13 +118,13 @@ fn an_outcome_is_still_reported_after_a_crash() {
 #[test]
 fn a_stall_is_reported_once_and_so_is_its_recovery() {
     for (template, outcomes) in [(2, &[(2, false), (2, true)][..]), (1, &[(2, false)])] {
-        let mut sim = with_listeners(Sim::releasing(weighted(&[50]), RECREATE));
-        sim.cluster.stick(Side::Stable, NEVER);
+        let mut sim = with_all_hooks(Sim::releasing(weighted(&[50]), RECREATE));
+        sim.cluster.block_new_pods_until(Side::Stable, NEVER);
         sim.reach("Stalled");
         sim.cluster.edit(v(template));
         sim.run_for(INTERVAL);
         sim.clear_failures();
-        sim.settle();
+        sim.run_until_at_rest();
         assert_eq!(reports(&sim), outcomes);
     }
 }
@@ -134,7 +134,7 @@ fn a_run_that_was_cut_short_has_no_outcome() {
     let mut sim = releasing();
     sim.reach_weight(20);
     sim.cluster.edit(v(3));
-    sim.ends(Phase::Succeeded, &v(3));
+    sim.assert_ends(Phase::Succeeded, &v(3));
     assert_eq!(reports(&sim), [(3, true)]);
 }
 

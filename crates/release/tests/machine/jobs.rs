@@ -13,7 +13,7 @@ use crate::{
     sim::{DEADLINE, INTERVAL, ROLLING, Sim, weighted},
 };
 
-/// Each Job is named after its time.
+/// Each Job is named after its `JobTime`.
 fn releasing(times: &[JobTime]) -> Sim {
     let mut sim = Sim::releasing(weighted(&[20, 40]), ROLLING);
     sim.jobs.spec = times
@@ -35,7 +35,7 @@ fn running(when: JobTime) -> Sim {
 
 #[track_caller]
 fn fails_with(sim: &mut Sim, message: &str) {
-    sim.ends(Phase::Failed, &v(1));
+    sim.assert_ends(Phase::Failed, &v(1));
     assert_eq!(sim.endings(), [Ending::Failed(Cause::Rejected(message.into()))]);
     assert!(sim.jobs.live.is_empty() && sim.state.jobs.is_empty());
 }
@@ -57,11 +57,11 @@ fn each_runs_once_at_its_time_wherever_the_operator_crashes() {
         assert_eq!(sim.jobs.running(), ["during"]);
         sim.reach("Withdrawing");
         assert!(sim.jobs.live.is_empty());
-        sim.ends(Phase::Succeeded, &v(2));
+        sim.assert_ends(Phase::Succeeded, &v(2));
         sim.jobs.end("after", JobState::Succeeded);
         sim.run_until(|sim| sim.state.jobs.is_empty());
         assert_eq!(
-            Vec::from_iter(sim.jobs.made.iter().map(|it| it.id.succeeded)),
+            Vec::from_iter(sim.jobs.created.iter().map(|it| it.id.succeeded)),
             [None, None, Some(true)]
         );
         assert!(sim.jobs.live.is_empty());
@@ -93,7 +93,7 @@ fn one_that_is_deleted_fails_and_is_not_made_again() {
     let mut sim = running(JobTime::Before);
     sim.jobs.live.clear();
     fails_with(&mut sim, "Job before failed: it was deleted");
-    assert_eq!(sim.jobs.made.len(), 1);
+    assert_eq!(sim.jobs.created.len(), 1);
 }
 
 #[test]
@@ -129,7 +129,7 @@ fn a_suspension_uses_up_no_deadline() {
 fn one_that_leaves_the_spec_is_deleted_and_not_waited_for() {
     let mut sim = running(JobTime::Before);
     sim.jobs.spec.clear();
-    sim.ends(Phase::Succeeded, &v(2));
+    sim.assert_ends(Phase::Succeeded, &v(2));
     assert!(sim.jobs.live.is_empty() && sim.state.jobs.is_empty());
 }
 
@@ -137,20 +137,20 @@ fn one_that_leaves_the_spec_is_deleted_and_not_waited_for() {
 fn a_newer_revision_gets_a_job_of_its_own() {
     let mut sim = running(JobTime::Before);
     sim.cluster.edit(v(3));
-    sim.run_until(|sim| sim.jobs.made.len() == 2);
-    assert_eq!((sim.jobs.live.len(), &sim.jobs.made[1].revision), (1, &v(3)));
+    sim.run_until(|sim| sim.jobs.created.len() == 2);
+    assert_eq!((sim.jobs.live.len(), &sim.jobs.created[1].revision), (1, &v(3)));
 }
 
 #[test]
 fn one_that_follows_a_release_delays_no_other_and_its_failure_is_only_announced() {
     let mut sim = releasing(&[JobTime::After]);
     sim.failing_from = Some(0);
-    sim.ends(Phase::Failed, &v(1));
-    assert_eq!(sim.jobs.made[0].id.succeeded, Some(false));
+    sim.assert_ends(Phase::Failed, &v(1));
+    assert_eq!(sim.jobs.created[0].id.succeeded, Some(false));
     sim.failing_from = None;
     sim.cluster.edit(v(3));
     sim.reach_weight(20);
     sim.jobs.end("after", JobState::Failed("no".into()));
-    sim.ends(Phase::Succeeded, &v(3));
+    sim.assert_ends(Phase::Succeeded, &v(3));
     sim.time_of(&ReleaseEvent::JobFailed("Job after failed: no".into()));
 }

@@ -1,8 +1,8 @@
 //! The state machine, driven by a model of the operator and the cluster on a virtual clock.
 //!
-//! Every test that uses the model is held to P1 to P4, the reserve and the ceiling at each step.
-//! The random tests are seeded:
-//! set `PROPTEST_CASES` and `PROPTEST_RNG_SEED` for a longer or a different search.
+//! Every test that uses the model checks, at each step, the reserve, the ceiling and the promises P1 to P4 of
+//! `docs/architecture.md`. The random tests are seeded: set `PROPTEST_CASES` and `PROPTEST_RNG_SEED` for a longer or a
+//! different search.
 
 #![cfg(test)]
 

@@ -1,4 +1,5 @@
-//! P1 to P5 over random runs. The model checks P1 to P3, and P4's part, at every step.
+//! The promises P1 to P5 of `docs/architecture.md`, over random runs. At every step the model checks P1 to P3, and that
+//! no wait goes unreported (P4).
 
 use std::{cell::RefCell, collections::BTreeSet, env};
 
@@ -16,9 +17,9 @@ use serin_release::{
 };
 
 use crate::{
-    cluster::{Part, v},
+    cluster::{WriteKind, v},
     deployment::{NEVER, timestamp},
-    random::{Event, Pause, play, script, setup, wait},
+    random::{Event, Pause, script, setup, wait, wait_and_apply},
     sim::{Sim, stage_name},
     vault::checksums,
 };
@@ -43,7 +44,7 @@ fn for_all<S: Strategy>(cases: u32, inputs: S, test: impl Fn(S::Value)) {
     }
 }
 
-fn comes_to_rest(sim: &mut Sim) {
+fn assert_comes_to_rest(sim: &mut Sim) {
     sim.clear_failures();
     if sim.cluster.candidate.is_none() {
         sim.cluster.edit(v(1));
@@ -51,9 +52,9 @@ fn comes_to_rest(sim: &mut Sim) {
     // A denied initialization is tried again only once something changes.
     sim.run_for(25);
     sim.generation += 1;
-    sim.settle();
+    sim.run_until_at_rest();
 
-    let (target, stable) = (sim.cluster.candidate.as_ref().unwrap(), sim.cluster.stable_view());
+    let (target, stable) = (sim.cluster.candidate.as_ref().unwrap(), sim.cluster.observe_stable());
     assert_eq!(sim.state.applied, Some(target.revision()), "an edit was lost");
     assert_eq!(sim.state.promoted, stable.revision);
     let released = stable.revision == Some(target.revision());
@@ -62,7 +63,7 @@ fn comes_to_rest(sim: &mut Sim) {
     assert!(target.hold.is_none() && (target.size == 0 || contested));
 }
 
-fn rest_is_free(sim: &Sim) {
+fn assert_no_work_at_rest(sim: &Sim) {
     let mut observation = sim.observe();
     observation.now = timestamp(sim.cluster.now + 1_000_000);
     let decision = decide(&sim.state, &observation);
@@ -74,9 +75,9 @@ fn rest_is_free(sim: &Sim) {
         (None, &None, 0)
     );
     assert!(
-        !Part::ALL
+        !WriteKind::ALL
             .into_iter()
-            .any(|part| sim.cluster.differs(&decision.desired, part))
+            .any(|write_kind| sim.cluster.differs(&decision.desired, write_kind))
     );
 }
 
@@ -86,19 +87,21 @@ fn whatever_happens_the_promises_hold_and_the_release_comes_to_rest() {
     for_all(
         300,
         (setup(), prop::bool::weighted(0.1), script()),
-        |(setup, late, script)| {
+        |(setup, target_comes_late, script)| {
             let mut sim = setup.start();
-            if late {
+            if target_comes_late {
                 sim.cluster.delete_target();
             }
-            script.iter().for_each(|(pause, event)| play(&mut sim, pause, event));
-            comes_to_rest(&mut sim);
-            rest_is_free(&sim);
+            script
+                .iter()
+                .for_each(|(pause, event)| wait_and_apply(&mut sim, pause, event));
+            assert_comes_to_rest(&mut sim);
+            assert_no_work_at_rest(&sim);
 
             sim.cluster.edit(v(99));
-            sim.ends(Phase::Succeeded, &sim.cluster.revision());
-            rest_is_free(&sim);
-            sim.every_outcome_was_reported();
+            sim.assert_ends(Phase::Succeeded, &sim.cluster.revision());
+            assert_no_work_at_rest(&sim);
+            sim.assert_every_outcome_was_reported();
 
             sim.deleting = true;
             sim.reach("Terminating");
@@ -132,12 +135,12 @@ fn whatever_happens_to_its_secrets_the_promises_hold_and_the_release_comes_to_re
         (setup(), script(), changes, any::<bool>()),
         |(setup, script, changes, fails)| {
             let (mut sim, mut contents) = (setup.start(), [0; 2]);
-            sim.cluster.track_secrets(checksums(&KEYS.map(|key| (key, 0))));
-            sim.settle();
+            sim.cluster.start_with_secrets(checksums(&KEYS.map(|key| (key, 0))));
+            sim.run_until_at_rest();
             sim.failing_from = fails.then_some(0);
             for ((pause, event), (which, revokes)) in script.iter().zip(changes) {
                 if !matches!(event, Event::Configure) {
-                    play(&mut sim, pause, event);
+                    wait_and_apply(&mut sim, pause, event);
                 }
                 let Some((key, content)) = KEYS.get(which).zip(contents.get_mut(which)) else {
                     continue;
@@ -148,13 +151,13 @@ fn whatever_happens_to_its_secrets_the_promises_hold_and_the_release_comes_to_re
                 *content += 1;
                 sim.cluster.set_secret(key, *content);
             }
-            comes_to_rest(&mut sim);
-            rest_is_free(&sim);
+            assert_comes_to_rest(&mut sim);
+            assert_no_work_at_rest(&sim);
             *rotations.borrow_mut() += sim.events().iter().filter(|event| **event == Rotated).count();
 
             sim.cluster.edit(v(99));
-            sim.ends(Phase::Succeeded, &sim.cluster.revision());
-            sim.every_outcome_was_reported();
+            sim.assert_ends(Phase::Succeeded, &sim.cluster.revision());
+            sim.assert_every_outcome_was_reported();
         },
     );
     assert!(rotations.take() > 20);
@@ -181,21 +184,23 @@ fn a_deletion_in_any_stage_ends_and_a_hand_back_drops_nothing() {
             let mut sim = setup.start();
             sim.hands_back = hands_back;
             let (before, after) = script.split_at(at.min(script.len()));
-            before.iter().for_each(|(pause, event)| play(&mut sim, pause, event));
+            before
+                .iter()
+                .for_each(|(pause, event)| wait_and_apply(&mut sim, pause, event));
             if at > 0 {
-                steer_towards(&mut sim, moment);
+                drive_towards(&mut sim, moment);
             }
             stages.borrow_mut().insert(stage_name(&sim.state.stage));
             sim.deleting = true;
             for (pause, event) in after {
                 if sim.state.stage != Stage::Terminating {
-                    play(&mut sim, pause, event);
+                    wait_and_apply(&mut sim, pause, event);
                 }
             }
-            // Neither of these may hold a deletion up.
-            let frozen = (sim.suspended, sim.invalid);
+            // Neither of these may delay a deletion.
+            let suspended_and_invalid = (sim.suspended, sim.invalid);
             sim.clear_failures();
-            (sim.suspended, sim.invalid) = frozen;
+            (sim.suspended, sim.invalid) = suspended_and_invalid;
             sim.reach("Terminating");
             sim.run_for(25);
             assert!(sim.cluster.stable.is_none(), "the stable side was made again");
@@ -205,7 +210,13 @@ fn a_deletion_in_any_stage_ends_and_a_hand_back_drops_nothing() {
                     .as_ref()
                     .is_none_or(|target| target.hold.is_none())
             );
-            assert!(!hands_back || sim.cluster.autoscaler().is_none_or(|scaler| scaler.held.is_none()));
+            assert!(
+                !hands_back
+                    || sim
+                        .cluster
+                        .autoscaler()
+                        .is_none_or(|scaler| scaler.candidate_bounds.is_none())
+            );
         },
     );
     assert_eq!(
@@ -215,10 +226,10 @@ fn a_deletion_in_any_stage_ends_and_a_hand_back_drops_nothing() {
 }
 
 /// Makes it likely that the release is in `stage`.
-fn steer_towards(sim: &mut Sim, stage: &'static str) {
+fn drive_towards(sim: &mut Sim, stage: &'static str) {
     sim.cluster.edit(v(50));
     if matches!(stage, "Stalled" | "Restoring") {
-        sim.cluster.stick(Side::Stable, NEVER);
+        sim.cluster.block_new_pods_until(Side::Stable, NEVER);
         wait(sim, &Pause::Until("Promoting"));
         wait(sim, &Pause::Until("Stalled"));
     }
@@ -230,7 +241,7 @@ fn steer_towards(sim: &mut Sim, stage: &'static str) {
 
 /// What becomes of a version, in terms that do not depend on how long anything takes.
 #[derive(Clone, Copy, Debug)]
-enum Fate {
+enum ReleaseCase {
     Passes,
     FailsFromRound(u32),
     NeverStarts,
@@ -240,83 +251,87 @@ enum Fate {
     StallsUntilFixed,
 }
 
-fn release(sim: &mut Sim, version: u32, fate: Fate) {
+fn release(sim: &mut Sim, version: u32, case: ReleaseCase) {
     sim.cluster.edit(v(version));
     let gates = sim.gates.clone();
-    match fate {
-        Fate::Passes => {}
+    match case {
+        ReleaseCase::Passes => {}
         // Checks go on behind a gate, so its answer would race with the failing round.
-        Fate::FailsFromRound(round) => (sim.failing_from, sim.gates) = (Some(round), vec![]),
-        Fate::NeverStarts => sim.cluster.stick(Side::Candidate, NEVER),
-        Fate::Aborted => {
-            sim.cluster.stick(Side::Candidate, NEVER);
+        ReleaseCase::FailsFromRound(round) => (sim.failing_from, sim.gates) = (Some(round), vec![]),
+        ReleaseCase::NeverStarts => sim.cluster.block_new_pods_until(Side::Candidate, NEVER),
+        ReleaseCase::Aborted => {
+            sim.cluster.block_new_pods_until(Side::Candidate, NEVER);
             sim.reach("Starting");
             (sim.hooks.abort, sim.aborting) = (true, true);
         }
-        Fate::Superseded => {
-            sim.cluster.stick(Side::Candidate, NEVER);
+        ReleaseCase::Superseded => {
+            sim.cluster.block_new_pods_until(Side::Candidate, NEVER);
             sim.reach("Starting");
             sim.cluster.edit(v(version + 100));
             sim.cluster.heal(Side::Candidate);
         }
-        Fate::Stalls | Fate::StallsUntilFixed => {
-            sim.cluster.stick(Side::Stable, NEVER);
+        ReleaseCase::Stalls | ReleaseCase::StallsUntilFixed => {
+            sim.cluster.block_new_pods_until(Side::Stable, NEVER);
             sim.reach("Stalled");
-            if matches!(fate, Fate::StallsUntilFixed) {
+            if matches!(case, ReleaseCase::StallsUntilFixed) {
                 sim.cluster.edit(v(version + 100));
-                sim.run_until(|sim| sim.cluster.stable_view().revision == sim.state.promoted);
+                sim.run_until(|sim| sim.cluster.observe_stable().revision == sim.state.promoted);
             }
             sim.cluster.heal(Side::Stable);
         }
     }
-    sim.settle();
+    sim.run_until_at_rest();
     (sim.failing_from, sim.gates, sim.aborting) = (None, gates, false);
     sim.cluster.heal(Side::Candidate);
 }
 
 #[test]
 fn a_crash_after_any_write_changes_nothing() {
-    let fates = select(&[
-        Fate::Passes,
-        Fate::FailsFromRound(0),
-        Fate::FailsFromRound(1),
-        Fate::NeverStarts,
-        Fate::Aborted,
-        Fate::Superseded,
-        Fate::Stalls,
-        Fate::StallsUntilFixed,
+    let release_cases = select(&[
+        ReleaseCase::Passes,
+        ReleaseCase::FailsFromRound(0),
+        ReleaseCase::FailsFromRound(1),
+        ReleaseCase::NeverStarts,
+        ReleaseCase::Aborted,
+        ReleaseCase::Superseded,
+        ReleaseCase::Stalls,
+        ReleaseCase::StallsUntilFixed,
     ]);
     let crashes = vec((0..8u32, 0..2u64), 1..40);
-    for_all(80, (setup(), vec(fates, 1..4), crashes), |(setup, fates, crashes)| {
-        let [undisturbed, crashed] = [vec![], crashes].map(|crashes| {
-            let mut sim = setup.start();
-            sim.crashes = crashes.into();
-            sim.settle();
-            (2..)
-                .zip(&fates)
-                .for_each(|(version, fate)| release(&mut sim, version, *fate));
-            sim.every_outcome_was_reported();
-            // An autoscaler follows the traffic a moment later.
-            sim.run_for(5);
-            let (state, cluster) = (sim.state.clone(), &sim.cluster);
-            let sides = [&cluster.stable, &cluster.candidate]
-                .map(|side| side.clone().map(|side| (side.template, side.size, side.hold)));
-            // The reasons in the pods' status, and where traffic went during a stall, depend on timing.
-            let emitted = Vec::from_iter(sim.emitted.iter().filter_map(|(_, event)| match event {
-                Ended(ending) => Some(format!("{:?}", Outcome::from(ending))),
-                Weight(_) | Iteration(..) | CheckFailed(_) => Some(format!("{event:?}")),
-                _ => None,
-            }));
-            (
-                state.phase(),
-                state.runs,
-                state.promoted,
-                sides,
-                cluster.routed,
-                cluster.service,
-                emitted,
-            )
-        });
-        assert_eq!(crashed, undisturbed);
-    });
+    for_all(
+        80,
+        (setup(), vec(release_cases, 1..4), crashes),
+        |(setup, release_cases, crashes)| {
+            let [undisturbed, crashed] = [vec![], crashes].map(|crashes| {
+                let mut sim = setup.start();
+                sim.crashes = crashes.into();
+                sim.run_until_at_rest();
+                (2..)
+                    .zip(&release_cases)
+                    .for_each(|(version, case)| release(&mut sim, version, *case));
+                sim.assert_every_outcome_was_reported();
+                // An autoscaler follows the traffic a moment later.
+                sim.run_for(5);
+                let (state, cluster) = (sim.state.clone(), &sim.cluster);
+                let sides = [&cluster.stable, &cluster.candidate]
+                    .map(|side| side.clone().map(|side| (side.template, side.size, side.hold)));
+                // The reasons in the pods' status, and where traffic went during a stall, depend on timing.
+                let emitted = Vec::from_iter(sim.emitted.iter().filter_map(|(_, event)| match event {
+                    Ended(ending) => Some(format!("{:?}", Outcome::from(ending))),
+                    Weight(_) | Iteration(..) | CheckFailed(_) => Some(format!("{event:?}")),
+                    _ => None,
+                }));
+                (
+                    state.phase(),
+                    state.runs,
+                    state.promoted,
+                    sides,
+                    cluster.routed,
+                    cluster.service,
+                    emitted,
+                )
+            });
+            assert_eq!(crashed, undisturbed);
+        },
+    );
 }

@@ -12,8 +12,8 @@ use serin_release::{ConfiguredHooks, Gate};
 
 use crate::{
     autoscaler::Autoscaler,
-    cluster::{Kind, Part, config, v},
-    deployment::{Pace, Time, configured},
+    cluster::{Kind, WriteKind, config, v},
+    deployment::{RolloutBehaviour, Time, revision_with_config},
     sim::{FailingWrite, Sim, ab_test, blue_green, mirrored, stage_name, weighted},
 };
 
@@ -22,11 +22,11 @@ const GATES: [Gate; 3] = [Gate::Start, Gate::Increase, Gate::Promotion];
 #[derive(Clone, Debug)]
 pub struct Setup {
     rules: Rules,
-    pace: Pace,
+    behaviour: RolloutBehaviour,
     replicas: u32,
     gates: Vec<Gate>,
     latency: Time,
-    order: [Part; 8],
+    write_order: [WriteKind; 8],
     kind: Kind,
     tracks_config: bool,
     hooks: ConfiguredHooks,
@@ -34,11 +34,11 @@ pub struct Setup {
 
 impl Setup {
     pub fn start(&self) -> Sim {
-        let mut sim = Sim::new(self.rules.clone(), self.pace, self.replicas);
-        (sim.gates, sim.latency, sim.order) = (self.gates.clone(), self.latency, self.order);
+        let mut sim = Sim::new(self.rules.clone(), self.behaviour, self.replicas);
+        (sim.gates, sim.latency, sim.write_order) = (self.gates.clone(), self.latency, self.write_order);
         (sim.cluster.kind, sim.hooks) = (self.kind.clone(), self.hooks);
         if self.tracks_config {
-            sim.cluster.track(config(0));
+            sim.cluster.start_with_config(config(0));
         }
         sim
     }
@@ -59,7 +59,7 @@ fn rules() -> impl Strategy<Value = Rules> {
     ];
     let share = |shares: &'static [u32]| select(shares).prop_map(Percent::from);
     let shares = (share(&[100, 30, 60]), share(&[100, 100, 50, 0]), share(&[100, 50, 0]));
-    // The deadline leaves healthy pods time to start, so that a calm cluster always promotes.
+    // The deadline leaves healthy pods time to start, so that a cluster with no faults always promotes.
     let times = (1..6u64, 0..5u64, 18..30u64);
     (strategy, prop::bool::weighted(0.15), 1..4u32, shares, times).prop_map(
         |(base, skip_analysis, threshold, shares, (interval, drain, deadline))| Rules {
@@ -86,17 +86,17 @@ pub fn setup() -> impl Strategy<Value = Setup> {
         at_least: 0,
     };
     let dip = select(vec![Dip::Pods(0), Dip::Pods(1), quarter, Dip::All]);
-    let pace = (0..3u64, 0..4u64, dip).prop_map(|(lag, startup, dip)| Pace { lag, startup, dip });
+    let behaviour = (0..3u64, 0..4u64, dip).prop_map(|(lag, startup, dip)| RolloutBehaviour { lag, startup, dip });
     let gates = subsequence(&GATES, 0..=3);
     let hooks = any::<[bool; 3]>().prop_map(|[before_traffic, abort, outcome]| ConfiguredHooks {
         before_traffic,
         abort,
         outcome,
     });
-    let operator = (0..3u64, Just(Part::ALL).prop_shuffle());
+    let operator = (0..3u64, Just(WriteKind::ALL).prop_shuffle());
     (
         rules(),
-        pace,
+        behaviour,
         workload(),
         gates,
         operator,
@@ -104,24 +104,27 @@ pub fn setup() -> impl Strategy<Value = Setup> {
         prop::bool::weighted(0.3),
     )
         .prop_map(
-            |(rules, pace, (kind, replicas, ceiling), gates, (latency, order), hooks, tracks_config)| Setup {
-                rules: Rules { ceiling, ..rules },
-                // A capped candidate cannot carry the stable side through a dip, so the operator updates it without one.
-                pace: if ceiling.is_some() {
-                    Pace {
-                        dip: Dip::Pods(0),
-                        ..pace
-                    }
-                } else {
-                    pace
-                },
-                replicas,
-                gates,
-                latency,
-                order,
-                kind,
-                tracks_config,
-                hooks,
+            |(rules, behaviour, (kind, replicas, ceiling), gates, (latency, write_order), hooks, tracks_config)| {
+                Setup {
+                    rules: Rules { ceiling, ..rules },
+                    // A capped candidate cannot carry the stable side through a dip, so the operator updates it
+                    // without one.
+                    behaviour: if ceiling.is_some() {
+                        RolloutBehaviour {
+                            dip: Dip::Pods(0),
+                            ..behaviour
+                        }
+                    } else {
+                        behaviour
+                    },
+                    replicas,
+                    gates,
+                    latency,
+                    write_order,
+                    kind,
+                    tracks_config,
+                    hooks,
+                }
             },
         )
 }
@@ -156,7 +159,7 @@ pub enum Event {
     FailChecks(bool),
     CrashPods(Side, usize, Time),
     StickPods(Side, Time),
-    Refuse(Part, Time, bool),
+    Refuse(WriteKind, Time, bool),
     CloseGates(Vec<Gate>),
     Drift(u32),
     Restart(Time),
@@ -169,6 +172,7 @@ pub enum Event {
     Suspend(bool),
     Invalid(bool),
     Lack(bool),
+    /// Whether the router reports an objection to every route.
     Object(bool),
 }
 
@@ -190,7 +194,7 @@ pub fn script() -> impl Strategy<Value = Vec<(Pause, Event)>> {
         1 => any::<bool>().prop_map(Event::FailChecks),
         5 => (side(), 1..6usize, 1..60u64).prop_map(|(s, n, t)| Event::CrashPods(s, n, t)),
         3 => (side(), 1..150u64).prop_map(|(side, time)| Event::StickPods(side, time)),
-        4 => (select(&Part::ALL), 1..40u64, any::<bool>()).prop_map(|(p, t, d)| Event::Refuse(p, t, d)),
+        4 => (select(&WriteKind::ALL), 1..40u64, any::<bool>()).prop_map(|(p, t, d)| Event::Refuse(p, t, d)),
         1 => subsequence(&GATES, 0..=2).prop_map(Event::CloseGates),
         1 => (0..=100u32).prop_map(Event::Drift),
         1 => (0..20u64).prop_map(Event::Restart),
@@ -220,7 +224,7 @@ pub fn wait(sim: &mut Sim, pause: &Pause) {
     }
 }
 
-pub fn play(sim: &mut Sim, pause: &Pause, event: &Event) {
+pub fn wait_and_apply(sim: &mut Sim, pause: &Pause, event: &Event) {
     wait(sim, pause);
     let (now, cluster) = (sim.cluster.now, &mut sim.cluster);
     match event.clone() {
@@ -229,7 +233,7 @@ pub fn play(sim: &mut Sim, pause: &Pause, event: &Event) {
             let config = cluster.candidate.as_ref().and_then(|target| target.config.as_ref());
             let promoted = (1..6)
                 .map(v)
-                .find(|it| Some(configured(it, config)) == sim.state.promoted);
+                .find(|it| Some(revision_with_config(it, config)) == sim.state.promoted);
             cluster.edit(promoted.unwrap_or(v(1)));
         }
         Event::DeleteTarget => cluster.delete_target(),
@@ -242,22 +246,22 @@ pub fn play(sim: &mut Sim, pause: &Pause, event: &Event) {
         Event::ToggleSkip => sim.rules.skip_analysis ^= true,
         Event::FailChecks(fail) => sim.failing_from = fail.then_some(0),
         Event::CrashPods(side, pods, time) => cluster.crash_pods(side, pods, now + time),
-        Event::StickPods(side, time) => cluster.stick(side, now + time),
-        Event::Refuse(part, time, denied) => {
-            sim.refusals.push(FailingWrite {
-                part,
+        Event::StickPods(side, time) => cluster.block_new_pods_until(side, now + time),
+        Event::Refuse(write_kind, time, denied) => {
+            sim.failing_writes.push(FailingWrite {
+                write_kind,
                 until: now + time,
                 denied,
             });
         }
-        Event::CloseGates(gates) => sim.closed = gates,
+        Event::CloseGates(gates) => sim.closed_gates = gates,
         Event::Drift(weight) => cluster.drift(weight.into()),
         Event::Restart(downtime) => sim.restart(downtime),
         Event::CrashAfter(writes, downtime) => sim.crashes.push_back((writes, downtime)),
         Event::Configure => {
             // Never an earlier value: a change that is undone before anyone looks cannot be seen.
             if cluster.candidate.as_ref().is_some_and(|target| target.config.is_some()) {
-                cluster.configure(config(now.try_into().unwrap()));
+                cluster.set_config(config(now.try_into().unwrap()));
             }
         }
         Event::Load(load, extra_pods) => {

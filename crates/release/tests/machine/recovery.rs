@@ -15,10 +15,10 @@ const LONG_AGO: Duration = Duration::from_secs(3600);
 /// `v2` was promoted, and `v3` has failed.
 fn failed() -> Sim {
     let mut sim = Sim::releasing(weighted(&[50]), ROLLING);
-    sim.ends(Phase::Succeeded, &v(2));
+    sim.assert_ends(Phase::Succeeded, &v(2));
     sim.failing_from = Some(0);
     sim.cluster.edit(v(3));
-    sim.ends(Phase::Failed, &v(2));
+    sim.assert_ends(Phase::Failed, &v(2));
     sim.failing_from = None;
     sim
 }
@@ -35,12 +35,12 @@ fn history(runs: &[u32]) -> Vec<Entry> {
 }
 
 #[track_caller]
-fn resume(sim: &mut Sim, past: &RestoredHistory) {
+fn resume(sim: &mut Sim, restored: &RestoredHistory) {
     sim.state = State::default();
     sim.restart(0);
     sim.emitted.clear();
-    let Recovery::Resume(state) = past.recover(&sim.observe()) else {
-        panic!("{past:?} is not enough")
+    let Recovery::Resume(state) = restored.recover(&sim.observe()) else {
+        panic!("{restored:?} is not enough")
     };
     sim.state = *state;
 }
@@ -69,7 +69,7 @@ fn whatever_has_arrived_the_promoted_revision_serves_and_the_failed_one_is_not_t
                 },
             );
             sim.run_for(2 * DEADLINE);
-            sim.ends(Phase::Failed, &v(2));
+            sim.assert_ends(Phase::Failed, &v(2));
             assert!(
                 !sim.events()
                     .iter()
@@ -115,13 +115,13 @@ fn a_release_that_was_under_way_begins_again_under_a_new_number() {
         revision: v(2),
         outcome: None,
     }];
-    let past = RestoredHistory {
+    let restored = RestoredHistory {
         checkpoint: sim.state.checkpoint(None),
         entries,
         ..RestoredHistory::default()
     };
-    resume(&mut sim, &past);
-    sim.ends(Phase::Succeeded, &v(2));
+    resume(&mut sim, &restored);
+    sim.assert_ends(Phase::Succeeded, &v(2));
     assert_eq!(sim.state.runs, 3);
     assert!(sim.events().contains(&ReleaseEvent::AnalysisStarted));
 }
@@ -129,11 +129,11 @@ fn a_release_that_was_under_way_begins_again_under_a_new_number() {
 #[test]
 fn a_promotion_that_had_stalled_is_not_taken_for_one_that_has_ended() {
     let mut sim = Sim::stalled(ROLLING);
-    let past = RestoredHistory {
+    let restored = RestoredHistory {
         checkpoint: sim.state.checkpoint(None),
         ..RestoredHistory::default()
     };
-    resume(&mut sim, &past);
+    resume(&mut sim, &restored);
     sim.run_for(DEADLINE);
     assert_eq!((sim.state.phase(), &sim.state.promoted), (Phase::Failed, &Some(v(1))));
 }

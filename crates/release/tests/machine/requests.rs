@@ -50,7 +50,7 @@ fn an_abort_works_at_any_point_before_promotion_and_nothing_starts_again() {
     let points: [(Approvals, Reach); 4] = [
         (BOTH, |sim| awaits(sim, Gate::Start)),
         (Approvals::default(), |sim| {
-            sim.cluster.stick(Side::Candidate, NEVER);
+            sim.cluster.block_new_pods_until(Side::Candidate, NEVER);
             sim.reach("Starting");
         }),
         (Approvals::default(), |sim| sim.reach_weight(20)),
@@ -68,7 +68,7 @@ fn an_abort_works_at_any_point_before_promotion_and_nothing_starts_again() {
         assert_eq!(ask(&mut sim, Abort, v(2)), Answer::Accepted);
         sim.restart(0);
         sim.run_for(3 * DEADLINE);
-        sim.ends(Phase::Failed, &v(1));
+        sim.assert_ends(Phase::Failed, &v(1));
         assert_eq!(sim.endings(), [Ending::Failed(Cause::Requested)]);
     }
 }
@@ -82,7 +82,7 @@ fn a_request_that_cannot_be_met_is_told_why_and_changes_nothing() {
     assert_eq!(ask(&mut sim, Approve, v(2)), Answer::NotAwaited);
     sim.reach("Promoting");
     assert_eq!(ask(&mut sim, Abort, v(2)), Answer::Promoting);
-    sim.ends(Phase::Succeeded, &v(2));
+    sim.assert_ends(Phase::Succeeded, &v(2));
     assert_eq!(ask(&mut sim, Abort, v(2)), Answer::NoRelease);
 }
 
@@ -90,7 +90,7 @@ fn a_request_that_cannot_be_met_is_told_why_and_changes_nothing() {
 fn one_retry_is_one_attempt_from_the_first_step() {
     let mut sim = Sim::releasing(weighted(&[20, 50]), ROLLING);
     sim.failing_from = Some(0);
-    sim.ends(Phase::Failed, &v(1));
+    sim.assert_ends(Phase::Failed, &v(1));
     assert_eq!(ask(&mut sim, Retry, v(2)), Answer::Accepted);
     sim.reach_weight(20);
     assert_eq!(sim.state.run().unwrap().failed_checks, 0);
@@ -99,7 +99,7 @@ fn one_retry_is_one_attempt_from_the_first_step() {
 
     sim.clear_failures();
     assert_eq!(ask(&mut sim, Retry, v(2)), Answer::Accepted);
-    sim.ends(Phase::Succeeded, &v(2));
+    sim.assert_ends(Phase::Succeeded, &v(2));
 }
 
 #[test]
@@ -125,7 +125,7 @@ fn an_approval_outlives_a_restart_and_covers_one_gate_of_one_revision() {
                 assert_eq!(ask(&mut sim, Approve, v(version)), Answer::Accepted);
                 sim.restart(5);
             }
-            sim.ends(Phase::Succeeded, &v(version));
+            sim.assert_ends(Phase::Succeeded, &v(version));
         }
     }
 }
@@ -139,7 +139,7 @@ fn a_request_to_a_suspended_canary_waits_for_it_to_be_resumed() {
     sim.run_for(DEADLINE);
     assert_eq!(sim.cluster.routed, Some(20.into()));
     sim.clear_failures();
-    sim.ends(Phase::Failed, &v(1));
+    sim.assert_ends(Phase::Failed, &v(1));
 }
 
 #[test]
@@ -151,10 +151,10 @@ fn promote_passes_failing_checks_and_closed_gates_for_that_revision_alone() {
         },
         ROLLING,
     );
-    (sim.gates, sim.closed, sim.failing_from) = (vec![Gate::Start], vec![Gate::Start], Some(0));
+    (sim.gates, sim.closed_gates, sim.failing_from) = (vec![Gate::Start], vec![Gate::Start], Some(0));
     awaits(&mut sim, Gate::Start);
     assert_eq!(ask(&mut sim, Promote, v(2)), Answer::Accepted);
-    sim.ends(Phase::Succeeded, &v(2));
+    sim.assert_ends(Phase::Succeeded, &v(2));
     assert_eq!(sim.endings(), [Ending::Skipped]);
     sim.cluster.edit(v(3));
     awaits(&mut sim, Gate::Start);
@@ -175,7 +175,7 @@ fn each_step_lasts_for_its_own_pause_and_a_manual_one_until_it_is_approved() {
     );
     sim.run_for(2 * DEADLINE);
     assert_eq!(ask(&mut sim, Approve, v(2)), Answer::Accepted);
-    sim.ends(Phase::Succeeded, &v(2));
+    sim.assert_ends(Phase::Succeeded, &v(2));
 }
 
 #[test]
@@ -192,7 +192,7 @@ fn a_step_above_the_ceiling_has_a_pause_of_its_own() {
         5,
     );
     sim.cluster.edit(v(2));
-    sim.ends(Phase::Succeeded, &v(2));
+    sim.assert_ends(Phase::Succeeded, &v(2));
     let took = sim.time_of(&ReleaseEvent::Promoting) - sim.time_of(&ReleaseEvent::AnalysisStarted);
     assert!(took >= 2 * long, "{took}");
 }
@@ -202,7 +202,7 @@ fn checks_go_on_during_a_pause() {
     for pause in [Pause::For(Duration::from_secs(100_000)), Pause::Manual] {
         let mut sim = Sim::releasing(pausing([Some(pause), None]), ROLLING);
         sim.failing_from = Some(3);
-        sim.ends(Phase::Failed, &v(1));
+        sim.assert_ends(Phase::Failed, &v(1));
         assert!(sim.statuses().iter().all(|(_, weight)| *weight <= 20));
     }
 }
@@ -219,13 +219,13 @@ fn only_a_revision_within_the_window_is_gone_back_to_without_analysis() {
         );
         for version in [2, 3, back_to] {
             sim.cluster.edit(v(version));
-            sim.ends(Phase::Succeeded, &v(version));
+            sim.assert_ends(Phase::Succeeded, &v(version));
         }
         assert_eq!(sim.endings(), [Ending::Promoted, Ending::Promoted, ending]);
 
         // The revision that was rolled away from is likely to be the broken one.
         sim.cluster.edit(v(3));
-        sim.ends(Phase::Succeeded, &v(3));
+        sim.assert_ends(Phase::Succeeded, &v(3));
         assert_eq!(sim.endings().last(), Some(&Ending::Promoted));
     }
 }
@@ -246,6 +246,6 @@ fn a_retry_with_no_target_is_refused_and_not_lost() {
     let mut sim = Sim::releasing(weighted(&[50]), ROLLING);
     sim.reach_weight(50);
     sim.cluster.delete_target();
-    sim.ends(Phase::Failed, &v(1));
+    sim.assert_ends(Phase::Failed, &v(1));
     assert_eq!(ask(&mut sim, Retry, v(2)), Answer::NothingToRetry);
 }

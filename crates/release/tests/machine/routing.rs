@@ -1,4 +1,4 @@
-//! A/B tests, mirrors, cookies, and routers that answer back.
+//! A/B tests, mirrors, cookies, and routers that report whether they accept a route.
 
 use serin_api::{
     Exposure, Lag, Objection, Percent, Rules, Side,
@@ -22,7 +22,7 @@ fn at(weight: u32) -> Split {
 
 /// The splits of a release that is promoted.
 fn splits(mut sim: Sim) -> Vec<Split> {
-    sim.ends(Succeeded, &v(2));
+    sim.assert_ends(Succeeded, &v(2));
     let mut splits: Vec<_> = sim.stored.iter().filter_map(|(_, state)| state.split()).collect();
     splits.dedup();
     splits
@@ -77,7 +77,7 @@ fn a_mirror_comes_before_the_first_weight_or_the_switch() {
 fn a_candidate_that_fails_on_copies_never_answers_a_request() {
     let mut sim = Sim::releasing(mirrored(weighted(&[20])), ROLLING);
     sim.failing_from = Some(0);
-    sim.ends(Failed, &v(1));
+    sim.assert_ends(Failed, &v(1));
     assert!(
         sim.stored
             .iter()
@@ -90,7 +90,7 @@ fn the_gate_for_a_mirror_covers_the_first_weight_and_no_other() {
     let mut sim = Sim::releasing(mirrored(weighted(&[20, 40])), ROLLING);
     sim.gates = vec![Gate::Increase];
     reach(&mut sim, Mirrored);
-    sim.closed = vec![Gate::Increase];
+    sim.closed_gates = vec![Gate::Increase];
     sim.run_for(5 * INTERVAL);
     assert_eq!(sim.state.split(), Some(at(20)));
 }
@@ -124,7 +124,7 @@ fn an_autoscaled_candidate_has_the_pods_for_its_copies_and_for_all_whom_it_may_m
     ] {
         let mut sim = scaled(rules);
         reach(&mut sim, split);
-        assert_eq!(sim.cluster.candidate_view().capacity.ready, pods);
+        assert_eq!(sim.cluster.observe_candidate().capacity.ready, pods);
     }
 }
 
@@ -138,7 +138,7 @@ fn clients_are_pinned_only_while_their_run_has_a_share_and_is_under_test() {
         },
         RECREATE,
     );
-    sim.ends(Succeeded, &v(2));
+    sim.assert_ends(Succeeded, &v(2));
     sim.cluster.edit(v(3));
     reach(&mut sim, at(20));
     let mut pinnings: Vec<_> = sim
@@ -181,14 +181,14 @@ fn no_step_is_taken_or_timed_while_the_router_objects() {
         (Some(20.into()), None)
     );
     sim.objection = None;
-    sim.ends(Succeeded, &v(2));
+    sim.assert_ends(Succeeded, &v(2));
 }
 
 #[test]
 fn a_route_that_is_never_accepted_fails_the_run_and_the_rollback_does_not_wait() {
     let mut sim = Sim::releasing(weighted(&[20]), ROLLING);
     sim.objection = Some(Objection::Pending("no listener".into()));
-    sim.ends(Failed, &v(1));
+    sim.assert_ends(Failed, &v(1));
     let ending = Ending::Failed(Cause::Unaccepted("no listener".into()));
     let began = sim.time_of(&ReleaseEvent::Withdrawing(ending.clone()));
     assert_eq!(began, sim.time_of(&ReleaseEvent::AnalysisStarted) + DEADLINE);
@@ -198,9 +198,9 @@ fn a_route_that_is_never_accepted_fails_the_run_and_the_rollback_does_not_wait()
 #[test]
 fn after_a_promotion_the_candidates_pods_wait_for_the_router_but_not_for_ever() {
     let mut sim = Sim::releasing(weighted(&[20]), ROLLING);
-    sim.run_until(|sim| sim.cluster.stable_view().revision == Some(v(2)));
+    sim.run_until(|sim| sim.cluster.observe_stable().revision == Some(v(2)));
     sim.objection = Some(Objection::Pending("no".into()));
-    sim.ends(Succeeded, &v(2));
+    sim.assert_ends(Succeeded, &v(2));
     let began = sim.time_of(&ReleaseEvent::Withdrawing(Ending::Promoted));
     assert!(sim.time_of(&ReleaseEvent::Ended(Ending::Promoted)) >= began + DEADLINE + DRAIN);
 }
@@ -212,7 +212,7 @@ fn a_refusal_of_a_step_ends_the_run_at_once() {
     sim.objection = Some(Objection::Refused("no filter".into()));
     sim.run_for(1);
     assert_eq!(sim.state.split(), Some(Split::AT_REST));
-    sim.ends(Failed, &v(1));
+    sim.assert_ends(Failed, &v(1));
     sim.time_of(&ReleaseEvent::Ended(Ending::Failed(Cause::Unaccepted(
         "no filter".into(),
     ))));
@@ -227,7 +227,7 @@ fn a_step_is_timed_from_when_a_silent_router_will_have_taken_it_up() {
             ..rules.lag
         };
         let mut sim = Sim::releasing(Rules { lag, ..rules }, ROLLING);
-        sim.ends(Succeeded, &v(2));
+        sim.assert_ends(Succeeded, &v(2));
         sim.time_of(&ReleaseEvent::Withdrawing(Ending::Promoted)) - sim.time_of(&ReleaseEvent::AnalysisStarted)
     };
     assert_eq!(time_at_a_step(3), time_at_a_step(0) + 2 * 3);
@@ -242,5 +242,5 @@ fn the_primary_is_not_updated_under_an_evacuation_that_is_refused_late() {
             .is_some_and(|it| it.split == Split::Evacuated && it.since.is_some())
     });
     sim.objection = Some(Objection::Refused("no".into()));
-    sim.ends(Failed, &v(1));
+    sim.assert_ends(Failed, &v(1));
 }

@@ -32,8 +32,8 @@ fn freeze(sim: &mut Sim) {
     sim.limits.freeze = Some("incident".into());
 }
 
-fn has_no_canary(sim: &Sim) -> bool {
-    sim.cluster.candidate_view().capacity.size == 0
+fn candidate_has_no_pods(sim: &Sim) -> bool {
+    sim.cluster.observe_candidate().capacity.size == 0
 }
 
 #[test]
@@ -43,8 +43,8 @@ fn a_release_starts_when_its_window_opens_uses_no_deadline_until_then_and_outlas
     let Some(WaitReason::Schedule(Delay::Window(opening, _))) = sim.waits_on() else {
         panic!("{:?}", sim.state)
     };
-    assert!(has_no_canary(&sim) && sim.state.phase() == Phase::Waiting);
-    sim.ends(Phase::Succeeded, &v(2));
+    assert!(candidate_has_no_pods(&sim) && sim.state.phase() == Phase::Waiting);
+    sim.assert_ends(Phase::Succeeded, &v(2));
     assert_eq!(timestamp(sim.time_of(&ReleaseEvent::ScalingUp)), opening);
     assert!(sim.time_of(&ReleaseEvent::Promoting) > HOUR + 60);
 }
@@ -65,9 +65,9 @@ fn a_promote_and_a_quick_return_pass_a_window_a_freeze_and_the_cap() {
         action: Action::Promote,
         revision: v(2),
     });
-    sim.ends(Phase::Succeeded, &v(2));
+    sim.assert_ends(Phase::Succeeded, &v(2));
     sim.cluster.edit(v(1));
-    sim.ends(Phase::Succeeded, &v(1));
+    sim.assert_ends(Phase::Succeeded, &v(1));
     assert!(sim.cluster.now < HOUR);
 }
 
@@ -83,7 +83,7 @@ fn nothing_starts_or_advances_in_a_freeze_and_all_goes_on_after_it() {
         );
         freeze(&mut sim);
         sim.run_for(2 * DEADLINE);
-        assert!(has_no_canary(&sim));
+        assert!(candidate_has_no_pods(&sim));
         sim.limits.freeze = None;
         if skip_analysis {
             sim.reach("Starting")
@@ -101,7 +101,7 @@ fn nothing_starts_or_advances_in_a_freeze_and_all_goes_on_after_it() {
             Some(WaitReason::Schedule(Delay::Freeze("incident".into())))
         );
         sim.limits.freeze = None;
-        sim.ends(Phase::Succeeded, &v(2));
+        sim.assert_ends(Phase::Succeeded, &v(2));
     }
 }
 
@@ -111,12 +111,12 @@ fn a_frozen_release_is_still_checked_and_rolled_back_and_a_promotion_is_finished
     sim.reach_weight(20);
     freeze(&mut sim);
     sim.failing_from = Some(3);
-    sim.ends(Phase::Failed, &v(1));
+    sim.assert_ends(Phase::Failed, &v(1));
 
     let mut sim = Sim::releasing(weighted(&[50]), ROLLING);
     sim.reach("Promoting");
     freeze(&mut sim);
-    sim.ends(Phase::Succeeded, &v(2));
+    sim.assert_ends(Phase::Succeeded, &v(2));
 }
 
 #[test]
@@ -132,28 +132,28 @@ fn a_queued_release_keeps_its_place_through_an_edit_a_freeze_and_a_restart() {
     sim.run_for(2 * DEADLINE);
     sim.limits.freeze = None;
     sim.run_for(INTERVAL);
-    assert!(has_no_canary(&sim) && sim.state.slot_claim() == slot_claim);
+    assert!(candidate_has_no_pods(&sim) && sim.state.slot_claim() == slot_claim);
     sim.limits.is_full = false;
     sim.reach("Starting");
     assert_eq!(sim.state.slot_claim(), Some(SlotClaim::Held));
-    sim.ends(Phase::Succeeded, &v(3));
+    sim.assert_ends(Phase::Succeeded, &v(3));
     assert_eq!(sim.state.slot_claim(), None);
 }
 
 #[test]
 fn a_release_that_its_hook_holds_leaves_the_queue_and_is_announced_once() {
     let mut sim = Sim::releasing(weighted(&[50]), ROLLING);
-    (sim.gates, sim.closed) = (vec![Gate::Start], vec![Gate::Start]);
+    (sim.gates, sim.closed_gates) = (vec![Gate::Start], vec![Gate::Start]);
     for is_full in [true, false, true, false, true] {
         sim.limits.is_full = is_full;
         sim.run_for(INTERVAL);
     }
     assert_eq!(sim.state.slot_claim(), None);
-    sim.closed.clear();
+    sim.closed_gates.clear();
     sim.run_for(INTERVAL);
     assert_eq!(sim.waits_on(), Some(WaitReason::Schedule(Delay::Slot)));
     sim.limits.is_full = false;
-    sim.ends(Phase::Succeeded, &v(2));
+    sim.assert_ends(Phase::Succeeded, &v(2));
     sim.time_of(&ReleaseEvent::Held(Gate::Start, "hook".into()));
 }
 

@@ -5,8 +5,8 @@ use serin_api::{Action, Request, Revision, Rules, Side, resources::Phase};
 use serin_release::{Ending, Outcome, ReleaseEvent, State, WaitReason};
 
 use crate::{
-    cluster::{Part, v},
-    deployment::{NEVER, Pace},
+    cluster::{WriteKind, v},
+    deployment::{NEVER, RolloutBehaviour},
     sim::{DEADLINE, INTERVAL, RECREATE, ROLLING, Sim, weighted},
     vault::checksums,
 };
@@ -15,25 +15,26 @@ const PASSWORD: &str = "secret/password";
 const CERTIFICATE: &str = "secret/certificate";
 
 /// A template with these contents of the password and the certificate.
-fn with(template: u32, password: u32, certificate: u32) -> Revision {
+fn revision_with(template: u32, password: u32, certificate: u32) -> Revision {
     v(template).with_config(&checksums(&[(PASSWORD, password), (CERTIFICATE, certificate)]))
 }
 
-fn tracking(pace: Pace) -> Sim {
-    let mut sim = Sim::new(weighted(&[20, 50]), pace, 4);
-    sim.cluster.track_secrets(checksums(&[(PASSWORD, 1), (CERTIFICATE, 1)]));
-    sim.ends(Phase::Initialized, &with(1, 1, 1));
+fn initialized_with_secrets(behaviour: RolloutBehaviour) -> Sim {
+    let mut sim = Sim::new(weighted(&[20, 50]), behaviour, 4);
+    sim.cluster
+        .start_with_secrets(checksums(&[(PASSWORD, 1), (CERTIFICATE, 1)]));
+    sim.assert_ends(Phase::Initialized, &revision_with(1, 1, 1));
     sim.emitted.clear();
     sim
 }
 
 /// `v2` has failed along with this content of the password.
-fn failed_with(password: u32, pace: Pace) -> Sim {
-    let mut sim = tracking(pace);
+fn failed_with(password: u32, behaviour: RolloutBehaviour) -> Sim {
+    let mut sim = initialized_with_secrets(behaviour);
     sim.failing_from = Some(0);
     sim.cluster.edit(v(2));
     sim.cluster.set_secret(PASSWORD, password);
-    sim.ends(Phase::Failed, &with(1, 1, 1));
+    sim.assert_ends(Phase::Failed, &revision_with(1, 1, 1));
     sim.emitted.clear();
     sim
 }
@@ -49,28 +50,28 @@ fn is_released_again(sim: &Sim) -> bool {
 }
 
 #[track_caller]
-fn serves(sim: &mut Sim, phase: Phase, revision: &Revision) {
-    sim.ends(phase, revision);
-    assert_eq!(sim.cluster.stable_view().capacity.ready, 4);
+fn assert_serves(sim: &mut Sim, phase: Phase, revision: &Revision) {
+    sim.assert_ends(phase, revision);
+    assert_eq!(sim.cluster.observe_stable().capacity.ready, 4);
     let entry = sim.history.iter().rfind(|entry| entry.revision == *revision);
     assert_eq!(entry.and_then(|entry| entry.outcome), Some(Outcome::Promoted));
 }
 
 #[test]
 fn beside_a_healthy_stable_side_a_secret_is_analysed_like_any_change() {
-    let mut sim = tracking(ROLLING);
+    let mut sim = initialized_with_secrets(ROLLING);
     sim.cluster.set_secret(PASSWORD, 2);
-    serves(&mut sim, Phase::Succeeded, &with(1, 2, 1));
+    assert_serves(&mut sim, Phase::Succeeded, &revision_with(1, 2, 1));
     assert_eq!(sim.endings(), [Ending::Promoted]);
 }
 
 #[test]
 fn a_password_that_is_rotated_at_rest_reaches_a_stable_side_that_is_down_past_every_gate() {
-    for pace in [ROLLING, RECREATE] {
-        let mut sim = tracking(pace);
+    for behaviour in [ROLLING, RECREATE] {
+        let mut sim = initialized_with_secrets(behaviour);
         (sim.limits.freeze, sim.rules.approvals.start, sim.failing_from) = (Some("incident".into()), true, Some(0));
         rotate(&mut sim);
-        serves(&mut sim, Phase::Succeeded, &with(1, 2, 1));
+        assert_serves(&mut sim, Phase::Succeeded, &revision_with(1, 2, 1));
         assert_eq!((sim.endings(), sim.state.runs), (vec![Ending::Skipped], 2));
     }
 }
@@ -85,21 +86,21 @@ fn a_password_that_is_rotated_in_any_stage_brings_the_stable_side_back_and_the_r
         "Returning",
         "Withdrawing",
     ] {
-        for pace in [ROLLING, RECREATE] {
-            let mut sim = tracking(pace);
+        for behaviour in [ROLLING, RECREATE] {
+            let mut sim = initialized_with_secrets(behaviour);
             (sim.rules.return_step, sim.limits.is_full) = (20.into(), stage == "Queued");
             sim.cluster.edit(v(2));
             sim.reach(stage);
             rotate(&mut sim);
             sim.limits.is_full = false;
-            serves(&mut sim, Phase::Succeeded, &with(2, 2, 1));
+            assert_serves(&mut sim, Phase::Succeeded, &revision_with(2, 2, 1));
         }
     }
 }
 
 #[test]
 fn no_check_counts_against_a_candidate_beside_a_stable_side_that_awaits_its_password() {
-    let mut sim = tracking(ROLLING);
+    let mut sim = initialized_with_secrets(ROLLING);
     sim.rules.threshold = 1.try_into().unwrap();
     sim.cluster.edit(v(2));
     sim.cluster.set_secret(PASSWORD, 2);
@@ -107,9 +108,9 @@ fn no_check_counts_against_a_candidate_beside_a_stable_side_that_awaits_its_pass
     sim.run_for(INTERVAL / 2);
     sim.cluster.revoke(PASSWORD, 1);
     sim.failing_from = Some(0);
-    sim.run_until(|sim| sim.state.promoted == Some(with(1, 2, 1)));
+    sim.run_until(|sim| sim.state.promoted == Some(revision_with(1, 2, 1)));
     sim.failing_from = None;
-    serves(&mut sim, Phase::Succeeded, &with(2, 2, 1));
+    assert_serves(&mut sim, Phase::Succeeded, &revision_with(2, 2, 1));
     assert_eq!(sim.endings(), [Ending::Superseded, Ending::Promoted]);
     let numbers = Vec::from_iter(sim.history.iter().filter(|it| it.outcome.is_some()).map(|it| it.run));
     assert_eq!(numbers, [1, 2, 3, 4]);
@@ -117,58 +118,58 @@ fn no_check_counts_against_a_candidate_beside_a_stable_side_that_awaits_its_pass
 
 #[test]
 fn a_stable_side_that_is_only_short_of_pods_does_not_hold_up_the_analysis_of_a_secret() {
-    let mut sim = tracking(ROLLING);
+    let mut sim = initialized_with_secrets(ROLLING);
     sim.cluster.crash_pods(Side::Stable, 1, NEVER);
     sim.cluster.set_secret(PASSWORD, 2);
-    serves(&mut sim, Phase::Succeeded, &with(1, 2, 1));
+    assert_serves(&mut sim, Phase::Succeeded, &revision_with(1, 2, 1));
     assert_eq!(sim.endings(), [Ending::Promoted]);
 }
 
 #[test]
 fn pods_that_are_only_restarting_get_no_unanalysed_secret() {
-    let mut sim = tracking(ROLLING);
+    let mut sim = initialized_with_secrets(ROLLING);
     sim.failing_from = Some(0);
     sim.cluster.set_secret(PASSWORD, 2);
     sim.cluster.crash_pods(Side::Stable, 4, sim.cluster.now + INTERVAL / 2);
-    sim.ends(Phase::Failed, &with(1, 1, 1));
+    sim.assert_ends(Phase::Failed, &revision_with(1, 1, 1));
 }
 
 #[test]
 fn a_password_that_is_rotated_after_a_failure_reaches_the_promoted_template() {
     let mut sim = failed_with(1, ROLLING);
     rotate(&mut sim);
-    serves(&mut sim, Phase::Failed, &with(1, 2, 1));
+    assert_serves(&mut sim, Phase::Failed, &revision_with(1, 2, 1));
     assert!(!is_released_again(&sim));
 }
 
 #[test]
 fn a_later_secret_reaches_the_promoted_template_with_no_dip_and_the_one_that_failed_stays_held() {
-    for pace in [ROLLING, RECREATE] {
-        let mut sim = failed_with(2, pace);
+    for behaviour in [ROLLING, RECREATE] {
+        let mut sim = failed_with(2, behaviour);
         for certificate in [2, 3, 1] {
             sim.cluster.set_secret(CERTIFICATE, certificate);
             sim.run_for(DEADLINE);
-            serves(&mut sim, Phase::Failed, &with(1, 1, certificate));
+            assert_serves(&mut sim, Phase::Failed, &revision_with(1, 1, certificate));
         }
         assert!(!is_released_again(&sim));
 
         sim.failing_from = None;
         sim.request = Some(Request {
             action: Action::Retry,
-            revision: with(2, 2, 1),
+            revision: revision_with(2, 2, 1),
         });
-        serves(&mut sim, Phase::Succeeded, &with(2, 2, 1));
+        assert_serves(&mut sim, Phase::Succeeded, &revision_with(2, 2, 1));
     }
 }
 
 #[test]
 fn a_secret_that_changes_while_a_failure_is_withdrawn_is_a_later_one() {
-    let mut sim = tracking(ROLLING);
+    let mut sim = initialized_with_secrets(ROLLING);
     sim.failing_from = Some(0);
     sim.cluster.edit(v(2));
     sim.reach("Withdrawing");
     sim.cluster.set_secret(CERTIFICATE, 2);
-    serves(&mut sim, Phase::Failed, &with(1, 1, 2));
+    assert_serves(&mut sim, Phase::Failed, &revision_with(1, 1, 2));
     assert_eq!(sim.endings().len(), 1);
 }
 
@@ -177,44 +178,44 @@ fn a_secret_that_came_with_a_failed_template_stays_held_even_from_a_stable_side_
     let mut sim = failed_with(2, ROLLING);
     sim.cluster.revoke(PASSWORD, 1);
     sim.run_for(5 * DEADLINE);
-    sim.ends(Phase::Failed, &with(1, 1, 1));
+    sim.assert_ends(Phase::Failed, &revision_with(1, 1, 1));
 
     sim.request = Some(Request {
         action: Action::Retry,
-        revision: with(2, 2, 1),
+        revision: revision_with(2, 2, 1),
     });
-    serves(&mut sim, Phase::Failed, &with(1, 2, 1));
+    assert_serves(&mut sim, Phase::Failed, &revision_with(1, 2, 1));
 }
 
 #[test]
 fn a_secret_that_failed_alone_or_came_mid_release_is_the_last_resort_of_a_stable_side_that_stays_down() {
     for (template, phase) in [(1, Phase::Succeeded), (2, Phase::Failed)] {
-        let mut sim = tracking(ROLLING);
+        let mut sim = initialized_with_secrets(ROLLING);
         if template == 2 {
             sim.cluster.edit(v(2));
             sim.reach_weight(20);
         }
         sim.failing_from = Some(0);
         sim.cluster.set_secret(PASSWORD, 2);
-        sim.ends(Phase::Failed, &with(1, 1, 1));
+        sim.assert_ends(Phase::Failed, &revision_with(1, 1, 1));
         sim.cluster.revoke(PASSWORD, 1);
         sim.run_for(DEADLINE - 1);
-        assert_eq!(sim.cluster.stable_view().revision, Some(with(1, 1, 1)));
-        serves(&mut sim, phase, &with(1, 2, 1));
+        assert_eq!(sim.cluster.observe_stable().revision, Some(revision_with(1, 1, 1)));
+        assert_serves(&mut sim, phase, &revision_with(1, 2, 1));
     }
 }
 
 #[test]
 fn a_failure_that_is_over_lets_no_secret_past_the_analysis_although_the_target_is_gone() {
-    let mut sim = tracking(ROLLING);
+    let mut sim = initialized_with_secrets(ROLLING);
     sim.failing_from = Some(0);
     sim.cluster.set_secret(PASSWORD, 2);
-    sim.ends(Phase::Failed, &with(1, 1, 1));
+    sim.assert_ends(Phase::Failed, &revision_with(1, 1, 1));
     sim.cluster.delete_target();
     sim.cluster.revoke(PASSWORD, 1);
-    serves(&mut sim, Phase::Succeeded, &with(1, 2, 1));
+    assert_serves(&mut sim, Phase::Succeeded, &revision_with(1, 2, 1));
     sim.cluster.set_secret(CERTIFICATE, 2);
-    serves(&mut sim, Phase::Succeeded, &with(1, 2, 1));
+    assert_serves(&mut sim, Phase::Succeeded, &revision_with(1, 2, 1));
 }
 
 #[test]
@@ -224,18 +225,18 @@ fn a_secret_that_is_applied_just_before_its_template_is_not_taken_for_a_later_on
     sim.run_for(2);
     sim.cluster.edit(v(3));
     sim.run_for(5 * DEADLINE);
-    sim.ends(Phase::Failed, &with(1, 1, 1));
+    sim.assert_ends(Phase::Failed, &revision_with(1, 1, 1));
 }
 
 #[test]
 fn a_secret_that_failed_alone_is_analysed_again_when_it_is_mended() {
-    let mut sim = tracking(ROLLING);
+    let mut sim = initialized_with_secrets(ROLLING);
     sim.failing_from = Some(0);
     sim.cluster.set_secret(PASSWORD, 2);
-    sim.ends(Phase::Failed, &with(1, 1, 1));
+    sim.assert_ends(Phase::Failed, &revision_with(1, 1, 1));
     sim.failing_from = None;
     sim.cluster.set_secret(PASSWORD, 3);
-    serves(&mut sim, Phase::Succeeded, &with(1, 3, 1));
+    assert_serves(&mut sim, Phase::Succeeded, &revision_with(1, 3, 1));
     assert_eq!(sim.endings().last(), Some(&Ending::Promoted));
 }
 
@@ -245,23 +246,23 @@ fn a_later_secret_with_which_no_pod_starts_is_taken_back_and_holds_up_no_fix() {
     sim.cluster.revoke(CERTIFICATE, 2);
     sim.cluster.set_secret(CERTIFICATE, 2);
     sim.run_for(5 * DEADLINE);
-    sim.ends(Phase::Failed, &with(1, 1, 1));
+    sim.assert_ends(Phase::Failed, &revision_with(1, 1, 1));
     sim.time_of(&ReleaseEvent::RotationFailed(vec![CERTIFICATE.into()]));
     assert_eq!(sim.history.last().unwrap().outcome, Some(Outcome::Failed));
 
     sim.cluster.set_secret(CERTIFICATE, 3);
-    serves(&mut sim, Phase::Failed, &with(1, 1, 3));
+    assert_serves(&mut sim, Phase::Failed, &revision_with(1, 1, 3));
 }
 
 #[test]
 fn a_second_secret_joins_a_rotation_that_needs_both() {
-    let mut sim = tracking(ROLLING);
+    let mut sim = initialized_with_secrets(ROLLING);
     rotate(&mut sim);
     sim.cluster.revoke(CERTIFICATE, 1);
     sim.run_for(2 * DEADLINE);
     assert_eq!(sim.waits_on(), Some(WaitReason::Pods(Side::Stable)));
     sim.cluster.set_secret(CERTIFICATE, 2);
-    serves(&mut sim, Phase::Succeeded, &with(1, 2, 2));
+    assert_serves(&mut sim, Phase::Succeeded, &revision_with(1, 2, 2));
 }
 
 #[test]
@@ -270,15 +271,15 @@ fn a_freeze_holds_a_later_secret_from_a_healthy_stable_side() {
     sim.limits.freeze = Some("incident".into());
     sim.cluster.set_secret(CERTIFICATE, 2);
     sim.run_for(5 * DEADLINE);
-    sim.ends(Phase::Failed, &with(1, 1, 1));
+    sim.assert_ends(Phase::Failed, &revision_with(1, 1, 1));
     sim.limits.freeze = None;
-    serves(&mut sim, Phase::Failed, &with(1, 1, 2));
+    assert_serves(&mut sim, Phase::Failed, &revision_with(1, 1, 2));
 }
 
 #[test]
 fn a_fix_that_skips_its_analysis_does_not_wait_for_a_rotation() {
-    let mut sim = tracking(ROLLING);
-    sim.cluster.stick(Side::Stable, NEVER);
+    let mut sim = initialized_with_secrets(ROLLING);
+    sim.cluster.block_new_pods_until(Side::Stable, NEVER);
     rotate(&mut sim);
     sim.cluster.edit(v(2));
     sim.run_for(2 * DEADLINE);
@@ -287,8 +288,8 @@ fn a_fix_that_skips_its_analysis_does_not_wait_for_a_rotation() {
         ..sim.rules.clone()
     };
     sim.reach("Promoting");
-    sim.cluster.stick(Side::Stable, 0);
-    serves(&mut sim, Phase::Succeeded, &with(2, 2, 1));
+    sim.cluster.block_new_pods_until(Side::Stable, 0);
+    assert_serves(&mut sim, Phase::Succeeded, &revision_with(2, 2, 1));
 }
 
 #[test]
@@ -308,9 +309,9 @@ fn what_is_remembered_of_secrets_keeps_its_stored_form() {
 
 #[test]
 fn a_hand_back_keeps_from_the_target_only_the_secrets_that_failed() {
-    let kept_away = |mut sim: Sim| {
+    let withheld_secrets = |mut sim: Sim| {
         (sim.deleting, sim.hands_back) = (true, true);
-        sim.refuse(Part::Revert, true);
+        sim.fail_writes(WriteKind::Revert, true);
         sim.tick();
         sim.state.revert.take().unwrap().failed_secrets
     };
@@ -318,10 +319,10 @@ fn a_hand_back_keeps_from_the_target_only_the_secrets_that_failed() {
     sim.limits.freeze = Some("incident".into());
     sim.cluster.set_secret(CERTIFICATE, 2);
     sim.run_for(DEADLINE);
-    assert_eq!(kept_away(sim), checksums(&[(PASSWORD, 2)]));
+    assert_eq!(withheld_secrets(sim), checksums(&[(PASSWORD, 2)]));
 
-    let mut sim = tracking(ROLLING);
+    let mut sim = initialized_with_secrets(ROLLING);
     sim.cluster.set_secret(PASSWORD, 2);
     sim.reach_weight(20);
-    assert_eq!(kept_away(sim), checksums(&[]));
+    assert_eq!(withheld_secrets(sim), checksums(&[]));
 }

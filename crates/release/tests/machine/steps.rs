@@ -10,13 +10,13 @@ use serin_release::{
 };
 
 use crate::{
-    cluster::{Part, v},
+    cluster::{WriteKind, v},
     deployment::NEVER,
     sim::{DRAIN, INTERVAL, RECREATE, ROLLING, Sim, blue_green, weighted},
 };
 
 fn promotes(sim: &mut Sim) -> Vec<ReleaseEvent> {
-    sim.ends(Succeeded, &v(2));
+    sim.assert_ends(Succeeded, &v(2));
     let mut steps = sim.events();
     steps.retain(|event| matches!(event, Weight(_) | Iteration(..) | AllToCandidate | StableWeight(_)));
     steps
@@ -25,7 +25,7 @@ fn promotes(sim: &mut Sim) -> Vec<ReleaseEvent> {
 #[test]
 fn a_weighted_release_takes_each_step_and_then_promotes() {
     let mut sim = Sim::releasing(weighted(&[20, 40, 50]), ROLLING);
-    sim.ends(Succeeded, &v(2));
+    sim.assert_ends(Succeeded, &v(2));
     assert_eq!(
         sim.events(),
         [
@@ -47,7 +47,7 @@ fn a_weighted_release_takes_each_step_and_then_promotes() {
 #[test]
 fn a_step_lasts_one_interval_from_when_its_split_is_in_place() {
     let mut sim = Sim::releasing(weighted(&[20, 40]), ROLLING);
-    sim.refuse(Part::Route, false);
+    sim.fail_writes(WriteKind::Route, false);
     sim.run_for(3 * INTERVAL);
     sim.clear_failures();
     sim.reach_weight(20);
@@ -59,11 +59,11 @@ fn a_step_lasts_one_interval_from_when_its_split_is_in_place() {
 #[test]
 fn a_delayed_step_waits_for_pods_that_were_lost_meanwhile() {
     let mut sim = Sim::releasing(weighted(&[50]), ROLLING);
-    sim.refuse(Part::Route, false);
+    sim.fail_writes(WriteKind::Route, false);
     sim.reach("Analysing");
     sim.cluster.crash_pods(Side::Candidate, 3, NEVER);
     sim.cluster.crash_pods(Side::Stable, 2, NEVER);
-    sim.refusals.clear();
+    sim.failing_writes.clear();
     sim.run_for(INTERVAL);
     assert_eq!(sim.cluster.routed, Some(0.into()));
 }
@@ -136,7 +136,7 @@ fn traffic_returns_to_the_promoted_side_in_steps() {
 #[test]
 fn the_candidate_outlives_its_traffic_by_the_drain() {
     let mut sim = Sim::releasing(weighted(&[50]), ROLLING);
-    sim.ends(Succeeded, &v(2));
+    sim.assert_ends(Succeeded, &v(2));
     let left = sim.time_of(&ReleaseEvent::Withdrawing(Ending::Promoted));
     assert_eq!(sim.time_of(&ReleaseEvent::Ended(Ending::Promoted)), left + DRAIN);
 }
@@ -150,10 +150,10 @@ fn a_skipped_analysis_still_waits_for_the_stable_side() {
         },
         RECREATE,
     );
-    sim.cluster.stick(Side::Stable, NEVER);
+    sim.cluster.block_new_pods_until(Side::Stable, NEVER);
     sim.reach("Stalled");
     assert_eq!(
-        (sim.endings(), sim.cluster.candidate_view().capacity.ready),
+        (sim.endings(), sim.cluster.observe_candidate().capacity.ready),
         (vec![], 4)
     );
 }
@@ -167,7 +167,7 @@ fn a_ready_threshold_of_zero_still_needs_one_pod() {
         },
         ROLLING,
     );
-    sim.cluster.stick(Side::Candidate, NEVER);
+    sim.cluster.block_new_pods_until(Side::Candidate, NEVER);
     sim.run_for(3 * INTERVAL);
     assert_eq!(sim.events(), [ReleaseEvent::ScalingUp]);
 }
@@ -182,14 +182,14 @@ fn a_round_that_is_too_early_neither_passes_nor_fails() {
         (0, Some(20.into()))
     );
     sim.clear_failures();
-    sim.ends(Succeeded, &v(2));
+    sim.assert_ends(Succeeded, &v(2));
 }
 
 #[test]
 fn thin_traffic_earns_each_step_and_neither_a_promotion_nor_a_switch_of_all_traffic() {
     for (rules, weight) in [(weighted(&[20, 40]), 40), (blue_green(2), 0)] {
         let mut sim = Sim::releasing(rules, ROLLING);
-        sim.thin = true;
+        sim.has_low_traffic = true;
         sim.run_until(|sim| sim.state.run().is_some_and(|run| run.rounds == 6));
         assert_eq!(
             (sim.state.run().unwrap().failed_checks, sim.cluster.routed),
@@ -197,7 +197,7 @@ fn thin_traffic_earns_each_step_and_neither_a_promotion_nor_a_switch_of_all_traf
         );
         assert!(sim.state.is_at_last_step(&sim.rules));
         sim.clear_failures();
-        sim.ends(Succeeded, &v(2));
+        sim.assert_ends(Succeeded, &v(2));
     }
 }
 
@@ -223,5 +223,5 @@ fn a_route_that_is_reset_while_traffic_returns_is_put_back() {
     sim.restart(0);
     sim.tick();
     assert_eq!(sim.cluster.routed, Some(40.into()));
-    sim.ends(Succeeded, &v(2));
+    sim.assert_ends(Succeeded, &v(2));
 }

@@ -28,14 +28,14 @@ fn a_suspended_release_keeps_its_traffic_and_pods_and_says_so_once() {
         [10, 2]
     );
     sim.clear_failures();
-    sim.ends(Phase::Succeeded, &v(2));
+    sim.assert_ends(Phase::Succeeded, &v(2));
 }
 
 #[test]
 fn suspended_time_counts_against_no_deadline() {
     let [plain, suspended] = [0, 5 * DEADLINE].map(|pause| {
         let mut sim = Sim::releasing(weighted(&[50]), ROLLING);
-        sim.cluster.stick(Side::Candidate, NEVER);
+        sim.cluster.block_new_pods_until(Side::Candidate, NEVER);
         sim.run_for(DEADLINE / 2);
         sim.suspended = true;
         sim.run_for(pause);
@@ -56,19 +56,19 @@ fn no_release_begins_on_an_invalid_spec() {
         (Some(WaitReason::Spec), 0)
     );
     sim.clear_failures();
-    sim.ends(Phase::Succeeded, &v(2));
+    sim.assert_ends(Phase::Succeeded, &v(2));
 }
 
 #[test]
 fn a_verdict_from_before_a_long_suspension_does_not_promote() {
     let mut sim = Sim::releasing(weighted(&[50]), ROLLING);
     sim.gates.push(Gate::Promotion);
-    sim.closed.push(Gate::Promotion);
+    sim.closed_gates.push(Gate::Promotion);
     sim.reach_weight(50);
     sim.run_for(DEADLINE);
     sim.suspended = true;
     sim.run_for(5 * DEADLINE);
     sim.clear_failures();
     sim.failing_from = Some(0);
-    sim.ends(Phase::Failed, &v(1));
+    sim.assert_ends(Phase::Failed, &v(1));
 }

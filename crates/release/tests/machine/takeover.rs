@@ -56,7 +56,7 @@ fn a_canary_at_rest_stays_so_and_nothing_is_announced() {
 fn a_release_goes_on_from_its_weight() {
     let mut sim = at_40();
     take_over(&mut sim, status(Phase::Progressing, 40));
-    sim.ends(Phase::Succeeded, &v(2));
+    sim.assert_ends(Phase::Succeeded, &v(2));
     assert_eq!(weights(&sim), [40, 60]);
 }
 
@@ -70,7 +70,7 @@ fn a_release_whose_target_has_moved_on_starts_again() {
             ..status(Phase::Progressing, 40)
         },
     );
-    sim.ends(Phase::Succeeded, &v(2));
+    sim.assert_ends(Phase::Succeeded, &v(2));
     assert!(weights(&sim).ends_with(&[0, 20, 40, 60]), "{:?}", weights(&sim));
 }
 
@@ -85,7 +85,7 @@ fn failed_checks_still_count() {
         },
     );
     sim.failing_from = Some(0);
-    sim.ends(Phase::Failed, &v(1));
+    sim.assert_ends(Phase::Failed, &v(1));
     assert_eq!(
         sim.events()
             .iter()
@@ -99,7 +99,7 @@ fn failed_checks_still_count() {
 fn a_version_that_failed_is_not_tried_again() {
     let mut sim = at_40();
     sim.failing_from = Some(0);
-    sim.ends(Phase::Failed, &v(1));
+    sim.assert_ends(Phase::Failed, &v(1));
     sim.failing_from = None;
     take_over(&mut sim, status(Phase::Failed, 0));
     sim.run_for(DEADLINE);
@@ -122,7 +122,7 @@ fn a_promotion_that_had_failed_keeps_the_canary_serving_until_the_primary_recove
         (Phase::Failed, Some(100.into()))
     );
     sim.clear_failures();
-    sim.ends(Phase::Succeeded, &v(2));
+    sim.assert_ends(Phase::Succeeded, &v(2));
 }
 
 #[test]
@@ -143,7 +143,7 @@ fn a_promotion_is_finished_without_a_new_analysis() {
                     ..status(phase, 0)
                 },
             );
-            sim.ends(Phase::Succeeded, &v(2));
+            sim.assert_ends(Phase::Succeeded, &v(2));
             assert_eq!(weights(&sim), [0; 0]);
         }
     }

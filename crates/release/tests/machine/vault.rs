@@ -14,7 +14,7 @@ pub fn checksums(contents: &[(&str, u32)]) -> Checksums {
 }
 
 #[derive(Default)]
-pub struct Vault {
+pub struct SecretStore {
     /// All of the workload's config.
     pub current: Checksums,
     /// No pod with one of these is ready.
@@ -23,13 +23,13 @@ pub struct Vault {
     parts: HashMap<Revision, (Revision, Checksums)>,
 }
 
-impl Vault {
+impl SecretStore {
     pub fn digest(&self) -> Revision {
         Revision::of(&json!(self.current))
     }
 
     /// Notes that pods of `template` may start with the current Secrets.
-    pub fn note(&mut self, template: &Revision) {
+    pub fn register_template(&mut self, template: &Revision) {
         self.parts.insert(
             template.with_config(&self.current),
             (template.clone(), self.current.clone()),
@@ -58,7 +58,7 @@ impl Vault {
         self.parts.get(revision).map(|(_, config)| config)
     }
 
-    pub fn view(&self, promoted: &Revision) -> Option<Secrets> {
+    pub fn observe_secrets(&self, promoted: &Revision) -> Option<Secrets> {
         let (template, config) = self.parts.get(promoted).cloned().filter(|_| !self.current.is_empty())?;
         let mut changed = self.current.clone();
         changed.retain(|key, content| config.get(key) != Some(content));

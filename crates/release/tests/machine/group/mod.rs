@@ -37,12 +37,12 @@ fn in_second_wave() -> GroupFixture {
     fixture
 }
 
-fn first(sim: &Sim, matches: impl Fn(&ReleaseEvent) -> bool) -> Time {
+fn time_of_first(sim: &Sim, matches: impl Fn(&ReleaseEvent) -> bool) -> Time {
     sim.emitted.iter().find(|(_, it)| matches(it)).unwrap().0
 }
 
 fn passed_at(sim: &Sim) -> Time {
-    first(sim, |it| matches!(it, ReleaseEvent::Voted(_)))
+    time_of_first(sim, |it| matches!(it, ReleaseEvent::Voted(_)))
 }
 
 fn ending(fixture: &GroupFixture) -> &GroupEnding {
@@ -52,7 +52,7 @@ fn ending(fixture: &GroupFixture) -> &GroupEnding {
     ending
 }
 
-fn blamed_by(sim: &Sim) -> Option<&str> {
+fn failed_member_named_by(sim: &Sim) -> Option<&str> {
     match &sim.state.stage {
         Stage::Resting {
             ending: Ending::Failed(Cause::Group { blame, .. }),
@@ -98,11 +98,11 @@ fn if_one_fails_all_roll_back_later_waves_first_and_each_names_it() {
     fixture.sims[DOCS].cluster.edit(v(2));
     fixture.sims[DOCS].failing_from = Some(0);
     assert_eq!(fixture.finish(), ["v1", "v1", "v1"]);
-    let left = |member: usize| first(&fixture.sims[member], |it| matches!(it, ReleaseEvent::Withdrawing(_)));
-    let ended = |member: usize| first(&fixture.sims[member], |it| matches!(it, ReleaseEvent::Ended(_)));
+    let left = |member: usize| time_of_first(&fixture.sims[member], |it| matches!(it, ReleaseEvent::Withdrawing(_)));
+    let ended = |member: usize| time_of_first(&fixture.sims[member], |it| matches!(it, ReleaseEvent::Ended(_)));
     assert!(ended(DOCS) < left(WEB) && ended(WEB) < left(API));
     assert_eq!(
-        [API, WEB].map(|member| blamed_by(&fixture.sims[member])),
+        [API, WEB].map(|member| failed_member_named_by(&fixture.sims[member])),
         [Some("docs"); 2]
     );
     assert!(
@@ -197,7 +197,7 @@ fn a_member_that_fails_after_it_has_passed_gives_its_traffic_back_and_waits_for_
     );
     fixture.is_down = false;
     assert_eq!(fixture.finish(), ["v1", "v1", "v1"]);
-    assert_eq!(blamed_by(&fixture.sims[WEB]), Some("api"));
+    assert_eq!(failed_member_named_by(&fixture.sims[WEB]), Some("api"));
 }
 
 #[test]
@@ -233,7 +233,10 @@ fn a_suspended_member_holds_up_no_rollback_and_rolls_back_when_it_is_resumed() {
     ask(&mut fixture.sims[DOCS], Action::Abort, 2);
     fixture.run_for(DEADLINE);
     assert_eq!(
-        (blamed_by(&fixture.sims[API]), fixture.sims[WEB].cluster.routed),
+        (
+            failed_member_named_by(&fixture.sims[API]),
+            fixture.sims[WEB].cluster.routed
+        ),
         (Some("docs"), Some(20.into()))
     );
     assert_eq!(
@@ -273,7 +276,7 @@ fn a_deleted_group_finishes_a_commit_and_otherwise_has_its_members_start_again_a
 fn a_stalled_promotion_is_named_and_takes_no_other_member_back() {
     let mut fixture = in_second_wave();
     fixture.run_until(|it| it.sims[WEB].state.vote.is_some());
-    fixture.sims[WEB].cluster.stick(Side::Stable, NEVER);
+    fixture.sims[WEB].cluster.block_new_pods_until(Side::Stable, NEVER);
     fixture.run_for(3 * DEADLINE);
     assert!(matches!(&fixture.group_state.stage, GroupStage::Promoting { stalled: Some(it) } if it.member == "web"));
     assert_eq!(
@@ -394,7 +397,7 @@ fn a_newer_revision_outside_the_window_sends_all_back_to_wait_for_the_next() {
         fixture
             .sims
             .iter()
-            .all(|sim| sim.cluster.candidate_view().capacity.size == 0)
+            .all(|sim| sim.cluster.observe_candidate().capacity.size == 0)
     );
 }
 

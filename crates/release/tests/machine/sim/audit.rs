@@ -6,30 +6,30 @@ use serin_release::{
 };
 
 use super::Sim;
-use crate::cluster::Part;
+use crate::cluster::WriteKind;
 
-/// What was seen to happen, kept apart from what the state claims.
+/// What was seen to happen, recorded independently of the state under test.
 #[derive(Default)]
 pub struct Audit {
     /// The run whose last round passed, and what its pods ran at the time.
-    evidence: Option<(u32, Revision)>,
+    last_pass: Option<(u32, Revision)>,
     /// The run that last skipped its analysis, for a person or the rollback window.
-    excused: Option<u32>,
+    run_without_analysis: Option<u32>,
     /// The pods that served all of the traffic when the run or the hand-back began.
     full_size: u32,
     /// Each run that was judged, and whether it succeeded.
     outcomes: Vec<(u32, bool)>,
     /// The Secrets that the stable side did not have when the last run failed.
-    held: Option<Checksums>,
+    withheld_secrets: Option<Checksums>,
     /// The candidate's size a tick ago.
-    size: u32,
+    last_candidate_size: u32,
 }
 
 impl Sim {
     /// With a ready threshold of zero, two things may send traffic to a stable side that is down:
-    /// making way for a fix, and repairing a step's route.
+    /// replacing the candidate with a fix, and repairing a step's route.
     pub(super) fn goes_on_past_a_dead_stable_side(&self) -> bool {
-        let stable = self.cluster.stable_view();
+        let stable = self.cluster.observe_stable();
         let goes_on = match (&self.state.stage, &self.cluster.candidate) {
             (Stage::Withdrawing { run, ending, .. }, Some(target)) => {
                 Outcome::from(ending) != Outcome::Promoted
@@ -59,7 +59,9 @@ impl Sim {
             stage => matches!(stage, Stage::Resting { .. } | Stage::Terminating),
         };
         let task = check.is_some() || gate.is_some() || diagnose.is_some();
-        let has_write = Part::ALL.into_iter().any(|part| self.differs(desired, part));
+        let has_write = WriteKind::ALL
+            .into_iter()
+            .any(|write_kind| self.differs(desired, write_kind));
         assert!(
             finished || observation.suspended || wake.is_some() || task || has_write || state.wait.is_some(),
             "P4: silent"
@@ -81,7 +83,7 @@ impl Sim {
             *state != self.state || events.len() == answers,
             "it would be emitted again"
         );
-        let quiet = Decision {
+        let without_events = Decision {
             events: vec![],
             ..decision.clone()
         };
@@ -93,7 +95,7 @@ impl Sim {
                     ..observation.clone()
                 }
             ),
-            quiet,
+            without_events,
             "deciding again is not stable"
         );
         self.check_capacity(observation, decision);
@@ -104,7 +106,7 @@ impl Sim {
         }
     }
 
-    /// Tells the monitor what passed, from the verdicts and the pods and not from what the state claims.
+    /// Tells the monitor what passed, going by the verdicts and the pods and not by the state under test.
     pub(super) fn record_verdicts(&mut self, observation: &Observation, decision: &Decision) {
         let target = self.cluster.candidate.as_ref();
         let version = target.and_then(|target| target.under_test());
@@ -116,27 +118,28 @@ impl Sim {
                 })
         {
             let passed = version.clone().filter(|_| *verdict == Verdict::Pass);
-            self.audit.evidence = passed.map(|version| (id.run, version));
+            self.audit.last_pass = passed.map(|version| (id.run, version));
         }
         for event in &decision.events {
             match event {
                 ReleaseEvent::Answered(Action::Promote, answer) if answer.is_accepted() => {
-                    self.audit.excused = Some(self.state.runs)
+                    self.audit.run_without_analysis = Some(self.state.runs)
                 }
-                ReleaseEvent::WithinRollbackWindow => self.audit.excused = Some(decision.state.runs),
+                ReleaseEvent::WithinRollbackWindow => self.audit.run_without_analysis = Some(decision.state.runs),
                 _ => {}
             }
         }
         // A run that is queued gives its number to a rotation that has ended, and takes the next.
         let is_same_run =
             matches!(self.state.stage, Stage::Queued { .. }) && self.state.applied == decision.state.applied;
-        if is_same_run && self.audit.excused == Some(self.state.runs) {
-            self.audit.excused = Some(decision.state.runs);
+        if is_same_run && self.audit.run_without_analysis == Some(self.state.runs) {
+            self.audit.run_without_analysis = Some(decision.state.runs);
         }
         if decision.events.contains(&ReleaseEvent::Promoting) {
-            let analysed = self.audit.evidence.clone().filter(|(run, _)| *run == self.state.runs);
-            let excused = version.filter(|_| self.rules.skip_analysis || self.audit.excused == Some(self.state.runs));
-            if let Some(version) = analysed.map(|(_, version)| version).or(excused) {
+            let analysed = self.audit.last_pass.clone().filter(|(run, _)| *run == self.state.runs);
+            let skipped = version
+                .filter(|_| self.rules.skip_analysis || self.audit.run_without_analysis == Some(self.state.runs));
+            if let Some(version) = analysed.map(|(_, version)| version).or(skipped) {
                 self.cluster.monitor.passed(version);
             }
         }
@@ -145,8 +148,12 @@ impl Sim {
     /// The one exception to P2: the promoted template may get the user's Secrets if the stable side is down, or if they
     /// have changed since a failure.
     pub(super) fn record_rotations(&mut self, decision: &Decision) {
-        let (stable, vault) = (self.cluster.stable_view(), &self.cluster.vault);
-        let Some(served) = stable.revision.as_ref().and_then(|revision| vault.config_of(revision)) else {
+        let (stable, secret_store) = (self.cluster.observe_stable(), &self.cluster.secret_store);
+        let Some(served) = stable
+            .revision
+            .as_ref()
+            .and_then(|revision| secret_store.config_of(revision))
+        else {
             return;
         };
         let has_failed = |state: &State| {
@@ -162,20 +169,27 @@ impl Sim {
             )
         };
         if !has_failed(&decision.state) {
-            self.audit.held = None;
+            self.audit.withheld_secrets = None;
         } else if !has_failed(&self.state) {
             let is_new = |(key, content): &(String, String)| served.get(key) != Some(content);
-            self.audit.held = Some(vault.current.clone().into_iter().filter(is_new).collect());
+            self.audit.withheld_secrets = Some(secret_store.current.clone().into_iter().filter(is_new).collect());
         }
         for event in &decision.events {
             let ReleaseEvent::Rotating(keys) = event else { continue };
             let secrets = Checksums::from_iter(
                 keys.iter()
-                    .map(|key| (key.clone(), self.cluster.vault.current[key].clone())),
+                    .map(|key| (key.clone(), self.cluster.secret_store.current[key].clone())),
             );
-            let are_later = |held: &Checksums| secrets.iter().all(|(key, content)| held.get(key) != Some(content));
-            let version = self.cluster.vault.rotated(stable.revision.as_ref().unwrap(), &secrets);
-            if stable.capacity.ready == 0 || self.audit.held.as_ref().is_some_and(are_later) {
+            let are_later = |withheld_secrets: &Checksums| {
+                secrets
+                    .iter()
+                    .all(|(key, content)| withheld_secrets.get(key) != Some(content))
+            };
+            let version = self
+                .cluster
+                .secret_store
+                .rotated(stable.revision.as_ref().unwrap(), &secrets);
+            if stable.capacity.ready == 0 || self.audit.withheld_secrets.as_ref().is_some_and(are_later) {
                 self.cluster.monitor.passed(version);
             }
         }
@@ -215,10 +229,14 @@ impl Sim {
     pub(super) fn check_ceiling(&mut self) {
         let size = self.cluster.size(Side::Candidate);
         let ours = self.cluster.adopted && !self.deleting && !self.cluster.scaled_by_user;
-        if let Some(ceiling) = self.rules.ceiling.filter(|_| ours && size > self.audit.size) {
+        if let Some(ceiling) = self
+            .rules
+            .ceiling
+            .filter(|_| ours && size > self.audit.last_candidate_size)
+        {
             assert!(size <= ceiling.get(), "the candidate has {size} pods");
         }
-        self.audit.size = size;
+        self.audit.last_candidate_size = size;
     }
 
     pub(super) fn note_outcomes(&mut self, observation: &Observation, decision: &Decision) {
@@ -230,7 +248,7 @@ impl Sim {
         }
     }
 
-    pub fn every_outcome_was_reported(&self) {
+    pub fn assert_every_outcome_was_reported(&self) {
         for outcome in &self.audit.outcomes {
             assert!(
                 self.reports.iter().any(|it| (it.run, it.succeeded) == *outcome),

@@ -3,26 +3,26 @@
 use serin_api::{Revision, Rules, Side, Split, resources::Phase};
 use serin_release::{Ending, ReleaseEvent, Stage, WaitReason};
 
-use super::{Sim, is_same, stage_name, weighted};
+use super::{Sim, differs_only_in_time, stage_name, weighted};
 use crate::{
     cluster::{Kind, v},
-    deployment::{NEVER, Pace, Time},
+    deployment::{NEVER, RolloutBehaviour, Time},
 };
 
 /// Longer than any release that has nothing in its way.
-const HANG: Time = 1000;
+const RUN_TIMEOUT: Time = 1000;
 
 impl Sim {
     /// Four pods serve `v1`, and no event has been emitted yet.
-    pub fn initialized(rules: Rules, pace: Pace) -> Self {
-        Self::of_kind(Kind::Replicas, rules, pace, 4)
+    pub fn initialized(rules: Rules, behaviour: RolloutBehaviour) -> Self {
+        Self::of_kind(Kind::Replicas, rules, behaviour, 4)
     }
 
     /// As `initialized`, for any kind and size of workload.
-    pub fn of_kind(kind: Kind, rules: Rules, pace: Pace, replicas: u32) -> Self {
-        let mut sim = Self::new(rules, pace, replicas);
+    pub fn of_kind(kind: Kind, rules: Rules, behaviour: RolloutBehaviour, replicas: u32) -> Self {
+        let mut sim = Self::new(rules, behaviour, replicas);
         sim.cluster.kind = kind;
-        sim.settle();
+        sim.run_until_at_rest();
         assert_eq!(sim.state.phase(), Phase::Initialized);
         sim.stored.clear();
         sim.emitted.clear();
@@ -30,16 +30,16 @@ impl Sim {
     }
 
     /// As `initialized`, with `v2` just applied.
-    pub fn releasing(rules: Rules, pace: Pace) -> Self {
-        let mut sim = Self::initialized(rules, pace);
+    pub fn releasing(rules: Rules, behaviour: RolloutBehaviour) -> Self {
+        let mut sim = Self::initialized(rules, behaviour);
         sim.cluster.edit(v(2));
         sim
     }
 
     /// `v2` has passed, and the stable side's pods for it do not start.
-    pub fn stalled(pace: Pace) -> Self {
-        let mut sim = Self::releasing(weighted(&[50]), pace);
-        sim.cluster.stick(Side::Stable, NEVER);
+    pub fn stalled(behaviour: RolloutBehaviour) -> Self {
+        let mut sim = Self::releasing(weighted(&[50]), behaviour);
+        sim.cluster.block_new_pods_until(Side::Stable, NEVER);
         sim.reach("Stalled");
         sim
     }
@@ -50,7 +50,7 @@ impl Sim {
 
     #[track_caller]
     pub fn run_until(&mut self, done: impl Fn(&Self) -> bool) {
-        let limit = self.cluster.now + HANG;
+        let limit = self.cluster.now + RUN_TIMEOUT;
         while !done(self) {
             assert!(self.cluster.now < limit, "hangs in {:?}", self.state);
             self.tick();
@@ -69,17 +69,17 @@ impl Sim {
 
     /// Runs until the release is at rest and the operator has nothing left to do.
     #[track_caller]
-    pub fn settle(&mut self) {
+    pub fn run_until_at_rest(&mut self) {
         self.run_until(|sim| {
             matches!(sim.state.stage, Stage::Resting { .. })
                 && sim.state.pending_reports.is_empty()
                 && sim.state.rotation().is_none()
-                && sim.memory.retry_at.is_none()
+                && sim.local.retry_at.is_none()
                 && sim
-                    .memory
+                    .local
                     .observation
                     .as_ref()
-                    .is_some_and(|last| is_same(last, &sim.observe()))
+                    .is_some_and(|last| differs_only_in_time(last, &sim.observe()))
         });
     }
 
@@ -121,10 +121,10 @@ impl Sim {
         statuses
     }
 
-    /// Settles, and requires that `version` alone serves, with the candidate at zero and not held.
+    /// Runs until at rest, and requires that `version` alone serves, with the candidate at zero and not held.
     #[track_caller]
-    pub fn ends(&mut self, phase: Phase, version: &Revision) {
-        self.settle();
+    pub fn assert_ends(&mut self, phase: Phase, version: &Revision) {
+        self.run_until_at_rest();
         let (stable, target) = (self.cluster.stable.as_ref(), self.cluster.candidate.as_ref());
         assert_eq!(
             (self.state.phase(), self.state.promoted.as_ref()),

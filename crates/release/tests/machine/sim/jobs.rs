@@ -10,7 +10,7 @@ pub struct Jobs {
     pub spec: Vec<Job>,
     pub live: Vec<(JobId, JobState)>,
     /// Every one that was made.
-    pub made: Vec<JobRun>,
+    pub created: Vec<JobRun>,
     /// Why none can be made.
     pub creation_error: Option<String>,
     /// How long each is allowed.
@@ -41,13 +41,13 @@ impl Jobs {
     }
 
     pub(super) fn converge(&mut self, state: &State) {
-        // Only those that the state names, so that a test sees any that it forgets too soon.
+        // Delete only Jobs that the state lists, so that a test sees any that the state drops too soon.
         self.live
             .retain(|(id, _)| state.jobs.iter().all(|entry| entry.id != *id || entry.is_wanted()));
         for entry in state.jobs.iter().filter(|entry| entry.progress == JobProgress::Ordered) {
             if self.creation_error.is_none() && self.live.iter().all(|(id, _)| *id != entry.id) {
                 self.live.push((entry.id.clone(), JobState::Running(self.limit)));
-                self.made.push(entry.clone());
+                self.created.push(entry.clone());
             }
         }
     }

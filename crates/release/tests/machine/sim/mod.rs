@@ -15,19 +15,19 @@ use serin_release::{
 
 use self::{audit::Audit, jobs::Jobs, tasks::Tasks};
 use crate::{
-    cluster::{Cluster, Part},
-    deployment::{NEVER, Pace, Time, timestamp},
+    cluster::{Cluster, WriteKind},
+    deployment::{NEVER, RolloutBehaviour, Time, timestamp},
 };
 
 pub const INTERVAL: Time = 10;
 pub const DRAIN: Time = 5;
 pub const DEADLINE: Time = 60;
-pub const ROLLING: Pace = Pace {
+pub const ROLLING: RolloutBehaviour = RolloutBehaviour {
     lag: 1,
     startup: 3,
     dip: Dip::Pods(0),
 };
-pub const RECREATE: Pace = Pace {
+pub const RECREATE: RolloutBehaviour = RolloutBehaviour {
     dip: Dip::All,
     ..ROLLING
 };
@@ -81,10 +81,10 @@ pub fn mirrored(rules: Rules) -> Rules {
     }
 }
 
-/// Writes of one part that do not go through.
+/// Writes of one kind that do not go through.
 #[derive(Clone, Copy, Debug)]
 pub struct FailingWrite {
-    pub part: Part,
+    pub write_kind: WriteKind,
     pub until: Time,
     /// Whether it is a permanent denial, and not a transient error.
     pub denied: bool,
@@ -92,7 +92,7 @@ pub struct FailingWrite {
 
 /// All that a restart loses.
 #[derive(Default)]
-struct Memory {
+struct LocalState {
     tasks: Tasks,
     recorded: Option<Entry>,
     reverted: bool,
@@ -122,21 +122,21 @@ pub struct Sim {
     /// Whether rounds of checks come too early to tell.
     pub too_early: bool,
     /// Whether rounds that would pass have too little traffic to tell.
-    pub thin: bool,
+    pub has_low_traffic: bool,
     /// What each round finds.
     pub findings: serin_api::Findings,
     /// Every outcome that was delivered.
     pub reports: Vec<PendingReport>,
     pub jobs: Jobs,
     pub gates: Vec<Gate>,
-    pub closed: Vec<Gate>,
+    pub closed_gates: Vec<Gate>,
     /// The rounds of checks fail from this one on.
     pub failing_from: Option<u32>,
     /// How long a task takes.
     pub latency: Time,
     /// The order of a reconciliation's writes, which rotates by one each time.
-    pub order: [Part; 8],
-    pub refusals: Vec<FailingWrite>,
+    pub write_order: [WriteKind; 8],
+    pub failing_writes: Vec<FailingWrite>,
     /// For each coming crash, the writes that go through first and the time until the restart.
     pub crashes: VecDeque<(u32, Time)>,
     pub state: State,
@@ -145,7 +145,7 @@ pub struct Sim {
     pub emitted: Vec<(Time, ReleaseEvent)>,
     /// Every entry that was written.
     pub history: Vec<Entry>,
-    memory: Memory,
+    local: LocalState,
     down_until: Time,
     audit: Audit,
     trace: Vec<(Time, Observation, Decision)>,
@@ -153,9 +153,9 @@ pub struct Sim {
 
 impl Sim {
     /// A Canary that has just been created.
-    pub fn new(rules: Rules, pace: Pace, replicas: u32) -> Self {
+    pub fn new(rules: Rules, behaviour: RolloutBehaviour, replicas: u32) -> Self {
         Self {
-            cluster: Cluster::new(&rules, pace, replicas),
+            cluster: Cluster::new(&rules, behaviour, replicas),
             rules,
             generation: 1,
             deleting: false,
@@ -169,39 +169,39 @@ impl Sim {
             aborting: false,
             request: None,
             too_early: false,
-            thin: false,
+            has_low_traffic: false,
             findings: Default::default(),
             reports: vec![],
             jobs: Jobs::default(),
             gates: vec![],
-            closed: vec![],
+            closed_gates: vec![],
             failing_from: None,
             latency: 1,
-            order: Part::ALL,
-            refusals: vec![],
+            write_order: WriteKind::ALL,
+            failing_writes: vec![],
             crashes: VecDeque::new(),
             state: State::default(),
             stored: vec![],
             emitted: vec![],
             history: vec![],
-            memory: Memory::default(),
+            local: LocalState::default(),
             down_until: 0,
             audit: Audit::default(),
             trace: vec![],
         }
     }
 
-    /// Writes of `part` fail until the refusals are cleared.
-    pub fn refuse(&mut self, part: Part, denied: bool) {
-        self.refusals.push(FailingWrite {
-            part,
+    /// Writes of this `write_kind` fail until `failing_writes` is cleared.
+    pub fn fail_writes(&mut self, write_kind: WriteKind, denied: bool) {
+        self.failing_writes.push(FailingWrite {
+            write_kind,
             until: NEVER,
             denied,
         });
     }
 
     pub fn restart(&mut self, downtime: Time) {
-        self.memory = Memory::default();
+        self.local = LocalState::default();
         self.down_until = self.cluster.now + downtime;
     }
 
@@ -231,47 +231,47 @@ impl Sim {
             hooks: self.hooks,
             limits: self.limits.clone(),
             membership: self.membership.clone(),
-            abort: self.memory.tasks.abort.answer.clone(),
-            reported: self.memory.tasks.report.answer.clone().map(|(report, ())| report),
+            abort: self.local.tasks.abort.answer.clone(),
+            reported: self.local.tasks.report.answer.clone().map(|(report, ())| report),
             invalid: self.invalid,
-            write_is_failing: self.refusals.iter().any(|it| !it.denied && it.until == NEVER),
+            write_is_failing: self.failing_writes.iter().any(|it| !it.denied && it.until == NEVER),
             gates: self.gates.clone(),
             request: self.request.clone(),
-            stable: self.cluster.stable_view(),
-            candidate: self.cluster.candidate_view(),
+            stable: self.cluster.observe_stable(),
+            candidate: self.cluster.observe_candidate(),
             secrets: self
                 .state
                 .promoted
                 .as_ref()
-                .and_then(|promoted| self.cluster.vault.view(promoted)),
+                .and_then(|promoted| self.cluster.secret_store.observe_secrets(promoted)),
             route: self.state.split().filter(|split| self.cluster.matches(*split)),
             objection: self.objection.clone(),
             stable_serves_early: false,
-            recorded: self.memory.recorded.clone(),
-            denial: self.memory.denial.clone(),
-            verdict: self.memory.tasks.check.answer.clone(),
+            recorded: self.local.recorded.clone(),
+            denial: self.local.denial.clone(),
+            verdict: self.local.tasks.check.answer.clone(),
             findings: self.findings.clone(),
-            gate: self.memory.tasks.gate.answer.clone(),
-            diagnosis: self.memory.tasks.diagnosis.answer.clone(),
+            gate: self.local.tasks.gate.answer.clone(),
+            diagnosis: self.local.tasks.diagnosis.answer.clone(),
             jobs: self.jobs.spec.clone(),
             job_states: self.jobs.states(&self.state),
         }
     }
 
     fn has_reason_to_decide(&self, observation: &Observation) -> bool {
-        let memory = &self.memory;
+        let local = &self.local;
         self.cluster.now >= self.down_until
-            && (memory
+            && (local
                 .observation
                 .as_ref()
-                .is_none_or(|last| !is_same(last, observation))
-                || memory.wake.is_some_and(|wake| wake <= observation.now)
-                || memory.retry_at.is_some_and(|retry| retry <= self.cluster.now))
+                .is_none_or(|last| !differs_only_in_time(last, observation))
+                || local.wake.is_some_and(|wake| wake <= observation.now)
+                || local.retry_at.is_some_and(|retry| retry <= self.cluster.now))
     }
 
     fn reconcile(&mut self, observation: Observation) {
         let mut state = self.state.clone();
-        state.revert.take_if(|_| self.memory.reverted);
+        state.revert.take_if(|_| self.local.reverted);
         let decision = decide(&state, &observation);
         self.trace
             .push((self.cluster.now, observation.clone(), decision.clone()));
@@ -282,17 +282,18 @@ impl Sim {
             self.record_rotations(&decision);
             self.note_outcomes(&observation, &decision);
             if decision.state.stage == Stage::Terminating && self.state.stage != Stage::Terminating {
-                self.cluster.dissolve(self.hands_back);
+                self.cluster.remove_stable_side(self.hands_back);
             }
             self.store(&decision);
             if self.crashes_now() {
                 return;
             }
         }
-        let (due, memory) = (self.cluster.now + self.latency, &mut self.memory);
-        memory.tasks.ask(&decision, due);
-        (memory.observation, memory.wake) = (Some(observation), decision.wake);
-        self.cluster.waived = self.state.stage == Stage::Terminating || self.goes_on_past_a_dead_stable_side();
+        let (due, local) = (self.cluster.now + self.latency, &mut self.local);
+        local.tasks.ask(&decision, due);
+        (local.observation, local.wake) = (Some(observation), decision.wake);
+        self.cluster.waives_p1_and_p3 =
+            self.state.stage == Stage::Terminating || self.goes_on_past_a_dead_stable_side();
         self.jobs.converge(&self.state);
         self.converge(&decision.desired);
     }
@@ -306,42 +307,46 @@ impl Sim {
             .extend(decision.events.iter().map(|event| (now, event.clone())));
     }
 
-    fn differs(&self, desired: &DesiredState, part: Part) -> bool {
-        match part {
-            Part::History => desired.history.is_some() && desired.history != self.memory.recorded,
-            Part::Revert => desired.reverts,
-            _ => self.cluster.differs(desired, part),
+    fn differs(&self, desired: &DesiredState, write_kind: WriteKind) -> bool {
+        match write_kind {
+            WriteKind::History => desired.history.is_some() && desired.history != self.local.recorded,
+            WriteKind::Revert => desired.reverts,
+            _ => self.cluster.differs(desired, write_kind),
         }
     }
 
     fn converge(&mut self, desired: &DesiredState) {
         let now = self.cluster.now;
-        (self.memory.denial, self.memory.retry_at) = (None, None);
-        self.order.rotate_left(1);
-        for part in self.order {
-            if !self.differs(desired, part) {
+        (self.local.denial, self.local.retry_at) = (None, None);
+        self.write_order.rotate_left(1);
+        for write_kind in self.write_order {
+            if !self.differs(desired, write_kind) {
                 continue;
             }
-            if let Some(refusal) = self.refusals.iter().find(|it| it.part == part && now < it.until) {
-                self.memory.retry_at = Some(now + 2);
-                if let Some(run) = self.state.run().filter(|_| refusal.denied) {
-                    self.memory.denial = Some(Denial {
+            if let Some(failing) = self
+                .failing_writes
+                .iter()
+                .find(|it| it.write_kind == write_kind && now < it.until)
+            {
+                self.local.retry_at = Some(now + 2);
+                if let Some(run) = self.state.run().filter(|_| failing.denied) {
+                    self.local.denial = Some(Denial {
                         run: run.number,
                         message: "denied".into(),
                     });
                 }
                 continue;
             }
-            match part {
-                Part::History => {
-                    self.memory.recorded = desired.history.clone();
+            match write_kind {
+                WriteKind::History => {
+                    self.local.recorded = desired.history.clone();
                     self.history.extend(desired.history.clone());
                 }
-                Part::Revert => {
+                WriteKind::Revert => {
                     self.cluster.revert(&self.state.revert.as_ref().unwrap().revision);
-                    (self.memory.reverted, self.memory.observation) = (true, None);
+                    (self.local.reverted, self.local.observation) = (true, None);
                 }
-                _ => self.cluster.write(desired, part),
+                _ => self.cluster.write(desired, write_kind),
             }
             if self.crashes_now() {
                 return;
@@ -363,14 +368,20 @@ impl Sim {
 
     /// Ends every injected failure, and opens every gate.
     pub fn clear_failures(&mut self) {
-        self.cluster.vault.revoked.clear();
+        self.cluster.secret_store.revoked.clear();
         self.cluster.heal(Side::Stable);
         self.cluster.heal(Side::Candidate);
-        self.refusals.clear();
+        self.failing_writes.clear();
         self.crashes.clear();
-        self.closed.clear();
+        self.closed_gates.clear();
         (self.failing_from, self.cluster.lacks, self.objection) = (None, None, None);
-        (self.suspended, self.invalid, self.aborting, self.too_early, self.thin) = Default::default();
+        (
+            self.suspended,
+            self.invalid,
+            self.aborting,
+            self.too_early,
+            self.has_low_traffic,
+        ) = Default::default();
     }
 }
 
@@ -416,7 +427,7 @@ pub fn stage_name(stage: &Stage) -> &'static str {
 }
 
 /// Whether nothing but the time differs.
-fn is_same(a: &Observation, b: &Observation) -> bool {
+fn differs_only_in_time(a: &Observation, b: &Observation) -> bool {
     (&a.rules, a.generation, a.deleting, &a.gates) == (&b.rules, b.generation, b.deleting, &b.gates)
         && (a.invalid, a.write_is_failing, a.suspended, a.hands_back)
             == (b.invalid, b.write_is_failing, b.suspended, b.hands_back)

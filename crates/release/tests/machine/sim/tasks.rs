@@ -54,14 +54,14 @@ impl Tasks {
 
 impl Sim {
     pub(super) fn answer_tasks(&mut self) {
-        let (now, tasks) = (self.cluster.now, &mut self.memory.tasks);
+        let (now, tasks) = (self.cluster.now, &mut self.local.tasks);
         tasks.check.answer(now, |id| match self.failing_from {
             _ if self.too_early => Verdict::Undecided,
             Some(round) if id.round >= round => Verdict::Fail(NO_DATA),
-            _ if self.thin => Verdict::Provisional,
+            _ if self.has_low_traffic => Verdict::Provisional,
             _ => Verdict::Pass,
         });
-        tasks.gate.answer(now, |id| match self.closed.contains(&id.gate) {
+        tasks.gate.answer(now, |id| match self.closed_gates.contains(&id.gate) {
             true => GateState::Closed("hook".into()),
             false => GateState::Open,
         });
