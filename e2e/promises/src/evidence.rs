@@ -1,4 +1,4 @@
-//! P10: a release passes only on evidence.
+//! Promise P10: a release passes only on evidence, which is new data from the canary in its last step.
 
 use std::{fmt, time::Duration};
 
@@ -13,9 +13,9 @@ pub struct Report<'a> {
     pub canary: &'a Value,
 }
 
-/// What a release passed without.
+/// Something that a release should have had in order to pass, and did not.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Lack {
+pub enum MissingEvidence {
     /// A passing verdict from the check of this name.
     Pass(String),
     /// A round at its last step that did not fail.
@@ -26,7 +26,7 @@ pub enum Lack {
     Admission,
 }
 
-impl fmt::Display for Lack {
+impl fmt::Display for MissingEvidence {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Pass(check) => write!(f, "a release passed although {check} had not"),
@@ -40,30 +40,30 @@ impl fmt::Display for Lack {
     }
 }
 
-/// What each release among one Canary's `reports` passed without. `answers` are the times at which the canary's pods
-/// really answered, if the built-in metrics are meant to have counted those.
-pub fn lacks(reports: &[Report], answers: Option<&[Duration]>) -> Vec<Lack> {
-    let (mut lacks, mut step_began) = (Vec::new(), Duration::ZERO);
+/// What was missing for each release that passed in one Canary's `reports`. `answers` are the times at which the
+/// canary's pods really answered a request, if the built-in metrics are meant to have counted those.
+pub fn lacks(reports: &[Report], answers: Option<&[Duration]>) -> Vec<MissingEvidence> {
+    let (mut missing, mut step_began) = (Vec::new(), Duration::ZERO);
     for (before, after) in reports.iter().zip(reports.iter().skip(1)) {
         if before.step() != after.step() {
-            // A status is written before its step is taken, but some are held back, so the one before is the safe bound.
+            // A status write can be deferred, so the step may have begun as early as the previous status.
             step_began = before.at;
         }
-        if before.is_under_analysis() && after.has_passed() && !after.is_excused() {
+        if before.is_under_analysis() && after.has_passed() && !after.skips_analysis() {
             let has_answered =
                 answers.is_none_or(|answers| answers.iter().any(|at| (step_began..=after.at).contains(at)));
-            lacks.extend(after.lacks(has_answered));
+            missing.extend(after.missing_evidence(has_answered));
         }
     }
-    lacks
+    missing
 }
 
 fn items(list: &Value) -> impl Iterator<Item = &Value> + Clone {
     list.as_array().into_iter().flatten()
 }
 
-/// The hooks and Jobs that can fail a release. Gates, listeners and whatever runs after it cannot.
-fn tests(analysis: &Value) -> impl Iterator<Item = &Value> {
+/// The hooks and Jobs that can fail a release. Gates, event hooks and whatever runs after it cannot.
+fn hooks_and_jobs_that_can_fail(analysis: &Value) -> impl Iterator<Item = &Value> {
     let is_one_of = |field: &Value, values: &[&str]| values.contains(&field.as_str().unwrap_or_default());
     let hooks = items(&analysis["webhooks"]).filter(move |hook| {
         // Flagger's load tester says yes as soon as it has started a command.
@@ -96,14 +96,14 @@ impl Report<'_> {
         self.status()["phase"] == "Promoting" || self.state()["pledge"].is_object()
     }
 
-    fn is_excused(&self) -> bool {
+    fn skips_analysis(&self) -> bool {
         let spec = &self.canary["spec"];
         spec["skipAnalysis"] == true
             || spec["analysis"].is_null()
             || items(&self.state()["orders"]).any(|it| it == "Skip")
     }
 
-    fn lacks(&self, has_answered: bool) -> Vec<Lack> {
+    fn missing_evidence(&self, has_answered: bool) -> Vec<MissingEvidence> {
         let (analysis, status) = (&self.canary["spec"]["analysis"], self.status());
         let metrics = items(&analysis["metrics"]).filter(|metric| metric["dryRun"] != true);
         let has_passed = |name: &str| {
@@ -113,26 +113,28 @@ impl Report<'_> {
             checks.peek().is_some() && checks.all(|check| check["verdict"] == "Passed")
         };
         let names = metrics.clone().filter_map(|metric| metric["name"].as_str());
-        let mut lacks = Vec::from_iter(
+        let mut missing = Vec::from_iter(
             names
                 .filter(|name| !has_passed(name))
-                .map(|name| Lack::Pass(name.to_owned())),
+                .map(|name| MissingEvidence::Pass(name.to_owned())),
         );
 
         let has_good_round = items(&status["rounds"])
             .last()
             .is_some_and(|round| round["failed"] == false);
-        lacks.extend((!has_good_round).then_some(Lack::Round));
+        missing.extend((!has_good_round).then_some(MissingEvidence::Round));
         let counts_requests =
             |it: &Value| it["query"].is_null() && it["templateRef"].is_null() && it["onNoData"] != "pass";
-        lacks.extend((!has_answered && metrics.clone().any(counts_requests)).then_some(Lack::Traffic));
+        missing.extend((!has_answered && metrics.clone().any(counts_requests)).then_some(MissingEvidence::Traffic));
 
-        let has_checks = metrics.chain(tests(analysis)).next().is_some();
-        let admits = status["message"]
+        let has_checks = metrics.chain(hooks_and_jobs_that_can_fail(analysis)).next().is_some();
+        let says_unchecked = status["message"]
             .as_str()
             .is_some_and(|message| message.contains("unchecked"));
-        lacks.extend((!has_checks && !admits && status["phase"] == "Promoting").then_some(Lack::Admission));
-        lacks
+        missing.extend(
+            (!has_checks && !says_unchecked && status["phase"] == "Promoting").then_some(MissingEvidence::Admission),
+        );
+        missing
     }
 }
 
@@ -142,8 +144,9 @@ mod tests {
 
     use super::*;
 
-    /// Of a release that takes its second step at second 10, and is promoted at second 20 with this `last` status.
-    fn judged(metrics: Value, last: Value, answers: &[u64]) -> Vec<Lack> {
+    /// What is missing for a release that takes its second step at second 10, and is promoted at second 20 with this
+    /// `last` status.
+    fn missing_for(metrics: Value, last: Value, answers: &[u64]) -> Vec<MissingEvidence> {
         let canary = |status: Value| json!({"spec": {"analysis": {"metrics": metrics}}, "status": status});
         let at_step = |step| canary(json!({"step": step, "release": {"state": {"stage": {"name": "Analysing"}}}}));
         let mut promoting = canary(json!({"phase": "Promoting", "step": 2, "rounds": [{"failed": false}]}));
@@ -168,32 +171,35 @@ mod tests {
             json!([{"name": "rate"}]),
             |verdict| json!([{"name": "rate", "verdict": verdict}]),
         );
-        assert_eq!(judged(rate.clone(), json!({"checks": checks("Passed")}), &[15]), []);
         assert_eq!(
-            judged(rate.clone(), json!({"checks": checks("Passed")}), &[5]),
-            [Lack::Traffic]
+            missing_for(rate.clone(), json!({"checks": checks("Passed")}), &[15]),
+            []
         );
         assert_eq!(
-            judged(rate.clone(), json!({"checks": checks("Waiting")}), &[15]),
-            [Lack::Pass("rate".into())]
+            missing_for(rate.clone(), json!({"checks": checks("Passed")}), &[5]),
+            [MissingEvidence::Traffic]
         );
         assert_eq!(
-            judged(
+            missing_for(rate.clone(), json!({"checks": checks("Waiting")}), &[15]),
+            [MissingEvidence::Pass("rate".into())]
+        );
+        assert_eq!(
+            missing_for(
                 rate,
                 json!({"checks": checks("Passed"), "rounds": [{"failed": true}]}),
                 &[15]
             ),
-            [Lack::Round]
+            [MissingEvidence::Round]
         );
     }
 
     #[test]
     fn a_promotion_that_nothing_checked_must_say_so() {
         assert_eq!(
-            judged(json!([]), json!({"message": "The release is unchecked"}), &[]),
+            missing_for(json!([]), json!({"message": "The release is unchecked"}), &[]),
             []
         );
-        assert_eq!(judged(json!([]), json!({}), &[]), [Lack::Admission]);
+        assert_eq!(missing_for(json!([]), json!({}), &[]), [MissingEvidence::Admission]);
     }
 
     #[test]
@@ -214,12 +220,16 @@ mod tests {
         ] {
             let status = json!({"phase": "Promoting", "rounds": [{"failed": false}]});
             let canary = json!({"spec": {"analysis": {field: [entry]}}, "status": status});
-            let lacks = Report {
+            let missing = Report {
                 at: Duration::ZERO,
                 canary: &canary,
             }
-            .lacks(true);
-            assert_eq!(lacks, Vec::from_iter((!is_check).then_some(Lack::Admission)), "{entry}");
+            .missing_evidence(true);
+            assert_eq!(
+                missing,
+                Vec::from_iter((!is_check).then_some(MissingEvidence::Admission)),
+                "{entry}"
+            );
         }
     }
 }

@@ -45,7 +45,7 @@ impl<V: PartialEq> Set<V> {
     }
 
     /// The ready pods that the controller will not replace.
-    fn staying(&self) -> u32 {
+    fn ready_pods_that_stay(&self) -> u32 {
         let stays = |index, pod: &Member<V>| pod.is_ready && (index < self.partition || pod.version == self.latest);
         self.pods
             .iter()
@@ -59,23 +59,23 @@ impl<V: PartialEq> Set<V> {
 #[derive(Clone, Debug)]
 pub struct InPlace<V> {
     last: Option<Set<V>>,
-    trusted: Vec<V>,
+    promotable: Vec<V>,
 }
 
 impl<V> Default for InPlace<V> {
     fn default() -> Self {
         Self {
             last: None,
-            trusted: Vec::new(),
+            promotable: Vec::new(),
         }
     }
 }
 
 impl<V: Clone + PartialEq> InPlace<V> {
-    /// Notes that `version` passed its analysis, or was excused from it.
+    /// Notes that `version` passed its analysis, or was allowed to skip it.
     pub fn passed(&mut self, version: V) {
-        if !self.trusted.contains(&version) {
-            self.trusted.push(version);
+        if !self.promotable.contains(&version) {
+            self.promotable.push(version);
         }
     }
 
@@ -98,14 +98,15 @@ impl<V: Clone + PartialEq> InPlace<V> {
     }
 
     fn breach(&self, before: &Set<V>, now: &Set<V>) -> Option<(Side, Breach<V>)> {
-        let (left, needed) = (now.staying(), now.pods.len().saturating_sub(1) as u32);
-        let takes_the_last = now.updatable() == now.pods.len() && now.updatable() > before.updatable();
+        let (left, needed) = (now.ready_pods_that_stay(), now.pods.len().saturating_sub(1) as u32);
+        let updates_last_pod = now.updatable() == now.pods.len() && now.updatable() > before.updatable();
         if before.latest != now.latest && now.updatable() > 0 {
             Some((Side::Candidate, Breach::Unheld(now.latest.clone())))
-        } else if takes_the_last && !self.trusted.contains(&now.latest) {
+        } else if updates_last_pod && !self.promotable.contains(&now.latest) {
             Some((Side::Stable, Breach::Unanalysed(now.latest.clone())))
         } else {
-            (left < before.staying() && left < needed).then_some((Side::Stable, Breach::Dip { left, needed }))
+            (left < before.ready_pods_that_stay() && left < needed)
+                .then_some((Side::Stable, Breach::Dip { left, needed }))
         }
     }
 }
@@ -115,7 +116,7 @@ mod tests {
     use super::*;
 
     /// Each digit is a ready pod of that version, and anything else a pod that is missing.
-    fn set(latest: char, partition: usize, pods: &str) -> Set<char> {
+    fn stateful_set(latest: char, partition: usize, pods: &str) -> Set<char> {
         let pods = pods.chars().map(|version| {
             version.is_numeric().then_some(Member {
                 version,
@@ -141,27 +142,27 @@ mod tests {
     #[test]
     fn one_pod_goes_at_a_time_in_either_direction() {
         let dip = Some(Breach::Dip { left: 2, needed: 3 });
-        assert_eq!(judge(set('2', 3, "1112"), set('2', 2, "1112")), None);
-        assert_eq!(judge(set('2', 3, "111-"), set('2', 2, "111-")), dip);
-        assert_eq!(judge(set('2', 4, "1111"), set('2', 2, "1111")), dip);
-        assert_eq!(judge(set('2', 9, "1122"), set('2', 9, "11-2")), None);
-        assert_eq!(judge(set('2', 9, "11-2"), set('2', 9, "11--")), dip);
+        assert_eq!(judge(stateful_set('2', 3, "1112"), stateful_set('2', 2, "1112")), None);
+        assert_eq!(judge(stateful_set('2', 3, "111-"), stateful_set('2', 2, "111-")), dip);
+        assert_eq!(judge(stateful_set('2', 4, "1111"), stateful_set('2', 2, "1111")), dip);
+        assert_eq!(judge(stateful_set('2', 9, "1122"), stateful_set('2', 9, "11-2")), None);
+        assert_eq!(judge(stateful_set('2', 9, "11-2"), stateful_set('2', 9, "11--")), dip);
     }
 
     #[test]
     fn an_edit_must_come_with_a_partition_that_holds_it() {
-        assert_eq!(judge(set('2', 3, "1112"), set('3', 9, "1112")), None);
+        assert_eq!(judge(stateful_set('2', 3, "1112"), stateful_set('3', 9, "1112")), None);
         assert_eq!(
-            judge(set('2', 3, "1112"), set('3', 3, "1112")),
+            judge(stateful_set('2', 3, "1112"), stateful_set('3', 3, "1112")),
             Some(Breach::Unheld('3'))
         );
     }
 
     #[test]
     fn the_last_old_pod_goes_only_for_a_version_that_passed() {
-        assert_eq!(judge(set('3', 1, "13"), set('3', 0, "13")), None);
+        assert_eq!(judge(stateful_set('3', 1, "13"), stateful_set('3', 0, "13")), None);
         assert_eq!(
-            judge(set('2', 1, "12"), set('2', 0, "12")),
+            judge(stateful_set('2', 1, "12"), stateful_set('2', 0, "12")),
             Some(Breach::Unanalysed('2'))
         );
     }

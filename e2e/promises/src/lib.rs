@@ -1,4 +1,4 @@
-//! Monitors for the promises that every test of serin is held to.
+//! Monitors for the promises that every test of serin is held to. They are numbered as in `docs/architecture.md`.
 //!
 //! Feed a [`Monitor`] one [`Snapshot`] per change, in order. It judges what was *asked for* between
 //! two snapshots: traffic moved, pods stopped, pods replaced. Pods that crash break no promise.
@@ -6,9 +6,9 @@
 //! | Promise | Rule |
 //! |---|---|
 //! | P1 | A side's share rises only if it has ready pods for that share of its size, or of the [full size](Monitor::set_full_size). Traffic taken back from a candidate needs just one ready stable pod. |
-//! | P1 | A rescue needs less: any traffic may leave a side with no ready pod, and all of it may go to a side with as many as the other. |
+//! | P1 | Moving traffic off a failing side needs less: any traffic may leave a side with no ready pod, and all of it may go to a side with as many as the other. |
 //! | P1 | Pods are stopped or replaced only after a drain without traffic. The stable side may also be updated under traffic, if its strategy keeps enough pods for its share. |
-//! | P1 | In a [pool](Pool) a side's share is its pods. Some may go at any time, if enough stay at work for the full size. |
+//! | P1 | In a [pool](Pool) a side's share is its pods. Some may go at any time, if enough keep serving for the full size. |
 //! | P2 | Once it has had traffic, the stable side changes only to a version that passed analysis or that it ran before. |
 //! | P3 | The only side with ready pods is never stopped. |
 //!
@@ -21,7 +21,7 @@
 //! | P9 | A selector that serin wrote on a Service picks no other workload's pods. |
 //! | P9 | A user's Service that has ready pods is not left with none by serin, or by a Canary's deletion unless `revertOnDeletion` is false or the target goes too. |
 //! | P9 | serin takes no port from a user's Service, and changes none in a way that the Canary does not ask for. |
-//! | P9 | A primary's serving pods have a budget and NetworkPolicies if they would as the target's, and no second budget. That may trail a change of those by [`LAG`]. A primary that an earlier version made may lack them. |
+//! | P9 | A primary's serving pods have a budget and NetworkPolicies if they would as the target's, and no second budget. A change of those may take up to [`MAX_PROTECTION_DELAY`] to reach them. A primary that an earlier version made may lack them. |
 //!
 //! For P10, give [`lacks`] a Canary's statuses.
 //!
@@ -39,8 +39,8 @@ mod snapshot;
 #[cfg(test)]
 mod tests;
 
-pub use evidence::{Lack, Report, lacks};
-pub use harm::{Harm, LAG, Namespace, Protection, Write};
+pub use evidence::{MissingEvidence, Report, lacks};
+pub use harm::{Harm, MAX_PROTECTION_DELAY, Namespace, ProtectionKind, Write};
 pub use in_place::{InPlace, Member, Set};
 pub use monitor::{Breach, Monitor, Violation};
 pub use snapshot::{Pods, Pool, Side, Snapshot};

@@ -1,4 +1,4 @@
-//! The rules of P1 to P3, for a workload with two sides.
+//! The rules of the promises P1 to P3, for a workload with two sides.
 
 use std::{fmt, time::Duration};
 
@@ -21,7 +21,7 @@ pub enum Breach<V> {
         /// How long the side had been without traffic; `None` if it still had some.
         quiet_for: Option<Duration>,
     },
-    /// P1: too few pods were left at work.
+    /// P1: too few pods were left serving.
     Dip {
         /// How many are sure to remain.
         left: u32,
@@ -74,11 +74,11 @@ pub struct Monitor<V> {
     /// When traffic last left each side, by `Side as usize`.
     traffic_left: [Option<Duration>; 2],
     /// Versions that passed analysis, or that the stable side has served.
-    trusted: Vec<V>,
+    promotable: Vec<V>,
     /// Initialization has begun to move traffic.
     stable_has_served: bool,
     /// Initialization has moved all of it.
-    handed_over: bool,
+    is_initialized: bool,
     /// The pods that all of the traffic needs, if that is not the candidate's own size.
     full_size: Option<u32>,
 }
@@ -90,17 +90,17 @@ impl<V: Clone + PartialEq> Monitor<V> {
             drain,
             last: None,
             traffic_left: [None; 2],
-            trusted: Vec::new(),
+            promotable: Vec::new(),
             stable_has_served: false,
-            handed_over: false,
+            is_initialized: false,
             full_size: None,
         }
     }
 
-    /// Notes that `version` passed its analysis, or was excused from it.
+    /// Notes that `version` passed its analysis, or was allowed to skip it.
     pub fn passed(&mut self, version: V) {
-        if !self.trusted.contains(&version) {
-            self.trusted.push(version);
+        if !self.promotable.contains(&version) {
+            self.promotable.push(version);
         }
     }
 
@@ -147,7 +147,7 @@ impl<V: Clone + PartialEq> Monitor<V> {
         }
         if now.has_traffic(Side::Stable) {
             self.stable_has_served = true;
-            self.handed_over |= self.last.is_none() || !now.has_traffic(Side::Candidate);
+            self.is_initialized |= self.last.is_none() || !now.has_traffic(Side::Candidate);
             if let Some(version) = &now.stable.version {
                 self.passed(version.clone());
             }
@@ -166,7 +166,7 @@ impl<V: Clone + PartialEq> Monitor<V> {
             return None;
         };
         let pods = now.pods(side);
-        let taken_back = side == Side::Stable && self.handed_over;
+        let taken_back = side == Side::Stable && self.is_initialized;
         let size = match side {
             Side::Candidate => self.full_size.unwrap_or(pods.wanted),
             Side::Stable => pods.wanted,
@@ -186,14 +186,16 @@ impl<V: Clone + PartialEq> Monitor<V> {
 
     fn traffic_drains_first(&self, before: &Snapshot<V>, now: &Snapshot<V>, side: Side) -> Option<Breach<V>> {
         let left = self.pods_left(before, now, side)?;
-        let is_trimmed = before.pods(side).version == now.pods(side).version && left > 0;
+        let is_only_scaled_down = before.pods(side).version == now.pods(side).version && left > 0;
         let needs_no_drain = match (now.pool, side) {
             (None, Side::Stable) => left >= pods_for(now.share(side), now.stable.wanted),
             (None, Side::Candidate) => false,
             (Some(_), Side::Stable) => true,
-            (Some(Pool::Endpoints), Side::Candidate) => is_trimmed,
+            (Some(Pool::Endpoints), Side::Candidate) => is_only_scaled_down,
             (Some(Pool::Workers), Side::Candidate) => {
-                is_trimmed || now.candidate.wanted == 0 || self.full_size.is_some_and(|pods| now.stable.ready >= pods)
+                is_only_scaled_down
+                    || now.candidate.wanted == 0
+                    || self.full_size.is_some_and(|pods| now.stable.ready >= pods)
             }
         };
         if needs_no_drain {
@@ -213,7 +215,7 @@ impl<V: Clone + PartialEq> Monitor<V> {
 
     fn pool_keeps_its_size(&self, before: &Snapshot<V>, now: &Snapshot<V>, side: Side) -> Option<Breach<V>> {
         before.pool?;
-        let at_work = |snapshot: &Snapshot<V>, side| {
+        let serving = |snapshot: &Snapshot<V>, side| {
             let pods = snapshot.pods(side);
             if snapshot.has_traffic(side) {
                 pods.ready.min(pods.wanted)
@@ -221,15 +223,15 @@ impl<V: Clone + PartialEq> Monitor<V> {
                 0
             }
         };
-        let stays = at_work(now, side).min(self.pods_left(before, now, side).unwrap_or(u32::MAX));
-        let (left, needed) = (stays + at_work(now, side.other()), self.full_size?);
-        (stays < at_work(before, side) && left < needed).then_some(Breach::Dip { left, needed })
+        let stays = serving(now, side).min(self.pods_left(before, now, side).unwrap_or(u32::MAX));
+        let (left, needed) = (stays + serving(now, side.other()), self.full_size?);
+        (stays < serving(before, side) && left < needed).then_some(Breach::Dip { left, needed })
     }
 
     fn only_the_analysed_is_promoted(&self, before: &Snapshot<V>, now: &Snapshot<V>, side: Side) -> Option<Breach<V>> {
         let version = now.stable.version.as_ref()?;
         let changed = side == Side::Stable && before.stable.version != now.stable.version;
-        (changed && self.stable_has_served && !self.trusted.contains(version))
+        (changed && self.stable_has_served && !self.promotable.contains(version))
             .then(|| Breach::Unanalysed(version.clone()))
     }
 
@@ -248,7 +250,7 @@ impl<V: Clone + PartialEq> Monitor<V> {
             None
         } else if old.version != new.version && managed {
             let left = new.guaranteed.min(new.wanted);
-            // A stable side that is already at its strategy's floor loses no pod to an update.
+            // A stable side that is already at its strategy's minimum loses no pod to an update.
             (side == Side::Candidate || left < old.ready).then_some(left)
         } else {
             (new.wanted < old.wanted).then_some(new.wanted)

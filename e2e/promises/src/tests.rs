@@ -11,7 +11,7 @@ struct Fixture {
     now: Snapshot<Version>,
 }
 
-fn four(version: Version) -> Pods<Version> {
+fn four_pods(version: Version) -> Pods<Version> {
     Pods {
         wanted: 4,
         ready: 4,
@@ -22,7 +22,7 @@ fn four(version: Version) -> Pods<Version> {
 
 impl Fixture {
     fn at(routed: Option<u8>, service: Side, stable: Pods<Version>, candidate: Version) -> Self {
-        let candidate = four(candidate);
+        let candidate = four_pods(candidate);
         let now = Snapshot {
             at: DRAIN,
             routed,
@@ -41,7 +41,7 @@ impl Fixture {
     }
 
     fn releasing(share: u8) -> Self {
-        Self::at(Some(share), Side::Stable, four("v1"), "v2")
+        Self::at(Some(share), Side::Stable, four_pods("v1"), "v2")
     }
 
     fn step(&mut self, change: impl FnOnce(&mut Snapshot<Version>)) -> Vec<Breach<Version>> {
@@ -72,18 +72,18 @@ impl Fixture {
 
 const UNDER_TRAFFIC: Breach<Version> = Breach::Undrained { quiet_for: None };
 
-fn short(share: u8, ready: u32, needed: u32) -> Breach<Version> {
+fn traffic_before_pods(share: u8, ready: u32, needed: u32) -> Breach<Version> {
     Breach::TrafficBeforePods { share, ready, needed }
 }
 
 #[test]
 fn a_careful_initialization_and_release_break_nothing() {
     Fixture::unmanaged()
-        .allows(|s| s.stable = four("v1"))
+        .allows(|s| s.stable = four_pods("v1"))
         .allows(|s| s.service = Some(Side::Stable))
         .allows(|s| s.routed = Some(0))
         .allows(|s| (s.at, s.candidate.wanted) = (s.at + DRAIN, 0))
-        .allows(|s| s.candidate = four("v2"))
+        .allows(|s| s.candidate = four_pods("v2"))
         .allows(|s| s.routed = Some(60))
         .passed("v2")
         .allows(|s| s.stable.version = Some("v2"))
@@ -96,7 +96,7 @@ fn a_share_needs_its_pods_rounded_up() {
     Fixture::releasing(0)
         .allows(|s| s.candidate.ready = 2)
         .allows(|s| s.routed = Some(50))
-        .reports(short(51, 2, 3), |s| s.routed = Some(51));
+        .reports(traffic_before_pods(51, 2, 3), |s| s.routed = Some(51));
 }
 
 #[test]
@@ -105,21 +105,26 @@ fn a_candidate_that_is_sized_for_its_share_is_judged_against_the_full_size() {
     fixture.monitor.set_full_size(Some(10));
     fixture
         .allows(|s| s.routed = Some(40))
-        .reports(short(50, 4, 5), |s| s.routed = Some(50));
+        .reports(traffic_before_pods(50, 4, 5), |s| s.routed = Some(50));
 }
 
 #[test]
 fn a_side_of_size_zero_takes_no_traffic() {
     Fixture::releasing(0)
         .allows(|s| s.candidate = Pods::default())
-        .reports(short(1, 0, 1), |s| s.routed = Some(1));
+        .reports(traffic_before_pods(1, 0, 1), |s| s.routed = Some(1));
 }
 
 #[test]
 fn the_main_service_moves_only_to_a_full_side() {
     Fixture::unmanaged()
-        .allows(|s| s.stable = Pods { ready: 3, ..four("v1") })
-        .reports(short(100, 3, 4), |s| s.service = Some(Side::Stable));
+        .allows(|s| {
+            s.stable = Pods {
+                ready: 3,
+                ..four_pods("v1")
+            }
+        })
+        .reports(traffic_before_pods(100, 3, 4), |s| s.service = Some(Side::Stable));
 }
 
 #[test]
@@ -128,15 +133,15 @@ fn taking_traffic_back_needs_one_stable_pod() {
         .allows(|s| s.stable.ready = 1)
         .allows(|s| s.routed = Some(30))
         .allows(|s| s.stable.ready = 0)
-        .reports(short(100, 0, 1), |s| s.routed = Some(0));
+        .reports(traffic_before_pods(100, 0, 1), |s| s.routed = Some(0));
 }
 
 #[test]
 fn all_traffic_may_go_to_a_short_side_only_if_the_other_is_no_better() {
     let short_of_pods = |stable| Fixture::releasing(20).allows(|s| (s.stable.ready, s.candidate.ready) = (stable, 2));
     short_of_pods(2).allows(|s| s.routed = Some(100));
-    short_of_pods(3).reports(short(100, 2, 3), |s| s.routed = Some(100));
-    short_of_pods(2).reports(short(75, 2, 3), |s| s.routed = Some(75));
+    short_of_pods(3).reports(traffic_before_pods(100, 2, 3), |s| s.routed = Some(100));
+    short_of_pods(2).reports(traffic_before_pods(75, 2, 3), |s| s.routed = Some(75));
     short_of_pods(0).allows(|s| s.routed = Some(75));
 }
 
@@ -170,7 +175,7 @@ fn a_candidate_is_not_replaced_under_traffic() {
 fn an_unmanaged_target_may_roll_but_not_stop() {
     Fixture::unmanaged()
         .allows(|s| s.candidate.version = Some("v2"))
-        .allows(|s| s.stable = four("v2"))
+        .allows(|s| s.stable = four_pods("v2"))
         .reports(UNDER_TRAFFIC, |s| s.candidate.wanted = 0);
 }
 
@@ -197,7 +202,7 @@ fn recreate_needs_the_main_service_moved_as_well() {
     let recreate = |s: &mut Snapshot<Version>| {
         s.stable = Pods {
             guaranteed: 0,
-            ..four("v2")
+            ..four_pods("v2")
         }
     };
     Fixture::releasing(100).passed("v2").reports(UNDER_TRAFFIC, recreate);
@@ -226,8 +231,8 @@ fn the_stable_side_may_return_to_what_it_served() {
 #[test]
 fn the_stable_side_is_free_until_it_has_served() {
     Fixture::unmanaged()
-        .allows(|s| s.stable = four("v0"))
-        .allows(|s| s.stable = four("v1"))
+        .allows(|s| s.stable = four_pods("v0"))
+        .allows(|s| s.stable = four_pods("v1"))
         .allows(|s| s.service = Some(Side::Stable))
         .allows(|s| s.stable.guaranteed = 4)
         .reports(Breach::Unanalysed("v0"), |s| s.stable.version = Some("v0"));
@@ -238,7 +243,7 @@ fn a_deletion_by_others_is_excused_but_the_rebuild_is_judged() {
     let mut fixture = Fixture::releasing(0);
     fixture.now.stable = Pods::default();
     fixture.monitor.accept(fixture.now.clone());
-    fixture.reports(Breach::Unanalysed("v2"), |s| s.stable = four("v2"));
+    fixture.reports(Breach::Unanalysed("v2"), |s| s.stable = four_pods("v2"));
 }
 
 #[test]
@@ -248,7 +253,7 @@ fn the_last_healthy_copy_is_not_stopped() {
     broken().reports(Breach::LastCopyStopped, |s| {
         s.candidate = Pods {
             guaranteed: 0,
-            ..four("v3")
+            ..four_pods("v3")
         }
     });
 }
@@ -262,7 +267,7 @@ fn pods_that_serve_nothing_may_go_at_once() {
 
 /// Three old pods and one new one do the work of four.
 fn pooled(pool: Pool) -> Fixture {
-    let mut fixture = Fixture::at(None, Side::Stable, four("v1"), "v2");
+    let mut fixture = Fixture::at(None, Side::Stable, four_pods("v1"), "v2");
     (fixture.now.service, fixture.now.pool) = (None, Some(pool));
     (fixture.now.stable.wanted, fixture.now.stable.ready) = (3, 3);
     (fixture.now.candidate.wanted, fixture.now.candidate.ready) = (1, 1);
@@ -285,7 +290,7 @@ fn a_candidate_leaves_a_pool_only_once_the_stable_side_is_whole() {
     let dip = || Breach::Dip { left: 3, needed: 4 };
     pooled(Pool::Endpoints).reports(dip(), |now| (now.pool, now.service) = (None, Some(Side::Stable)));
     pooled(Pool::Workers).reports(dip(), |now| now.candidate.wanted = 0);
-    let whole = |pool| pooled(pool).allows(|now| now.stable = four("v1"));
+    let whole = |pool| pooled(pool).allows(|now| now.stable = four_pods("v1"));
     whole(Pool::Workers).allows(|now| now.candidate.wanted = 0);
     whole(Pool::Endpoints).reports(UNDER_TRAFFIC, |now| now.candidate.wanted = 0);
 }

@@ -1,4 +1,4 @@
-//! P9: a Canary never leaves an application worse off.
+//! Promise P9: a Canary never leaves an application worse off.
 
 mod objects;
 mod ports;
@@ -11,10 +11,10 @@ use std::{collections::BTreeMap, fmt, time::Duration};
 
 use serde_json::Value;
 
-use self::objects::{Canary, Guard, Pod, Service, Workload};
+use self::objects::{Canary, Pod, Protection, Service, Workload};
 
-/// How long a primary's protection may trail someone else's change to what it follows.
-pub const LAG: Duration = Duration::from_secs(10);
+/// How long serin may take to update a primary's protections after someone else changes a budget or a policy.
+pub const MAX_PROTECTION_DELAY: Duration = Duration::from_secs(10);
 
 /// One write to a namespace.
 #[derive(Clone, Copy, Debug)]
@@ -31,9 +31,9 @@ pub struct Write<'a> {
     pub object: &'a Value,
 }
 
-/// What keeps a pod safe.
+/// The kinds of protection that a pod can have.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Protection {
+pub enum ProtectionKind {
     /// A PodDisruptionBudget.
     Budget,
     /// A NetworkPolicy for incoming traffic.
@@ -57,7 +57,7 @@ pub enum Harm {
         field: &'static str,
     },
     /// Serving pods of a primary lack what they would have as the target's.
-    Unprotected { primary: String, lacks: Protection },
+    Unprotected { primary: String, lacks: ProtectionKind },
     /// They have a second budget, which stops every eviction.
     SecondBudget { primary: String },
 }
@@ -85,7 +85,7 @@ pub struct Namespace {
     pods: BTreeMap<String, Pod>,
     services: BTreeMap<String, Service>,
     /// Budgets and NetworkPolicies, by resource and name.
-    guards: BTreeMap<(String, String), Guard>,
+    protections: BTreeMap<(String, String), Protection>,
     reported: Vec<Harm>,
 }
 
@@ -96,15 +96,15 @@ impl Namespace {
         match write.resource {
             "canaries" => self.store_canary(write),
             "pods" => self.store_pod(write),
-            "poddisruptionbudgets" | "networkpolicies" => self.store_guard(write),
+            "poddisruptionbudgets" | "networkpolicies" => self.store_protection(write),
             "deployments" | "daemonsets" | "statefulsets" => {
-                let served = self.services_at_stake(write);
+                let served = self.services_that_must_keep_pods(write);
                 self.store_workload(write);
                 harms.extend(self.left_without_pods(served));
                 harms.extend(self.foreign_pods());
             }
             "services" => {
-                let served = self.services_at_stake(write);
+                let served = self.services_that_must_keep_pods(write);
                 harms.extend(self.changed_ports(write));
                 self.store_service(write);
                 harms.extend(self.left_without_pods(served));

@@ -4,11 +4,11 @@ use std::{collections::BTreeMap, time::Duration};
 
 use serde_json::Value;
 
-use super::{Namespace, Protection, Write};
+use super::{Namespace, ProtectionKind, Write};
 
 pub type Labels = BTreeMap<String, String>;
 
-/// It is remembered after its deletion, since what it made goes only then.
+/// A Canary. It is kept after its deletion, since the objects that it owns are only deleted afterwards.
 #[derive(Debug)]
 pub struct Canary {
     pub target: String,
@@ -21,7 +21,7 @@ pub struct Canary {
     pub hands_back: bool,
     pub is_deleted: bool,
     /// Whether serin has written to it.
-    pub is_serins: bool,
+    pub is_managed_by_serin: bool,
     /// The policies that its user wants no copy of, as `Kind` or `Kind/name`.
     pub ignored: Vec<String>,
     /// Whether its status says that a policy misses the primary.
@@ -30,15 +30,15 @@ pub struct Canary {
 
 impl Canary {
     /// Whether `service` is its main Service or that of a side.
-    pub fn names(&self, service: &str) -> bool {
+    pub fn has_service_named(&self, service: &str) -> bool {
         matches!(service.strip_prefix(&self.service), Some("" | "-primary" | "-canary"))
     }
 
-    pub fn ignores(&self, guard: &Guard) -> bool {
-        let kind = guard.title.split('/').next();
+    pub fn ignores(&self, protection: &Protection) -> bool {
+        let kind = protection.kind_and_name.split('/').next();
         self.ignored
             .iter()
-            .any(|it| !it.is_empty() && (*it == guard.title || Some(it.as_str()) == kind))
+            .any(|it| !it.is_empty() && (*it == protection.kind_and_name || Some(it.as_str()) == kind))
     }
 }
 
@@ -48,11 +48,11 @@ pub struct Workload {
     pub pod_labels: Labels,
     pub wants_pods: bool,
     pub is_made_by_serin: bool,
-    /// For a primary, when someone else last changed what its protection follows.
-    pub disturbed_at: Option<Duration>,
+    /// For a primary, when someone else last changed a budget or a policy.
+    pub protection_changed_at: Option<Duration>,
 }
 
-/// Only those that are ready are kept.
+/// A ready pod. Others are not kept.
 #[derive(Debug)]
 pub struct Pod {
     pub labels: Labels,
@@ -73,17 +73,17 @@ pub struct Service {
     pub is_canary_only: bool,
     /// Whether serin has written to it.
     pub is_adopted: bool,
-    /// The targets of the Canaries that named it when serin did.
+    /// The targets of the Canaries whose Service it was when serin wrote to it.
     pub targets: Vec<String>,
 }
 
 /// A budget or a NetworkPolicy.
 #[derive(Debug, PartialEq)]
-pub struct Guard {
+pub struct Protection {
     /// `Kind/name`.
-    pub title: String,
+    pub kind_and_name: String,
     pub selector: Value,
-    pub gives: Vec<Protection>,
+    pub kinds: Vec<ProtectionKind>,
     pub is_made_by_serin: bool,
 }
 
@@ -110,13 +110,13 @@ pub fn app_of(workload: &str) -> &str {
 }
 
 /// Whether a Service's selector picks `labels`. An empty one picks nothing.
-pub fn picks(selector: &Labels, labels: &Labels) -> bool {
+pub fn service_selects(selector: &Labels, labels: &Labels) -> bool {
     !selector.is_empty() && selector.iter().all(|(key, value)| labels.get(key) == Some(value))
 }
 
 /// Whether a label selector matches `labels`. An empty one matches everything, and a missing one nothing.
 pub fn matches(selector: &Value, labels: &Labels) -> bool {
-    let holds = |term: &Value| {
+    let term_matches = |term: &Value| {
         let value = labels.get(text(&term["key"]));
         let is_listed = value.is_some_and(|value| items(&term["values"]).iter().any(|it| it == value));
         match text(&term["operator"]) {
@@ -129,10 +129,10 @@ pub fn matches(selector: &Value, labels: &Labels) -> bool {
     let mut pairs = selector["matchLabels"].as_object().into_iter().flatten();
     selector.is_object()
         && pairs.all(|(key, value)| labels.get(key).is_some_and(|it| value == it))
-        && items(&selector["matchExpressions"]).iter().all(holds)
+        && items(&selector["matchExpressions"]).iter().all(term_matches)
 }
 
-fn is_going(object: &Value) -> bool {
+fn is_deleted_or_terminating(object: &Value) -> bool {
     object.is_null() || !object["metadata"]["deletionTimestamp"].is_null()
 }
 
@@ -149,12 +149,12 @@ impl Namespace {
                 .and_modify(|canary| canary.is_deleted = true);
             return;
         }
-        let (spec, is_deleted) = (&object["spec"], is_going(object));
+        let (spec, is_deleted) = (&object["spec"], is_deleted_or_terminating(object));
         let target = text(&spec["targetRef"]["name"]);
-        let was_serins = self
+        let was_managed_by_serin = self
             .canaries
             .get(name)
-            .is_some_and(|was| was.is_serins && (is_deleted || !was.is_deleted));
+            .is_some_and(|was| was.is_managed_by_serin && (is_deleted || !was.is_deleted));
         let ignored = text(&object["metadata"]["annotations"]["serin.dev/ignore-policies"]);
         let conditions = items(&object["status"]["conditions"]);
         let canary = Canary {
@@ -164,7 +164,7 @@ impl Namespace {
             settings: spec["service"].clone(),
             hands_back: spec["revertOnDeletion"] != false,
             is_deleted,
-            is_serins: by_serin || was_serins,
+            is_managed_by_serin: by_serin || was_managed_by_serin,
             ignored: ignored.split(',').map(|it| it.trim().to_owned()).collect(),
             reports_gap: conditions
                 .iter()
@@ -175,7 +175,7 @@ impl Namespace {
 
     pub(super) fn store_pod(&mut self, Write { name, object, .. }: Write) {
         let conditions = items(&object["status"]["conditions"]);
-        if is_going(object)
+        if is_deleted_or_terminating(object)
             || !conditions
                 .iter()
                 .any(|it| it["type"] == "Ready" && it["status"] == "True")
@@ -205,7 +205,7 @@ impl Namespace {
         }: Write,
     ) {
         let before = self.workloads.remove(name);
-        if is_going(object) {
+        if is_deleted_or_terminating(object) {
             return;
         }
         let (spec, template) = (&object["spec"], &object["spec"]["template"]);
@@ -215,7 +215,7 @@ impl Namespace {
             pod_labels: labels(&template["metadata"]["labels"]),
             wants_pods: spec["replicas"] != 0 && !is_turned_off,
             is_made_by_serin: before.as_ref().map_or(by_serin, |it| it.is_made_by_serin),
-            disturbed_at: before.and_then(|it| it.disturbed_at),
+            protection_changed_at: before.and_then(|it| it.protection_changed_at),
         };
         self.workloads.insert(name.to_owned(), workload);
     }
@@ -230,7 +230,7 @@ impl Namespace {
         if object.is_null() {
             return;
         }
-        let canaries = || self.canaries.values().filter(|canary| canary.names(name));
+        let canaries = || self.canaries.values().filter(|canary| canary.has_service_named(name));
         let mut service = before.unwrap_or_else(|| {
             let metadata = &object["metadata"];
             let is_generated = items(&metadata["ownerReferences"])
@@ -259,7 +259,7 @@ impl Namespace {
         self.services.insert(name.to_owned(), service);
     }
 
-    pub(super) fn store_guard(
+    pub(super) fn store_protection(
         &mut self,
         Write {
             at,
@@ -270,45 +270,45 @@ impl Namespace {
         }: Write,
     ) {
         let key = (resource.to_owned(), name.to_owned());
-        let before = self.guards.remove(&key);
+        let before = self.protections.remove(&key);
         if !object.is_null() {
             let spec = &object["spec"];
             let direction = |it: &Value| {
                 if it == "Egress" {
-                    Protection::Egress
+                    ProtectionKind::Egress
                 } else {
-                    Protection::Ingress
+                    ProtectionKind::Ingress
                 }
             };
-            let (selector, gives) = match resource {
+            let (selector, kinds) = match resource {
                 "networkpolicies" => (
                     &spec["podSelector"],
                     items(&spec["policyTypes"]).iter().map(direction).collect(),
                 ),
-                _ => (&spec["selector"], vec![Protection::Budget]),
+                _ => (&spec["selector"], vec![ProtectionKind::Budget]),
             };
             let is_made_by_serin = before.as_ref().map_or(by_serin, |it| it.is_made_by_serin);
-            let title = format!("{}/{name}", text(&object["kind"]));
-            self.guards.insert(
+            let kind_and_name = format!("{}/{name}", text(&object["kind"]));
+            self.protections.insert(
                 key.clone(),
-                Guard {
-                    title,
+                Protection {
+                    kind_and_name,
                     selector: selector.clone(),
-                    gives,
+                    kinds,
                     is_made_by_serin,
                 },
             );
         }
-        if !by_serin && before.as_ref() != self.guards.get(&key) {
+        if !by_serin && before.as_ref() != self.protections.get(&key) {
             self.workloads
                 .values_mut()
-                .for_each(|workload| workload.disturbed_at = Some(at));
+                .for_each(|workload| workload.protection_changed_at = Some(at));
         }
     }
 
     /// Whether `service` is the user's own, and no side's. A side's Service is empty whenever that side has no pods.
     pub(super) fn is_users(&self, service: &str) -> bool {
-        let is_for_a_side = |it: &Canary| it.names(service) && it.service != service;
+        let is_for_a_side = |it: &Canary| it.has_service_named(service) && it.service != service;
         self.services
             .get(service)
             .is_some_and(|it| it.is_users && !it.is_canary_only)

@@ -3,21 +3,21 @@
 use std::time::Duration;
 
 use super::{
-    Harm, LAG, Namespace, Protection,
-    objects::{Canary, Guard, Labels, Pod, labels, matches},
+    Harm, MAX_PROTECTION_DELAY, Namespace, ProtectionKind,
+    objects::{Canary, Labels, Pod, Protection, labels, matches},
 };
 
 impl Namespace {
     pub(super) fn unprotected_primaries(&self, now: Duration) -> Vec<Harm> {
-        if self.guards.is_empty() {
+        if self.protections.is_empty() {
             return Vec::new();
         }
         let canaries = self
             .canaries
             .values()
-            .filter(|it| it.is_serins && !self.is_abandoned(&it.target));
+            .filter(|it| it.is_managed_by_serin && !self.is_abandoned(&it.target));
         let mut harms = Vec::new();
-        for harm in canaries.flat_map(|canary| self.gaps(canary, now)) {
+        for harm in canaries.flat_map(|canary| self.protection_harms(canary, now)) {
             if !harms.contains(&harm) {
                 harms.push(harm);
             }
@@ -25,15 +25,15 @@ impl Namespace {
         harms
     }
 
-    fn gaps(&self, canary: &Canary, now: Duration) -> Vec<Harm> {
+    fn protection_harms(&self, canary: &Canary, now: Duration) -> Vec<Harm> {
         let name = format!("{}-primary", canary.target);
         let (Some(target), Some(primary)) = (self.workloads.get(&canary.target), self.workloads.get(&name)) else {
             return Vec::new();
         };
         // A policy that is created after the primary cannot block its creation. If it cannot be copied, it must be reported.
         if primary
-            .disturbed_at
-            .is_some_and(|then| now <= then + LAG || canary.reports_gap)
+            .protection_changed_at
+            .is_some_and(|then| now <= then + MAX_PROTECTION_DELAY || canary.reports_gap)
         {
             return Vec::new();
         }
@@ -47,21 +47,21 @@ impl Namespace {
             .filter(|pod| pod.workload.as_ref() == Some(&name));
         let mut harms = Vec::new();
         for Pod { labels: own, .. } in serving {
-            let mut as_targets = own.clone();
-            as_targets.extend(labels(&target.selector["matchLabels"]));
-            for lacks in [Protection::Budget, Protection::Ingress, Protection::Egress] {
-                let is_due = self
-                    .guards_of(&as_targets, lacks)
+            let mut labels_as_target = own.clone();
+            labels_as_target.extend(labels(&target.selector["matchLabels"]));
+            for lacks in [ProtectionKind::Budget, ProtectionKind::Ingress, ProtectionKind::Egress] {
+                let is_required = self
+                    .protections_of(&labels_as_target, lacks)
                     .any(|it| !it.is_made_by_serin && !canary.ignores(it));
                 // An upgrade of serin must not isolate pods that an earlier version started.
-                if is_due && primary.is_made_by_serin && self.guards_of(own, lacks).next().is_none() {
+                if is_required && primary.is_made_by_serin && self.protections_of(own, lacks).next().is_none() {
                     harms.push(Harm::Unprotected {
                         primary: name.clone(),
                         lacks,
                     });
                 }
             }
-            let budgets = || self.guards_of(own, Protection::Budget);
+            let budgets = || self.protections_of(own, ProtectionKind::Budget);
             if budgets().count() > 1 && budgets().any(|budget| budget.is_made_by_serin) {
                 harms.push(Harm::SecondBudget { primary: name.clone() });
             }
@@ -69,9 +69,9 @@ impl Namespace {
         harms
     }
 
-    fn guards_of(&self, pod: &Labels, protection: Protection) -> impl Iterator<Item = &Guard> {
-        self.guards
+    fn protections_of(&self, pod: &Labels, kind: ProtectionKind) -> impl Iterator<Item = &Protection> {
+        self.protections
             .values()
-            .filter(move |it| it.gives.contains(&protection) && matches(&it.selector, pod))
+            .filter(move |it| it.kinds.contains(&kind) && matches(&it.selector, pod))
     }
 }

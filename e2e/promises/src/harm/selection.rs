@@ -2,7 +2,7 @@
 
 use super::{
     Harm, Namespace, Write,
-    objects::{Canary, Pod, Service, app_of, matches, picks},
+    objects::{Canary, Pod, Service, app_of, matches, service_selects},
 };
 
 impl Namespace {
@@ -10,12 +10,15 @@ impl Namespace {
     pub(super) fn foreign_pods(&self) -> Vec<Harm> {
         let mut harms = Vec::new();
         for (name, service) in &self.services {
-            let is_a_copy = self.canaries.values().any(|it| it.targets_service && it.names(name));
+            let is_a_copy = self
+                .canaries
+                .values()
+                .any(|it| it.targets_service && it.has_service_named(name));
             if service.selector == service.users_selector || is_a_copy {
                 continue;
             }
             for (workload, it) in &self.workloads {
-                if picks(&service.selector, &it.pod_labels) && !self.may_select(service, app_of(workload)) {
+                if service_selects(&service.selector, &it.pod_labels) && !self.may_select(service, app_of(workload)) {
                     harms.push(Harm::ForeignPods {
                         service: name.clone(),
                         workload: workload.clone(),
@@ -36,25 +39,31 @@ impl Namespace {
             .map(|(_, it)| &it.pod_labels);
         let targets = || service.targets.iter().filter_map(|target| self.workloads.get(target));
         service.targets.iter().any(|target| target == app)
-            || sides.any(|pods| picks(&service.users_selector, pods) || targets().any(|it| matches(&it.selector, pods)))
+            || sides.any(|pods| {
+                service_selects(&service.users_selector, pods) || targets().any(|it| matches(&it.selector, pods))
+            })
     }
 
     /// The user's Services that have ready pods before `write`, and must have some after it.
-    pub(super) fn services_at_stake(&self, write: Write) -> Vec<String> {
+    pub(super) fn services_that_must_keep_pods(&self, write: Write) -> Vec<String> {
         // The garbage collector carries out a Canary's deletion.
-        let goes_with = |canary: &Canary| match write.resource {
+        let is_garbage_collected_with = |canary: &Canary| match write.resource {
             "services" => false,
-            _ => canary.is_serins && canary.is_deleted && write.name.strip_suffix("-primary") == Some(&canary.target),
+            _ => {
+                canary.is_managed_by_serin
+                    && canary.is_deleted
+                    && write.name.strip_suffix("-primary") == Some(&canary.target)
+            }
         };
-        if !write.by_serin && !self.canaries.values().any(goes_with) {
+        if !write.by_serin && !self.canaries.values().any(is_garbage_collected_with) {
             return Vec::new();
         }
         let must_be_served = |pod: &Pod| !pod.workload.as_ref().is_some_and(|it| self.is_abandoned(app_of(it)));
-        let at_stake = self
+        let must_keep_pods = self
             .services
             .keys()
             .filter(|name| self.is_users(name) && self.pods_of(name).any(must_be_served));
-        at_stake.cloned().collect()
+        must_keep_pods.cloned().collect()
     }
 
     pub(super) fn left_without_pods(&self, mut services: Vec<String>) -> Vec<Harm> {
@@ -67,7 +76,8 @@ impl Namespace {
         let service = self.services.get(service);
         let is_wanted = |workload: &String| self.workloads.get(workload).is_some_and(|it| it.wants_pods);
         self.pods.values().filter(move |pod| {
-            service.is_some_and(|it| picks(&it.selector, &pod.labels)) && pod.workload.as_ref().is_none_or(is_wanted)
+            service.is_some_and(|it| service_selects(&it.selector, &pod.labels))
+                && pod.workload.as_ref().is_none_or(is_wanted)
         })
     }
 }

@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::{Harm, LAG, Namespace, Protection, Write};
+use super::{Harm, MAX_PROTECTION_DELAY, Namespace, ProtectionKind, Write};
 
 const SERIN: bool = true;
 const USER: bool = false;
@@ -11,7 +11,7 @@ const POLICIES: &str = "networkpolicies";
 
 /// Two installs of a chart, `blue` and `green`. `blue` has a Canary, and a primary that does not serve yet.
 #[derive(Default)]
-struct Scenario {
+struct Fixture {
     monitor: Namespace,
     now: Duration,
 }
@@ -48,32 +48,32 @@ fn no_pods() -> Harm {
     Harm::NoPods { service: "blue".into() }
 }
 
-fn lacks(lacks: Protection) -> Harm {
+fn lacks(lacks: ProtectionKind) -> Harm {
     Harm::Unprotected {
         primary: "blue-primary".into(),
         lacks,
     }
 }
 
-impl Scenario {
+impl Fixture {
     fn new() -> Self {
         Self::with(&[], SERIN)
     }
 
-    /// The user's `guards` are there before the Canary.
-    fn with(guards: &[(&str, Value)], primary_by: bool) -> Self {
-        let mut scenario = Self::default();
-        for (resource, guard) in guards {
-            scenario.write(USER, resource, "blue", guard.clone());
+    /// The user's `protections` are there before the Canary.
+    fn with(protections: &[(&str, Value)], primary_by: bool) -> Self {
+        let mut fixture = Self::default();
+        for (resource, protection) in protections {
+            fixture.write(USER, resource, "blue", protection.clone());
         }
         for install in ["blue", "green"] {
-            scenario.run(USER, install);
-            scenario.service(USER, install, pods_of(install), ports());
+            fixture.run(USER, install);
+            fixture.service(USER, install, pods_of(install), ports());
         }
-        scenario.write(SERIN, "canaries", "blue", canary(json!({})));
-        scenario.run(primary_by, "blue-primary");
-        assert_eq!(scenario.monitor.reported, []);
-        scenario
+        fixture.write(SERIN, "canaries", "blue", canary(json!({})));
+        fixture.run(primary_by, "blue-primary");
+        assert_eq!(fixture.monitor.reported, []);
+        fixture
     }
 
     fn write(&mut self, by_serin: bool, resource: &str, name: &str, object: Value) -> Vec<Harm> {
@@ -120,7 +120,7 @@ impl Scenario {
         self.service(SERIN, "blue", pods_of(workload), ports())
     }
 
-    /// The primary serves, and the target rests.
+    /// The primary serves, and the target is scaled to zero.
     fn initialized(mut self) -> Self {
         assert_eq!(self.point_at("blue-primary"), []);
         assert_eq!(self.scale(SERIN, "blue", 0), []);
@@ -135,75 +135,75 @@ impl Scenario {
 
 #[test]
 fn a_whole_life_does_no_harm() {
-    let mut scenario = Scenario::new().initialized();
-    scenario.service(SERIN, "blue-canary", pods_of("blue"), ports());
-    scenario.write(USER, "canaries", "blue", Value::Null);
-    scenario.run(SERIN, "blue");
-    scenario.point_at("blue");
-    scenario.write(USER, "deployments", "blue-primary", Value::Null);
-    assert_eq!(scenario.monitor.reported, []);
+    let mut fixture = Fixture::new().initialized();
+    fixture.service(SERIN, "blue-canary", pods_of("blue"), ports());
+    fixture.write(USER, "canaries", "blue", Value::Null);
+    fixture.run(SERIN, "blue");
+    fixture.point_at("blue");
+    fixture.write(USER, "deployments", "blue-primary", Value::Null);
+    assert_eq!(fixture.monitor.reported, []);
 }
 
 #[test]
 fn a_selector_that_picks_the_other_install_is_caught_once() {
-    let mut scenario = Scenario::new();
+    let mut fixture = Fixture::new();
     let foreign = Harm::ForeignPods {
         service: "blue-canary".into(),
         workload: "green".into(),
     };
     assert_eq!(
-        scenario.service(SERIN, "blue-canary", json!({"name": "shop"}), ports()),
+        fixture.service(SERIN, "blue-canary", json!({"name": "shop"}), ports()),
         [foreign]
     );
-    assert_eq!(scenario.scale(USER, "green", 2), []);
+    assert_eq!(fixture.scale(USER, "green", 2), []);
 }
 
 #[test]
-fn so_is_one_that_a_later_workload_falls_under() {
-    let mut scenario = Scenario::new();
+fn a_selector_that_picks_a_later_workload_is_caught() {
+    let mut fixture = Fixture::new();
     assert_eq!(
-        scenario.service(SERIN, "blue", json!({"name": "shop-primary"}), ports()),
+        fixture.service(SERIN, "blue", json!({"name": "shop-primary"}), ports()),
         []
     );
     let foreign = Harm::ForeignPods {
         service: "blue".into(),
         workload: "green-primary".into(),
     };
-    assert_eq!(scenario.scale(SERIN, "green-primary", 0), [foreign]);
+    assert_eq!(fixture.scale(SERIN, "green-primary", 0), [foreign]);
 }
 
 #[test]
 fn a_service_that_its_user_spread_over_both_installs_may_keep_both() {
-    let mut scenario = Scenario::new();
-    scenario.run(SERIN, "green-primary");
-    assert_eq!(scenario.service(USER, "both", json!({"name": "shop"}), ports()), []);
+    let mut fixture = Fixture::new();
+    fixture.run(SERIN, "green-primary");
+    assert_eq!(fixture.service(USER, "both", json!({"name": "shop"}), ports()), []);
     assert_eq!(
-        scenario.service(SERIN, "both", json!({"name": "shop-primary"}), ports()),
+        fixture.service(SERIN, "both", json!({"name": "shop-primary"}), ports()),
         []
     );
 }
 
 #[test]
 fn a_service_that_is_pointed_at_no_pods_is_caught() {
-    assert_eq!(Scenario::new().initialized().point_at("blue"), [no_pods()]);
+    assert_eq!(Fixture::new().initialized().point_at("blue"), [no_pods()]);
 }
 
 #[test]
-fn so_is_one_that_serin_deletes() {
+fn a_service_that_serin_deletes_is_caught() {
     assert!(
-        Scenario::new()
+        Fixture::new()
             .write(SERIN, "services", "blue", Value::Null)
             .contains(&no_pods())
     );
 }
 
 #[test]
-fn so_is_a_second_service_whose_pods_serin_stops() {
-    let mut scenario = Scenario::new();
-    scenario.service(USER, "admin", pods_of("blue"), ports());
-    scenario.point_at("blue-primary");
+fn a_second_service_whose_pods_serin_stops_is_caught() {
+    let mut fixture = Fixture::new();
+    fixture.service(USER, "admin", pods_of("blue"), ports());
+    fixture.point_at("blue-primary");
     assert_eq!(
-        scenario.scale(SERIN, "blue", 0),
+        fixture.scale(SERIN, "blue", 0),
         [Harm::NoPods {
             service: "admin".into()
         }]
@@ -212,7 +212,7 @@ fn so_is_a_second_service_whose_pods_serin_stops() {
 
 #[test]
 fn users_may_stop_their_own_pods() {
-    assert_eq!(Scenario::new().initialized().scale(USER, "blue-primary", 0), []);
+    assert_eq!(Fixture::new().initialized().scale(USER, "blue-primary", 0), []);
 }
 
 #[test]
@@ -223,13 +223,13 @@ fn a_deletion_may_take_the_serving_pods_only_if_its_user_asked_for_that() {
         (json!({"revertOnDeletion": false}), true, vec![]),
         (json!({}), false, vec![]),
     ] {
-        let mut scenario = Scenario::new().initialized();
-        scenario.write(USER, "canaries", "blue", canary(spec));
-        scenario.write(USER, "canaries", "blue", Value::Null);
+        let mut fixture = Fixture::new().initialized();
+        fixture.write(USER, "canaries", "blue", canary(spec));
+        fixture.write(USER, "canaries", "blue", Value::Null);
         if !keeps_target {
-            scenario.write(USER, "deployments", "blue", Value::Null);
+            fixture.write(USER, "deployments", "blue", Value::Null);
         }
-        assert_eq!(scenario.write(USER, "deployments", "blue-primary", Value::Null), harms);
+        assert_eq!(fixture.write(USER, "deployments", "blue-primary", Value::Null), harms);
     }
 }
 
@@ -249,14 +249,14 @@ fn each_change_to_a_users_port_is_caught() {
             port,
             field: lost,
         };
-        assert_eq!(Scenario::new().service(SERIN, "blue", pods_of("blue"), changed), [harm]);
+        assert_eq!(Fixture::new().service(SERIN, "blue", pods_of("blue"), changed), [harm]);
     }
 }
 
 #[test]
 fn serin_may_change_what_the_canary_asks_for_and_remove_what_it_added() {
-    let mut scenario = Scenario::new();
-    scenario.write(
+    let mut fixture = Fixture::new();
+    fixture.write(
         USER,
         "canaries",
         "blue",
@@ -269,37 +269,37 @@ fn serin_may_change_what_the_canary_asks_for_and_remove_what_it_added() {
         .unwrap()
         .push(json!({"name": "found", "port": 9090, "protocol": "TCP"}));
     for by in [SERIN, USER] {
-        scenario.service(by, "blue", pods_of("blue"), changed.clone());
+        fixture.service(by, "blue", pods_of("blue"), changed.clone());
     }
-    scenario.point_at("blue");
-    assert_eq!(scenario.monitor.reported, []);
+    fixture.point_at("blue");
+    assert_eq!(fixture.monitor.reported, []);
 }
 
 #[test]
 fn a_primary_that_serves_before_it_is_protected_is_caught() {
-    let guards = [
+    let protections = [
         (BUDGETS, budget("blue")),
         (POLICIES, policy("blue", &["Ingress", "Egress"])),
     ];
-    let all = [Protection::Budget, Protection::Ingress, Protection::Egress].map(lacks);
-    assert_eq!(Scenario::with(&guards, SERIN).point_at("blue-primary"), all);
+    let all = [ProtectionKind::Budget, ProtectionKind::Ingress, ProtectionKind::Egress].map(lacks);
+    assert_eq!(Fixture::with(&protections, SERIN).point_at("blue-primary"), all);
 
-    let mut scenario = Scenario::with(&guards, SERIN);
-    scenario.write(SERIN, BUDGETS, "copy", budget("blue-primary"));
-    scenario.write(SERIN, POLICIES, "copy", policy("blue-primary", &["Ingress"]));
-    assert_eq!(scenario.point_at("blue-primary"), [lacks(Protection::Egress)]);
+    let mut fixture = Fixture::with(&protections, SERIN);
+    fixture.write(SERIN, BUDGETS, "copy", budget("blue-primary"));
+    fixture.write(SERIN, POLICIES, "copy", policy("blue-primary", &["Ingress"]));
+    assert_eq!(fixture.point_at("blue-primary"), [lacks(ProtectionKind::Egress)]);
     assert_eq!(
-        scenario.write(SERIN, BUDGETS, "copy", Value::Null),
-        [lacks(Protection::Budget)]
+        fixture.write(SERIN, BUDGETS, "copy", Value::Null),
+        [lacks(ProtectionKind::Budget)]
     );
 }
 
 #[test]
-fn a_new_source_must_be_followed_within_the_lag() {
-    let mut scenario = Scenario::new().initialized();
+fn a_new_budget_must_be_copied_within_the_allowed_delay() {
+    let mut fixture = Fixture::new().initialized();
     let term = json!({"key": "name", "operator": "In", "values": ["shop"]});
     assert_eq!(
-        scenario.write(
+        fixture.write(
             USER,
             BUDGETS,
             "blue",
@@ -307,53 +307,53 @@ fn a_new_source_must_be_followed_within_the_lag() {
         ),
         []
     );
-    assert_eq!(scenario.wait(LAG), []);
-    assert_eq!(scenario.wait(Duration::from_secs(1)), [lacks(Protection::Budget)]);
+    assert_eq!(fixture.wait(MAX_PROTECTION_DELAY), []);
+    assert_eq!(fixture.wait(Duration::from_secs(1)), [lacks(ProtectionKind::Budget)]);
 }
 
 #[test]
-fn a_report_excuses_only_a_source_that_came_after_the_primary() {
+fn reporting_a_gap_is_enough_only_for_a_budget_that_came_after_the_primary() {
     let mut reporting = canary(json!({}));
     reporting["status"] = json!({"conditions": [{"type": "Protected", "status": "False"}]});
-    let mut scenario = Scenario::new().initialized();
-    scenario.write(USER, BUDGETS, "blue", budget("blue"));
-    scenario.write(SERIN, "canaries", "blue", reporting.clone());
-    assert_eq!(scenario.wait(LAG * 2), []);
+    let mut fixture = Fixture::new().initialized();
+    fixture.write(USER, BUDGETS, "blue", budget("blue"));
+    fixture.write(SERIN, "canaries", "blue", reporting.clone());
+    assert_eq!(fixture.wait(MAX_PROTECTION_DELAY * 2), []);
 
-    let mut scenario = Scenario::with(&[(BUDGETS, budget("blue"))], SERIN);
-    scenario.write(SERIN, "canaries", "blue", reporting);
-    assert_eq!(scenario.point_at("blue-primary"), [lacks(Protection::Budget)]);
+    let mut fixture = Fixture::with(&[(BUDGETS, budget("blue"))], SERIN);
+    fixture.write(SERIN, "canaries", "blue", reporting);
+    assert_eq!(fixture.point_at("blue-primary"), [lacks(ProtectionKind::Budget)]);
 }
 
 #[test]
 fn users_may_opt_a_budget_or_a_service_out() {
-    let mut scenario = Scenario::with(&[(BUDGETS, budget("blue"))], SERIN);
+    let mut fixture = Fixture::with(&[(BUDGETS, budget("blue"))], SERIN);
     let mut ignoring = canary(json!({}));
     ignoring["metadata"] =
         json!({"annotations": {"serin.dev/ignore-policies": "PodMonitor, PodDisruptionBudget/blue"}});
-    scenario.write(USER, "canaries", "blue", ignoring);
+    fixture.write(USER, "canaries", "blue", ignoring);
     let metadata = json!({"annotations": {"serin.dev/canary-only": "true"}});
-    scenario.write(
+    fixture.write(
         USER,
         "services",
         "preview",
         json!({"metadata": metadata, "spec": {"selector": pods_of("blue")}}),
     );
-    assert_eq!(scenario.initialized().monitor.reported, []);
+    assert_eq!(fixture.initialized().monitor.reported, []);
 }
 
 #[test]
 fn a_second_budget_is_caught() {
     let both_sides = json!({"spec": {"selector": {"matchLabels": {"instance": "blue"}}}});
-    let mut scenario = Scenario::with(&[(BUDGETS, both_sides)], SERIN).initialized();
+    let mut fixture = Fixture::with(&[(BUDGETS, both_sides)], SERIN).initialized();
     let second = Harm::SecondBudget {
         primary: "blue-primary".into(),
     };
-    assert_eq!(scenario.write(SERIN, BUDGETS, "copy", budget("blue-primary")), [second]);
+    assert_eq!(fixture.write(SERIN, BUDGETS, "copy", budget("blue-primary")), [second]);
 }
 
 #[test]
 fn a_primary_of_an_earlier_version_may_stay_as_it_was() {
-    let mut scenario = Scenario::with(&[(POLICIES, policy("blue", &["Ingress"]))], USER).initialized();
-    assert_eq!(scenario.wait(LAG * 2), []);
+    let mut fixture = Fixture::with(&[(POLICIES, policy("blue", &["Ingress"]))], USER).initialized();
+    assert_eq!(fixture.wait(MAX_PROTECTION_DELAY * 2), []);
 }
