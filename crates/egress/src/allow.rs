@@ -36,7 +36,7 @@ pub struct BadEntry {
 
 /// Why a host may not be called.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Denial {
+pub enum HostNotAllowed {
     /// No entry covers this host.
     #[error("{0} is not on the operator's allow-list")]
     Unlisted(String),
@@ -46,19 +46,23 @@ pub enum Denial {
 }
 
 impl AllowList {
-    /// Judges `address`, which is a DNS answer for `name` or else was written in a URL.
-    pub(super) fn check(&self, name: Option<&str>, address: IpAddr) -> Result<(), Denial> {
+    /// Checks `address`, which is a DNS answer for `name` or else was written in a URL.
+    pub(super) fn check(&self, name: Option<&str>, address: IpAddr) -> Result<(), HostNotAllowed> {
         let host = || name.map_or_else(|| address.to_string(), str::to_owned);
         let mut ranges = self.ranges().filter(|range| range.contains(&address.to_canonical()));
         if is_link_local(address) {
             let named = ranges.any(|range| is_link_local(range.network()) && is_link_local(range.broadcast()));
-            if named { Ok(()) } else { Err(Denial::LinkLocal(host())) }
+            if named {
+                Ok(())
+            } else {
+                Err(HostNotAllowed::LinkLocal(host()))
+            }
         } else {
             let listed = self.0.is_empty() || name.is_some_and(|name| self.admits_name(name));
             if listed || ranges.next().is_some() {
                 Ok(())
             } else {
-                Err(Denial::Unlisted(host()))
+                Err(HostNotAllowed::Unlisted(host()))
             }
         }
     }
@@ -97,7 +101,8 @@ fn is_link_local(address: IpAddr) -> bool {
     };
     let embedded = |high: u16, low: u16| Ipv4Addr::from(u32::from(high) << 16 | u32::from(low)).is_link_local();
     match address.segments() {
-        // IPv4-compatible, IPv4-mapped, IPv4-translated, NAT64 and 6to4: each can end at the IPv4 address within.
+        // IPv4-compatible, IPv4-mapped, IPv4-translated, NAT64 and 6to4: each may be routed to the embedded IPv4
+        // address.
         [0, 0, 0, 0, 0, 0 | 0xffff, high, low]
         | [0, 0, 0, 0, 0xffff, 0, high, low]
         | [0x64, 0xff9b, .., high, low]
@@ -132,7 +137,8 @@ fn entry(text: &str) -> Result<Entry, &'static str> {
         return Ok(Entry::Range(canonical(range)));
     }
     match text {
-        // Skipping it would let `$A,$B` with both unset admit everything.
+        // If empty entries were skipped, `$A,$B` with both variables unset would be an empty list, which admits
+        // everything.
         "" => Err("is empty: remove the extra comma"),
         _ if text.contains("://") => Err("is a URL: give only its host"),
         _ if text.contains('/') => Err("is not a CIDR such as 10.0.0.0/8"),

@@ -10,32 +10,32 @@ use hyper_util::client::proxy::matcher::Matcher;
 use reqwest::{Certificate, Client, ClientBuilder, Proxy, redirect};
 use url::Url;
 
-use super::{RequestError, Trust, guard::Guard};
+use super::{RequestError, Trust, guard::AllowListGuard};
 
 /// Tenants choose proxies and CAs, so the number of clients needs a limit.
 const MAX_CLIENTS: usize = 64;
 
-/// What a connection is made to.
+/// Whether a connection is direct, or else which proxy it goes through.
 #[derive(Clone, PartialEq, Eq)]
 pub(super) enum Via {
     Direct,
     HttpProxy,
     HttpsProxy,
     /// A tenant's proxy, whose name is resolved like that of any other host.
-    Own(Url),
+    TenantProxy(Url),
 }
 
-/// The most recently used clients. Each has its own pool, so a call can never be given a connection that was made
-/// under another's trust.
+/// The most recently used clients. Each has its own connection pool, so a call never reuses a connection that was
+/// verified under another [`Trust`].
 pub(super) struct Clients {
-    guard: Guard,
+    guard: AllowListGuard,
     http_proxy: Option<Proxy>,
     https_proxy: Option<Proxy>,
     recent: Mutex<VecDeque<(Via, Trust, Client)>>,
 }
 
 impl Clients {
-    pub fn new(guard: Guard, proxies: &Matcher) -> reqwest::Result<Self> {
+    pub fn new(guard: AllowListGuard, proxies: &Matcher) -> reqwest::Result<Self> {
         let (http_proxy, https_proxy) = (proxy_for(proxies, "http")?, proxy_for(proxies, "https")?);
         let clients = Self {
             guard,
@@ -104,7 +104,7 @@ impl Clients {
             .no_proxy();
         Ok(match (via, &self.http_proxy, &self.https_proxy) {
             (Via::HttpProxy, Some(proxy), _) | (Via::HttpsProxy, _, Some(proxy)) => builder.proxy(proxy.clone()),
-            (Via::Own(proxy), ..) => builder
+            (Via::TenantProxy(proxy), ..) => builder
                 .proxy(Proxy::all(proxy.clone())?)
                 .dns_resolver(self.guard.clone()),
             _ => builder.dns_resolver(self.guard.clone()),

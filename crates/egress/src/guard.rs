@@ -12,118 +12,125 @@ use std::{
 use reqwest::dns::{Addrs, Name, Resolve, Resolving};
 use url::{Host, Url};
 
-use super::{AllowList, RequestError, allow::Denial};
+use super::{AllowList, RequestError, allow::HostNotAllowed};
 
+/// The timeout of the DNS check on a name that goes to a proxy.
 /// Where all traffic goes through a proxy, DNS queries for outside names may never be answered.
-const LOOKUP_BEFORE_PROXY: Duration = Duration::from_secs(1);
+const DNS_TIMEOUT_BEFORE_PROXY: Duration = Duration::from_secs(1);
 
-pub(crate) type Lookup = fn(String) -> Pin<Box<dyn Future<Output = io::Result<Vec<SocketAddr>>> + Send>>;
+pub(crate) type DnsLookup = fn(String) -> Pin<Box<dyn Future<Output = io::Result<Vec<SocketAddr>>> + Send>>;
 
-pub(crate) const SYSTEM_LOOKUP: Lookup =
+pub(crate) const SYSTEM_LOOKUP: DnsLookup =
     |name| Box::pin(async { Ok(tokio::net::lookup_host((name, 0)).await?.collect()) });
 
-/// How a request leaves.
+/// Whether a request goes straight to its host or through a proxy.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Route {
+pub(super) enum ConnectionMode {
     Direct,
     Proxy,
 }
 
-/// Decides on each URL, and is the only resolver that direct connections have.
+/// Checks each URL against the allow-list. It is also the DNS resolver of all direct connections.
 #[derive(Clone, Debug)]
-pub(super) struct Guard {
+pub(super) struct AllowListGuard {
     pub allowed: Arc<AllowList>,
-    pub lookup: Lookup,
+    pub lookup: DnsLookup,
 }
 
-impl Guard {
-    /// How `url` may be reached, given the route that the environment asks for.
-    pub async fn route(&self, url: &Url, wanted: Route) -> Result<Route, RequestError> {
+impl AllowListGuard {
+    /// How `url` may be reached, given the mode that the proxy settings ask for.
+    pub async fn connection_mode(&self, url: &Url, wanted: ConnectionMode) -> Result<ConnectionMode, RequestError> {
         if !matches!(url.scheme(), "http" | "https") {
             return Err(RequestError::Scheme);
         }
         let address = match url.host() {
             None => return Err(RequestError::Scheme),
-            Some(Host::Domain(name)) => return Ok(self.route_by_name(name, wanted).await?),
+            Some(Host::Domain(name)) => return Ok(self.connection_mode_for_name(name, wanted).await?),
             Some(Host::Ipv4(address)) => IpAddr::from(address),
             Some(Host::Ipv6(address)) => IpAddr::from(address),
         };
-        // A literal never reaches the resolver.
+        // An IP address in a URL never reaches the resolver, so it is checked here.
         self.allowed.check(None, address)?;
         Ok(if address.to_canonical().is_loopback() {
-            Route::Direct
+            ConnectionMode::Direct
         } else {
             wanted
         })
     }
 
-    /// Whether `url` may be reached through a tenant's `proxy`, whose own DNS answers are judged on connecting.
+    /// Whether `url` may be reached through a tenant's `proxy`, whose own DNS answers are checked on connecting.
     pub async fn admit_through(&self, proxy: &Url, url: &Url) -> Result<(), RequestError> {
-        self.route(proxy, Route::Direct).await.map_err(|error| match error {
-            RequestError::Scheme => RequestError::ProxyScheme,
-            other => other,
-        })?;
-        self.route(url, Route::Proxy).await?;
+        self.connection_mode(proxy, ConnectionMode::Direct)
+            .await
+            .map_err(|error| match error {
+                RequestError::Scheme => RequestError::ProxyScheme,
+                other => other,
+            })?;
+        self.connection_mode(url, ConnectionMode::Proxy).await?;
         match url.domain() {
-            // Only its address could admit it, and the proxy would choose that for itself.
-            Some(name) if !self.allowed.admits_name(name) => Err(Denial::Unlisted(name.into()).into()),
+            // Only an IP range could admit this name, but the proxy resolves it, so its address cannot be checked.
+            Some(name) if !self.allowed.admits_name(name) => Err(HostNotAllowed::Unlisted(name.into()).into()),
             _ => Ok(()),
         }
     }
 
-    async fn route_by_name(&self, name: &str, wanted: Route) -> Result<Route, Denial> {
+    async fn connection_mode_for_name(
+        &self,
+        name: &str,
+        wanted: ConnectionMode,
+    ) -> Result<ConnectionMode, HostNotAllowed> {
         if !self.allowed.admits_name(name) {
-            // Only its address can admit it, and a proxy would choose that for itself.
+            // Only an IP range can admit this name. Connect directly, since a proxy would resolve it unchecked.
             return if self.allowed.has_ranges() {
-                Ok(Route::Direct)
+                Ok(ConnectionMode::Direct)
             } else {
-                Err(Denial::Unlisted(name.into()))
+                Err(HostNotAllowed::Unlisted(name.into()))
             };
         }
-        if wanted == Route::Direct || name.trim_end_matches('.') == "localhost" {
-            return Ok(Route::Direct);
+        if wanted == ConnectionMode::Direct || name.trim_end_matches('.') == "localhost" {
+            return Ok(ConnectionMode::Direct);
         }
-        if let Ok(Ok(answers)) = tokio::time::timeout(LOOKUP_BEFORE_PROXY, (self.lookup)(name.into())).await {
+        if let Ok(Ok(answers)) = tokio::time::timeout(DNS_TIMEOUT_BEFORE_PROXY, (self.lookup)(name.into())).await {
             // The proxy may pick any of them.
             answers
                 .iter()
                 .try_for_each(|answer| self.allowed.check(Some(name), answer.ip()))?;
         }
-        Ok(Route::Proxy)
+        Ok(ConnectionMode::Proxy)
     }
 
     /// The addresses of `name` that may be called.
     async fn addresses(&self, name: &str) -> Result<Vec<SocketAddr>, Box<dyn Error + Send + Sync>> {
         let mut answers = (self.lookup)(name.into()).await?;
-        let mut denial = None;
+        let mut not_allowed = None;
         answers.retain(|answer| match self.allowed.check(Some(name), answer.ip()) {
             Ok(()) => true,
             Err(why) => {
-                denial = Some(why);
+                not_allowed = Some(why);
                 false
             }
         });
-        match denial {
-            Some(denial) if answers.is_empty() => Err(denial.into()),
+        match not_allowed {
+            Some(not_allowed) if answers.is_empty() => Err(not_allowed.into()),
             _ => Ok(answers),
         }
     }
 }
 
-impl Resolve for Guard {
+impl Resolve for AllowListGuard {
     fn resolve(&self, name: Name) -> Resolving {
         let guard = self.clone();
         Box::pin(async move { Ok(Box::new(guard.addresses(name.as_str()).await?.into_iter()) as Addrs) })
     }
 }
 
-/// A guard has no client and these have no DNS, so nothing is sent.
+/// These tests send nothing: the guard has no HTTP client, and its DNS lookup is a stub.
 #[cfg(test)]
 mod tests {
-    use super::{Route::*, *};
+    use super::{ConnectionMode::*, *};
 
-    fn guard(list: &str) -> Guard {
-        let lookup: Lookup = |name| {
+    fn guard(list: &str) -> AllowListGuard {
+        let lookup: DnsLookup = |name| {
             Box::pin(async move {
                 let answers: &[&str] = match name.as_str() {
                     "inside.test" => &["10.0.0.1:0"],
@@ -135,15 +142,15 @@ mod tests {
                 Ok(answers.iter().map(|answer| answer.parse().unwrap()).collect())
             })
         };
-        Guard {
+        AllowListGuard {
             allowed: Arc::new(list.parse().unwrap()),
             lookup,
         }
     }
 
-    async fn route(list: &str, host: &str, wanted: Route) -> Result<Route, String> {
+    async fn connection_mode(list: &str, host: &str, wanted: ConnectionMode) -> Result<ConnectionMode, String> {
         guard(list)
-            .route(&format!("http://{host}/").parse().unwrap(), wanted)
+            .connection_mode(&format!("http://{host}/").parse().unwrap(), wanted)
             .await
             .map_err(|error| error.to_string())
     }
@@ -164,7 +171,10 @@ mod tests {
         {
             for wanted in [Direct, Proxy] {
                 assert!(
-                    route("", host, wanted).await.unwrap_err().contains("is link-local"),
+                    connection_mode("", host, wanted)
+                        .await
+                        .unwrap_err()
+                        .contains("is link-local"),
                     "{host}"
                 );
             }
@@ -185,48 +195,52 @@ mod tests {
 
     #[tokio::test]
     async fn a_name_with_no_admitted_answer_is_refused() {
-        for (list, name, denial) in [
-            ("", "link.test", Denial::LinkLocal("link.test".into())),
-            ("link.test", "link.test", Denial::LinkLocal("link.test".into())),
-            ("192.0.2.0/24", "inside.test", Denial::Unlisted("inside.test".into())),
+        for (list, name, not_allowed) in [
+            ("", "link.test", HostNotAllowed::LinkLocal("link.test".into())),
+            ("link.test", "link.test", HostNotAllowed::LinkLocal("link.test".into())),
+            (
+                "192.0.2.0/24",
+                "inside.test",
+                HostNotAllowed::Unlisted("inside.test".into()),
+            ),
         ] {
             assert_eq!(
                 guard(list).addresses(name).await.unwrap_err().downcast_ref(),
-                Some(&denial)
+                Some(&not_allowed)
             );
         }
     }
 
     #[tokio::test]
     async fn a_name_that_no_answer_could_admit_is_not_looked_up() {
-        let refusal = route("inside.test", "silent.test", Direct).await.unwrap_err();
+        let refusal = connection_mode("inside.test", "silent.test", Direct).await.unwrap_err();
         assert_eq!(refusal, "silent.test is not on the operator's allow-list");
     }
 
     #[tokio::test]
     async fn loopback_bypasses_the_proxy() {
         for host in ["localhost", "127.0.0.2", "[::1]", "[::ffff:127.0.0.1]"] {
-            assert_eq!(route("", host, Proxy).await, Ok(Direct), "{host}");
+            assert_eq!(connection_mode("", host, Proxy).await, Ok(Direct), "{host}");
         }
-        assert_eq!(route("", "10.0.0.1", Proxy).await, Ok(Proxy));
+        assert_eq!(connection_mode("", "10.0.0.1", Proxy).await, Ok(Proxy));
     }
 
     #[tokio::test]
     async fn a_name_that_only_its_address_can_admit_is_not_left_to_the_proxy() {
-        assert_eq!(route("10.0.0.0/8", "inside.test", Proxy).await, Ok(Direct));
-        assert_eq!(route("inside.test", "inside.test", Proxy).await, Ok(Proxy));
+        assert_eq!(connection_mode("10.0.0.0/8", "inside.test", Proxy).await, Ok(Direct));
+        assert_eq!(connection_mode("inside.test", "inside.test", Proxy).await, Ok(Proxy));
     }
 
     #[tokio::test(start_paused = true)]
     async fn the_proxy_gets_a_name_unless_it_is_known_to_be_link_local() {
         assert!(
-            route("", "mixed.test", Proxy)
+            connection_mode("", "mixed.test", Proxy)
                 .await
                 .unwrap_err()
                 .contains("is link-local")
         );
         for host in ["inside.test", "unknown.test", "silent.test"] {
-            assert_eq!(route("", host, Proxy).await, Ok(Proxy), "{host}");
+            assert_eq!(connection_mode("", host, Proxy).await, Ok(Proxy), "{host}");
         }
     }
 }

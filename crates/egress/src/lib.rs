@@ -32,14 +32,14 @@ use reqwest::{
 };
 
 pub use self::{
-    allow::{AllowList, BadEntry, Denial},
+    allow::{AllowList, BadEntry, HostNotAllowed},
     hook::{HookError, Payload, retry::retry_after},
     post::{Answer, Post, PostError},
     request::{Body, Request, Trust, sensitive},
 };
 use self::{
     clients::{Clients, Via},
-    guard::{Guard, Lookup, Route, SYSTEM_LOOKUP},
+    guard::{AllowListGuard, ConnectionMode, DnsLookup, SYSTEM_LOOKUP},
 };
 use crate::text::{causes, root_cause};
 
@@ -67,7 +67,7 @@ pub struct Egress(Arc<Inner>);
 
 #[derive(Debug)]
 struct Inner {
-    guard: Guard,
+    guard: AllowListGuard,
     proxies: Matcher,
     clients: Clients,
 }
@@ -85,7 +85,7 @@ pub enum RequestError {
     Scheme,
     /// The allow-list does not admit the host.
     #[error(transparent)]
-    Denied(#[from] Denial),
+    Denied(#[from] HostNotAllowed),
     /// There were too many redirects.
     #[error("more than {MAX_REDIRECTS} redirects")]
     Redirects,
@@ -112,7 +112,7 @@ impl Egress {
         Self::with(allowed, Matcher::from_env(), SYSTEM_LOOKUP).map_err(SetupError)
     }
 
-    fn with(allowed: AllowList, proxies: Matcher, lookup: Lookup) -> reqwest::Result<Self> {
+    fn with(allowed: AllowList, proxies: Matcher, lookup: DnsLookup) -> reqwest::Result<Self> {
         // This fails only if a provider is there already, and any will do.
         #[allow(
             deprecated,
@@ -120,7 +120,7 @@ impl Egress {
         )]
         let _ = rustls::crypto::ring::default_provider().install_default();
 
-        let guard = Guard {
+        let guard = AllowListGuard {
             allowed: Arc::new(allowed),
             lookup,
         };
@@ -133,7 +133,8 @@ impl Egress {
 
     /// Sends `request` and follows redirects. The caller sets the deadline.
     pub async fn send(&self, mut request: Request) -> Result<Response, RequestError> {
-        // Followed here and not by reqwest, since each hop needs a check that waits on DNS, and its own route.
+        // Followed here and not by reqwest, since each hop needs a check that waits on DNS, and its own choice of
+        // proxy.
         for _ in 0..=MAX_REDIRECTS {
             let response = self.send_once(request.clone()).await?;
             let location = response
@@ -171,7 +172,7 @@ impl Egress {
         } = &*self.0;
         if let Some(proxy) = proxy {
             guard.admit_through(proxy, url).await?;
-            return Ok(Via::Own(proxy.clone()));
+            return Ok(Via::TenantProxy(proxy.clone()));
         }
         let is_intercepted = url
             .origin()
@@ -183,9 +184,13 @@ impl Egress {
         } else {
             None
         };
-        let wanted = if proxy.is_some() { Route::Proxy } else { Route::Direct };
-        match (guard.route(url, wanted).await?, proxy) {
-            (Route::Proxy, Some(proxy)) => Ok(proxy),
+        let wanted = if proxy.is_some() {
+            ConnectionMode::Proxy
+        } else {
+            ConnectionMode::Direct
+        };
+        match (guard.connection_mode(url, wanted).await?, proxy) {
+            (ConnectionMode::Proxy, Some(proxy)) => Ok(proxy),
             _ => Ok(Via::Direct),
         }
     }
@@ -194,8 +199,8 @@ impl Egress {
 impl From<reqwest::Error> for RequestError {
     fn from(error: reqwest::Error) -> Self {
         let error = error.without_url();
-        if let Some(denial) = causes(&error).find_map(|cause| cause.downcast_ref::<Denial>()) {
-            Self::Denied(denial.clone())
+        if let Some(not_allowed) = causes(&error).find_map(|cause| cause.downcast_ref::<HostNotAllowed>()) {
+            Self::Denied(not_allowed.clone())
         } else if causes(&error).any(|cause| matches!(cause.downcast_ref(), Some(rustls::Error::InvalidCertificate(_))))
         {
             Self::Certificate(root_cause(&error))

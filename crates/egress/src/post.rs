@@ -69,10 +69,10 @@ impl Egress {
     /// Sends `post` once, and waits up to five seconds.
     pub async fn post(&self, post: Post) -> Result<Answer, PostError> {
         let origin = origin(&post.url);
-        self.answer(post).await.map_err(|cause| PostError { origin, cause })
+        self.send_post(post).await.map_err(|cause| PostError { origin, cause })
     }
 
-    async fn answer(
+    async fn send_post(
         &self,
         Post {
             url,
@@ -103,9 +103,9 @@ impl Egress {
             .await
             .map_err(|_| Cause::Deadline)??;
         secrets.add_url(response.url());
-        // The status is the verdict, so a broken body must not hide it.
+        // An error in reading the body is ignored, so that the status is still reported.
         let mut body = Vec::new();
-        let whole = loop {
+        let is_complete = loop {
             match timeout_at(deadline, response.chunk()).await {
                 Ok(Ok(Some(chunk))) if body.len() < MAX_BODY_BYTES => body.extend_from_slice(&chunk),
                 end => break matches!(end, Ok(Ok(None))) && body.len() <= MAX_BODY_BYTES,
@@ -113,7 +113,7 @@ impl Egress {
         };
         body.truncate(MAX_BODY_BYTES);
         let body = String::from_utf8_lossy(&body);
-        let body = if whole { &body } else { whole_words(&body) };
+        let body = if is_complete { &body } else { whole_words(&body) };
         let retry_after = response
             .headers()
             .get(RETRY_AFTER)

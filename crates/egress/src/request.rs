@@ -14,7 +14,7 @@ use crate::text::origin;
 pub struct Request {
     /// Where it goes.
     pub url: Url,
-    /// Credentials and users' headers. A request that has any stays at its origin, and so does its body.
+    /// Credentials and users' headers. A request that has any is never redirected to another origin.
     pub headers: HeaderMap,
     /// What is posted.
     pub body: Option<Body>,
@@ -73,7 +73,7 @@ impl Request {
     }
 
     /// Accepts any certificate unless `verify_tls` is set.
-    pub fn verifying(self, verify_tls: bool) -> Self {
+    pub fn with_tls_verification(self, verify_tls: bool) -> Self {
         if verify_tls {
             self
         } else {

@@ -3,13 +3,13 @@
 use super::*;
 use crate::mock::{Mock, reply, reply_with, self_signed};
 
-const LOOPBACK: Lookup = |_| Box::pin(async { Ok(vec![([127, 0, 0, 1], 0).into()]) });
+const LOOPBACK: DnsLookup = |_| Box::pin(async { Ok(vec![([127, 0, 0, 1], 0).into()]) });
 
-fn direct(list: &str) -> Egress {
+fn without_proxy(list: &str) -> Egress {
     Egress::with(list.parse().unwrap(), Matcher::builder().build(), LOOPBACK).unwrap()
 }
 
-fn behind(proxy: &Mock, list: &str) -> Egress {
+fn behind_proxy(proxy: &Mock, list: &str) -> Egress {
     let proxies = Matcher::builder()
         .http(proxy.url_at("user:word@127.0.0.1"))
         .no("exempt.test")
@@ -18,18 +18,18 @@ fn behind(proxy: &Mock, list: &str) -> Egress {
 }
 
 async fn get(egress: &Egress, url: &str, verify_tls: bool) -> Result<u16, RequestError> {
-    let request = Request::get(url.parse().unwrap()).verifying(verify_tls);
+    let request = Request::get(url.parse().unwrap()).with_tls_verification(verify_tls);
     egress.send(request).await.map(|response| response.status().as_u16())
 }
 
 #[tokio::test]
 async fn a_refused_address_or_answer_gets_no_request() {
     let refused = Mock::start([reply(200, "")]).await;
-    let egress = direct("127.0.0.2");
+    let egress = without_proxy("127.0.0.2");
     for (host, verify_tls) in [("127.0.0.1", true), ("a.test", true), ("a.test", false)] {
         let error = get(&egress, &refused.url_at(host), verify_tls).await.unwrap_err();
         assert!(
-            matches!(&error, RequestError::Denied(Denial::Unlisted(name)) if name == host),
+            matches!(&error, RequestError::Denied(HostNotAllowed::Unlisted(name)) if name == host),
             "{error:?}"
         );
     }
@@ -39,7 +39,7 @@ async fn a_refused_address_or_answer_gets_no_request() {
 #[tokio::test]
 async fn a_redirect_is_judged_like_the_first_url() {
     let refused = Mock::start([reply(200, "")]).await;
-    let egress = direct("listed.test,127.0.0.2");
+    let egress = without_proxy("listed.test,127.0.0.2");
     for host in ["127.0.0.1", "other.test"] {
         let listed = Mock::start([reply_with(307, "location", &refused.url_at(host))]).await;
         let error = get(&egress, &listed.url_at("listed.test"), true).await.unwrap_err();
@@ -51,7 +51,7 @@ async fn a_redirect_is_judged_like_the_first_url() {
 
 #[tokio::test]
 async fn ten_redirects_are_followed_and_no_more() {
-    let egress = direct("");
+    let egress = without_proxy("");
     for (redirects, outcome) in [(10, "Ok(200)"), (11, "Err(Redirects)")] {
         let mock = Mock::start(
             (0..redirects)
@@ -67,9 +67,13 @@ async fn ten_redirects_are_followed_and_no_more() {
 async fn a_redirect_passes_on_nothing_of_the_first_url() {
     let second = Mock::start([reply(200, "")]).await;
     let first = Mock::start([reply_with(307, "location", second.url.as_str())]).await;
-    get(&direct(""), &(first.url_at("user:word@127.0.0.1") + "token"), true)
-        .await
-        .unwrap();
+    get(
+        &without_proxy(""),
+        &(first.url_at("user:word@127.0.0.1") + "token"),
+        true,
+    )
+    .await
+    .unwrap();
     assert!(first.requests()[0].0.headers.contains_key("authorization"));
     let headers = &second.requests()[0].0.headers;
     assert!(
@@ -84,7 +88,9 @@ async fn the_proxy_is_used_with_or_without_verification_and_need_not_be_listed()
         let (proxy, server) = (Mock::start([reply(202, "")]).await, Mock::start([reply(200, "")]).await);
         let url = server.url_at("listed.test");
         assert_eq!(
-            get(&behind(&proxy, "listed.test"), &url, verify_tls).await.unwrap(),
+            get(&behind_proxy(&proxy, "listed.test"), &url, verify_tls)
+                .await
+                .unwrap(),
             202
         );
         let head = &proxy.requests()[0].0;
@@ -99,11 +105,11 @@ async fn the_proxy_gets_no_request_for_loopback_exempt_or_refused_hosts() {
         Mock::start([reply(202, "")]).await,
         Mock::start([200; 3].map(|ok| reply(ok, ""))).await,
     );
-    let egress = behind(&proxy, "");
+    let egress = behind_proxy(&proxy, "");
     for host in ["127.0.0.1", "localhost", "exempt.test"] {
         assert_eq!(get(&egress, &server.url_at(host), true).await.unwrap(), 200);
     }
-    let refused = get(&behind(&proxy, "listed.test"), &server.url_at("other.test"), true).await;
+    let refused = get(&behind_proxy(&proxy, "listed.test"), &server.url_at("other.test"), true).await;
     assert!(matches!(refused, Err(RequestError::Denied(_))));
     assert!(proxy.requests().is_empty());
 }
@@ -115,7 +121,7 @@ fn self_signed_server() -> (String, String) {
 
 #[tokio::test]
 async fn an_untrusted_certificate_passes_only_without_verification() {
-    let egress = direct("");
+    let egress = without_proxy("");
     let (url, _) = self_signed_server();
     assert_eq!(get(&egress, &url, false).await.unwrap(), 200);
     let error = get(&egress, &url, true).await.unwrap_err();
@@ -124,7 +130,7 @@ async fn an_untrusted_certificate_passes_only_without_verification() {
 
 #[tokio::test]
 async fn an_extra_ca_is_trusted_only_by_the_request_that_brings_it() {
-    let egress = direct("");
+    let egress = without_proxy("");
     let ((url, ca), (_, other_ca)) = (self_signed_server(), self_signed_server());
     let with = |ca: &str| {
         egress.send(Request {
@@ -159,10 +165,13 @@ fn post(url: &str, bearer: Option<&str>, proxy: Option<&str>) -> Post {
 
 #[tokio::test]
 async fn a_post_carries_its_token_and_its_answer_repeats_no_secret() {
-    let echo = r"no /hooks/0123456789abcdef, \/hooks\/0123456789abcdef, 0123456789abcdef or xoxb-1 here";
-    let server = Mock::start([reply(403, echo)]).await;
+    let body_with_secrets = r"no /hooks/0123456789abcdef, \/hooks\/0123456789abcdef, 0123456789abcdef or xoxb-1 here";
+    let server = Mock::start([reply(403, body_with_secrets)]).await;
     let url = format!("{}hooks/0123456789abcdef", server.url);
-    let answer = direct("").post(post(&url, Some("xoxb-1\n"), None)).await.unwrap();
+    let answer = without_proxy("")
+        .post(post(&url, Some("xoxb-1\n"), None))
+        .await
+        .unwrap();
     assert_eq!(
         answer,
         Answer {
@@ -183,7 +192,7 @@ async fn a_post_carries_its_token_and_its_answer_repeats_no_secret() {
 async fn a_long_answer_is_cut_and_never_within_a_secret() {
     let padding = " ".repeat((64 << 10) - 5);
     let server = Mock::start([reply(200, &format!("{padding}xoxb-12345{padding}"))]).await;
-    let answer = direct("")
+    let answer = without_proxy("")
         .post(post(server.url.as_str(), Some("xoxb-12345"), None))
         .await
         .unwrap();
@@ -194,7 +203,7 @@ async fn a_long_answer_is_cut_and_never_within_a_secret() {
 async fn a_token_does_not_follow_a_redirect_to_another_origin() {
     let second = Mock::start([reply(200, "")]).await;
     let first = Mock::start([reply_with(307, "location", &format!("{}path", second.url))]).await;
-    let error = direct("")
+    let error = without_proxy("")
         .post(post(&format!("{}path", first.url), Some("token"), None))
         .await
         .unwrap_err();
@@ -209,7 +218,7 @@ async fn a_token_does_not_follow_a_redirect_to_another_origin() {
 #[tokio::test(start_paused = true)]
 async fn a_post_gives_up_after_five_seconds() {
     let server = Mock::start([]).await;
-    let error = direct("")
+    let error = without_proxy("")
         .post(post(server.url.as_str(), None, None))
         .await
         .unwrap_err();
@@ -221,7 +230,11 @@ async fn a_tenants_proxy_replaces_the_environments() {
     let (ours, theirs) = (Mock::start([reply(200, "")]).await, Mock::start([reply(202, "")]).await);
     let post = post("http://listed.test/x", None, Some(&theirs.url_at("me:word@proxy.test")));
     assert_eq!(
-        behind(&ours, "listed.test,proxy.test").post(post).await.unwrap().status,
+        behind_proxy(&ours, "listed.test,proxy.test")
+            .post(post)
+            .await
+            .unwrap()
+            .status,
         202
     );
     let head = &theirs.requests()[0].0;
@@ -239,7 +252,7 @@ async fn a_tenants_proxy_and_the_destination_must_both_be_admitted() {
         ("proxy.test", "proxy.test", "a.test"),
         ("127.0.0.1", "127.0.0.1", "a.test"),
     ] {
-        let error = direct(list)
+        let error = without_proxy(list)
             .post(post("http://a.test/x", None, Some(&proxy.url_at(proxy_host))))
             .await;
         let expected = format!("http://a.test: {refused} is not on the operator's allow-list");

@@ -21,7 +21,7 @@ pub fn origin(url: &Url) -> String {
 }
 
 /// `text` without the parts of `url` that [`origin`] hides. Error pages often repeat the request.
-pub(crate) fn scrub(text: &str, url: &Url) -> String {
+pub(crate) fn hide_url_secrets(text: &str, url: &Url) -> String {
     let mut secrets = Secrets::default();
     secrets.add_url(url);
     secrets.hide(text)
@@ -109,7 +109,7 @@ pub fn quote(text: &str) -> String {
     }
 }
 
-/// `error` and all that lies behind it.
+/// `error` and its chain of sources.
 pub(crate) fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
     // The `source` of an I/O error skips the error that it wraps.
     iter::successors(Some(error), |&error| match error.downcast_ref::<io::Error>() {

@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 pub use self::payload::Payload;
 use crate::{Egress, Request, RequestError, text};
 
-/// Far more than is quoted, since white space is squeezed out first.
+/// Far more than an error message quotes, since runs of white space are collapsed first.
 const MAX_BODY_BYTES: usize = 8 << 10;
 
 /// A hook that did not pass. It displays as one short line about the last attempt, with only the scheme, host and
@@ -84,13 +84,14 @@ impl Egress {
     }
 
     async fn attempt(&self, hook: &Hook, payload: &Payload) -> Result<(), Failure> {
-        let request = Request::json(hook.url.clone(), payload.json(&hook.metadata)).verifying(hook.verify_tls);
+        let request =
+            Request::json(hook.url.clone(), payload.json(&hook.metadata)).with_tls_verification(hook.verify_tls);
         let deadline = Instant::now() + hook.timeout;
         let timed_out = |_| Failure::Timeout(hook.timeout);
 
         let response = timeout_at(deadline, self.send(request)).await.map_err(timed_out)??;
         let status = response.status();
-        if passes(hook.kind, status) {
+        if is_passing_status(hook.kind, status) {
             // A receiver that streams its output has not finished until the body ends.
             return Ok(timeout_at(deadline, drain(response)).await.map_err(timed_out)??);
         }
@@ -100,7 +101,10 @@ impl Egress {
             .and_then(|header| retry::retry_after(header.to_str().ok()?));
         let last_url = response.url().clone();
         let body = start_of_body(response, deadline).await;
-        let body = text::quote(&text::scrub(&text::scrub(&body, &hook.url), &last_url));
+        let body = text::quote(&text::hide_url_secrets(
+            &text::hide_url_secrets(&body, &hook.url),
+            &last_url,
+        ));
         Err(Failure::Reply {
             status,
             body,
@@ -109,7 +113,7 @@ impl Egress {
     }
 }
 
-fn passes(kind: HookKind, status: StatusCode) -> bool {
+fn is_passing_status(kind: HookKind, status: StatusCode) -> bool {
     match kind {
         HookKind::PreRollout | HookKind::Rollout | HookKind::PostRollout | HookKind::Event => status.is_success(),
         // Flagger takes 204 as a refusal, so a receiver may be using it to say no.
@@ -125,7 +129,7 @@ async fn drain(mut response: Response) -> Result<(), RequestError> {
     Ok(())
 }
 
-/// Whatever arrives in time. The status is the verdict, so a broken body must not hide it.
+/// As much of the body as arrives by `deadline`. A read error is ignored, so that the status is still reported.
 async fn start_of_body(mut response: Response, deadline: Instant) -> String {
     let mut body = Vec::new();
     while body.len() < MAX_BODY_BYTES

@@ -8,7 +8,7 @@ use super::Failure;
 use crate::RequestError;
 
 const FIRST_WAIT: Duration = Duration::from_secs(1);
-/// Also caps `Retry-After`, or a receiver could hold a release for as long as it liked.
+/// Also caps `Retry-After`, or a receiver could delay a release for as long as it liked.
 const LONGEST_WAIT: Duration = Duration::from_secs(30);
 
 /// The wait after `failure`, when `retried` retries have been made. `None` if another attempt would end the same way.

@@ -34,12 +34,12 @@ fn payload() -> Payload {
 /// The error after the origin, if there is one, and the seconds of each wait.
 async fn call(hook: &Hook) -> (Option<String>, Vec<u64>) {
     let mut waits = Vec::new();
-    let record = |wait: Duration| {
+    let note_wait = |wait: Duration| {
         waits.push(wait.as_secs());
         future::ready(())
     };
     let error = EGRESS
-        .call_hook_with(hook, &payload(), record)
+        .call_hook_with(hook, &payload(), note_wait)
         .await
         .err()
         .map(|error| error.to_string());
@@ -165,7 +165,7 @@ async fn waits_double_up_to_thirty_seconds_until_a_pass() {
 
 #[tokio::test]
 async fn retry_after_sets_the_wait_within_the_cap() {
-    let asks = [
+    let retry_afters = [
         (429, "7"),
         (503, "86400"),
         (503, "Fri, 31 Dec 9999 23:59:59 GMT"),
@@ -174,7 +174,7 @@ async fn retry_after_sets_the_wait_within_the_cap() {
         (500, "7"),
         (200, "7"),
     ];
-    let replies = asks.map(|(status, after)| reply_with(status, "retry-after", after));
+    let replies = retry_afters.map(|(status, after)| reply_with(status, "retry-after", after));
     assert_eq!(outcome(9, replies).await, (None, vec![7, 30, 30, 0, 16, 30]));
 }
 
