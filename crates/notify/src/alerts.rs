@@ -19,14 +19,14 @@ use crate::{
     chat::Address,
     pacing::Limiters,
     queues::{Pushed, Queues},
-    retired::Retired,
+    retired::RetiredAddressWarnings,
 };
 
 /// For each Canary and receiver. A release has two alerts, and one more for each wait at a gate.
 const QUEUE_LENGTH: usize = 32;
 /// Between two posts to one address. Slack and Google Chat take one a second.
 const SPACING: Duration = Duration::from_secs(1);
-/// The pause before each further attempt, in spacings, unless the receiver names one.
+/// The pause before each retry, as a multiple of [`SPACING`], unless the receiver sends a `Retry-After`.
 const RETRY_PAUSES: [u32; 5] = [1, 2, 4, 8, 16];
 /// The most of a `Retry-After` that is honoured.
 const LONGEST_PAUSE: Duration = Duration::from_secs(120);
@@ -48,7 +48,7 @@ pub struct Alert {
     pub fields: Vec<(&'static str, String)>,
 }
 
-/// What a delivery needs of the cluster that holds the Canary.
+/// What a delivery needs of the cluster that the Canary is in.
 pub trait AlertContext: Send + Sync + 'static {
     /// The chat that `recipient`'s AlertProvider names now, or none if its address is empty.
     fn chat<'a>(&'a self, recipient: &'a Recipient) -> BoxFuture<'a, Result<Option<Chat>, String>>;
@@ -82,7 +82,7 @@ impl Loss {
     }
 }
 
-/// Delivers alerts in order for each Canary and receiver, and at the pace that each takes. Clones share the queues.
+/// Delivers alerts in order for each Canary and receiver, and within its rate limit. Clones share the queues.
 #[derive(Clone)]
 pub struct Alerts(Arc<Inner>);
 
@@ -91,21 +91,21 @@ struct Inner {
     global: Option<Chat>,
     cluster: Option<String>,
     queues: Queues<QueueKey, Delivery>,
-    retired: Retired,
+    retired: RetiredAddressWarnings,
     limiters: Limiters<Address>,
     spacing: Duration,
 }
 
 /// A namespace and a name.
-pub(crate) type Name = (String, String);
+pub(crate) type NamespacedName = (String, String);
 
 /// A Canary, and an AlertProvider or else the global receiver. Each has a queue, so that none waits for another.
-type QueueKey = (Name, Option<Name>);
+type QueueKey = (NamespacedName, Option<NamespacedName>);
 
 /// An alert, as all of its deliveries share it.
 struct SharedAlert {
     alert: Alert,
-    home: Box<dyn AlertContext>,
+    context: Box<dyn AlertContext>,
     /// Whether it has gone to the global receiver because a listed one failed.
     is_forwarded: AtomicBool,
 }
@@ -133,7 +133,7 @@ impl Alerts {
     /// The same, with another time between posts, so that a test need not wait out the real one.
     pub fn with_spacing(egress: Egress, global: Option<Chat>, cluster: Option<String>, spacing: Duration) -> Self {
         let (queues, limiters) = (Queues::new(QUEUE_LENGTH), Limiters::new(spacing));
-        let retired = Retired::default();
+        let retired = RetiredAddressWarnings::default();
         if let Some(global) = &global {
             retired.warn_once(None, global);
         }
@@ -150,7 +150,7 @@ impl Alerts {
 
     /// Queues `alert` for those of `recipients` that want it, and returns at once. If a receiver's queue is full, its
     /// oldest alert is dropped. Call it from within a Tokio runtime, on which the delivery then runs.
-    pub fn post(&self, mut alert: Alert, recipients: Recipients, home: impl AlertContext) {
+    pub fn post(&self, mut alert: Alert, recipients: Recipients, context: impl AlertContext) {
         let receivers = match recipients {
             Recipients::Global if self.0.global.is_none() => Vec::new(),
             Recipients::Global => vec![None],
@@ -167,7 +167,7 @@ impl Alerts {
             return;
         }
         let Ok(runtime) = Handle::try_current() else {
-            return home.lost(
+            return context.lost(
                 Loss::Dropped,
                 "An alert was dropped: there is no runtime to deliver it".into(),
             );
@@ -177,7 +177,7 @@ impl Alerts {
             .splice(..0, self.0.cluster.clone().map(|cluster| ("Cluster", cluster)));
         let shared = Arc::new(SharedAlert {
             alert,
-            home: Box::new(home),
+            context: Box::new(context),
             is_forwarded: false.into(),
         });
         for recipient in receivers {
@@ -193,7 +193,7 @@ impl Alerts {
 
     /// Waits until every alert has been delivered or given up on. A shutdown should put its own deadline on that.
     pub async fn flush(&self) {
-        self.0.queues.idle().await;
+        self.0.queues.wait_until_idle().await;
     }
 
     fn queue(&self, runtime: &Handle, delivery: Delivery) {
@@ -201,7 +201,7 @@ impl Alerts {
         match self.0.queues.push(key.clone(), delivery) {
             Pushed::First => drop(runtime.spawn(self.clone().deliver(runtime.clone(), key))),
             Pushed::Queued => {}
-            Pushed::DroppedOldest => shared.home.lost(
+            Pushed::DroppedOldest => shared.context.lost(
                 Loss::Dropped,
                 "An alert was dropped: its receiver is too far behind".into(),
             ),
@@ -216,7 +216,7 @@ impl Alerts {
             let label = recipient
                 .as_ref()
                 .map_or("the global receiver", |recipient| &recipient.label);
-            shared.home.lost(loss, format!("Alert to {label} failed: {problem}"));
+            shared.context.lost(loss, format!("Alert to {label} failed: {problem}"));
             let can_forward = recipient.is_some() && self.0.global.is_some();
             // Only the first listed receiver that fails forwards it.
             if can_forward && !shared.is_forwarded.swap(true, Ordering::Relaxed) {
@@ -239,7 +239,7 @@ impl Alerts {
     ) -> Result<(), (Loss, String)> {
         let chat = match recipient {
             Some(recipient) => shared
-                .home
+                .context
                 .chat(recipient)
                 .await
                 .map_err(|problem| (Loss::Unaddressed, problem))?,
@@ -256,7 +256,7 @@ impl Alerts {
     async fn send(&self, chat: &Chat, alert: &Alert, key: &QueueKey) -> Result<(), String> {
         let (limiter, mut pauses) = (self.0.limiters.of(chat.address()), RETRY_PAUSES.into_iter());
         loop {
-            limiter.acquire(self.urgency(alert, key)).await;
+            limiter.acquire(self.wait_until_urgent(alert, key)).await;
             let Err(failure) = chat.send(&self.0.egress, alert).await else {
                 return Ok(());
             };
@@ -276,16 +276,16 @@ impl Alerts {
     }
 
     /// Completes once `alert` is urgent: its severity is `Error`, or such an alert is queued behind it.
-    async fn urgency(&self, alert: &Alert, key: &QueueKey) {
+    async fn wait_until_urgent(&self, alert: &Alert, key: &QueueKey) {
         if alert.severity != Severity::Error {
             self.0
                 .queues
-                .holds(key, |later| later.shared.alert.severity == Severity::Error)
+                .wait_for_item(key, |later| later.shared.alert.severity == Severity::Error)
                 .await;
         }
     }
 }
 
-fn provider(recipient: &Recipient) -> Name {
+fn provider(recipient: &Recipient) -> NamespacedName {
     (recipient.namespace.clone(), recipient.provider.clone())
 }

@@ -29,11 +29,11 @@ pub struct Event {
 #[derive(Clone, Debug)]
 pub struct EventHooks {
     egress: Egress,
-    queues: Arc<Queues<Canary, Delivery>>,
+    queues: Arc<Queues<CanaryKey, Delivery>>,
 }
 
 /// A namespace and a name.
-type Canary = (String, String);
+type CanaryKey = (String, String);
 
 #[derive(Debug)]
 struct Delivery {
@@ -85,10 +85,10 @@ impl EventHooks {
     /// Waits until every event has been delivered or given up on. Slow receivers can make that long, so a shutdown
     /// should put its own deadline on it.
     pub async fn flush(&self) {
-        self.queues.idle().await;
+        self.queues.wait_until_idle().await;
     }
 
-    async fn deliver(self, canary: Canary) {
+    async fn deliver(self, canary: CanaryKey) {
         while let Some(Delivery { hooks, payload }) = self.queues.next(&canary) {
             join_all(hooks.iter().map(|hook| self.call(hook, &payload))).await;
         }

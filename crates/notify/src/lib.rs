@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! Event -> EventHooks::post -> that Canary's queue -> its own task -> Egress -> every event hook
-//! Alert -> Alerts::post -----> its queue for each receiver -> its own task -> Home finds the Chat -> its Limiter -> Egress
+//! Alert -> Alerts::post -----> a queue for each receiver -> its own task -> AlertContext::chat -> Limiter -> Egress
 //! ```
 //!
 //! Delivery is best effort: what fails or overflows is reported, and nothing survives a restart.

@@ -22,7 +22,7 @@ pub(crate) struct Limiter {
     /// Whoever holds this posts next.
     next_poster: tokio::sync::Mutex<()>,
     /// Admits one routine post at a time to `next_poster`.
-    routine: tokio::sync::Mutex<()>,
+    non_urgent: tokio::sync::Mutex<()>,
 }
 
 impl<K: Ord> Limiters<K> {
@@ -41,19 +41,19 @@ impl<K: Ord> Limiters<K> {
             spacing,
             next: now.into(),
             next_poster: Default::default(),
-            routine: Default::default(),
+            non_urgent: Default::default(),
         };
         by_address.entry(address).or_insert_with(|| new().into()).clone()
     }
 }
 
 impl Limiter {
-    /// Waits until one post may be sent. The post is urgent from the moment that `urgency` completes.
-    pub async fn acquire(&self, urgency: impl Future<Output = ()>) {
-        let _routine = tokio::select! {
+    /// Waits until one post may be sent. The post is urgent from the moment that `becomes_urgent` completes.
+    pub async fn acquire(&self, becomes_urgent: impl Future<Output = ()>) {
+        let _non_urgent = tokio::select! {
             biased;
-            () = urgency => None,
-            admitted = self.routine.lock() => Some(admitted),
+            () = becomes_urgent => None,
+            admitted = self.non_urgent.lock() => Some(admitted),
         };
         let _next_poster = self.next_poster.lock().await;
         while self.next() > Instant::now() {
@@ -85,12 +85,12 @@ mod tests {
     async fn seconds(limiters: &Limiters<&'static str>, posts: &[(&'static str, bool)]) -> Vec<u64> {
         let start = Instant::now();
         let post = async |&(address, is_urgent): &(&'static str, bool)| {
-            let urgency = if is_urgent {
+            let becomes_urgent = if is_urgent {
                 ready(()).boxed()
             } else {
                 pending().boxed()
             };
-            limiters.of(address).acquire(urgency).await;
+            limiters.of(address).acquire(becomes_urgent).await;
             start.elapsed().as_secs()
         };
         join_all(posts.iter().map(post)).await
@@ -111,7 +111,7 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn a_pause_holds_every_post_to_that_address_and_idle_addresses_are_forgotten() {
+    async fn a_pause_delays_every_post_to_that_address_and_idle_addresses_are_forgotten() {
         let limiters = Limiters::new(Duration::from_secs(1));
         limiters.of("a").pause(Duration::from_secs(30));
         assert_eq!(

@@ -7,7 +7,7 @@ use tokio::sync::watch;
 /// A queue for each key. A key is present exactly as long as one worker is taking from it.
 #[derive(Debug)]
 pub(crate) struct Queues<K, T> {
-    /// A channel for its lock and its wake-ups; nothing is held across an await.
+    /// A watch channel serves as both the lock and the change notification. It is never locked across an await.
     queues: watch::Sender<BTreeMap<K, VecDeque<T>>>,
     capacity: usize,
 }
@@ -59,15 +59,15 @@ impl<K: Ord, T> Queues<K, T> {
         item
     }
 
-    /// Waits until an item that `is_wanted` is in the queue of `key`.
-    pub async fn holds(&self, key: &K, is_wanted: impl Fn(&T) -> bool) {
+    /// Waits until the queue of `key` has an item for which `is_wanted` is true.
+    pub async fn wait_for_item(&self, key: &K, is_wanted: impl Fn(&T) -> bool) {
         let has_one = |queues: &BTreeMap<K, VecDeque<T>>| queues.get(key).is_some_and(|it| it.iter().any(&is_wanted));
         // This fails only without a sender, and `self` is one.
         let _ = self.queues.subscribe().wait_for(has_one).await;
     }
 
     /// Waits until every worker has stopped.
-    pub async fn idle(&self) {
+    pub async fn wait_until_idle(&self) {
         // This fails only without a sender, and `self` is one.
         let _ = self.queues.subscribe().wait_for(BTreeMap::is_empty).await;
     }
@@ -98,10 +98,10 @@ mod tests {
         let queues = Queues::new(2);
         queues.push("a", 1);
         queues.next(&"a");
-        assert_eq!(queues.idle().now_or_never(), None);
+        assert_eq!(queues.wait_until_idle().now_or_never(), None);
         assert_eq!(queues.push("a", 2), Queued);
         assert_eq!([queues.next(&"a"), queues.next(&"a")], [Some(2), None]);
-        assert_eq!(queues.idle().now_or_never(), Some(()));
+        assert_eq!(queues.wait_until_idle().now_or_never(), Some(()));
         assert_eq!(queues.push("a", 3), First);
     }
 }

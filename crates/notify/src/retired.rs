@@ -1,24 +1,25 @@
-//! Warns of addresses that their service has retired. `lint` cannot see one in a Secret or a flag.
+//! Warns of addresses that their service has retired. The `lint` command cannot see an address that is
+//! in a Secret or a flag.
 
 use std::{
     collections::BTreeSet,
     sync::{Mutex, PoisonError},
 };
 
-use crate::{Chat, alerts::Name};
+use crate::{Chat, alerts::NamespacedName};
 
 /// The receivers that have been warned of: AlertProviders, and the global one.
 #[derive(Default)]
-pub(crate) struct Retired(Mutex<BTreeSet<Option<Name>>>);
+pub(crate) struct RetiredAddressWarnings(Mutex<BTreeSet<Option<NamespacedName>>>);
 
-impl Retired {
-    pub fn warn_once(&self, provider: Option<Name>, chat: &Chat) {
+impl RetiredAddressWarnings {
+    pub fn warn_once(&self, provider: Option<NamespacedName>, chat: &Chat) {
         if let Some(warning) = self.first_warning(provider, chat) {
             tracing::warn!("{warning}");
         }
     }
 
-    fn first_warning(&self, provider: Option<Name>, chat: &Chat) -> Option<String> {
+    fn first_warning(&self, provider: Option<NamespacedName>, chat: &Chat) -> Option<String> {
         if !chat.is_retired() {
             return None;
         }
@@ -48,7 +49,7 @@ mod tests {
 
     #[test]
     fn a_retired_connector_is_warned_of_once_for_each_receiver_and_its_url_is_not_shown() {
-        let retired = Retired::default();
+        let retired = RetiredAddressWarnings::default();
         let warning = |provider: Option<&str>, address| {
             let chat = Chat::new(
                 AlertProviderType::MsTeams,

@@ -4,8 +4,8 @@ use serde_json::{Value, json};
 use serin_api::resources::Severity;
 
 use super::{
-    Chat, Service, colour,
-    text::{Escape, code, html, line},
+    Chat, ChatService, colour,
+    text::{Escape, code_span, escape_html, one_line},
 };
 use crate::Alert;
 
@@ -14,28 +14,28 @@ const LONGEST_USERNAME: usize = 80;
 
 /// The message has no `text` of its own, which is where Discord and Rocket.Chat look for people to notify.
 pub(super) fn message(chat: &Chat, alert: &Alert) -> Value {
-    let escape: Escape = if chat.service == Service::Slack {
-        |text| code(&html(text))
+    let escape: Escape = if chat.service == ChatService::Slack {
+        |text| code_span(&escape_html(text))
     } else {
-        code
+        code_span
     };
     let color = match alert.severity {
-        severity if chat.service == Service::Rocket => format!("#{}", colour(severity)),
+        severity if chat.service == ChatService::Rocket => format!("#{}", colour(severity)),
         Severity::Info => "good".into(),
         Severity::Warn => "warning".into(),
         Severity::Error => "danger".into(),
     };
     let fields = alert
-        .facts(escape)
+        .escaped_fields(escape)
         .map(|(title, value)| json!({"title": title, "value": value, "short": false}));
     let mut message = json!({
-        "username": line(&chat.username, LONGEST_USERNAME),
+        "username": one_line(&chat.username, LONGEST_USERNAME),
         "icon_emoji": ":rocket:",
         "attachments": [{
             "color": color,
-            "author_name": alert.subject(),
+            "author_name": alert.canary_name(),
             // What a phone's notification shows.
-            "fallback": format!("{}: {}", alert.inert_subject(html), alert.headline),
+            "fallback": format!("{}: {}", alert.escaped_canary_name(escape_html), alert.headline),
             "text": alert.message(escape),
             "mrkdwn_in": ["text", "fields"],
             "fields": Value::from_iter(fields),

@@ -12,18 +12,18 @@ use std::{fmt, time::Duration};
 use serde_json::Value;
 use serin_api::{
     Plan,
-    resources::{AlertProviderSpec, AlertProviderType as Service, Severity},
+    resources::{AlertProviderSpec, AlertProviderType as ChatService, Severity},
 };
 use serin_egress::{Answer, Egress, Post};
 use url::Url;
 
 use crate::Alert;
 
-/// As much of a refusal as an Event has room for.
+/// As much of an error reply as an Event has room for.
 const LONGEST_REPLY: usize = 160;
 
 /// How a Teams connector says 429, under the status 200.
-const TEAMS_THROTTLES: &str = "endpoint returned HTTP error 429";
+const TEAMS_RATE_LIMIT_TEXT: &str = "endpoint returned HTTP error 429";
 
 /// A URL, and the token and channel that choose a destination behind it. It holds secrets.
 pub(crate) type Address = (Url, Option<(String, Option<String>)>);
@@ -64,7 +64,7 @@ pub struct BadSetting {
 /// Somewhere to send alerts. It shows no more of itself than its service and host.
 #[derive(Clone)]
 pub struct Chat {
-    service: Service,
+    service: ChatService,
     url: Url,
     token: Option<String>,
     proxy: Option<Url>,
@@ -74,9 +74,9 @@ pub struct Chat {
 
 impl Chat {
     /// The chat that `settings` describe, or none if their address is empty.
-    pub fn new(service: Service, settings: ChatSettings) -> Result<Option<Self>, BadSetting> {
+    pub fn new(service: ChatService, settings: ChatSettings) -> Result<Option<Self>, BadSetting> {
         let url = |setting, text| {
-            given(text)
+            non_blank(text)
                 .map(Plan::http_url)
                 .transpose()
                 .map_err(|problem| BadSetting { setting, problem })
@@ -84,21 +84,21 @@ impl Chat {
         let Some(mut address) = url("address", settings.address)? else {
             return Ok(None);
         };
-        if service == Service::Discord {
+        if service == ChatService::Discord {
             let path = address.path().trim_end_matches('/');
             address.set_path(&format!("{}/slack", path.strip_suffix("/slack").unwrap_or(path)));
         }
         Ok(Some(Self {
             service,
             url: address,
-            token: if service == Service::Slack {
-                given(settings.token).map(String::from)
+            token: if service == ChatService::Slack {
+                non_blank(settings.token).map(String::from)
             } else {
                 None
             },
             proxy: url("proxy", settings.proxy)?,
-            channel: given(settings.channel).map(String::from),
-            username: given(settings.username).unwrap_or("flagger").into(),
+            channel: non_blank(settings.channel).map(String::from),
+            username: non_blank(settings.username).unwrap_or("flagger").into(),
         }))
     }
 
@@ -107,7 +107,11 @@ impl Chat {
         let [proxy, channel, username] =
             [&spec.proxy, &spec.channel, &spec.username].map(|it| it.as_deref().unwrap_or_default());
         // Slack's `chat.postMessage` needs a channel. Rocket.Chat refuses one, unless its webhook was told to take it.
-        let channel = given(channel).unwrap_or(if spec.r#type == Service::Slack { "general" } else { "" });
+        let channel = non_blank(channel).unwrap_or(if spec.r#type == ChatService::Slack {
+            "general"
+        } else {
+            ""
+        });
         Self::new(
             spec.r#type,
             ChatSettings {
@@ -140,11 +144,11 @@ impl Chat {
         let refusal = format!(
             "{self} answered {} {}",
             answer.status,
-            text::line(&answer.body, LONGEST_REPLY)
+            text::one_line(&answer.body, LONGEST_REPLY)
         );
         Err(Failure {
             problem: refusal.trim_end().into(),
-            is_transient: matches!(answer.status, 429 | 500..600) || answer.body.contains(TEAMS_THROTTLES),
+            is_transient: matches!(answer.status, 429 | 500..600) || answer.body.contains(TEAMS_RATE_LIMIT_TEXT),
             retry_after: answer.retry_after,
         })
     }
@@ -166,21 +170,22 @@ impl Chat {
 
     fn payload(&self, alert: &Alert) -> Value {
         match self.service {
-            Service::Slack | Service::Discord | Service::Rocket => attachment::message(self, alert),
-            Service::MsTeams if teams::is_workflow(&self.url) => teams::adaptive_card(alert),
-            Service::MsTeams => teams::message_card(alert),
-            Service::GChat => google::card(alert),
+            ChatService::Slack | ChatService::Discord | ChatService::Rocket => attachment::message(self, alert),
+            ChatService::MsTeams if teams::is_workflow(&self.url) => teams::adaptive_card(alert),
+            ChatService::MsTeams => teams::message_card(alert),
+            ChatService::GChat => google::card(alert),
         }
     }
 
     /// Several services report a failure under status 200.
     fn is_accepted(&self, Answer { status, body, .. }: &Answer) -> bool {
-        let denies = |key| serde_json::from_str::<Value>(body).is_ok_and(|reply| reply.get(key) == Some(&false.into()));
+        let has_false_field =
+            |key| serde_json::from_str::<Value>(body).is_ok_and(|reply| reply.get(key) == Some(&false.into()));
         let is_refusal = match self.service {
-            Service::Slack => denies("ok"),
-            Service::Rocket => denies("success"),
-            Service::MsTeams => body.contains("endpoint returned HTTP error"),
-            Service::Discord | Service::GChat => false,
+            ChatService::Slack => has_false_field("ok"),
+            ChatService::Rocket => has_false_field("success"),
+            ChatService::MsTeams => body.contains("endpoint returned HTTP error"),
+            ChatService::Discord | ChatService::GChat => false,
         };
         // A mistyped address tends to end at a home page or a login form.
         let start = body.trim_start().to_ascii_lowercase();
@@ -201,7 +206,7 @@ impl fmt::Debug for Chat {
     }
 }
 
-fn given(text: &str) -> Option<&str> {
+fn non_blank(text: &str) -> Option<&str> {
     Some(text.trim()).filter(|text| !text.is_empty())
 }
 

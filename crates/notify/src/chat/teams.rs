@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use serin_api::resources::Severity;
 use url::Url;
 
-use super::{colour, text::entities};
+use super::{colour, text::escape_as_entities};
 use crate::Alert;
 
 /// Workflows' hosts differ between clouds and have changed before, but their paths have one form.
@@ -16,16 +16,16 @@ pub(super) fn is_workflow(url: &Url) -> bool {
 
 pub(super) fn message_card(alert: &Alert) -> Value {
     let facts = alert
-        .facts(entities)
+        .escaped_fields(escape_as_entities)
         .map(|(name, value)| json!({"name": name, "value": value}));
     json!({
         "@type": "MessageCard",
         "@context": "http://schema.org/extensions",
         "themeColor": colour(alert.severity),
-        "summary": alert.subject(),
+        "summary": alert.canary_name(),
         "sections": [{
-            "activityTitle": alert.message(entities),
-            "activitySubtitle": alert.inert_subject(entities),
+            "activityTitle": alert.message(escape_as_entities),
+            "activitySubtitle": alert.escaped_canary_name(escape_as_entities),
             "facts": Value::from_iter(facts),
             "markdown": false,
         }],
@@ -42,11 +42,11 @@ pub(super) fn adaptive_card(alert: &Alert) -> Value {
     let bold = |text: String, color: &str| json!({"type": "TextRun", "text": text, "weight": "bolder", "color": color});
     let plain = |text: String| json!({"type": "TextRun", "text": text});
     let head = [
-        vec![bold(alert.inert_subject(str::to_owned), color)],
+        vec![bold(alert.escaped_canary_name(str::to_owned), color)],
         vec![plain(alert.message(str::to_owned))],
     ];
     let facts = alert
-        .facts(str::to_owned)
+        .escaped_fields(str::to_owned)
         .map(|(title, value)| vec![bold(format!("{title}: "), "default"), plain(value)]);
     let body = head
         .into_iter()

@@ -5,7 +5,7 @@ use super::*;
 const HOOK: &str = "https://chat.test/hook";
 const WORKFLOW: &str = "https://a.environment.api.powerplatform.com/powerautomate/automations/direct/workflows/1/triggers/manual/paths/invoke?sig=x";
 
-fn chat(service: Service, address: &str) -> Chat {
+fn chat(service: ChatService, address: &str) -> Chat {
     Chat::new(
         service,
         ChatSettings {
@@ -18,10 +18,10 @@ fn chat(service: Service, address: &str) -> Chat {
 }
 
 fn every_chat() -> impl Iterator<Item = Chat> {
-    Service::ALL
+    ChatService::ALL
         .into_iter()
         .map(|service| chat(service, HOOK))
-        .chain([chat(Service::MsTeams, WORKFLOW)])
+        .chain([chat(ChatService::MsTeams, WORKFLOW)])
 }
 
 /// With `text` as its detail and as its one field.
@@ -47,14 +47,14 @@ fn slack_gets_an_attachment_with_its_control_characters_escaped() {
         "fields": [{"title": "Cluster", "value": "`9.5 &lt; 99 &amp; '*'`", "short": false}],
     });
     assert_eq!(
-        chat(Service::Slack, HOOK).payload(&alert("9.5 < 99 & `*`")),
+        chat(ChatService::Slack, HOOK).payload(&alert("9.5 < 99 & `*`")),
         json!({"username": "flagger", "icon_emoji": ":rocket:", "attachments": [attachment]})
     );
 }
 
 #[test]
 fn text_cannot_leave_its_code_span() {
-    for service in [Service::Discord, Service::Rocket] {
+    for service in [ChatService::Discord, ChatService::Rocket] {
         let payload = chat(service, HOOK).payload(&alert("` **a** < b\n\n```\r\n> c\u{202E}"));
         assert_eq!(payload["attachments"][0]["text"], "Failed: `' **a** < b ''' > c`");
         assert_eq!(payload["attachments"][0]["fields"][0]["value"], "`' **a** < b ''' > c`");
@@ -70,7 +70,7 @@ fn a_teams_connector_gets_a_message_card_with_neither_markdown_nor_html() {
         "markdown": false,
     });
     assert_eq!(
-        chat(Service::MsTeams, "https://a.webhook.office.com/webhookb2/x").payload(&alert("[a](b) *c* < &")),
+        chat(ChatService::MsTeams, "https://a.webhook.office.com/webhookb2/x").payload(&alert("[a](b) *c* < &")),
         json!({
             "@type": "MessageCard",
             "@context": "http://schema.org/extensions",
@@ -87,7 +87,7 @@ fn a_teams_workflow_gets_an_adaptive_card_of_text_runs() {
         WORKFLOW,
         "https://prod-1.westus.logic.azure.com:443/workflows/1/triggers/manual/paths/invoke",
     ] {
-        let payload = chat(Service::MsTeams, url).payload(&alert("*a*"));
+        let payload = chat(ChatService::MsTeams, url).payload(&alert("*a*"));
         let attachment = &payload["attachments"][0];
         assert_eq!(
             [&payload["type"], &attachment["contentType"]],
@@ -111,14 +111,14 @@ fn google_chat_gets_a_card_with_html_escaped() {
     ];
     let card = json!({"header": {"title": "serin", "subtitle": "web.shop"}, "sections": sections.map(section)});
     assert_eq!(
-        chat(Service::GChat, HOOK).payload(&alert("< b>&")),
+        chat(ChatService::GChat, HOOK).payload(&alert("< b>&")),
         json!({"cardsV2": [{"cardId": "alert", "card": card}]})
     );
 }
 
 #[test]
 fn no_service_is_sent_a_mention_or_a_link() {
-    let lures = [
+    let mentions_and_links = [
         "<!channel>",
         "<@U1>",
         "@everyone",
@@ -131,7 +131,7 @@ fn no_service_is_sent_a_mention_or_a_link() {
         "{{DATE",
     ];
     for chat in every_chat() {
-        let sent = chat.payload(&alert(&lures.join(" "))).to_string();
+        let sent = chat.payload(&alert(&mentions_and_links.join(" "))).to_string();
         // A service may look for them after it has decoded the entities.
         let decoded = [
             ("&lt;", "<"),
@@ -142,11 +142,11 @@ fn no_service_is_sent_a_mention_or_a_link() {
         ]
         .into_iter()
         .fold(sent, |text, (entity, c)| text.replace(entity, c));
-        for lure in lures {
-            assert!(!decoded.contains(lure), "{chat} is sent {lure}");
+        for mention_or_link in mentions_and_links {
+            assert!(!decoded.contains(mention_or_link), "{chat} is sent {mention_or_link}");
             assert!(
-                decoded.replace('\u{200B}', "").contains(lure),
-                "{chat} cannot read {lure}"
+                decoded.replace('\u{200B}', "").contains(mention_or_link),
+                "{chat} cannot read {mention_or_link}"
             );
         }
     }
@@ -167,7 +167,7 @@ fn the_longest_alert_is_within_every_services_limits() {
         }
         let discord = Chat {
             username: long,
-            ..chat(Service::Discord, HOOK)
+            ..chat(ChatService::Discord, HOOK)
         }
         .payload(&alert);
         let units = |text: &Value| text.as_str().unwrap().encode_utf16().count();
@@ -184,7 +184,7 @@ fn the_longest_alert_is_within_every_services_limits() {
 
 #[test]
 fn blank_text_is_left_out() {
-    let payload = chat(Service::Discord, HOOK).payload(&alert(" \n"));
+    let payload = chat(ChatService::Discord, HOOK).payload(&alert(" \n"));
     assert_eq!(
         [&payload["attachments"][0]["text"], &payload["attachments"][0]["fields"]],
         [&json!("Failed"), &json!([])]
@@ -202,7 +202,7 @@ fn each_severity_looks_different_in_every_service() {
 #[test]
 fn discord_is_called_at_its_slack_endpoint_with_the_query_kept() {
     for path in ["/1/t", "/1/t/", "/1/t/slack", "/1/t/slack/"] {
-        let url = chat(Service::Discord, &format!("https://d.test{path}?thread_id=2")).url;
+        let url = chat(ChatService::Discord, &format!("https://d.test{path}?thread_id=2")).url;
         assert_eq!(url.as_str(), "https://d.test/1/t/slack?thread_id=2");
     }
 }
@@ -229,7 +229,7 @@ fn a_providers_values_are_trimmed_and_defaulted_and_only_slack_gets_the_token() 
 fn settings_are_named_but_never_shown() {
     let new = |address, proxy| {
         Chat::new(
-            Service::Slack,
+            ChatService::Slack,
             ChatSettings {
                 address,
                 proxy,
@@ -238,11 +238,11 @@ fn settings_are_named_but_never_shown() {
             },
         )
     };
-    let must = "must be a URL that starts with http:// or https://";
-    assert_eq!(new("secret", "").unwrap_err().to_string(), format!("address {must}"));
+    let problem = "must be a URL that starts with http:// or https://";
+    assert_eq!(new("secret", "").unwrap_err().to_string(), format!("address {problem}"));
     assert_eq!(
         new(HOOK, "socks5://secret").unwrap_err().to_string(),
-        format!("proxy {must}")
+        format!("proxy {problem}")
     );
     let chat = new("https://a:secret@chat.test/secret?secret", "http://a:secret@proxy.test")
         .unwrap()
@@ -253,28 +253,38 @@ fn settings_are_named_but_never_shown() {
 #[test]
 fn a_failure_under_status_200_is_a_failure() {
     let cases = [
-        (Service::Slack, 200, "ok", true),
-        (Service::Slack, 200, r#"{"ok": true, "message": {"ok": false}}"#, true),
+        (ChatService::Slack, 200, "ok", true),
         (
-            Service::Slack,
+            ChatService::Slack,
+            200,
+            r#"{"ok": true, "message": {"ok": false}}"#,
+            true,
+        ),
+        (
+            ChatService::Slack,
             200,
             r#"{"ok": false, "error": "channel_not_found"}"#,
             false,
         ),
-        (Service::Slack, 200, "\n<!DOCTYPE html><title>Sign in</title>", false),
-        (Service::Slack, 404, "no_service", false),
-        (Service::Rocket, 200, r#"{"success": true}"#, true),
-        (Service::Rocket, 200, r#"{"success": false}"#, false),
-        (Service::MsTeams, 200, "1", true),
-        (Service::MsTeams, 202, "", true),
         (
-            Service::MsTeams,
+            ChatService::Slack,
+            200,
+            "\n<!DOCTYPE html><title>Sign in</title>",
+            false,
+        ),
+        (ChatService::Slack, 404, "no_service", false),
+        (ChatService::Rocket, 200, r#"{"success": true}"#, true),
+        (ChatService::Rocket, 200, r#"{"success": false}"#, false),
+        (ChatService::MsTeams, 200, "1", true),
+        (ChatService::MsTeams, 202, "", true),
+        (
+            ChatService::MsTeams,
             200,
             "Microsoft Teams endpoint returned HTTP error 429",
             false,
         ),
-        (Service::Discord, 204, "", true),
-        (Service::GChat, 304, "", false),
+        (ChatService::Discord, 204, "", true),
+        (ChatService::GChat, 304, "", false),
     ];
     for (service, status, body, accepted) in cases {
         assert_eq!(

@@ -24,7 +24,7 @@ use tokio::{
     time::timeout,
 };
 
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 
 struct Call {
     path: String,
@@ -35,7 +35,7 @@ struct Call {
     reply: oneshot::Sender<Response>,
 }
 
-/// One server for every provider, each at the path of its name. It holds each call until the test answers.
+/// One server for every provider, each at the path of its name. Each call waits until the test answers it.
 #[derive(Clone)]
 struct Cluster {
     origin: String,
@@ -99,7 +99,7 @@ impl Cluster {
     }
 
     async fn warnings_after(&self, alerts: &Alerts) -> Vec<String> {
-        timeout(PATIENCE, alerts.flush()).await.unwrap();
+        timeout(TIMEOUT, alerts.flush()).await.unwrap();
         self.warnings.lock().unwrap().clone()
     }
 }
@@ -121,7 +121,7 @@ impl AlertContext for Cluster {
 
 impl Calls {
     async fn next(&mut self) -> Call {
-        timeout(PATIENCE, self.0.recv()).await.unwrap().unwrap()
+        timeout(TIMEOUT, self.0.recv()).await.unwrap().unwrap()
     }
 }
 
@@ -178,13 +178,13 @@ async fn each_provider_gets_what_is_severe_enough_once_and_is_not_read_for_the_r
     for severity in Severity::ALL {
         alerts.post(alert("web", severity, severity), recipients.clone(), cluster.clone());
     }
-    let mut heard = Vec::new();
+    let mut received = Vec::new();
     for _ in 0..3 {
         let call = calls.next().await;
-        heard.push(format!("{} {}", call.path, call.attachment["color"].as_str().unwrap()));
+        received.push(format!("{} {}", call.path, call.attachment["color"].as_str().unwrap()));
     }
-    heard.sort_by_key(|it| it.starts_with("/b"));
-    assert_eq!(heard, ["/a warning", "/a danger", "/b danger"]);
+    received.sort_by_key(|it| it.starts_with("/b"));
+    assert_eq!(received, ["/a warning", "/a danger", "/b danger"]);
     assert_eq!(cluster.warnings_after(&alerts).await, [""; 0]);
     let mut reads = cluster.reads.lock().unwrap().clone();
     reads.sort();

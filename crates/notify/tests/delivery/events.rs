@@ -17,7 +17,7 @@ use tokio::{
 
 type Call = (Value, oneshot::Sender<StatusCode>);
 
-/// Holds each call until the test answers it.
+/// A server on which each call waits until the test answers it.
 struct Receiver {
     hook: Hook,
     calls: mpsc::UnboundedReceiver<Call>,
@@ -43,7 +43,7 @@ impl Receiver {
         }
     }
 
-    async fn hold(&mut self) -> Call {
+    async fn next_call(&mut self) -> Call {
         timeout(Duration::from_secs(30), self.calls.recv())
             .await
             .unwrap()
@@ -52,7 +52,7 @@ impl Receiver {
 
     /// Answers the next call, and gives its metadata.
     async fn answer(&mut self, status: StatusCode) -> Value {
-        let (body, answer) = self.hold().await;
+        let (body, answer) = self.next_call().await;
         answer.send(status).unwrap();
         body["metadata"].clone()
     }
@@ -126,7 +126,7 @@ async fn every_hook_gets_every_event_in_order_though_one_fails() {
 async fn a_stuck_receiver_holds_up_neither_the_caller_nor_another_canary() {
     let (hooks, mut receiver) = (event_hooks(), Receiver::start().await);
     hooks.post(vec![receiver.hook.clone()], payload("stuck"), event("first"));
-    let (_, stuck) = receiver.hold().await;
+    let (_, stuck) = receiver.next_call().await;
     for number in 0..1000 {
         hooks.post(vec![receiver.hook.clone()], payload("stuck"), event(number));
     }
@@ -150,7 +150,7 @@ async fn a_flush_waits_for_the_call_in_flight() {
     assert_eq!(hooks.flush().now_or_never(), Some(()));
 
     hooks.post(vec![receiver.hook.clone()], payload("shop"), event("last"));
-    let (_, answer) = receiver.hold().await;
+    let (_, answer) = receiver.next_call().await;
     assert_eq!(hooks.flush().now_or_never(), None);
     answer.send(StatusCode::OK).unwrap();
     timeout(Duration::from_secs(30), hooks.flush()).await.unwrap();
