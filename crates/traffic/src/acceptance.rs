@@ -7,8 +7,8 @@ use serin_api::{Objection, items};
 /// absent condition is no objection, since many routers never write a status.
 pub(crate) fn condition(conditions: &Value, kind: &str, generation: &Value) -> Option<Objection> {
     let condition = items(conditions).find(|condition| condition["type"] == kind)?;
-    if is_behind(&condition["observedGeneration"], generation) {
-        return Some(unseen());
+    if is_older_generation(&condition["observedGeneration"], generation) {
+        return Some(not_yet_observed());
     }
     let why = format!("is not {kind}{}", explanation(condition));
     match condition["status"].as_str() {
@@ -24,12 +24,13 @@ pub(crate) fn explanation(condition: &Value) -> String {
     text.into_iter().flatten().map(|text| format!(": {text}")).collect()
 }
 
-pub(crate) fn unseen() -> Objection {
+/// The objection while a router has yet to observe the latest generation of a route.
+pub(crate) fn not_yet_observed() -> Objection {
     Objection::Pending("has a change that its router has not taken up".to_owned())
 }
 
 /// Whether a router that reports an `observedGeneration` has yet to see this `generation`.
-pub(crate) fn is_behind(observed: &Value, generation: &Value) -> bool {
+pub(crate) fn is_older_generation(observed: &Value, generation: &Value) -> bool {
     observed
         .as_i64()
         .is_some_and(|observed| Some(observed) < generation.as_i64())

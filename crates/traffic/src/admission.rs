@@ -6,9 +6,9 @@ use serin_api::{Kind, items, items_mut, resources::RouteKind};
 use crate::{
     PRIMARY_REVISION,
     original::{ORIGINAL, Original},
-    ports::is_same,
-    replaced::{REPLACED, Replaced},
-    routers::existing::Layout,
+    ports::is_same_port,
+    replaced::{REPLACED_PREFIX, ReplacedAnnotation},
+    routers::existing::RouteSchema,
 };
 
 /// serin's annotations on a Service of either kind. `kubectl replace` drops them.
@@ -32,22 +32,23 @@ pub fn admit_service(old: &Value, new: &Value) -> Value {
     admitted["spec"]["selector"] = was["selector"].clone();
     for port in items_mut(admitted["spec"].get_mut("ports")) {
         if let Some(target) = items(&was["ports"])
-            .find(|live| is_same(live, port))
+            .find(|live| is_same_port(live, port))
             .and_then(|it| it.get("targetPort"))
         {
             port["targetPort"] = target.clone();
         }
     }
     if was["selector"] != asked["selector"] {
-        original.keep_field("selector", asked["selector"].clone(), &was["selector"]);
+        original.save_field("selector", asked["selector"].clone(), &was["selector"]);
     }
     // An apply leaves in place the ports that serin added.
     let earlier = Original::users_field(old, "ports");
-    let is_added =
-        |port: &Value| items(&was["ports"]).any(|live| live == port) && !items(&earlier).any(|it| is_same(it, port));
+    let is_added = |port: &Value| {
+        items(&was["ports"]).any(|live| live == port) && !items(&earlier).any(|it| is_same_port(it, port))
+    };
     let users = Value::from_iter(items(&asked["ports"]).filter(|port| !is_added(port)).cloned());
     if users != admitted["spec"]["ports"] || original.has_written("ports") {
-        original.keep_field("ports", users, &admitted["spec"]["ports"]);
+        original.save_field("ports", users, &admitted["spec"]["ports"]);
     }
     original.store_on(&mut admitted);
     admitted
@@ -68,7 +69,7 @@ pub fn admit_knative(old: &Value, new: &Value) -> Value {
             .filter_map(|entry| entry["percent"].as_u64())
             .sum::<u64>()
     };
-    // serin has yet to write the traffic, if its tags have a share.
+    // serin gives tagged entries no share. If they have one, it has not written this list yet.
     if share(&traffic) != 100 {
         return admitted;
     }
@@ -81,45 +82,49 @@ pub fn admit_knative(old: &Value, new: &Value) -> Value {
     admitted
 }
 
-/// The same for a user's route or Ingress. What serin has replaced stays replaced, if it is applied as it was before.
-/// Any other edit is stored, and serin works from that.
+/// The same for a user's route or Ingress. If the edit only puts back values that serin has replaced, serin's
+/// values are kept. Any other edit is stored, and serin works from that.
 pub fn admit_route(old: &Value, new: &Value) -> Value {
     let annotations = old["metadata"]["annotations"].as_object().into_iter().flatten();
-    let records = Vec::from_iter(annotations.filter(|(key, _)| key.starts_with(REPLACED)));
+    let replaced_annotations = Vec::from_iter(annotations.filter(|(key, _)| key.starts_with(REPLACED_PREFIX)));
     let mut admitted = new.clone();
     if old["kind"] == Kind::INGRESS.name {
-        for (key, text) in &records {
+        for (key, text) in &replaced_annotations {
             keep_action(
                 old,
                 &mut admitted,
-                key.trim_start_matches(REPLACED),
-                &Replaced::parse(text).0,
+                key.trim_start_matches(REPLACED_PREFIX),
+                &ReplacedAnnotation::parse(text).0,
             );
         }
     } else {
-        let services = Vec::from_iter(records.iter().map(|(key, _)| key.trim_start_matches(REPLACED)));
+        let services = Vec::from_iter(
+            replaced_annotations
+                .iter()
+                .map(|(key, _)| key.trim_start_matches(REPLACED_PREFIX)),
+        );
         keep_splits(old, &mut admitted, &services);
     }
     if admitted != *new {
-        for (key, text) in records {
+        for (key, text) in replaced_annotations {
             admitted["metadata"]["annotations"][key] = text.clone();
         }
     }
     admitted
 }
 
-/// Keeps ALB's action for `service`, and the backends that use it. `record` has the user's action and ports.
-fn keep_action(old: &Value, admitted: &mut Value, service: &str, record: &Map<String, Value>) {
+/// Keeps ALB's action for `service`, and the backends that use it. `replaced` has the user's action and ports.
+fn keep_action(old: &Value, admitted: &mut Value, service: &str, replaced: &Map<String, Value>) {
     let key = format!("alb.ingress.kubernetes.io/actions.{service}");
     let Some(action) = old["metadata"]["annotations"].get(&key) else {
         return;
     };
-    if admitted["metadata"]["annotations"][&key] == *record.get("action").unwrap_or(&Value::Null) {
+    if admitted["metadata"]["annotations"][&key] == *replaced.get("action").unwrap_or(&Value::Null) {
         admitted["metadata"]["annotations"][&key] = action.clone();
     }
     let keep_port = |backend: &mut Value| {
         let port = &backend["service"]["port"];
-        if backend["service"]["name"] == service && port.is_object() && record.values().any(|users| users == port) {
+        if backend["service"]["name"] == service && port.is_object() && replaced.values().any(|users| users == port) {
             backend["service"]["port"] = json!({"name": "use-annotation"});
         }
     };
@@ -132,42 +137,45 @@ fn keep_action(old: &Value, admitted: &mut Value, service: &str, record: &Map<St
     paths.filter_map(|path| path.get_mut("backend")).for_each(keep_port);
 }
 
-/// Keeps the backends of each rule in which any of `services` is split. An edit may have moved the rule within its list.
+/// Keeps the backends of each rule in which any of `services` is split. An edit may have moved the rule within its
+/// list.
 fn keep_splits(old: &Value, admitted: &mut Value, services: &[&str]) {
-    for layout in [RouteKind::HttpRoute, RouteKind::VirtualService].map(Layout::of) {
-        for list in layout.rule_lists {
+    for schema in [RouteKind::HttpRoute, RouteKind::VirtualService].map(RouteSchema::of) {
+        for list in schema.rule_lists {
             for asked in items_mut(admitted.pointer_mut(&format!("/spec/{list}"))) {
-                let mut namesakes = items(&old["spec"][list]).filter(|live| live["name"] == asked["name"]);
-                if let Some(live) = namesakes.find(|live| is_split_of(&layout, live, asked, services)) {
-                    asked[layout.backends] = live[layout.backends].clone();
+                let mut same_name = items(&old["spec"][list]).filter(|live| live["name"] == asked["name"]);
+                if let Some(live) = same_name.find(|live| is_split_of(&schema, live, asked, services)) {
+                    asked[schema.backends] = live[schema.backends].clone();
                 }
             }
         }
     }
 }
 
-/// Whether the rule `live` has the backends that are `asked` for, in their proportions, with some made into pairs.
+/// Whether the rule `live` has the backends that are `asked` for, in their proportions, with some made into pairs:
+/// a backend for each side in place of the main Service.
 ///
-/// The records cannot tell, since each Canary in a rule scales the weights that another has written.
-fn is_split_of(layout: &Layout, live: &Value, asked: &Value, services: &[&str]) -> bool {
-    let asked = Vec::from_iter(items(&asked[layout.backends]).cloned());
-    let live = Vec::from_iter(items(&live[layout.backends]).cloned());
+/// The [`ReplacedAnnotation`] cannot answer this, since each Canary in a rule scales the weights that another has
+/// written.
+fn is_split_of(schema: &RouteSchema, live: &Value, asked: &Value, services: &[&str]) -> bool {
+    let asked = Vec::from_iter(items(&asked[schema.backends]).cloned());
+    let live = Vec::from_iter(items(&live[schema.backends]).cloned());
     let names = |backends: &[Value], service: &str| {
         let mut hosts = backends
             .iter()
-            .filter_map(|backend| backend.pointer(layout.service)?.as_str());
+            .filter_map(|backend| backend.pointer(schema.service)?.as_str());
         hosts.any(|host| name_and_domain(host).0 == service)
     };
     let mut joined = live.clone();
     for service in services {
         let sides = [format!("{service}-primary"), format!("{service}-canary")];
-        // A lone side is the user's own backend, and so is one that they name.
+        // Not a pair of serin's if the live rule has only one side, or if the user's edit names a side itself.
         if !sides.iter().all(|side| names(&live, side) && !names(&asked, side)) {
             continue;
         }
         for host in joined
             .iter_mut()
-            .filter_map(|backend| backend.pointer_mut(layout.service))
+            .filter_map(|backend| backend.pointer_mut(schema.service))
         {
             let (name, domain) = name_and_domain(host.as_str().unwrap_or_default());
             if sides.iter().any(|side| side == name) {
@@ -175,10 +183,10 @@ fn is_split_of(layout: &Layout, live: &Value, asked: &Value, services: &[&str]) 
             }
         }
     }
-    joined != live && layout.proportions(&joined) == layout.proportions(&asked)
+    joined != live && schema.proportions(&joined) == schema.proportions(&asked)
 }
 
-/// Istio's backends may have a full host.
+/// Splits `host` at its first dot. Istio's backends may have a fully qualified host.
 fn name_and_domain(host: &str) -> (&str, &str) {
     host.split_at(host.find('.').unwrap_or(host.len()))
 }

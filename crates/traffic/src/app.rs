@@ -79,7 +79,7 @@ pub struct App<'a> {
     pub plan: &'a Plan,
     /// The operator's settings.
     pub settings: &'a Settings,
-    /// The label that tells its two sides apart, unless no workload is left to say.
+    /// The label that tells its two sides apart, or `None` if there is no workload left to read it from.
     pub selector: Option<&'a Selector>,
     /// The ports that the primary's containers declare.
     pub stable_ports: &'a [ContainerPort],
@@ -95,7 +95,7 @@ pub struct App<'a> {
     pub target_uid: Option<&'a str>,
     /// The Services that exist.
     pub services: &'a LiveServices,
-    /// The answers to [`App::references`].
+    /// The objects that [`App::references`] names.
     pub found: &'a [Found],
     /// The answers to [`App::lookups`].
     pub looked_up: &'a [LookedUp],
@@ -154,7 +154,7 @@ impl App<'_> {
     /// Says which port of the primary does not lead where the manifests ask, if no release will put that right.
     pub fn port_held_back(&self) -> Option<String> {
         if self.has_services() {
-            ports::held_back(self)
+            ports::outdated_target_port_warning(self)
         } else {
             None
         }
@@ -184,7 +184,8 @@ impl App<'_> {
     /// A hand-back includes the side objects too.
     pub fn routing(&self, split: Split) -> Vec<Object> {
         let mut objects = (self.router().render)(self, split);
-        // A route is handed back with its last step, and the Services with the first.
+        // A router that moves in timed steps has its routes handed back only at the last step. The Services are handed
+        // back at once.
         let unfinished = if self.next_step(split).is_some() {
             objects.len()
         } else {
@@ -221,7 +222,8 @@ impl App<'_> {
         Router::of(self.plan.routing.choice)
     }
 
-    /// A Service target is the main Service, and its two copies are the sides.
+    /// Whether the three Services are rendered here. They are not if the target is itself a Service: it is then the
+    /// main Service, and its two copies are the sides.
     pub(crate) fn has_services(&self) -> bool {
         self.plan.binding.kind != TargetKind::Service && self.plan.binding.traffic_mode.has_services()
     }
@@ -259,9 +261,9 @@ impl App<'_> {
     }
 
     /// A route with the main Service's name and metadata.
-    pub(crate) fn apex(&self, kind: Kind, spec: Value) -> Object {
+    pub(crate) fn main_route(&self, kind: Kind, spec: Value) -> Object {
         self.object(kind, self.main(), Body::route(spec))
-            .labelled(self.plan.service.apex.clone())
+            .with_metadata(self.plan.service.apex.clone())
     }
 
     pub(crate) fn reference(&self, kind: Kind, name: &str) -> Reference {

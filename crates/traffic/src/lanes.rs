@@ -49,10 +49,10 @@ impl App<'_> {
 
     pub(crate) fn lanes(&self, split: Split) -> Vec<Lane> {
         let routing = &self.plan.routing;
-        let mut everyone = self.lane(routing.requests.clone(), split);
-        everyone.mirrored = split == Split::Mirrored;
+        let mut default_lane = self.lane(routing.requests.clone(), split);
+        default_lane.mirrored = split == Split::Mirrored;
         if split == Split::HandedBack {
-            return vec![everyone];
+            return vec![default_lane];
         }
         if !routing.audience.is_empty() {
             let within = if let Split::Matched(weight) = split {
@@ -61,12 +61,12 @@ impl App<'_> {
                 split
             };
             if split.share(Side::Candidate) == Percent::NONE {
-                everyone.backends.truncate(1);
+                default_lane.backends.truncate(1);
             }
-            return vec![self.lane(routing.audience.clone(), within), everyone];
+            return vec![self.lane(routing.audience.clone(), within), default_lane];
         }
         let Some(affinity) = &routing.affinity else {
-            return vec![everyone];
+            return vec![default_lane];
         };
         let mut lanes = Vec::new();
         match self.cookies {
@@ -77,18 +77,18 @@ impl App<'_> {
                         continue;
                     };
                     lanes.push(self.lane(self.requests_with(&cookie), Split::Weighted(all)));
-                    everyone.backends[at].cookie = Some(affinity.setting(&cookie, side));
+                    default_lane.backends[at].cookie = Some(affinity.setting(&cookie, side));
                 }
             }
             Cookies::Expire(run) => {
                 lanes.extend(affinity.cookie(self.owner, run, Side::Candidate).map(|cookie| Lane {
                     matches: self.requests_with(&cookie),
                     cookie: Some(affinity.expiry(&cookie)),
-                    ..everyone.clone()
+                    ..default_lane.clone()
                 }))
             }
         }
-        lanes.push(everyone);
+        lanes.push(default_lane);
         lanes
     }
 
@@ -110,7 +110,7 @@ impl App<'_> {
 }
 
 /// One condition of a match, in a router's schema.
-pub(crate) enum Term {
+pub(crate) enum RenderedClause {
     /// The value of a field of the match.
     Field(&'static str, Value),
     /// One more item in a list in the match.
@@ -119,15 +119,21 @@ pub(crate) enum Term {
     Entry(&'static str, String, Value),
 }
 
-/// `base` with each condition of `entry` added. `None` if the router cannot translate one, since to leave it out would
-/// widen the match. Validation rejects such a plan earlier.
-pub(crate) fn render_match(entry: &Match, mut base: Value, translate: fn(&Clause) -> Option<Term>) -> Option<Value> {
+/// `rendered` with each condition of `entry` added. `None` if the router cannot translate one, since to leave it out
+/// would widen the match. Validation rejects such a plan earlier.
+pub(crate) fn render_match(
+    entry: &Match,
+    mut rendered: Value,
+    translate: fn(&Clause) -> Option<RenderedClause>,
+) -> Option<Value> {
     for clause in &entry.clauses {
         match translate(clause)? {
-            Term::Field(key, value) => base[key] = value,
-            Term::Entry(key, name, value) => base[key][name] = value,
-            Term::Item(key, value) => base[key] = serin_api::items(&base[key]).cloned().chain([value]).collect(),
+            RenderedClause::Field(key, value) => rendered[key] = value,
+            RenderedClause::Entry(key, name, value) => rendered[key][name] = value,
+            RenderedClause::Item(key, value) => {
+                rendered[key] = serin_api::items(&rendered[key]).cloned().chain([value]).collect()
+            }
         }
     }
-    Some(base)
+    Some(rendered)
 }

@@ -1,7 +1,7 @@
 //! The Services and routes for a given split of traffic. Nothing here does any I/O.
 //!
 //! ```text
-//! App + Split ─► lanes ─► a Router's own schema ─► Object ─► laid over the live object
+//! App + Split ─► lanes ─► a Router's own schema ─► Object ─► merged into the live object
 //! ```
 //!
 //! A [`Router`] declares what it can do and renders its own objects. [`Object::applied_to`] is the one path by which

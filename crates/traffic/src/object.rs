@@ -1,13 +1,13 @@
-//! One object that carries traffic, and how it is laid over whatever the cluster has.
+//! One object that carries traffic, and how it is merged into the live object.
 
 use serde_json::{Map, Value, json};
 use serin_api::{Claim, Kind, Metadata, Owner};
 
 use crate::{
     original::{Original, is_adopted},
-    replaced::{REPLACED, Replaced},
+    replaced::{REPLACED_PREFIX, ReplacedAnnotation},
     routers::overlap,
-    services::Shape,
+    services::ServiceFields,
 };
 
 /// These stop Flux from putting an object back as Git has it.
@@ -42,18 +42,19 @@ pub struct Object {
     pub(crate) hand_back: Option<HandBack>,
 }
 
+/// The wanted spec, and how much of it serin manages.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Body {
     /// The whole spec is ours.
     Route {
         spec: Value,
         /// Except these fields, which the router's own controller fills in.
-        theirs: &'static [&'static str],
+        controller_fields: &'static [&'static str],
         /// Fields beside the spec, which cannot change later.
         at_creation: Map<String, Value>,
     },
     /// Only the selector and ports are ours. The rest is allocated by the cluster or chosen by the user.
-    Service(Box<Shape>),
+    Service(Box<ServiceFields>),
     /// The object is the user's, and only these fields of its spec are set. It is never created or marked.
     Edit(Map<String, Value>),
     /// There should be no such object of ours.
@@ -68,14 +69,14 @@ pub(crate) struct HandBack {
 
 impl Body {
     pub fn route(spec: Value) -> Self {
-        Self::copied(pruned(spec))
+        Self::copied(without_nulls_or_empty_lists(spec))
     }
 
     /// For a spec that comes from the user's own, in which an empty list may mean something.
     pub fn copied(spec: Value) -> Self {
         Self::Route {
             spec,
-            theirs: &[],
+            controller_fields: &[],
             at_creation: Map::new(),
         }
     }
@@ -91,7 +92,7 @@ impl Body {
 }
 
 impl Object {
-    pub(crate) fn labelled(self, metadata: Metadata) -> Self {
+    pub(crate) fn with_metadata(self, metadata: Metadata) -> Self {
         Self {
             metadata: Some(metadata),
             ..self
@@ -114,8 +115,12 @@ impl Object {
     /// This object without its timestamps, so that a retried write compares equal to the first attempt.
     pub fn without_times(&self) -> Self {
         let mut object = self.clone();
-        for (_, record) in object.steering.iter_mut().filter(|(key, _)| key.starts_with(REPLACED)) {
-            *record = overlap::without_time(Replaced::parse(record));
+        for (_, replaced) in object
+            .steering
+            .iter_mut()
+            .filter(|(key, _)| key.starts_with(REPLACED_PREFIX))
+        {
+            *replaced = overlap::without_time(ReplacedAnnotation::parse(replaced));
         }
         object
     }
@@ -151,7 +156,7 @@ impl Object {
     /// Whether `live`, as this object now is, sends anything to the stable side.
     pub fn leads_to_stable(&self, live: &Value) -> bool {
         match &self.body {
-            Body::Service(shape) => shape.selects_stable(&live["spec"]),
+            Body::Service(service_fields) => service_fields.selects_stable(&live["spec"]),
             _ => self
                 .sides
                 .as_ref()
@@ -166,7 +171,7 @@ impl Object {
             return None;
         }
         let mut spec = live["spec"].clone();
-        withdraw(&mut spec, self.sides.as_ref()?);
+        give_stable_all_weight(&mut spec, self.sides.as_ref()?);
         Some(Self {
             body: Body::Edit(spec.as_object()?.clone()),
             ..self.routing_only()
@@ -190,11 +195,11 @@ impl Object {
         match (&self.body, &self.hand_back) {
             (Body::Edit(_), _) => self.write_routing(&mut object, owned, false),
             (Body::Absent, _) => return self.removed(object, owned),
-            // It may yet be needed as it is, if the target fails before it is deleted.
+            // Left unchanged until it is deleted: it is needed again if the target fails during the hand-back.
             (_, Some(HandBack { new_owner: None })) if owned => {}
             (_, Some(HandBack { new_owner })) if owned => self.transfer(&mut object, owner, new_owner.clone()),
             (_, Some(_)) => self.give_back(&mut object),
-            (_, None) => self.take(&mut object, owned, live.is_none()),
+            (_, None) => self.write_managed_parts(&mut object, owned, live.is_none()),
         }
         object
     }
@@ -211,9 +216,9 @@ impl Object {
         match (&self.body, saved) {
             (Body::Service(_), Some(spec)) if spec["selector"].is_object() => {
                 let selector = |spec: &Value| json!({"selector": spec["selector"]});
-                original.keep_fields(&selector(&spec), &selector(&live["spec"]));
+                original.save_fields(&selector(&spec), &selector(&live["spec"]));
             }
-            (Body::Route { .. }, Some(spec)) => original.keep_spec(&spec),
+            (Body::Route { .. }, Some(spec)) => original.save_spec(&spec),
             // Flagger could not give it an owner reference.
             (Body::Route { .. }, None) if self.needs_finalizer => {
                 Owner {
@@ -225,7 +230,7 @@ impl Object {
             }
             _ => return object,
         }
-        original.keep_annotations(&Value::Null, FLUX_MARKERS.into_iter());
+        original.save_annotations(&Value::Null, FLUX_MARKERS.into_iter());
         original.store_on(&mut object);
         object
     }
@@ -234,11 +239,11 @@ impl Object {
         match &self.body {
             Body::Route {
                 spec,
-                theirs,
+                controller_fields,
                 at_creation,
             } => {
                 let before = std::mem::replace(&mut object["spec"], spec.clone());
-                for field in theirs.iter().filter(|field| !before[field].is_null()) {
+                for field in controller_fields.iter().filter(|field| !before[field].is_null()) {
                     object["spec"][field] = before[field].clone();
                 }
                 if new {
@@ -247,7 +252,7 @@ impl Object {
                         .for_each(|(field, value)| object[field] = value.clone());
                 }
             }
-            Body::Service(shape) => shape.apply_to(&mut object["spec"], owned, new),
+            Body::Service(service_fields) => service_fields.apply_to(&mut object["spec"], owned, new),
             Body::Edit(fields) => fields
                 .iter()
                 .for_each(|(field, value)| object["spec"][field] = value.clone()),
@@ -258,7 +263,8 @@ impl Object {
             .for_each(|(key, value)| object["metadata"]["annotations"][key] = value.clone());
     }
 
-    fn take(&self, object: &mut Value, owned: bool, new: bool) {
+    /// Writes serin's parts of `object`. If it is the user's, what they replace is saved as its original.
+    fn write_managed_parts(&self, object: &mut Value, owned: bool, new: bool) {
         let before = object.clone();
         let is_service = matches!(self.body, Body::Service(_));
         if let Some(metadata) = &self.metadata
@@ -281,15 +287,16 @@ impl Object {
         if reroutes && !owned {
             let mut original = Original::of(&before);
             let steering = self.steering.iter().map(|(key, _)| key.as_str());
-            original.keep_annotations(&before, steering);
+            original.save_annotations(&before, steering);
             if self.stops_flux {
-                original.keep_annotations(&before, FLUX_MARKERS.into_iter());
+                original.save_annotations(&before, FLUX_MARKERS.into_iter());
             }
-            // A route that names our sides is our own work, however it has been edited. Any other is the user's again.
+            // A route that names a side was written by serin, even if edited since, so it is not saved as the original.
+            // Any other spec is the user's latest.
             if is_service {
-                original.keep_fields(&before["spec"], &object["spec"]);
+                original.save_fields(&before["spec"], &object["spec"]);
             } else if original.spec().is_null() || (self.sides.is_some() && !self.names_a_side(&before)) {
-                original.keep_spec(&before["spec"]);
+                original.save_spec(&before["spec"]);
             }
             original.store_on(object);
         }
@@ -307,7 +314,7 @@ impl Object {
     /// Points an object of ours at the target, which then owns it if it can.
     fn transfer(&self, object: &mut Value, owner: &Owner, new_owner: Option<Value>) {
         match &self.body {
-            Body::Service(shape) => shape.give_back(&mut object["spec"], true),
+            Body::Service(service_fields) => service_fields.give_back(&mut object["spec"], true),
             _ => self.write_routing(object, true, false),
         }
         owner.transfer(object, if self.needs_finalizer { None } else { new_owner });
@@ -319,11 +326,11 @@ impl Object {
         Metadata::forget(object);
     }
 
-    /// Undoes our changes to an adopted object, so far as that leaves it leading somewhere.
+    /// Undoes our changes to an adopted object, except where it would then lead to a side that is about to go.
     fn give_back(&self, object: &mut Value) {
         self.restore(object);
         match &self.body {
-            Body::Service(shape) => shape.give_back(&mut object["spec"], false),
+            Body::Service(service_fields) => service_fields.give_back(&mut object["spec"], false),
             _ if self.names_a_side(object) => self.write_routing(object, false, false),
             _ => {}
         }
@@ -362,7 +369,7 @@ impl Object {
 /// Tells Flux to leave an adopted object alone, and saves the annotations that this replaces.
 pub fn stop_flux(object: &mut Value) {
     let mut original = Original::of(object);
-    original.keep_annotations(object, FLUX_MARKERS.into_iter());
+    original.save_annotations(object, FLUX_MARKERS.into_iter());
     original.store_on(object);
     FLUX_MARKERS
         .into_iter()
@@ -370,15 +377,15 @@ pub fn stop_flux(object: &mut Value) {
 }
 
 /// `value` without its nulls and empty lists, which a server would drop or refuse.
-pub(crate) fn pruned(value: Value) -> Value {
+pub(crate) fn without_nulls_or_empty_lists(value: Value) -> Value {
     match value {
-        Value::Array(items) => items.into_iter().map(pruned).collect(),
+        Value::Array(items) => items.into_iter().map(without_nulls_or_empty_lists).collect(),
         Value::Object(fields) => {
             let is_blank = |value: &Value| value.is_null() || value.as_array().is_some_and(Vec::is_empty);
             fields
                 .into_iter()
                 .filter(|(_, value)| !is_blank(value))
-                .map(|(key, value)| (key, pruned(value)))
+                .map(|(key, value)| (key, without_nulls_or_empty_lists(value)))
                 .collect()
         }
         other => other,
@@ -386,7 +393,7 @@ pub(crate) fn pruned(value: Value) -> Value {
 }
 
 /// Gives the stable side all the weight in each list that has both `sides`.
-fn withdraw(value: &mut Value, sides: &[String; 2]) {
+fn give_stable_all_weight(value: &mut Value, sides: &[String; 2]) {
     match value {
         Value::Array(items) => {
             let weighs =
@@ -396,9 +403,11 @@ fn withdraw(value: &mut Value, sides: &[String; 2]) {
                 items[stable]["weight"] = json!(100);
                 items[candidate]["weight"] = json!(0);
             }
-            items.iter_mut().for_each(|item| withdraw(item, sides));
+            items.iter_mut().for_each(|item| give_stable_all_weight(item, sides));
         }
-        Value::Object(fields) => fields.values_mut().for_each(|field| withdraw(field, sides)),
+        Value::Object(fields) => fields
+            .values_mut()
+            .for_each(|field| give_stable_all_weight(field, sides)),
         _ => {}
     }
 }

@@ -35,7 +35,7 @@ impl Original {
         self.0.get("spec").unwrap_or(&Value::Null)
     }
 
-    pub fn keep_spec(&mut self, spec: &Value) {
+    pub fn save_spec(&mut self, spec: &Value) {
         self.0.insert(
             "spec".to_owned(),
             if spec.is_object() { spec.clone() } else { json!({}) },
@@ -44,7 +44,7 @@ impl Original {
 
     /// Saves the top-level fields that a write replaces. A value that we wrote ourselves is not saved, but a later one
     /// of the user's is. One that was absent is saved as null.
-    pub fn keep_fields(&mut self, before: &Value, after: &Value) {
+    pub fn save_fields(&mut self, before: &Value, after: &Value) {
         let keys: BTreeSet<_> = [before, after]
             .into_iter()
             .filter_map(Value::as_object)
@@ -56,12 +56,12 @@ impl Original {
             } else {
                 &before[field]
             };
-            self.keep_field(field, users.clone(), &after[field]);
+            self.save_field(field, users.clone(), &after[field]);
         }
     }
 
     /// Saves the user's value of a field, and a digest of the value `written` in its place.
-    pub fn keep_field(&mut self, field: &str, users: Value, written: &Value) {
+    pub fn save_field(&mut self, field: &str, users: Value, written: &Value) {
         self.section("spec")[field] = users;
         self.section("written")[field] = json!(digest(&without_node_ports(written)));
     }
@@ -93,7 +93,7 @@ impl Original {
     }
 
     /// Saves these annotations as `object` first had them.
-    pub fn keep_annotations<'a>(&mut self, object: &Value, keys: impl Iterator<Item = &'a str>) {
+    pub fn save_annotations<'a>(&mut self, object: &Value, keys: impl Iterator<Item = &'a str>) {
         for key in keys {
             if self.section("annotations").get(key).is_none() {
                 self.section("annotations")[key] = object["metadata"]["annotations"][key].clone();

@@ -1,4 +1,4 @@
-//! The *record* on a user's route: what serin has replaced in it. There is one annotation for each main Service, since
+//! The annotation on a user's route that saves what serin has replaced in it. There is one for each main Service, since
 //! several Canaries may share a route. This is a stored format.
 
 use std::collections::BTreeSet;
@@ -9,12 +9,12 @@ use serin_api::{Binding, Kind, go_json, resources::Provider, short_hash};
 use crate::{App, Lookup, Object, routers::existing};
 
 /// The annotation's prefix. The main Service's name follows.
-pub(crate) const REPLACED: &str = "serin.dev/was-";
+pub(crate) const REPLACED_PREFIX: &str = "serin.dev/was-";
 
 #[derive(Default)]
-pub(crate) struct Replaced(pub Map<String, Value>);
+pub(crate) struct ReplacedAnnotation(pub Map<String, Value>);
 
-impl Replaced {
+impl ReplacedAnnotation {
     fn key(app: &App) -> String {
         key_for(app.main())
     }
@@ -31,12 +31,13 @@ impl Replaced {
         object.steered(Self::key(app), (!self.0.is_empty()).then(|| go_json(&self.0.into())))
     }
 
-    /// A route is found by each record that it has, so that one which the spec no longer names can be given back.
+    /// A route's lookup keys: the names of these annotations on it. They find a route that the spec no longer names,
+    /// so that it can be handed back.
     pub fn keys(route: &Value) -> Vec<String> {
         let annotations = route["metadata"]["annotations"].as_object().into_iter().flatten();
         annotations
             .map(|(key, _)| key)
-            .filter(|key| key.starts_with(REPLACED))
+            .filter(|key| key.starts_with(REPLACED_PREFIX))
             .cloned()
             .collect()
     }
@@ -46,13 +47,13 @@ impl Replaced {
     }
 
     /// The routes that [`Self::lookup`] found.
-    pub fn routes_with_record<'a>(app: &'a App, kind: Kind) -> &'a [(String, Value)] {
+    pub fn annotated_routes<'a>(app: &'a App, kind: Kind) -> &'a [(String, Value)] {
         app.looked_up(kind, &Self::key(app))
     }
 }
 
 fn key_for(service: &str) -> String {
-    format!("{REPLACED}{service}")
+    format!("{REPLACED_PREFIX}{service}")
 }
 
 /// Asks for the user's routes that may stay edited between releases under `binding`.

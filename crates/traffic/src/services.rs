@@ -36,7 +36,7 @@ pub struct OtherService {
 
 /// The parts of a Service's spec that are ours.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Shape {
+pub(crate) struct ServiceFields {
     selector: Option<Selector>,
     /// With none, it selects both sides' pods.
     side: Option<Side>,
@@ -54,7 +54,7 @@ pub(crate) fn for_sides(app: &App) -> [Object; 2] {
     ]
     .map(|(side, metadata)| {
         let mut inherited = if is_refused {
-            kept_by(app, side)
+            already_inherited(app, side)
         } else {
             inherited_by_sides(app)
         };
@@ -70,8 +70,8 @@ pub(crate) fn for_sides(app: &App) -> [Object; 2] {
     })
 }
 
-/// What `side` has taken from the main Service so far.
-fn kept_by(app: &App, side: Side) -> Metadata {
+/// The labels and annotations that the Service of `side` has already inherited from the main Service.
+fn already_inherited(app: &App, side: Side) -> Metadata {
     let live = if side == Side::Stable {
         &app.services.stable
     } else {
@@ -88,7 +88,7 @@ fn kept_by(app: &App, side: Side) -> Metadata {
     Metadata { labels, annotations }
 }
 
-/// What the router reads on whichever Service a route leads to, as the main one has it or is about to.
+/// The main Service's labels and annotations, live or about to be written, that the router reads on a backend.
 pub(crate) fn inherited_by_sides(app: &App) -> Metadata {
     let live = app.services.main.as_ref();
     let is_ours = live.is_none_or(|live| app.owner.owns(live));
@@ -151,14 +151,14 @@ pub(crate) fn others(app: &App, split: Split) -> Vec<Object> {
     let side = serving_side(app, split);
     let render = |other: &OtherService| {
         let ports = ports::of_other(app, &other.live, side);
-        let shape = Shape {
+        let service_fields = ServiceFields {
             selector: app.selector.cloned(),
             side,
             ports,
             headless: false,
             traffic_distribution: None,
         };
-        let object = app.object(Kind::SERVICE, &other.name, Body::Service(Box::new(shape)));
+        let object = app.object(Kind::SERVICE, &other.name, Body::Service(Box::new(service_fields)));
         let hand_back = (!other.follows).then_some(HandBack { new_owner: None });
         Object {
             sides: None,
@@ -176,7 +176,7 @@ fn service(app: &App, name: String, side: Option<Side>, metadata: &Metadata, por
         .labels
         .extend(app.selector.map(|selector| (selector.key.clone(), name.clone())));
     let plan = &app.plan.service;
-    let shape = Shape {
+    let service_fields = ServiceFields {
         selector: app.selector.cloned(),
         side,
         ports,
@@ -184,8 +184,8 @@ fn service(app: &App, name: String, side: Option<Side>, metadata: &Metadata, por
         traffic_distribution: plan.traffic_distribution,
     };
     let object = app
-        .object(Kind::SERVICE, name, Body::Service(Box::new(shape)))
-        .labelled(metadata);
+        .object(Kind::SERVICE, name, Body::Service(Box::new(service_fields)))
+        .with_metadata(metadata);
     Object {
         sides: None,
         stops_flux: !app.settings.holds_edits,
@@ -195,7 +195,7 @@ fn service(app: &App, name: String, side: Option<Side>, metadata: &Metadata, por
 
 /// Whether both sides' Services have the TCP port `number`, so far as we make them.
 pub(crate) fn sides_have_port(app: &App, number: u64) -> bool {
-    sides_have(app, |port| ports::is_same(port, &json!({"port": number})))
+    sides_have(app, |port| ports::is_same_port(port, &json!({"port": number})))
 }
 
 /// Whether `name` is a port's name that only the main Service knows. One that was adopted keeps its own for
@@ -209,7 +209,7 @@ pub(crate) fn main_port_of(app: &App, side: Side) -> Value {
     let main = json!({"port": app.port()});
     ports::of_side(app, side)
         .into_iter()
-        .find(|port| ports::is_same(port, &main))
+        .find(|port| ports::is_same_port(port, &main))
         .unwrap_or(main)
 }
 
@@ -217,7 +217,7 @@ pub(crate) fn main_port_of(app: &App, side: Side) -> Value {
 pub(crate) fn main_port_name(app: &App) -> String {
     let main = ports::of_main(app, None)
         .into_iter()
-        .find(|port| ports::is_same(port, &json!({"port": app.port()})));
+        .find(|port| ports::is_same_port(port, &json!({"port": app.port()})));
     main.and_then(|port| Some(port["name"].as_str()?.to_owned()))
         .unwrap_or("http".to_owned())
 }
@@ -227,7 +227,7 @@ fn sides_have(app: &App, port: impl Fn(&Value) -> bool) -> bool {
     !app.has_services() || [Side::Stable, Side::Candidate].into_iter().all(has_it)
 }
 
-impl Shape {
+impl ServiceFields {
     pub fn apply_to(&self, spec: &mut Value, owned: bool, new: bool) {
         // A headless Service may have no ports.
         if !self.ports.is_empty() {

@@ -145,7 +145,7 @@ fn each_routers_series_are_scraped_once_under_the_labels_that_the_queries_need()
         ]
         .concat(),
     );
-    let line = |it: &Value| {
+    let summary = |it: &Value| {
         let labels = ["kubernetes_namespace", "kubernetes_pod_name", "namespace", "deployment"];
         let words = labels
             .iter()
@@ -168,7 +168,7 @@ fn each_routers_series_are_scraped_once_under_the_labels_that_the_queries_need()
         "shop appmesh 192.0.2.10:9901 /stats/prometheus",
     ];
     assert_eq!(
-        BTreeSet::from_iter(targets.iter().map(line)),
+        BTreeSet::from_iter(targets.iter().map(summary)),
         expected.map(String::from).into()
     );
     assert_eq!(targets.len(), expected.len());

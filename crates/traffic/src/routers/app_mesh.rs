@@ -9,11 +9,11 @@ use serin_api::{
     label_map, set,
 };
 
-use super::{PLAIN, Router, WEIGHTS, comma_separated};
+use super::{ROUTER_DEFAULTS, Router, WEIGHTS_ONLY, comma_separated};
 use crate::{
     App, Lookup, Object, acceptance,
-    lanes::{Backend, Lane, Term, render_match},
-    object::{Body, pruned},
+    lanes::{Backend, Lane, RenderedClause, render_match},
+    object::{Body, without_nulls_or_empty_lists},
     services,
 };
 
@@ -28,7 +28,7 @@ pub(super) const ROUTER: Router = Router {
             Field::AUDIENCE,
         ],
         validate,
-        ..WEIGHTS
+        ..WEIGHTS_ONLY
     },
     kinds: &[VIRTUAL_SERVICE, VIRTUAL_ROUTER, VIRTUAL_NODE],
     references: |app| vec![app.reference(VIRTUAL_NODE, &app.plan.binding.service_of(Side::Candidate))],
@@ -38,7 +38,7 @@ pub(super) const ROUTER: Router = Router {
     side_objects,
     render,
     objection,
-    ..PLAIN
+    ..ROUTER_DEFAULTS
 };
 
 /// On a Canary, `enabled` makes its proxies log requests.
@@ -56,7 +56,7 @@ const VIRTUAL_SERVICE: Kind = Kind {
     ..VIRTUAL_NODE
 };
 
-const DEFAULT_TRY: Duration = Duration::from_millis(250);
+const DEFAULT_PER_TRY_TIMEOUT: Duration = Duration::from_millis(250);
 
 fn validate(routing: &Routing) -> Result<(), SpecError> {
     Routing::duration("timeout", &routing.service.timeout)?;
@@ -64,7 +64,7 @@ fn validate(routing: &Routing) -> Result<(), SpecError> {
         "retries.perTryTimeout",
         &routing.service.retries.clone().unwrap_or_default().per_try_timeout,
     )?;
-    routing.expressible(term)
+    routing.expressible(render_clause)
 }
 
 /// A node is found by each label that it selects.
@@ -105,7 +105,7 @@ fn validate_nodes(app: &App) -> Result<(), String> {
     }
 }
 
-fn term(Clause { part, test, .. }: &Clause) -> Option<Term> {
+fn render_clause(Clause { part, test, .. }: &Clause) -> Option<RenderedClause> {
     let header_test = match test {
         Test::Exact(text) if !text.is_empty() => json!({"exact": text}),
         Test::Prefix(text) if !text.is_empty() => json!({"prefix": text}),
@@ -113,13 +113,13 @@ fn term(Clause { part, test, .. }: &Clause) -> Option<Term> {
         _ => json!({"regex": test.to_regex()}),
     };
     Some(match (part, test) {
-        (Part::Path, Test::Prefix(text)) => Term::Field("prefix", json!(text)),
-        (Part::Path, Test::Exact(_) | Test::Regex(_)) => Term::Field("path", header_test),
-        (Part::Method, Test::Exact(text)) => Term::Field("method", json!(text)),
-        (Part::Scheme, Test::Exact(text)) => Term::Field("scheme", json!(text)),
-        (Part::Header(name), _) => Term::Item("headers", json!({"name": name, "match": header_test})),
+        (Part::Path, Test::Prefix(text)) => RenderedClause::Field("prefix", json!(text)),
+        (Part::Path, Test::Exact(_) | Test::Regex(_)) => RenderedClause::Field("path", header_test),
+        (Part::Method, Test::Exact(text)) => RenderedClause::Field("method", json!(text)),
+        (Part::Scheme, Test::Exact(text)) => RenderedClause::Field("scheme", json!(text)),
+        (Part::Header(name), _) => RenderedClause::Item("headers", json!({"name": name, "match": header_test})),
         (Part::Query(name), Test::Exact(text)) if !text.is_empty() => {
-            Term::Item("queryParameters", json!({"name": name, "match": {"exact": text}}))
+            RenderedClause::Item("queryParameters", json!({"name": name, "match": {"exact": text}}))
         }
         _ => return None,
     })
@@ -130,8 +130,8 @@ fn object(app: &App, kind: Kind, name: &str, spec: Value) -> Object {
         kind,
         name,
         Body::Route {
-            spec: pruned(spec),
-            theirs: &["awsName", "meshRef"],
+            spec: without_nulls_or_empty_lists(spec),
+            controller_fields: &["awsName", "meshRef"],
             at_creation: Map::new(),
         },
     )
@@ -154,7 +154,7 @@ fn side_objects(app: &App) -> Vec<Object> {
 }
 
 fn main_service(app: &App) -> Object {
-    service(app, app.main()).labelled(gateway_annotations(app))
+    service(app, app.main()).with_metadata(gateway_annotations(app))
 }
 
 fn all_to(app: &App, node: &str) -> Backend {
@@ -193,12 +193,12 @@ fn millis(span: Duration) -> Value {
     json!({"unit": "ms", "value": u64::try_from(span.as_millis()).unwrap_or(u64::MAX)})
 }
 
-fn span(text: &Option<String>) -> Option<Duration> {
+fn parse_duration(text: &Option<String>) -> Option<Duration> {
     serin_api::duration::parse(set(text)?).ok()
 }
 
 fn timeout(app: &App) -> Option<Value> {
-    span(&app.plan.routing.service.timeout).map(|timeout| json!({"perRequest": millis(timeout)}))
+    parse_duration(&app.plan.routing.service.timeout).map(|timeout| json!({"perRequest": millis(timeout)}))
 }
 
 fn node(app: &App, side: Side, service: &str) -> Object {
@@ -226,7 +226,7 @@ fn node(app: &App, side: Side, service: &str) -> Object {
         "backends": backends.collect::<Vec<_>>(),
         "logging": logs.then(|| json!({"accessLog": {"file": {"path": "/dev/stdout"}}})),
     });
-    object(app, VIRTUAL_NODE, &name, spec).labelled(app.plan.service.apex.clone())
+    object(app, VIRTUAL_NODE, &name, spec).with_metadata(app.plan.service.apex.clone())
 }
 
 /// Each alternative of a lane is a route of its own.
@@ -239,7 +239,7 @@ fn router(app: &App, name: &str, lanes: &[Lane]) -> Object {
             ("", None)
         };
         for (index, entry) in lane.matches.iter().enumerate() {
-            let Some(mut conditions) = render_match(entry, json!({}), term) else {
+            let Some(mut conditions) = render_match(entry, json!({}), render_clause) else {
                 continue;
             };
             if conditions["path"].is_null() && conditions["prefix"].is_null() {
@@ -272,7 +272,7 @@ fn http_route(app: &App, lane: &Lane, conditions: Value) -> Value {
         let events = Some(comma_separated(&retries.retry_on)).filter(|events| !events.is_empty());
         json!({
             "maxRetries": retries.attempts.filter(|attempts| *attempts > 0).unwrap_or(1),
-            "perRetryTimeout": millis(span(&retries.per_try_timeout).unwrap_or(DEFAULT_TRY)),
+            "perRetryTimeout": millis(parse_duration(&retries.per_try_timeout).unwrap_or(DEFAULT_PER_TRY_TIMEOUT)),
             "httpRetryEvents": events.unwrap_or(vec!["gateway-error"]),
         })
     });
@@ -323,8 +323,8 @@ fn gateway_annotations(app: &App) -> Metadata {
 /// give the state of the object at AWS, and do not say whether a route was accepted.
 fn objection(_: &App, _: Split, report: &Value) -> Option<Objection> {
     let (status, generation) = (&report["status"], &report["generation"]);
-    if acceptance::is_behind(&status["observedGeneration"], generation) {
-        return Some(acceptance::unseen());
+    if acceptance::is_older_generation(&status["observedGeneration"], generation) {
+        return Some(acceptance::not_yet_observed());
     }
     let kinds = ["VirtualRouterActive", "VirtualNodeActive", "VirtualServiceActive"];
     let inactive = kinds

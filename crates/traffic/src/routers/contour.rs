@@ -5,42 +5,45 @@ use serin_api::{
     Capabilities, Clause, Field, Kind, Match, Objection, Part, Split, Test, items, resources::Retries, set,
 };
 
-use super::{PLAIN, Router, WEIGHTS, comma_separated};
+use super::{ROUTER_DEFAULTS, Router, WEIGHTS_ONLY, comma_separated};
 use crate::{
     App, Object, acceptance,
-    lanes::{Backend, Lane, Term, render_match},
+    lanes::{Backend, Lane, RenderedClause, render_match},
 };
 
 pub(super) const ROUTER: Router = Router {
     capabilities: Capabilities {
         reads: &[Field::MATCH, Field::TIMEOUT, Field::RETRIES, Field::AUDIENCE],
-        validate: |routing| routing.expressible(term),
-        ..WEIGHTS
+        validate: |routing| routing.expressible(render_clause),
+        ..WEIGHTS_ONLY
     },
     kinds: &[HTTP_PROXY],
     // The backend's protocol, TLS included, and its circuit breakers.
     side_metadata: |key| key.starts_with("projectcontour.io/"),
     render,
     objection,
-    ..PLAIN
+    ..ROUTER_DEFAULTS
 };
 
 const HTTP_PROXY: Kind = Kind::mesh("projectcontour.io", "v1", "HTTPProxy", "httpproxies");
 
-fn term(Clause { part, test, .. }: &Clause) -> Option<Term> {
+fn render_clause(Clause { part, test, .. }: &Clause) -> Option<RenderedClause> {
     let named = |name: &str| match test {
         Test::Exact(text) if !text.is_empty() => json!({"name": name, "exact": text}),
         Test::Present => json!({"name": name, "present": true}),
         _ => json!({"name": name, "regex": test.to_regex()}),
     };
-    let path = |kind: &str, text: &str| text.starts_with('/').then(|| Term::Field("path", json!({kind: text})));
+    let path = |kind: &str, text: &str| {
+        text.starts_with('/')
+            .then(|| RenderedClause::Field("path", json!({kind: text})))
+    };
     Some(match (part, test) {
         (Part::Path, Test::Exact(text)) => path("exact", text)?,
         (Part::Path, Test::Prefix(text)) => path("prefix", text)?,
         // It is matched against the whole path, so the anchor is redundant.
         (Part::Path, Test::Regex(text)) => path("regex", text.strip_prefix('^').unwrap_or(text))?,
-        (Part::Header(name), _) => Term::Item("others", json!({"header": named(name)})),
-        (Part::Query(name), _) => Term::Item("others", json!({"queryParameter": named(name)})),
+        (Part::Header(name), _) => RenderedClause::Item("others", json!({"header": named(name)})),
+        (Part::Query(name), _) => RenderedClause::Item("others", json!({"queryParameter": named(name)})),
         _ => return None,
     })
 }
@@ -52,12 +55,12 @@ fn render(app: &App, split: Split) -> Vec<Object> {
         .iter()
         .flat_map(|lane| lane.matches.iter().filter_map(|entry| route(app, lane, entry)));
     let spec = json!({"ingressClassName": app.settings.ingress_class, "routes": routes.collect::<Vec<_>>()});
-    vec![app.apex(HTTP_PROXY, spec)]
+    vec![app.main_route(HTTP_PROXY, spec)]
 }
 
 fn route(app: &App, lane: &Lane, entry: &Match) -> Option<Value> {
     let service = &app.plan.routing.service;
-    let conditions = render_match(entry, json!({"path": {"prefix": "/"}}), term)?;
+    let conditions = render_match(entry, json!({"path": {"prefix": "/"}}), render_clause)?;
     Some(json!({
         // Contour takes the kind of a path's test from the last condition.
         "conditions": Vec::from_iter(items(&conditions["others"]).chain([&conditions["path"]])),
@@ -87,7 +90,7 @@ fn retry_policy(retries: &Retries) -> Value {
 fn objection(_: &App, _: Split, report: &Value) -> Option<Objection> {
     let conditions = &report["status"]["conditions"];
     let objection = acceptance::condition(conditions, "Valid", &report["generation"])?;
-    if objection == acceptance::unseen() {
+    if objection == acceptance::not_yet_observed() {
         return Some(objection);
     }
     let valid = items(conditions).find(|condition| condition["type"] == "Valid")?;

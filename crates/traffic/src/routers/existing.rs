@@ -11,22 +11,22 @@ use serin_api::{
 };
 
 use super::{
-    PLAIN, Router, WEIGHTS,
+    ROUTER_DEFAULTS, Router, WEIGHTS_ONLY,
     gateway::{self, load_balancers},
     istio,
-    overlap::{Goal, Serving, TargetGroups},
+    overlap::{RouteGoal, ServingGroups, TargetGroups},
 };
 use crate::{
     App, Lookup, Object, Reference,
     object::Body,
-    replaced::{Replaced, digest},
+    replaced::{ReplacedAnnotation, digest},
     services::sides_have_port,
 };
 
 pub(super) const GATEWAY: Router = Router {
     capabilities: Capabilities {
         reads: &[Field::EXISTING_ROUTES],
-        ..WEIGHTS
+        ..WEIGHTS_ONLY
     },
     references: |app| {
         app.plan
@@ -47,8 +47,8 @@ pub(super) const GATEWAY: Router = Router {
     render: render_all,
     lookups: |app| [gateway::backends::lookups(app), lookups(app)].concat(),
     lookup_keys: &[
-        (gateway::HTTP_ROUTE, Replaced::keys),
-        (gateway::GRPC_ROUTE, Replaced::keys),
+        (gateway::HTTP_ROUTE, ReplacedAnnotation::keys),
+        (gateway::GRPC_ROUTE, ReplacedAnnotation::keys),
         (gateway::HTTP_ROUTE, load_balancers::backend_keys),
         (gateway::GRPC_ROUTE, load_balancers::backend_keys),
     ],
@@ -58,13 +58,13 @@ pub(super) const GATEWAY: Router = Router {
     lag: load_balancers::lag,
     next_step,
     edits_in_place: true,
-    ..PLAIN
+    ..ROUTER_DEFAULTS
 };
 
 pub(super) const ISTIO: Router = Router {
     capabilities: Capabilities {
         reads: &[Field::EXISTING_ROUTES, Field::TRAFFIC_POLICY],
-        ..WEIGHTS
+        ..WEIGHTS_ONLY
     },
     kinds: istio::HTTP.kinds,
     lookups: istio::HTTP.lookups,
@@ -77,14 +77,14 @@ pub(super) const ISTIO: Router = Router {
     ..GATEWAY
 };
 
-/// In the record of a split route: the conditions that reported a flaw before it was split.
+/// A key in a split route's [`ReplacedAnnotation`]: the conditions that reported a flaw before it was split.
 const FLAWS: &str = "flaws";
 
 /// Gateway API's limit.
-const HEAVIEST: u64 = 1_000_000;
+const MAX_WEIGHT: u64 = 1_000_000;
 
-/// Where one kind of route keeps things. `service` and `port` are pointers into a backend.
-pub(crate) struct Layout {
+/// Where one kind of route has its rules and backends. `service` and `port` are JSON pointers into a backend.
+pub(crate) struct RouteSchema {
     kind: Kind,
     pub rule_lists: &'static [&'static str],
     pub backends: &'static str,
@@ -94,7 +94,7 @@ pub(crate) struct Layout {
     default_weight: u64,
 }
 
-impl Layout {
+impl RouteSchema {
     pub fn of(kind: RouteKind) -> Self {
         let gateway = |kind| Self {
             kind,
@@ -145,7 +145,7 @@ impl Layout {
         backend["weight"]
             .as_u64()
             .unwrap_or(self.default_weight)
-            .min(HEAVIEST.pow(2))
+            .min(MAX_WEIGHT.pow(2))
     }
 
     /// Each distinct backend, as text and without its weight, and its weight in the lowest terms.
@@ -174,22 +174,22 @@ impl Layout {
         let pair = |backends: &[Value]| {
             backends.iter().enumerate().find_map(|(at, first)| {
                 let main = self.redirected(app, first, &stable, app.main())?;
-                let is_twin = |it: &Value| {
+                let is_candidate_half = |it: &Value| {
                     self.domain(app, it, &candidate).is_some() && it.pointer(self.port) == first.pointer(self.port)
                 };
-                Some((at, backends.iter().position(is_twin)?, main))
+                Some((at, backends.iter().position(is_candidate_half)?, main))
             })
         };
-        while let Some((at, twin, mut main)) = pair(&joined) {
-            main["weight"] = json!(self.weight(&joined[at]) + self.weight(&joined[twin]));
+        while let Some((at, candidate_at, mut main)) = pair(&joined) {
+            main["weight"] = json!(self.weight(&joined[at]) + self.weight(&joined[candidate_at]));
             joined[at] = main;
-            joined.remove(twin);
+            joined.remove(candidate_at);
         }
         (joined.len() < backends.len()).then_some(joined)
     }
 
     /// `backends` with the main Service made a pair. The others keep their part of the whole.
-    fn split_backends(&self, app: &App, backends: &[Value], share: Percent, heaviest: u64) -> Vec<Value> {
+    fn split_backends(&self, app: &App, backends: &[Value], share: Percent, max_weight: u64) -> Vec<Value> {
         // To Istio a lone destination gets everything, whatever its weight.
         let takes_all = backends.len() == 1 && self.kind == istio::VIRTUAL_SERVICE;
         let weights: Vec<_> = backends
@@ -198,8 +198,8 @@ impl Layout {
             .collect();
         let unit = weights.iter().copied().fold(0, greatest_common_divisor).max(1);
         let total: u64 = weights.iter().map(|weight| weight / unit).sum();
-        // Whole percentages where they will do, and never beyond the limit.
-        let scale = (heaviest / total.max(1)).clamp(1, 100);
+        // Scale by 100, so that every percentage is exact, or by less if the total would exceed the limit.
+        let scale = (max_weight / total.max(1)).clamp(1, 100);
         let mut split_backends = Vec::new();
         for (backend, weight) in backends.iter().zip(weights) {
             let weight = weight / unit * scale;
@@ -223,7 +223,7 @@ fn greatest_common_divisor(a: u64, b: u64) -> u64 {
 }
 
 fn reference(app: &App, route: &UsersRoute) -> Reference {
-    app.reference(Layout::of(route.kind).kind, &route.name)
+    app.reference(RouteSchema::of(route.kind).kind, &route.name)
 }
 
 fn is_chosen(route: &UsersRoute, rule: &Value) -> bool {
@@ -231,7 +231,7 @@ fn is_chosen(route: &UsersRoute, rule: &Value) -> bool {
 }
 
 fn validate(app: &App, route: &UsersRoute) -> Result<(), String> {
-    let layout = Layout::of(route.kind);
+    let schema = RouteSchema::of(route.kind);
     let main = app.main();
     let spec = &app.find(&reference(app, route), "existingRoutes")?["spec"];
     let problem = |problem: String| {
@@ -241,17 +241,17 @@ fn validate(app: &App, route: &UsersRoute) -> Result<(), String> {
         ))
     };
     let mut ours = Vec::new();
-    for rule in layout
+    for rule in schema
         .rule_lists
         .iter()
         .flat_map(|list| items(&spec[list]))
         .filter(|rule| is_chosen(route, rule))
     {
-        let backends: Vec<_> = items(&rule[layout.backends]).cloned().collect();
-        let backends = layout.joined(app, &backends).unwrap_or(backends).into_iter();
+        let backends: Vec<_> = items(&rule[schema.backends]).cloned().collect();
+        let backends = schema.joined(app, &backends).unwrap_or(backends).into_iter();
         ours.extend(
             backends
-                .filter(|it| layout.domain(app, it, main).is_some())
+                .filter(|it| schema.domain(app, it, main).is_some())
                 .map(|it| (&rule["name"], it)),
         );
     }
@@ -273,7 +273,7 @@ fn validate(app: &App, route: &UsersRoute) -> Result<(), String> {
     }
     let mut ports = ours
         .iter()
-        .filter_map(|(_, backend)| backend.pointer(layout.port)?.as_u64());
+        .filter_map(|(_, backend)| backend.pointer(schema.port)?.as_u64());
     match ports.find(|port| !sides_have_port(app, *port)) {
         Some(port) => problem(format!(
             "uses port {port}, which is not spec.service.port; see spec.service.portDiscovery"
@@ -285,7 +285,7 @@ fn validate(app: &App, route: &UsersRoute) -> Result<(), String> {
 const GATEWAY_KINDS: [RouteKind; 2] = [RouteKind::HttpRoute, RouteKind::GrpcRoute];
 
 pub(crate) fn gateway_kind(kind: RouteKind) -> Option<Kind> {
-    GATEWAY_KINDS.contains(&kind).then(|| Layout::of(kind).kind)
+    GATEWAY_KINDS.contains(&kind).then(|| RouteSchema::of(kind).kind)
 }
 
 /// The rules of a route of `kind` that lead to the main Service, and that the Canary would not split.
@@ -296,9 +296,9 @@ pub(super) fn unsplit_rules<'a>(app: &App, kind: Kind, name: &str, route: &'a Va
         .routes
         .iter()
         .find(|it| gateway_kind(it.kind) == Some(kind) && it.name == name);
-    let layout = Layout::of(RouteKind::HttpRoute);
+    let schema = RouteSchema::of(RouteKind::HttpRoute);
     let leads_to_main =
-        |rule: &&Value| items(&rule[layout.backends]).any(|it| layout.domain(app, it, app.main()).is_some());
+        |rule: &&Value| items(&rule[schema.backends]).any(|it| schema.domain(app, it, app.main()).is_some());
     let rules = items(&route["spec"]["rules"]).filter(leads_to_main);
     rules
         .filter(|rule| named.is_none_or(|named| !is_chosen(named, rule)))
@@ -309,10 +309,10 @@ pub(super) fn unsplit_rules<'a>(app: &App, kind: Kind, name: &str, route: &'a Va
 pub(super) fn lookups(app: &App) -> Vec<Lookup> {
     let is_used = |kind: &Kind| app.references().iter().any(|reference| reference.kind == *kind);
     GATEWAY_KINDS
-        .map(|kind| Layout::of(kind).kind)
+        .map(|kind| RouteSchema::of(kind).kind)
         .into_iter()
         .filter(is_used)
-        .map(|kind| Replaced::lookup(app, kind))
+        .map(|kind| ReplacedAnnotation::lookup(app, kind))
         .collect()
 }
 
@@ -320,7 +320,7 @@ pub(super) fn lookups(app: &App) -> Vec<Lookup> {
 struct Route<'a> {
     named: UsersRoute,
     live: &'a Value,
-    goal: Goal,
+    goal: RouteGoal,
     /// Its target groups, if a cloud's load balancer serves it.
     groups: Option<TargetGroups>,
     /// Whether a rule that has no pair yet may be given one.
@@ -338,12 +338,12 @@ fn routes<'a>(app: &'a App, split: Split) -> Vec<Route<'a>> {
         let can_split = has_pods_as_targets && !app.is_leaving && validate(app, named).is_ok();
         // A route that cannot be split any more is left leading to the main Service.
         let goal = match split {
-            _ if can_split => Goal::Split(split),
-            Split::HandedBack => Goal::Main(split),
-            _ => Goal::Main(Split::AT_REST),
+            _ if can_split => RouteGoal::Split(split),
+            Split::HandedBack => RouteGoal::Main(split),
+            _ => RouteGoal::Main(Split::AT_REST),
         };
         let groups = if has_pods_as_targets {
-            load_balancers::groups(app, live, goal)
+            load_balancers::target_groups(app, live, goal)
         } else {
             None
         };
@@ -356,19 +356,19 @@ fn routes<'a>(app: &'a App, split: Split) -> Vec<Route<'a>> {
         });
     }
     for kind in GATEWAY_KINDS {
-        for (name, live) in Replaced::routes_with_record(app, Layout::of(kind).kind) {
+        for (name, live) in ReplacedAnnotation::annotated_routes(app, RouteSchema::of(kind).kind) {
             let named = UsersRoute {
                 kind,
                 name: name.clone(),
                 rules: Vec::new(),
             };
-            let goal = Goal::Main(split);
+            let goal = RouteGoal::Main(split);
             if !app.references().contains(&reference(app, &named)) {
                 routes.push(Route {
                     named,
                     live,
                     goal,
-                    groups: load_balancers::groups(app, live, goal),
+                    groups: load_balancers::target_groups(app, live, goal),
                     can_split: true,
                 });
             }
@@ -387,11 +387,11 @@ pub(super) fn next_step(app: &App, split: Split) -> Option<Timestamp> {
 pub(super) fn render_all(app: &App, split: Split) -> Vec<Object> {
     let missing = app.plan.binding.routes.iter().map(|route| reference(app, route));
     let missing = missing.filter(|route| app.find(route, "existingRoutes").is_err());
-    let untouched = missing.map(|route| app.object(route.kind, route.name, Body::edit([])));
+    let no_change = missing.map(|route| app.object(route.kind, route.name, Body::edit([])));
     routes(app, split)
         .into_iter()
         .map(|route| render(app, route))
-        .chain(untouched)
+        .chain(no_change)
         .collect()
 }
 
@@ -406,28 +406,29 @@ fn render(
     }: Route,
 ) -> Object {
     let route = &named;
-    let layout = Layout::of(named.kind);
-    let edit = |body| app.object(layout.kind, &route.name, body);
+    let schema = RouteSchema::of(named.kind);
+    let edit = |body| app.object(schema.kind, &route.name, body);
     let split = match (goal, groups) {
         (_, Some(groups)) => goal.split_at(groups),
-        (Goal::Split(split) | Goal::Main(split @ Split::HandedBack), None) => split,
-        (Goal::Main(_), None) => Split::AT_REST,
+        (RouteGoal::Split(split) | RouteGoal::Main(split @ Split::HandedBack), None) => split,
+        (RouteGoal::Main(_), None) => Split::AT_REST,
     };
     let share = if split == Split::HandedBack {
         Percent::NONE
     } else {
         split.share(Side::Candidate)
     };
-    let needs_pairs = share > Percent::NONE || groups.is_some_and(|groups| groups != TargetGroups::Only(Serving::Main));
-    let heaviest = if groups.is_some() {
-        load_balancers::HEAVIEST
+    let needs_pairs =
+        share > Percent::NONE || groups.is_some_and(|groups| groups != TargetGroups::Only(ServingGroups::Main));
+    let max_weight = if groups.is_some() {
+        load_balancers::MAX_WEIGHT
     } else {
-        HEAVIEST
+        MAX_WEIGHT
     };
-    let earlier = Replaced::of(app, live);
-    let mut replaced = Replaced::default();
+    let earlier = ReplacedAnnotation::of(app, live);
+    let mut replaced = ReplacedAnnotation::default();
 
-    let mut lists: Vec<_> = layout
+    let mut lists: Vec<_> = schema
         .rule_lists
         .iter()
         .map(|list| (*list, live["spec"][list].clone()))
@@ -435,68 +436,70 @@ fn render(
     for (list, rules) in &mut lists {
         for (index, rule) in items_mut(Some(rules))
             .enumerate()
-            .filter(|(_, rule)| rule[layout.backends].is_array())
+            .filter(|(_, rule)| rule[schema.backends].is_array())
         {
-            let backends: Vec<_> = items(&rule[layout.backends]).cloned().collect();
+            let backends: Vec<_> = items(&rule[schema.backends]).cloned().collect();
             let place = format!("{list}/{index}");
             let is_chosen = is_chosen(route, rule);
-            let mut records = earlier.0.get(&place).into_iter().chain(earlier.0.values());
-            let record = records.find(|record| record["written"] == digest(&backends));
+            let mut entries = earlier.0.get(&place).into_iter().chain(earlier.0.values());
+            let entry = entries.find(|entry| entry["written"] == digest(&backends));
             let backends = if groups.is_some() {
                 load_balancers::without_overlap(app, backends)
             } else {
                 backends
             };
-            let may_join = is_chosen || record.is_some() || split == Split::HandedBack;
-            let joined = if may_join { layout.joined(app, &backends) } else { None };
-            // The record only restores the backends as the user wrote them. It does not apply once they have been
+            let may_join = is_chosen || entry.is_some() || split == Split::HandedBack;
+            let joined = if may_join { schema.joined(app, &backends) } else { None };
+            // The saved entry restores the backends as the user wrote them. It does not apply once they have been
             // edited.
-            let original = match record {
-                Some(record) if joined.is_some() => record["backends"].as_array().cloned(),
+            let original = match entry {
+                Some(entry) if joined.is_some() => entry["backends"].as_array().cloned(),
                 _ => None,
             };
-            let whole = original.or(joined.clone()).unwrap_or(backends.clone());
-            let has_main = whole
+            let unsplit = original.or(joined.clone()).unwrap_or(backends.clone());
+            let has_main = unsplit
                 .iter()
-                .any(|backend| layout.domain(app, backend, app.main()).is_some());
+                .any(|backend| schema.domain(app, backend, app.main()).is_some());
 
-            // A pair that the user wrote stays a pair. Its record has no backends.
-            let was_a_pair = match record.or(earlier.0.get(&place)) {
-                Some(record) => record["backends"].is_null(),
+            // A pair that the user wrote stays a pair. Its saved entry has no backends.
+            let was_a_pair = match entry.or(earlier.0.get(&place)) {
+                Some(entry) => entry["backends"].is_null(),
                 None => earlier.0.is_empty(),
             };
             let stays_a_pair = joined.is_some() && was_a_pair && split != Split::HandedBack;
             let may_split = if can_split { is_chosen } else { joined.is_some() };
             if !(has_main && may_split && (needs_pairs || stays_a_pair)) {
-                rule[layout.backends] = whole.into();
+                rule[schema.backends] = unsplit.into();
                 continue;
             }
-            let split_backends = layout.split_backends(app, &whole, share, heaviest);
+            let split_backends = schema.split_backends(app, &unsplit, share, max_weight);
             // Another Canary in this rule may have scaled every weight.
-            let again = joined.map(|joined| layout.split_backends(app, &joined, share, heaviest));
-            let is_right = again.is_some_and(|again| same_proportions(&layout, &again, &backends));
-            let written = load_balancers::overlapped(app, if is_right { backends } else { split_backends }, groups);
+            let split_again = joined.map(|joined| schema.split_backends(app, &joined, share, max_weight));
+            let is_up_to_date =
+                split_again.is_some_and(|split_again| same_proportions(&schema, &split_again, &backends));
+            let written =
+                load_balancers::overlapped(app, if is_up_to_date { backends } else { split_backends }, groups);
             if needs_pairs {
-                let original = (!stays_a_pair).then_some(whole);
+                let original = (!stays_a_pair).then_some(unsplit);
                 replaced
                     .0
                     .insert(place, json!({"backends": original, "written": digest(&written)}));
             }
-            rule[layout.backends] = written.into();
+            rule[schema.backends] = written.into();
         }
     }
     if !replaced.0.is_empty() {
         if let Some(groups) = groups {
             groups.annotate(&mut replaced);
         }
-        let is_unshared = earlier.0.is_empty() || share == Percent::NONE;
+        let flaws_predate_split = earlier.0.is_empty() || share == Percent::NONE;
         let flaws_now = || {
             gateway::status::flaws(app, live)
                 .iter()
                 .map(|(flaw, _)| flaw.condition)
                 .collect()
         };
-        let flaws: Value = if is_unshared {
+        let flaws: Value = if flaws_predate_split {
             flaws_now()
         } else {
             earlier.0.get(FLAWS).cloned().into()
@@ -508,11 +511,12 @@ fn render(
     replaced.stored_on(app, edit(Body::edit(lists)))
 }
 
-/// The user's other rules and backends may be broken. That counts only if the split broke them, or a side is named.
+/// The user's other rules and backends may have flaws of their own. A flaw is an objection only if it appeared after
+/// the split, or if its message names a side.
 fn objection(app: &App, split: Split, report: &Value) -> Option<Objection> {
-    let record = Replaced::of(app, report);
+    let replaced = ReplacedAnnotation::of(app, report);
     gateway::objection(app, split, report, |flaw, condition| {
-        let is_older = record
+        let is_older = replaced
             .0
             .get(FLAWS)
             .into_iter()
@@ -526,19 +530,19 @@ fn objection(app: &App, split: Split, report: &Value) -> Option<Objection> {
     })
 }
 
-fn same_proportions(layout: &Layout, ours: &[Value], theirs: &[Value]) -> bool {
+fn same_proportions(schema: &RouteSchema, ours: &[Value], theirs: &[Value]) -> bool {
     let reduced = |backends: &[Value]| {
         let unit = backends
             .iter()
-            .map(|it| layout.weight(it))
+            .map(|it| schema.weight(it))
             .fold(0, greatest_common_divisor)
             .max(1);
         let mut weights: Vec<_> = backends
             .iter()
             .map(|it| {
                 (
-                    it.pointer(layout.service).map(Value::to_string),
-                    layout.weight(it) / unit,
+                    it.pointer(schema.service).map(Value::to_string),
+                    schema.weight(it) / unit,
                 )
             })
             .collect();

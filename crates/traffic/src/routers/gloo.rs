@@ -3,10 +3,10 @@
 use serde_json::{Value, json};
 use serin_api::{Capabilities, Clause, Field, Kind, Objection, Part, Side, Split, Test, set};
 
-use super::{PLAIN, Router, WEIGHTS};
+use super::{ROUTER_DEFAULTS, Router, WEIGHTS_ONLY};
 use crate::{
     App, Object, Reference,
-    lanes::{Backend, Term, render_match},
+    lanes::{Backend, RenderedClause, render_match},
     object::Body,
     services,
 };
@@ -14,8 +14,8 @@ use crate::{
 pub(super) const ROUTER: Router = Router {
     capabilities: Capabilities {
         reads: &[Field::UPSTREAM_REF, Field::AUDIENCE],
-        validate: |routing| routing.expressible(term),
-        ..WEIGHTS
+        validate: |routing| routing.expressible(render_clause),
+        ..WEIGHTS_ONLY
     },
     kinds: &[ROUTE_TABLE, UPSTREAM],
     references,
@@ -23,14 +23,14 @@ pub(super) const ROUTER: Router = Router {
     side_objects,
     render,
     objection,
-    ..PLAIN
+    ..ROUTER_DEFAULTS
 };
 
 const ROUTE_TABLE: Kind = Kind::mesh("gateway.solo.io", "v1", "RouteTable", "routetables");
 const UPSTREAM: Kind = Kind::mesh("gloo.solo.io", "v1", "Upstream", "upstreams");
 
 /// The fields that say what an Upstream leads to, and not how.
-const NOT_SETTINGS: [&str; 12] = [
+const DESTINATION_FIELDS: [&str; 12] = [
     "ai",
     "aws",
     "awsEc2",
@@ -54,20 +54,20 @@ const HTTP2_PORT_PREFIXES: [&str; 3] = ["grpc", "h2", "http2"];
 /// A route table's states other than `Accepted`, by name and by number. With `Warning`, a route has been dropped.
 const OBJECTING_STATES: [(&str, u8); 3] = [("Rejected", 2), ("Warning", 3), ("Pending", 0)];
 
-fn term(Clause { part, test, .. }: &Clause) -> Option<Term> {
+fn render_clause(Clause { part, test, .. }: &Clause) -> Option<RenderedClause> {
     // To Gloo an empty value means any.
     let named = |name: &str| match test {
         Test::Exact(text) if !text.is_empty() => json!({"name": name, "value": text}),
         _ => json!({"name": name, "value": test.to_regex(), "regex": true}),
     };
     match part {
-        Part::Header(name) => Some(Term::Item("headers", named(name))),
-        Part::Query(name) => Some(Term::Item("queryParameters", named(name))),
+        Part::Header(name) => Some(RenderedClause::Item("headers", named(name))),
+        Part::Query(name) => Some(RenderedClause::Item("queryParameters", named(name))),
         _ => None,
     }
 }
 
-fn model(app: &App) -> Option<Reference> {
+fn settings_upstream(app: &App) -> Option<Reference> {
     let upstream = app.plan.routing.upstream.as_ref()?;
     let namespace = set(&upstream.namespace).unwrap_or(&app.owner.namespace).to_owned();
     Some(Reference {
@@ -77,14 +77,14 @@ fn model(app: &App) -> Option<Reference> {
 }
 
 fn references(app: &App) -> Vec<Reference> {
-    model(app)
-        .map(|model| vec![model, app.reference(UPSTREAM, &name(app, Side::Stable))])
+    settings_upstream(app)
+        .map(|settings_upstream| vec![settings_upstream, app.reference(UPSTREAM, &name(app, Side::Stable))])
         .unwrap_or_default()
 }
 
 fn validate_references(app: &App) -> Result<(), String> {
-    if let Some(model) = model(app) {
-        return app.find(&model, "upstreamRef").map(drop);
+    if let Some(settings_upstream) = settings_upstream(app) {
+        return app.find(&settings_upstream, "upstreamRef").map(drop);
     }
     let mut keys = main_annotations(app)
         .as_object()
@@ -129,13 +129,13 @@ fn name(app: &App, side: Side) -> String {
 
 fn upstream(app: &App, side: Side, Backend { service, port, .. }: &Backend) -> Object {
     // While the Upstream in `spec.upstreamRef` is missing, the settings last copied from it are kept.
-    let model = references(app)
+    let settings_upstream = references(app)
         .iter()
         .find_map(|reference| app.find(reference, "upstreamRef").ok());
-    let mut spec = model
-        .and_then(|model| model["spec"].as_object().cloned())
+    let mut spec = settings_upstream
+        .and_then(|settings_upstream| settings_upstream["spec"].as_object().cloned())
         .unwrap_or_default();
-    spec.retain(|field, _| !NOT_SETTINGS.contains(&field.as_str()));
+    spec.retain(|field, _| !DESTINATION_FIELDS.contains(&field.as_str()));
     if app.plan.routing.upstream.is_none() && is_http2(app, side) {
         spec.insert("useHttp2".to_owned(), json!(true));
     }
@@ -171,11 +171,11 @@ fn render(app: &App, split: Split) -> Vec<Object> {
             // Gloo drops a route that lacks a condition of the one that delegates to it.
             "inheritableMatchers": true,
             "inheritablePathMatchers": true,
-            "matchers": Vec::from_iter(entries.filter_map(|entry| render_match(entry, json!({}), term))),
+            "matchers": Vec::from_iter(entries.filter_map(|entry| render_match(entry, json!({}), render_clause))),
             "routeAction": {"multi": {"destinations": Vec::from_iter(lane.backends.iter().map(destination))}},
         })
     });
-    let table = app.apex(ROUTE_TABLE, json!({"routes": routes.collect::<Vec<_>>()}));
+    let table = app.main_route(ROUTE_TABLE, json!({"routes": routes.collect::<Vec<_>>()}));
     let table = Object {
         sides: Some([Side::Stable, Side::Candidate].map(|side| name(app, side))),
         ..table

@@ -8,24 +8,24 @@ use serin_api::Kind;
 use crate::{App, IN_ANY_NAMESPACE, Lookup};
 
 /// The key that every route has.
-fn any() -> String {
+fn every_route_key() -> String {
     format!("{IN_ANY_NAMESPACE}host")
 }
 
 fn key(host: &str) -> String {
-    format!("{}/{host}", any())
+    format!("{}/{host}", every_route_key())
 }
 
 /// The keys of a route that has these hosts.
 pub(super) fn keys<'a>(hosts: impl Iterator<Item = &'a str>) -> Vec<String> {
-    hosts.map(key).chain([any()]).collect()
+    hosts.map(key).chain([every_route_key()]).collect()
 }
 
 /// Asks for the routes that have one of `hosts`, or no host.
 pub(super) fn lookups<'a>(kind: Kind, hosts: impl Iterator<Item = &'a str>) -> Vec<Lookup> {
     let keys = hosts.flat_map(|host| {
         if host.is_empty() {
-            vec![any()]
+            vec![every_route_key()]
         } else {
             vec![key(host), key("")]
         }

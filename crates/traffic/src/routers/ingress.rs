@@ -3,19 +3,19 @@
 use serde_json::{Value, json};
 use serin_api::{Capabilities, Field, Kind, Metadata, Side, copyable, items, items_mut, own_labels};
 
-use super::{PLAIN, Router, WEIGHTS, overlap};
+use super::{ROUTER_DEFAULTS, Router, WEIGHTS_ONLY, overlap};
 use crate::{App, Reference, lookup::LookupKeys, services::is_foreign_port_name};
 
 /// What those routers have in common.
 pub(super) const ROUTER: Router = Router {
     capabilities: Capabilities {
         needs: Some(Field::INGRESS_REF),
-        ..WEIGHTS
+        ..WEIGHTS_ONLY
     },
     kinds: &[Kind::INGRESS],
     references: |app| vec![reference(app)],
     validate_references: |app| source(app).map(drop),
-    ..PLAIN
+    ..ROUTER_DEFAULTS
 };
 
 /// An Ingress is found by each Service that it leads to.
@@ -75,10 +75,10 @@ pub(super) fn path_lists(spec: &mut Value) -> impl Iterator<Item = &mut Vec<Valu
     items_mut(spec.get_mut("rules")).filter_map(|rule| rule.pointer_mut("/http/paths")?.as_array_mut())
 }
 
-/// The metadata that a copy takes from `source`, less the annotations that `steer` it.
-pub(super) fn inherited(source: &Value, steer: impl Fn(&str) -> bool) -> Metadata {
+/// The metadata that a copy takes from `source`, less the annotations for which `is_steering` is true.
+pub(super) fn inherited(source: &Value, is_steering: impl Fn(&str) -> bool) -> Metadata {
     let mut annotations = copyable(&source["metadata"]["annotations"]);
-    annotations.retain(|key, _| !steer(key));
+    annotations.retain(|key, _| !is_steering(key));
     Metadata {
         labels: own_labels(&source["metadata"]["labels"]),
         annotations,

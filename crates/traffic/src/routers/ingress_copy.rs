@@ -1,4 +1,5 @@
-//! The second Ingress, through which NGINX and Skipper reach the candidate: its name, and what it takes from the user's.
+//! The second Ingress, through which NGINX and Skipper reach the candidate: its name, and what it takes from the
+//! user's.
 
 use serde_json::{Value, json};
 use serin_api::{Claim, Kind, items};
@@ -23,8 +24,8 @@ fn names(app: &App) -> [String; 2] {
 
 /// The copy that `finish` makes of an object with `body`, and then any second copy, which must go.
 ///
-/// A Canary keeps the name that it has. Of two that start at once, one fails to create the usual name, and then sees whose
-/// it is.
+/// A Canary keeps the name that it has. Of two that start at once, one fails to create the usual name, and then sees
+/// whose it is.
 pub(super) fn render(app: &App, body: Body, finish: impl FnOnce(Object) -> Object) -> Vec<Object> {
     let live = |name: &str| app.find(&app.reference(Kind::INGRESS, name), "ingressRef").ok();
     let [usual, own] = names(app);
@@ -69,7 +70,7 @@ fn is_ours(app: &App, copy: &Value) -> bool {
 
 fn is_another_canarys(app: &App, copy: &Value) -> bool {
     match Claim::of(copy) {
-        // That of an earlier Canary of this name is about to be deleted.
+        // The copy of an earlier Canary of this name does not count, since it is about to be deleted.
         Some(claim) => !app.owner.holds(&claim) && claim.name() != app.owner.name,
         None => is_marked(app, copy) && !leads_to_a_side(app, copy),
     }
@@ -90,8 +91,8 @@ pub(super) fn paths(ingress: &Value) -> impl Iterator<Item = (&str, &Value)> {
 
 /// The spec of `source` with only its paths to the main Service.
 ///
-/// Any other path may be another Canary's. ingress-nginx also takes every Service that a copy names, the default backend
-/// included, away from the user's Ingress, and crashes on a copy's rule that has no paths.
+/// Any other path may be another Canary's. ingress-nginx also takes every Service that a copy names, the default
+/// backend included, away from the user's Ingress, and crashes on a copy's rule that has no paths.
 pub(super) fn spec(app: &App, source: &Value) -> Value {
     let mut spec = source["spec"].clone();
     ingress::path_lists(&mut spec).for_each(|paths| paths.retain(|path| ingress::leads_to_main(app, path)));

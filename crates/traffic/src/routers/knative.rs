@@ -9,7 +9,7 @@
 use serde_json::{Value, json};
 use serin_api::{Kind, Objection, Percent, Revision, Side, Split, items};
 
-use super::{PLAIN, Router};
+use super::{ROUTER_DEFAULTS, Router};
 use crate::{App, Object, Reference, Revisions, acceptance, object::Body};
 
 pub(super) const ROUTER: Router = Router {
@@ -17,7 +17,7 @@ pub(super) const ROUTER: Router = Router {
     render,
     objection,
     edits_in_place: true,
-    ..PLAIN
+    ..ROUTER_DEFAULTS
 };
 
 /// On a Knative Service: the revision that is its stable side.
@@ -29,7 +29,7 @@ const MOVED_TAGS: &str = "serin.dev/moved-tags";
 
 /// The reasons for which `RoutesReady` stays `False` until someone acts. Others, such as a revision that is not ready
 /// or a certificate that is being issued, may be transient.
-const LASTING_REASONS: [&str; 5] = [
+const PERMANENT_REASONS: [&str; 5] = [
     "DomainConflict",
     "ErrorConfig",
     "NotOwned",
@@ -61,14 +61,15 @@ fn render(app: &App, split: Split) -> Vec<Object> {
     ) else {
         return vec![edit(Body::edit([]))];
     };
-    let is_withdrawn = split == Split::HandedBack || split.share(Side::Candidate) == Percent::NONE;
-    let blocks = |entry: &Value| is_withdrawn && entry["percent"] == 0 && may_be_unready(app, service, entry);
-    traffic.retain(|entry| !blocks(entry));
+    let candidate_has_no_share = split == Split::HandedBack || split.share(Side::Candidate) == Percent::NONE;
+    let blocks_route_update =
+        |entry: &Value| candidate_has_no_share && entry["percent"] == 0 && may_be_unready(app, service, entry);
+    traffic.retain(|entry| !blocks_route_update(entry));
 
     // A tag gives a revision an address of its own, which stays.
     let mut moved = serde_json::Map::new();
     for (tag, entry) in users_tags(service) {
-        if blocks(&entry) {
+        if blocks_route_update(&entry) {
             let ours = json!({"tag": tag, "latestRevision": false, "revisionName": stable, "percent": 0});
             moved.insert(tag.to_owned(), json!({"was": entry, "is": ours}));
             traffic.push(ours);
@@ -85,8 +86,8 @@ fn render(app: &App, split: Split) -> Vec<Object> {
 
 /// The tagged entries as the user last wrote them, with no share.
 fn users_tags(service: &Value) -> Vec<(&str, Value)> {
-    let record = service["metadata"]["annotations"][MOVED_TAGS].as_str();
-    let moved: Value = record
+    let annotation = service["metadata"]["annotations"][MOVED_TAGS].as_str();
+    let moved: Value = annotation
         .and_then(|text| serde_json::from_str(text).ok())
         .unwrap_or_default();
     let mut tags = Vec::new();
@@ -102,7 +103,8 @@ fn users_tags(service: &Value) -> Vec<(&str, Value)> {
     tags
 }
 
-/// Whether `entry` leads to a new revision that is not known to be ready. One that the user names is theirs to keep up.
+/// Whether `entry` leads to a new revision that is not known to be ready. Any other revision that the user
+/// names is their own responsibility.
 fn may_be_unready(app: &App, service: &Value, entry: &Value) -> bool {
     let named = entry["revisionName"].as_str();
     let Some(name) = named.or(service["status"]["latestReadyRevisionName"].as_str()) else {
@@ -132,7 +134,7 @@ fn entries(Revisions { stable, candidate }: Revisions, split: Split) -> Option<V
         // Traffic is not handed to a revision that was never promoted.
         (Split::HandedBack, stable) => vec![named(stable, Percent::ALL)],
         (_, stable) if share == Percent::NONE => vec![latest(share), named(stable, share.rest())],
-        // By name, or an edit would send its unanalysed revision this share.
+        // By name: with `latestRevision`, an edit would give this share to a new, unanalysed revision.
         (_, stable) => vec![named(candidate?, share), named(stable, share.rest())],
     })
 }
@@ -141,13 +143,13 @@ fn objection(app: &App, split: Split, report: &Value) -> Option<Objection> {
     let (status, generation) = (&report["status"], &report["generation"]);
     let wanted = entries(app.revisions, split)?;
     // Its conditions name no generation, so they are about whichever the status names.
-    if acceptance::is_behind(&status["observedGeneration"], generation) {
-        return Some(acceptance::unseen());
+    if acceptance::is_older_generation(&status["observedGeneration"], generation) {
+        return Some(acceptance::not_yet_observed());
     }
     let routes = items(&status["conditions"]).find(|condition| condition["type"] == "RoutesReady");
-    let is_lasting = routes.is_some_and(|routes| LASTING_REASONS.iter().any(|reason| routes["reason"] == *reason));
+    let is_permanent = routes.is_some_and(|routes| PERMANENT_REASONS.iter().any(|reason| routes["reason"] == *reason));
     match acceptance::condition(&status["conditions"], "RoutesReady", generation) {
-        Some(objection) if is_lasting => return Some(objection),
+        Some(objection) if is_permanent => return Some(objection),
         Some(objection) => return Some(Objection::Pending(objection.to_string())),
         None => {}
     }
@@ -160,5 +162,5 @@ fn objection(app: &App, split: Split, report: &Value) -> Option<Objection> {
     let mut names = wanted.iter().filter_map(|entry| entry.get("revisionName"));
     let differs =
         names.any(|name| share_of(&mut wanted.iter(), name) != share_of(&mut items(&status["traffic"]), name));
-    differs.then(acceptance::unseen)
+    differs.then(acceptance::not_yet_observed)
 }

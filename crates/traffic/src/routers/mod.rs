@@ -35,7 +35,7 @@ pub struct Router {
     pub capabilities: Capabilities,
     /// The kinds of the objects that are made for it.
     pub kinds: &'static [Kind],
-    /// Whether it changes objects that stay their user's, which must be undone however the Canary goes.
+    /// Whether it changes objects that stay their user's, which must be undone however the Canary is deleted.
     pub edits_in_place: bool,
     /// The objects that it reads by name.
     pub(crate) references: fn(&App) -> Vec<Reference>,
@@ -60,7 +60,7 @@ pub struct Router {
 }
 
 /// Weights, and nothing else.
-const WEIGHTS: Capabilities = Capabilities {
+const WEIGHTS_ONLY: Capabilities = Capabilities {
     weights: true,
     reads: &[],
     needs: None,
@@ -69,8 +69,8 @@ const WEIGHTS: Capabilities = Capabilities {
 };
 
 /// The defaults, from which each router overrides what it needs.
-const PLAIN: Router = Router {
-    capabilities: WEIGHTS,
+const ROUTER_DEFAULTS: Router = Router {
+    capabilities: WEIGHTS_ONLY,
     kinds: &[],
     edits_in_place: false,
     references: |_| Vec::new(),
@@ -89,9 +89,9 @@ const PLAIN: Router = Router {
 const SERVICES_ONLY: Router = Router {
     capabilities: Capabilities {
         weights: false,
-        ..WEIGHTS
+        ..WEIGHTS_ONLY
     },
-    ..PLAIN
+    ..ROUTER_DEFAULTS
 };
 
 impl Router {

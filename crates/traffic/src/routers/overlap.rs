@@ -10,14 +10,14 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 use serin_api::{Kind, Lag, Side, Split};
 
-use crate::{App, app::IGNORED, replaced::Replaced, services};
+use crate::{App, app::IGNORED, replaced::ReplacedAnnotation, services};
 
-/// In the record on a route: the step that it is at.
+/// A key in a route's [`ReplacedAnnotation`]: how far its overlap has got.
 const OVERLAP: &str = "overlap";
 
 /// The target groups that get the traffic.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Serving {
+pub(super) enum ServingGroups {
     Main,
     Sides,
 }
@@ -25,9 +25,9 @@ pub(super) enum Serving {
 /// The target groups that a rule has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum TargetGroups {
-    Only(Serving),
+    Only(ServingGroups),
     Both {
-        serving: Serving,
+        serving: ServingGroups,
         /// Whether the others have served, and so have their pods. If not, those are being registered.
         others_have_pods: bool,
         until: Timestamp,
@@ -38,7 +38,7 @@ pub(super) enum TargetGroups {
 
 /// Where a route is to lead.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Goal {
+pub(super) enum RouteGoal {
     /// To the sides, or in a hand-back to the target.
     Split(Split),
     /// To the main Service, while the Canary goes on at this split.
@@ -47,18 +47,18 @@ pub(super) enum Goal {
 
 /// What a route has now.
 #[derive(Clone, Copy)]
-pub(super) struct Live<'a> {
+pub(super) struct LiveRoute<'a> {
     pub route: &'a Value,
     pub names_sides: bool,
     pub is_applied: bool,
 }
 
-impl Goal {
-    fn serving(self) -> Serving {
+impl RouteGoal {
+    fn serving(self) -> ServingGroups {
         if matches!(self, Self::Split(split) if split != Split::HandedBack) {
-            Serving::Sides
+            ServingGroups::Sides
         } else {
-            Serving::Main
+            ServingGroups::Main
         }
     }
 
@@ -66,13 +66,13 @@ impl Goal {
     pub fn split_at(self, groups: TargetGroups) -> Split {
         let (Self::Split(split) | Self::Main(split)) = self;
         match groups {
-            TargetGroups::Only(Serving::Main) => Split::HandedBack,
+            TargetGroups::Only(ServingGroups::Main) => Split::HandedBack,
             _ if split == Split::HandedBack => Split::Evacuated,
             _ => split,
         }
     }
 
-    /// Whether the main Service has pods that may serve in the meantime. If not, to wait would prolong an outage.
+    /// Whether the main Service has pods that may serve in the meantime. If not, an overlap would prolong an outage.
     fn can_wait(self, app: &App) -> bool {
         let [stable, candidate] = app.has_pods;
         if matches!(self, Self::Split(Split::HandedBack) | Self::Main(Split::HandedBack)) {
@@ -92,13 +92,13 @@ pub(super) fn backend_key(service: &str) -> String {
 }
 
 /// Whether the main Service still selects the user's pods, so that a new Canary can be blocked before it switches them.
-pub(super) fn would_swap_pods(app: &App) -> bool {
+pub(super) fn would_switch_main_selector(app: &App) -> bool {
     app.is_new() && app.services.main.is_some()
 }
 
 /// Refuses a new Canary for a route that stays on the main Service's own target group, whose pods are all replaced at
 /// once when that Service's selector moves.
-pub(super) fn refuse_swap(app: &App, kind: Kind, name: &str, remedy: &str) -> Result<(), String> {
+pub(super) fn refuse_route_without_overlap(app: &App, kind: Kind, name: &str, remedy: &str) -> Result<(), String> {
     let entry = format!("{}/{name}", kind.name);
     if app.ignores(&entry) {
         return Ok(());
@@ -111,25 +111,25 @@ pub(super) fn refuse_swap(app: &App, kind: Kind, name: &str, remedy: &str) -> Re
     ))
 }
 
-/// `record` without the time at which its step ends.
-pub(crate) fn without_time(Replaced(mut record): Replaced) -> Value {
-    record
+/// `replaced` without the time at which its step ends.
+pub(crate) fn without_time(ReplacedAnnotation(mut replaced): ReplacedAnnotation) -> Value {
+    replaced
         .get_mut(OVERLAP)
         .and_then(Value::as_object_mut)
         .and_then(|step| step.remove("until"));
-    record.into()
+    replaced.into()
 }
 
 impl TargetGroups {
     /// The target groups that a route is to have now, on its way to `goal`.
-    pub fn next(app: &App, live: Live, goal: Goal) -> Self {
-        let record = Replaced::of(app, live.route);
+    pub fn next(app: &App, live: LiveRoute, goal: RouteGoal) -> Self {
+        let replaced = ReplacedAnnotation::of(app, live.route);
         let wanted = goal.serving();
         // A rule that names a Service which does not exist may fail the whole load balancer.
         let services = [&app.services.main, &app.services.stable, &app.services.candidate];
         let exist = !app.has_services() || services.iter().all(|service| service.is_some());
         // Someone has just reset the route. The sides' target groups are still there, if it is repaired at once.
-        let is_reset = !live.names_sides && !record.0.is_empty();
+        let is_reset = !live.names_sides && !replaced.0.is_empty();
         let can_overlap = exist && !is_reset && goal.can_wait(app);
         let now = match app.now {
             Some(now) if can_overlap => now,
@@ -141,16 +141,16 @@ impl TargetGroups {
         } else {
             app.plan.rules.deadline
         };
-        let stored = record.0.get(OVERLAP).and_then(|step| Self::read(step, grace));
+        let stored = replaced.0.get(OVERLAP).and_then(|step| Self::read(step, grace));
         let settled = Self::Only(if live.names_sides {
-            Serving::Sides
+            ServingGroups::Sides
         } else {
-            Serving::Main
+            ServingGroups::Main
         });
         stored.unwrap_or(settled).towards(wanted, now, app.lag())
     }
 
-    fn towards(self, wanted: Serving, now: Timestamp, lag: Lag) -> Self {
+    fn towards(self, wanted: ServingGroups, now: Timestamp, lag: Lag) -> Self {
         let step = |serving, others_have_pods, span| {
             let until = now.checked_add(span).unwrap_or(now);
             Self::Both {
@@ -183,9 +183,9 @@ impl TargetGroups {
         Some(until.checked_add(grace).unwrap_or(until))
     }
 
-    /// Writes the current step into `record`. This is a stored format.
-    pub fn annotate(self, record: &mut Replaced) {
-        record.0.remove(OVERLAP);
+    /// Writes the current step into `replaced`. This is a stored format.
+    pub fn annotate(self, replaced: &mut ReplacedAnnotation) {
+        replaced.0.remove(OVERLAP);
         if let Self::Both {
             serving,
             others_have_pods,
@@ -193,17 +193,18 @@ impl TargetGroups {
             ..
         } = self
         {
-            let step = json!({"mainServes": serving == Serving::Main, "switched": others_have_pods, "until": until});
-            record.0.insert(OVERLAP.to_owned(), step);
+            let step =
+                json!({"mainServes": serving == ServingGroups::Main, "switched": others_have_pods, "until": until});
+            replaced.0.insert(OVERLAP.to_owned(), step);
         }
     }
 
     fn read(stored: &Value, grace: Duration) -> Option<Self> {
         Some(Self::Both {
             serving: if stored["mainServes"].as_bool()? {
-                Serving::Main
+                ServingGroups::Main
             } else {
-                Serving::Sides
+                ServingGroups::Sides
             },
             others_have_pods: stored["switched"].as_bool()?,
             until: stored["until"].as_str()?.parse().ok()?,

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use serin_api::{Capabilities, Field, Kind, Percent, Split};
 
-use super::{PLAIN, Router, WEIGHTS};
+use super::{ROUTER_DEFAULTS, Router, WEIGHTS_ONLY};
 use crate::{App, Lookup, Object, object::Body};
 
 /// Its weights are quantities, so no later version can stand in for it.
@@ -25,15 +25,15 @@ const GATEWAYS: &str = "VirtualService.v1alpha3.networking.istio.io/spec.gateway
 pub(super) const V1ALPHA1: Router = Router {
     capabilities: Capabilities {
         reads: &[Field::HOSTS, Field::GATEWAYS],
-        ..WEIGHTS
+        ..WEIGHTS_ONLY
     },
     kinds: &[SPLIT_V1ALPHA1],
     references: |app| vec![app.reference(kind(app), app.main())],
     lookups: |app| vec![lookup(app)],
     lookup_keys: &[(SPLIT_V1ALPHA1, keys), (SPLIT_V1ALPHA2, keys), (SPLIT_V1ALPHA3, keys)],
-    validate_references: validate_rivals,
+    validate_references: validate_no_other_split,
     render: |app, split| render(app, split, SPLIT_V1ALPHA1, |weight| json!(weight.to_string())),
-    ..PLAIN
+    ..ROUTER_DEFAULTS
 };
 
 pub(super) const V1ALPHA2: Router = Router {
@@ -81,21 +81,21 @@ fn lookup(app: &App) -> Lookup {
 }
 
 /// A mesh follows one split for each Service. One with `matches` is for some requests only.
-fn validate_rivals(app: &App) -> Result<(), String> {
+fn validate_no_other_split(app: &App) -> Result<(), String> {
     let short = |host: &str| {
         let local = format!("{}.{}", first_label(host), app.owner.namespace);
         let is_local = host == local || host.starts_with(&format!("{local}.svc"));
         if is_local { first_label(host) } else { host }.to_owned()
     };
     let ours = short(root(app));
-    let is_rival = |(name, split): &&(String, Value)| {
+    let splits_same_root = |(name, split): &&(String, Value)| {
         let has_our_root = split["spec"]["service"]
             .as_str()
             .is_some_and(|root| short(root) == ours);
         name != app.main() && has_our_root && split["spec"]["matches"].is_null()
     };
     let Lookup { kind, key, .. } = lookup(app);
-    match app.looked_up(kind, &key).iter().find(is_rival) {
+    match app.looked_up(kind, &key).iter().find(splits_same_root) {
         Some((name, _)) => Err(format!(
             "TrafficSplit {name} already splits Service {ours}, and the mesh follows only one; delete it, or set \
              another spec.service.hosts"
@@ -110,7 +110,7 @@ fn render(app: &App, split: Split, kind: Kind, weight: fn(Percent) -> Value) -> 
         return vec![app.object(kind, app.main(), Body::Absent)];
     }
     let exists = app.find(&app.reference(kind, app.main()), "service").is_ok();
-    if !exists && validate_rivals(app).is_err() {
+    if !exists && validate_no_other_split(app).is_err() {
         return vec![app.object(kind, app.main(), Body::Absent)];
     }
     let service = &app.plan.routing.service;

@@ -3,13 +3,13 @@
 use serde_json::json;
 use serin_api::{Kind, Percent, Split};
 
-use super::{PLAIN, Router};
+use super::{ROUTER_DEFAULTS, Router};
 use crate::{App, Object};
 
 pub(super) const ROUTER: Router = Router {
     kinds: &[TRAEFIK_SERVICE],
     render,
-    ..PLAIN
+    ..ROUTER_DEFAULTS
 };
 
 const TRAEFIK_SERVICE: Kind = Kind::mesh("traefik.io", "v1alpha1", "TraefikService", "traefikservices");
@@ -23,5 +23,5 @@ fn render(app: &App, split: Split) -> Vec<Object> {
     let services: Vec<_> = backends
         .map(|it| json!({"name": it.service, "namespace": app.owner.namespace, "port": it.port, "weight": it.weight}))
         .collect();
-    vec![app.apex(TRAEFIK_SERVICE, json!({"weighted": {"services": services}}))]
+    vec![app.main_route(TRAEFIK_SERVICE, json!({"weighted": {"services": services}}))]
 }

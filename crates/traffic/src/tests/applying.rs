@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use serin_api::{Split, apply_patch};
 
-use super::{Bench, weighted};
+use super::{Fixture, weighted};
 use crate::admission::admit_route;
 
 /// A route's kind and its list of rules, and in a rule the backends that lead to `web`.
@@ -43,10 +43,10 @@ impl Route {
     fn at(&self, split: Split) -> Value {
         let key = format!("{}/shop", self.kind);
         let named = json!([{"kind": self.kind, "name": "shop"}]);
-        let mut bench = Bench::new(json!({"provider": self.provider, "existingRoutes": named}));
-        bench.put(&key, self.with(json!({})));
-        bench.route(split);
-        bench.objects[&key].clone()
+        let mut fixture = Fixture::new(json!({"provider": self.provider, "existingRoutes": named}));
+        fixture.put(&key, self.with(json!({})));
+        fixture.route(split);
+        fixture.objects[&key].clone()
     }
 }
 
@@ -108,10 +108,10 @@ fn a_rule_of_the_users_that_leads_to_one_side_is_never_taken_for_a_split() {
     let manifest =
         json!({"metadata": {"name": "shop"}, "spec": {"http": [to("web-canary"), to("web-primary"), to("web")]}});
     let named = json!([{"kind": "VirtualService", "name": "shop"}]);
-    let mut bench = Bench::new(json!({"provider": "istio", "existingRoutes": named}));
-    bench.put("VirtualService/shop", manifest.clone());
-    bench.route(weighted(20));
-    let live = &bench.objects["VirtualService/shop"];
+    let mut fixture = Fixture::new(json!({"provider": "istio", "existingRoutes": named}));
+    fixture.put("VirtualService/shop", manifest.clone());
+    fixture.route(weighted(20));
+    let live = &fixture.objects["VirtualService/shop"];
     assert_eq!(admit_route(live, &manifest), *live);
 }
 
@@ -125,10 +125,11 @@ fn a_rule_that_two_canaries_split_keeps_both_splits_unless_its_weights_are_edite
     for (service, share) in [("web", 20), ("cart", 10), ("web", 40)] {
         let named = json!([{"kind": "HTTPRoute", "name": "shop"}]);
         let service = json!({"name": service, "port": 80});
-        let mut bench = Bench::new(json!({"provider": "gatewayapi:v1", "existingRoutes": named, "service": service}));
-        bench.put("HTTPRoute/shop", live);
-        bench.route(weighted(share));
-        live = bench.objects["HTTPRoute/shop"].clone();
+        let mut fixture =
+            Fixture::new(json!({"provider": "gatewayapi:v1", "existingRoutes": named, "service": service}));
+        fixture.put("HTTPRoute/shop", live);
+        fixture.route(weighted(share));
+        live = fixture.objects["HTTPRoute/shop"].clone();
         assert_eq!(admit_route(&live, &with(3)), live);
         assert_eq!(admit_route(&live, &with(2)), with(2));
     }
@@ -136,11 +137,11 @@ fn a_rule_that_two_canaries_split_keeps_both_splits_unless_its_weights_are_edite
 
 #[test]
 fn an_ingress_that_is_applied_again_keeps_albs_action_and_its_backends() {
-    let mut bench = Bench::sample("alb");
-    let manifest = bench.objects["Ingress/web"].clone();
+    let mut fixture = Fixture::sample("alb");
+    let manifest = fixture.objects["Ingress/web"].clone();
     for split in [Split::AT_REST, weighted(20)] {
-        bench.route(split);
-        let live = &bench.objects["Ingress/web"];
+        fixture.route(split);
+        let live = &fixture.objects["Ingress/web"];
         assert_ne!(*live, manifest);
         assert_eq!(admit_route(live, &manifest), *live);
     }
@@ -148,11 +149,11 @@ fn an_ingress_that_is_applied_again_keeps_albs_action_and_its_backends() {
 
 #[test]
 fn a_path_that_is_renamed_under_albs_action_gets_its_port_back() {
-    let mut bench = Bench::sample("alb");
-    let mut manifest = bench.objects["Ingress/web"].clone();
-    bench.route(Split::AT_REST);
+    let mut fixture = Fixture::sample("alb");
+    let mut manifest = fixture.objects["Ingress/web"].clone();
+    fixture.route(Split::AT_REST);
     manifest["spec"]["rules"][0]["host"] = json!("new.example.com");
-    bench.put("Ingress/web", admit_route(&bench.objects["Ingress/web"], &manifest));
-    bench.route(Split::HandedBack);
-    assert_eq!(bench.objects["Ingress/web"], manifest);
+    fixture.put("Ingress/web", admit_route(&fixture.objects["Ingress/web"], &manifest));
+    fixture.route(Split::HandedBack);
+    assert_eq!(fixture.objects["Ingress/web"], manifest);
 }

@@ -4,7 +4,7 @@ use regex_lite::Regex;
 use serde_json::{Value, json};
 use serin_api::{Objection, Percent, Split, items};
 
-use super::{Bench, plan, weighted};
+use super::{Fixture, plan, weighted};
 
 const PREDICATE: &str = "zalando.org/skipper-predicate";
 const REGEX: &str = "ImplementationSpecific";
@@ -31,26 +31,26 @@ fn paths(ingress: &Value) -> Vec<String> {
 }
 
 /// The Canary `name`, for the Deployment and Service of that name, behind the route `shop`.
-fn canary(provider: &str, name: &str) -> Bench {
-    let mut bench = Bench::new(json!({
+fn canary(provider: &str, name: &str) -> Fixture {
+    let mut fixture = Fixture::new(json!({
         "provider": provider,
         "targetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": name},
         "ingressRef": {"apiVersion": "networking.k8s.io/v1", "kind": "Ingress", "name": "shop"},
         "routeRef": {"apiVersion": "apisix.apache.org/v2", "kind": "ApisixRoute", "name": "shop"},
     }));
-    (bench.owner.name, bench.owner.uid) = (name.to_owned(), name.to_owned());
-    bench
+    (fixture.owner.name, fixture.owner.uid) = (name.to_owned(), name.to_owned());
+    fixture
 }
 
-/// Has `other` route `split` in the cluster of `bench`.
-fn route_beside(bench: &mut Bench, other: &mut Bench, split: Split) {
-    other.objects = bench.objects.clone();
+/// Has `other` route `split` in the cluster of `fixture`.
+fn route_beside(fixture: &mut Fixture, other: &mut Fixture, split: Split) {
+    other.objects = fixture.objects.clone();
     other.route(split);
-    bench.objects = other.objects.clone();
+    fixture.objects = other.objects.clone();
 }
 
 /// `web` and `api` on one Ingress, of which `web` came first.
-fn sharing(provider: &str) -> [Bench; 2] {
+fn two_canaries_on_one_ingress(provider: &str) -> [Fixture; 2] {
     let [mut web, mut api] = ["web", "api"].map(|name| canary(provider, name));
     web.put(
         "Ingress/shop",
@@ -61,8 +61,8 @@ fn sharing(provider: &str) -> [Bench; 2] {
     [web, api]
 }
 
-fn names(bench: &Bench) -> Vec<&str> {
-    bench
+fn names(fixture: &Fixture) -> Vec<&str> {
+    fixture
         .objects
         .keys()
         .filter_map(|key| Some(key.split_once('/')?.1))
@@ -75,7 +75,7 @@ fn a_copy_has_only_the_paths_to_its_own_service() {
         ("nginx", &["/ web-canary"][..]),
         ("skipper", &["/ web-primary", "/ web-canary"]),
     ] {
-        let mut bench = canary(provider, "web");
+        let mut fixture = canary(provider, "web");
         let rules = json!([
             {"host": "bare"},
             {"host": "shop", "http": {"paths": [path("/help", "Prefix", "help"), path("/", "Prefix", "web")]}},
@@ -85,11 +85,11 @@ fn a_copy_has_only_the_paths_to_its_own_service() {
             &path("/", "Prefix", "web")["backend"],
             json!([{"hosts": ["shop"]}, {"hosts": ["help"]}]),
         );
-        bench.put(
+        fixture.put(
             "Ingress/shop",
             json!({"spec": {"defaultBackend": default, "rules": rules, "tls": tls}}),
         );
-        let copy = &bench.route(weighted(20))["Ingress/shop-canary"];
+        let copy = &fixture.route(weighted(20))["Ingress/shop-canary"];
         assert_eq!(paths(copy), expected);
         assert_eq!(
             (items(&copy["spec"]["rules"]).count(), &copy["spec"]["defaultBackend"]),
@@ -102,7 +102,7 @@ fn a_copy_has_only_the_paths_to_its_own_service() {
 #[test]
 fn a_second_canary_on_an_ingress_gets_a_copy_of_its_own() {
     for provider in ["nginx", "skipper"] {
-        let [mut web, api] = sharing(provider);
+        let [mut web, api] = two_canaries_on_one_ingress(provider);
         assert_eq!(names(&web), ["shop", "shop-api-canary", "shop-canary"]);
         assert_eq!(
             paths(&web.objects["Ingress/shop-canary"]).last().unwrap(),
@@ -122,14 +122,14 @@ fn a_second_canary_on_an_ingress_gets_a_copy_of_its_own() {
 #[test]
 fn a_copy_keeps_its_name_when_the_other_canary_goes() {
     for provider in ["nginx", "skipper"] {
-        let [mut web, mut api] = sharing(provider);
+        let [mut web, mut api] = two_canaries_on_one_ingress(provider);
         route_beside(&mut api, &mut web, Split::HandedBack);
         assert_eq!(
             (api.route(weighted(40)).len(), names(&api)),
             (0, vec!["shop", "shop-api-canary"])
         );
 
-        let [mut web, mut api] = sharing(provider);
+        let [mut web, mut api] = two_canaries_on_one_ingress(provider);
         route_beside(&mut web, &mut api, Split::HandedBack);
         assert_eq!(
             (web.route(weighted(20)).len(), names(&web)),
@@ -140,18 +140,18 @@ fn a_copy_keeps_its_name_when_the_other_canary_goes() {
 
 #[test]
 fn copies_that_a_restore_has_left_with_no_owner_are_not_mixed_up() {
-    let [mut web, mut api] = sharing("nginx");
+    let [mut web, mut api] = two_canaries_on_one_ingress("nginx");
     web.objects
         .values_mut()
         .for_each(|object| object["metadata"]["labels"] = Value::Null);
     api.objects = web.objects.clone();
-    let name = |bench: &Bench| bench.ask(|app| app.routing(Split::AT_REST)[0].name.clone());
+    let name = |fixture: &Fixture| fixture.with_app(|app| app.routing(Split::AT_REST)[0].name.clone());
     assert_eq!([name(&web), name(&api)], ["shop-canary", "shop-api-canary"]);
 }
 
 #[test]
 fn a_canary_that_has_both_names_deletes_the_longer() {
-    let [mut web, _] = sharing("nginx");
+    let [mut web, _] = two_canaries_on_one_ingress("nginx");
     web.put("Ingress/shop-web-canary", web.objects["Ingress/shop-canary"].clone());
     assert_eq!(
         Vec::from_iter(web.route(weighted(20))),
@@ -161,36 +161,36 @@ fn a_canary_that_has_both_names_deletes_the_longer() {
 
 #[test]
 fn nginx_has_no_way_to_the_candidate_while_that_has_no_share() {
-    let mut bench = Bench::sample("nginx");
+    let mut fixture = Fixture::sample("nginx");
     for (split, expected) in [(weighted(20), "/ web-canary"), (Split::AT_REST, "/ web-primary")] {
-        bench.route(split);
-        assert_eq!(paths(&bench.objects["Ingress/web-canary"]), [expected]);
+        fixture.route(split);
+        assert_eq!(paths(&fixture.objects["Ingress/web-canary"]), [expected]);
     }
 }
 
 #[test]
 fn nginx_shares_no_upstream_with_another_ingress_to_a_side() {
     for (side, split) in [("web-canary", weighted(20)), ("web-primary", Split::AT_REST)] {
-        let mut bench = canary("nginx", "web");
-        bench.put("Ingress/shop", ingress(&[path("/", "Prefix", "web")]));
+        let mut fixture = canary("nginx", "web");
+        fixture.put("Ingress/shop", ingress(&[path("/", "Prefix", "web")]));
         // It has the name that a second Canary's copy would have.
-        bench.put("Ingress/shop-web-canary", ingress(&[path("/preview", "Prefix", side)]));
+        fixture.put("Ingress/shop-web-canary", ingress(&[path("/preview", "Prefix", side)]));
         let port = "/spec/rules/0/http/paths/0/backend/service/port";
         assert_eq!(
-            bench.route(split)["Ingress/shop-canary"].pointer(port),
+            fixture.route(split)["Ingress/shop-canary"].pointer(port),
             Some(&json!({"name": "http"}))
         );
 
         let mut by_name = ingress(&[path("/named", "Prefix", side)]);
         *by_name.pointer_mut(port).unwrap() = json!({"name": "http"});
-        bench.put("Ingress/named", by_name);
+        fixture.put("Ingress/named", by_name);
         assert!(
-            bench
+            fixture
                 .lacks()
                 .unwrap()
                 .starts_with(&format!("Ingress shop-web-canary leads to Service {side}, "))
         );
-        assert_eq!(bench.route(split)["Ingress/shop-canary"], Value::Null);
+        assert_eq!(fixture.route(split)["Ingress/shop-canary"], Value::Null);
     }
 }
 
@@ -201,9 +201,9 @@ fn ab_test(header: &str, test: &Value) -> Value {
 }
 
 fn pattern(test: &Value) -> String {
-    let mut bench = Bench::new(ab_test("user", test));
-    bench.objects = Bench::sample("nginx").objects;
-    let annotations = &bench.route(Split::Matched(Percent::ALL))["Ingress/web-canary"]["metadata"]["annotations"];
+    let mut fixture = Fixture::new(ab_test("user", test));
+    fixture.objects = Fixture::sample("nginx").objects;
+    let annotations = &fixture.route(Split::Matched(Percent::ALL))["Ingress/web-canary"]["metadata"]["annotations"];
     let pattern = annotations["nginx.ingress.kubernetes.io/canary-by-header-pattern"]
         .as_str()
         .unwrap();
@@ -288,9 +288,9 @@ fn a_match_that_nginx_would_ignore_is_refused() {
 }
 
 /// Routes 20%, and returns the predicates of Skipper's copy.
-fn predicates(bench: &mut Bench) -> String {
-    bench.route(weighted(20));
-    bench.objects["Ingress/shop-canary"]["metadata"]["annotations"][PREDICATE]
+fn predicates(fixture: &mut Fixture) -> String {
+    fixture.route(weighted(20));
+    fixture.objects["Ingress/shop-canary"]["metadata"]["annotations"][PREDICATE]
         .as_str()
         .unwrap()
         .to_owned()
@@ -298,22 +298,22 @@ fn predicates(bench: &mut Bench) -> String {
 
 #[test]
 fn skipper_leaves_longer_paths_to_the_routes_that_have_them() {
-    let mut bench = canary("skipper", "web");
+    let mut fixture = canary("skipper", "web");
     let own = [
         path("/", REGEX, "web"),
         path("/api/v2", REGEX, "web"),
         path("/.well-known", REGEX, "acme"),
     ];
-    bench.put("Ingress/shop", ingress(&own));
+    fixture.put("Ingress/shop", ingress(&own));
     let other = ingress(&[
         path("/api(/|$)", REGEX, "api"),
         path("/a-bc?", REGEX, "api"),
         path("/b", "Prefix", "b"),
     ]);
-    bench.put("Ingress/other", annotated(other, PREDICATE, "Weight(1)"));
-    bench.objects.get_mut("Ingress/other").unwrap()["spec"]["rules"][0]["host"] = Value::Null;
-    let predicates = predicates(&mut bench);
-    assert_eq!(bench.lacks(), None);
+    fixture.put("Ingress/other", annotated(other, PREDICATE, "Weight(1)"));
+    fixture.objects.get_mut("Ingress/other").unwrap()["spec"]["rules"][0]["host"] = Value::Null;
+    let predicates = predicates(&mut fixture);
+    assert_eq!(fixture.lacks(), None);
     let taken = Regex::new(
         predicates
             .strip_prefix("PathRegexp(\"")
@@ -365,15 +365,15 @@ fn skipper_refuses_to_overtake_a_route_on_the_same_path() {
             false,
         ),
     ] {
-        let mut bench = canary("skipper", "web");
-        bench.put("Ingress/shop", users.clone());
-        bench.put(&format!("Ingress/{name}"), other.clone());
-        let refusal = bench
+        let mut fixture = canary("skipper", "web");
+        fixture.put("Ingress/shop", users.clone());
+        fixture.put(&format!("Ingress/{name}"), other.clone());
+        let refusal = fixture
             .lacks()
             .filter(|why| why.starts_with(&format!("a route of Ingress {name} only just")));
         assert_eq!(refusal.is_some(), is_refused, "{other}");
         assert_eq!(
-            predicates(&mut bench),
+            predicates(&mut fixture),
             if is_refused { "False()" } else { "Weight(1)" },
             "{other}"
         );
@@ -385,10 +385,10 @@ fn skipper_takes_no_requests_from_a_route_group_or_from_another_namespace() {
     let group =
         |route: Value| json!({"metadata": {"namespace": "blog"}, "spec": {"hosts": ["shop"], "routes": [route]}});
     let beside = |kind: &str, key: &str, other: Value| {
-        let mut bench = canary("skipper", "web");
-        bench.put("Ingress/shop", ingress(&[path("/", kind, "web")]));
-        bench.put(key, other);
-        (bench.lacks().unwrap_or_default(), predicates(&mut bench))
+        let mut fixture = canary("skipper", "web");
+        fixture.put("Ingress/shop", ingress(&[path("/", kind, "web")]));
+        fixture.put(key, other);
+        (fixture.lacks().unwrap_or_default(), predicates(&mut fixture))
     };
     let (why, _) = beside(
         "Prefix",
@@ -409,27 +409,27 @@ fn skipper_takes_no_requests_from_a_route_group_or_from_another_namespace() {
         );
     }
 
-    let mut namesake = ingress(&[path("/b", REGEX, "web")]);
-    namesake["metadata"]["namespace"] = json!("blog");
+    let mut in_other_namespace = ingress(&[path("/b", REGEX, "web")]);
+    in_other_namespace["metadata"]["namespace"] = json!("blog");
     let all_but_b = (String::new(), r#"PathRegexp("^(([^/]|$)|/([^b]|$))")"#.to_owned());
     assert_eq!(
         beside(REGEX, "RouteGroup/a", group(json!({"pathRegexp": "^/b"}))),
         all_but_b
     );
-    let mut bench = canary("skipper", "web");
-    bench.put("Ingress/shop", ingress(&[path("/", REGEX, "web")]));
-    bench.put("Ingress/other", namesake);
-    assert_eq!(predicates(&mut bench), all_but_b.1);
+    let mut fixture = canary("skipper", "web");
+    fixture.put("Ingress/shop", ingress(&[path("/", REGEX, "web")]));
+    fixture.put("Ingress/other", in_other_namespace);
+    assert_eq!(predicates(&mut fixture), all_but_b.1);
 }
 
 #[test]
 fn skippers_copy_keeps_every_predicate_of_the_users_and_draws_no_second_share() {
-    let mut bench = canary("skipper", "web");
+    let mut fixture = canary("skipper", "web");
     let users = |predicates| annotated(ingress(&[path("/", "Prefix", "web")]), PREDICATE, predicates);
-    bench.put("Ingress/shop", users("Weight(100) && False()"));
-    assert_eq!(predicates(&mut bench), "Weight(1) && Weight(100) && False()");
-    bench.put("Ingress/shop", users("Traffic(0.1)"));
-    assert!(bench.lacks().unwrap().contains("has a Traffic predicate"));
+    fixture.put("Ingress/shop", users("Weight(100) && False()"));
+    assert_eq!(predicates(&mut fixture), "Weight(1) && Weight(100) && False()");
+    fixture.put("Ingress/shop", users("Traffic(0.1)"));
+    assert!(fixture.lacks().unwrap().contains("has a Traffic predicate"));
 }
 
 fn rule(name: &str, priority: i64, path: &str, services: &[&str]) -> Value {
@@ -457,9 +457,9 @@ fn apisix_splits_every_rule_and_keeps_other_backends_their_part() {
     rules[2]["backends"][0]["weight"] = json!(3);
     rules[2]["upstreams"] = json!([{"name": "old", "weight": 1}]);
     rules[2]["plugins"] = json!([{"config": {"list": []}}]);
-    let mut bench = canary("apisix", "web");
-    bench.put("ApisixRoute/shop", route(&rules));
-    let copy = &bench.route(weighted(20))["ApisixRoute/shop-web-canary"]["spec"]["http"];
+    let mut fixture = canary("apisix", "web");
+    fixture.put("ApisixRoute/shop", route(&rules));
+    let copy = &fixture.route(weighted(20))["ApisixRoute/shop-web-canary"]["spec"]["http"];
     let weights = |rule: &Value| [0, 1].map(|at| rule["backends"][at]["weight"].as_u64().unwrap());
     assert_eq!(
         Vec::from_iter(items(copy).map(|rule| &rule["priority"])),
@@ -507,19 +507,19 @@ fn apisix_takes_no_requests_from_a_rule_of_another_route() {
         (rule("beta", -1, "/*", &["beta"]), false),
         (rule("beta", 1, "/beta/*", &["beta"]), false),
     ] {
-        let mut bench = canary("apisix", "web");
-        bench.put("ApisixRoute/shop", route(&[rule("web", 0, "/*", &["web"])]));
-        bench.route(weighted(20));
-        bench.put("ApisixRoute/other", route(std::slice::from_ref(&other)));
-        bench.route(weighted(20));
+        let mut fixture = canary("apisix", "web");
+        fixture.put("ApisixRoute/shop", route(&[rule("web", 0, "/*", &["web"])]));
+        fixture.route(weighted(20));
+        fixture.put("ApisixRoute/other", route(std::slice::from_ref(&other)));
+        fixture.route(weighted(20));
         let remedy = "move it into shop, or give it a priority above 10000";
         assert_eq!(
-            bench.lacks().is_some_and(|why| why.ends_with(remedy)),
+            fixture.lacks().is_some_and(|why| why.ends_with(remedy)),
             is_refused,
             "{other}"
         );
         assert_eq!(
-            bench.objects.contains_key("ApisixRoute/shop-web-canary"),
+            fixture.objects.contains_key("ApisixRoute/shop-web-canary"),
             !is_refused,
             "{other}"
         );
@@ -528,13 +528,13 @@ fn apisix_takes_no_requests_from_a_rule_of_another_route() {
 
 #[test]
 fn apisix_takes_no_requests_from_a_route_in_another_namespace() {
-    let mut bench = canary("apisix", "web");
-    bench.put("ApisixRoute/shop", route(&[rule("web", 0, "/*", &["web"])]));
+    let mut fixture = canary("apisix", "web");
+    fixture.put("ApisixRoute/shop", route(&[rule("web", 0, "/*", &["web"])]));
     let mut other = route(&[rule("beta", 1, "/*", &["web"])]);
     other["metadata"]["namespace"] = json!("blog");
-    bench.put("ApisixRoute/other", other);
+    fixture.put("ApisixRoute/other", other);
     assert!(
-        bench
+        fixture
             .lacks()
             .unwrap()
             .starts_with("rule beta of ApisixRoute blog/other outranks")
@@ -543,10 +543,10 @@ fn apisix_takes_no_requests_from_a_route_in_another_namespace() {
 
 #[test]
 fn the_copy_of_an_apisix_rule_has_a_name_of_its_own_that_apisix_takes() {
-    let mut bench = canary("apisix", "web");
+    let mut fixture = canary("apisix", "web");
     let rules = ["a", "b"].map(|end| rule(&format!("{}{end}", "é".repeat(42)), 0, &format!("/{end}"), &["web"]));
-    bench.put("ApisixRoute/shop", route(&rules));
-    let copy = &bench.route(weighted(20))["ApisixRoute/shop-web-canary"]["spec"]["http"];
+    fixture.put("ApisixRoute/shop", route(&rules));
+    let copy = &fixture.route(weighted(20))["ApisixRoute/shop-web-canary"]["spec"]["http"];
     let names = [0, 1].map(|at| format!("shop_shop-web-canary_{}", copy[at]["name"].as_str().unwrap()));
     assert!(
         names[0] != names[1] && names.iter().all(|name| name.len() <= 100),
@@ -563,24 +563,24 @@ fn a_rule_whose_copy_apisix_would_refuse_or_not_weigh_gets_none() {
         (with_plugin, "has the plugin traffic-split"),
         (with_side, "both web and web-canary"),
     ] {
-        let mut bench = canary("apisix", "web");
-        bench.put("ApisixRoute/shop", route(&[rule]));
-        assert!(bench.lacks().unwrap().contains(expected) && bench.route(Split::AT_REST).is_empty());
+        let mut fixture = canary("apisix", "web");
+        fixture.put("ApisixRoute/shop", route(&[rule]));
+        assert!(fixture.lacks().unwrap().contains(expected) && fixture.route(Split::AT_REST).is_empty());
     }
 }
 
 #[test]
 fn each_side_follows_the_main_services_apisix_upstream_unless_it_has_its_own() {
-    let mut bench = Bench::sample("apisix");
-    bench.put(
+    let mut fixture = Fixture::sample("apisix");
+    fixture.put(
         "ApisixUpstream/web",
         json!({"metadata": {}, "spec": {"scheme": "grpcs"}}),
     );
-    bench.put(
+    fixture.put(
         "ApisixUpstream/web-canary",
         json!({"metadata": {}, "spec": {"scheme": "grpc"}}),
     );
-    let patches = bench.route(Split::AT_REST);
+    let patches = fixture.route(Split::AT_REST);
     assert_eq!(
         Vec::from_iter(patches.keys()),
         ["ApisixRoute/web-web-canary", "ApisixUpstream/web-primary"]
@@ -589,9 +589,9 @@ fn each_side_follows_the_main_services_apisix_upstream_unless_it_has_its_own() {
         patches["ApisixUpstream/web-primary"]["spec"],
         json!({"scheme": "grpcs"})
     );
-    bench.objects.remove("ApisixUpstream/web");
+    fixture.objects.remove("ApisixUpstream/web");
     assert_eq!(
-        Vec::from_iter(bench.route(Split::AT_REST)),
+        Vec::from_iter(fixture.route(Split::AT_REST)),
         [("ApisixUpstream/web-primary".to_owned(), Value::Null)]
     );
 }
@@ -601,7 +601,7 @@ fn apisix_refuses_only_an_invalid_spec_and_its_first_controller_names_no_generat
     let objection = |kind: &str, status: &str, reason: &str, generation: i64| {
         let condition = json!({"type": kind, "status": status, "reason": reason, "observedGeneration": generation});
         let report = json!({"generation": 2, "status": {"conditions": [condition]}});
-        Bench::sample("apisix").ask(|app| app.objection(weighted(20), &app.routing(weighted(20))[0], &report))
+        Fixture::sample("apisix").with_app(|app| app.objection(weighted(20), &app.routing(weighted(20))[0], &report))
     };
     assert_eq!(objection("ResourcesAvailable", "True", "ResourcesSynced", 1), None);
     assert!(matches!(
@@ -628,20 +628,20 @@ fn apisix_copies_whatever_outranks_a_copied_rule_and_minds_no_rule_for_other_req
         let backends = json!([{"serviceName": name, "servicePort": 80}]);
         json!({"name": name, "priority": priority, "match": {"paths": paths, "methods": [method]}, "backends": backends})
     };
-    let mut bench = Bench::sample("apisix");
+    let mut fixture = Fixture::sample("apisix");
     let rules = [
         rule("login", 2, &["/admin/*"], "POST"),
         rule("web", 0, &["/*", "/u/:id/a"], "GET"),
         rule("writes", 1, &["/*", "/admin/*"], "POST"),
     ];
-    bench.put("ApisixRoute/web", json!({"spec": {"http": rules}}));
+    fixture.put("ApisixRoute/web", json!({"spec": {"http": rules}}));
     let disjoint = [
         rule("posts", 1, &["/u/:id/a"], "POST"),
         rule("b", 1, &["/u/:id/b"], "GET"),
     ];
-    bench.put("ApisixRoute/other", json!({"spec": {"http": disjoint}}));
-    assert_eq!(bench.lacks(), None);
-    let copy = &bench.route(weighted(20))["ApisixRoute/web-web-canary"];
+    fixture.put("ApisixRoute/other", json!({"spec": {"http": disjoint}}));
+    assert_eq!(fixture.lacks(), None);
+    let copy = &fixture.route(weighted(20))["ApisixRoute/web-web-canary"];
     assert_eq!(
         Vec::from_iter(items(&copy["spec"]["http"]).map(|rule| &rule["name"])),
         ["login", "web", "writes"]

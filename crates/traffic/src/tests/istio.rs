@@ -3,26 +3,26 @@
 use serde_json::{Value, json};
 use serin_api::{Kind, Objection, Percent, Split, items, without_nulls};
 
-use super::{Bench, weighted};
+use super::{Fixture, weighted};
 use crate::App;
 
 const PRIMARY: &str = "DestinationRule/web-primary";
 const WAYPOINT: &str = "istio.io/use-waypoint";
 
-fn istio(service: Value, analysis: Value) -> Bench {
+fn istio(service: Value, analysis: Value) -> Fixture {
     let mut spec = json!({"provider": "istio", "service": service, "analysis": analysis});
     spec["service"]["port"] = json!(80);
-    Bench::new(without_nulls(&spec))
+    Fixture::new(without_nulls(&spec))
 }
 
-fn with_service(mut bench: Bench, metadata: Value, ports: &[u16]) -> Bench {
+fn with_service(mut fixture: Fixture, metadata: Value, ports: &[u16]) -> Fixture {
     let ports = Vec::from_iter(
         ports
             .iter()
             .map(|port| json!({"name": format!("http-{port}"), "port": port})),
     );
-    bench.services.main = Some(json!({"metadata": metadata, "spec": {"selector": {"app": "web"}, "ports": ports}}));
-    bench
+    fixture.services.main = Some(json!({"metadata": metadata, "spec": {"selector": {"app": "web"}, "ports": ports}}));
+    fixture
 }
 
 fn ab_test(entry: Value) -> Value {
@@ -30,9 +30,9 @@ fn ab_test(entry: Value) -> Value {
 }
 
 /// The matches of each route, and the port that it leads to.
-fn ports_by_match(bench: &mut Bench, split: Split) -> Value {
-    bench.route(split);
-    let spec = &bench.objects["VirtualService/web"]["spec"];
+fn ports_by_match(fixture: &mut Fixture, split: Split) -> Value {
+    fixture.route(split);
+    let spec = &fixture.objects["VirtualService/web"]["spec"];
     let routes = items(&spec["http"]).chain(items(&spec["tcp"]));
     routes
         .map(|route| json!([route["match"], route["route"][0]["destination"]["port"]["number"]]))
@@ -57,9 +57,9 @@ fn a_gateway_is_told_the_main_port_and_the_mesh_keeps_the_one_that_it_called() {
         (json!({"delegation": true}), json!([[null, 80]])),
         (json!({}), json!([[null, null]])),
     ] {
-        let mut bench = with_service(istio(service.clone(), Value::Null), json!({}), &[80, 9090]);
+        let mut fixture = with_service(istio(service.clone(), Value::Null), json!({}), &[80, 9090]);
         for split in [Split::AT_REST, weighted(20), Split::HandedBack] {
-            assert_eq!(ports_by_match(&mut bench, split), expected, "{service} at {split:?}");
+            assert_eq!(ports_by_match(&mut fixture, split), expected, "{service} at {split:?}");
         }
     }
 }
@@ -67,7 +67,7 @@ fn a_gateway_is_told_the_main_port_and_the_mesh_keeps_the_one_that_it_called() {
 #[test]
 fn a_route_for_other_ports_widens_no_match() {
     let both = |matches: Value| json!({"gateways": ["public", "mesh"], "match": matches});
-    let mut bench = with_service(
+    let mut fixture = with_service(
         istio(both(Value::Null), ab_test(json!({"sourceLabels": {"app": "a"}}))),
         json!({}),
         &[80, 9090],
@@ -78,147 +78,157 @@ fn a_route_for_other_ports_widens_no_match() {
         [[{"gateways": ["mesh"], "port": 9090}], null],
         [null, 80],
     ]);
-    assert_eq!(ports_by_match(&mut bench, Split::Matched(Percent::ALL)), expected);
+    assert_eq!(ports_by_match(&mut fixture, Split::Matched(Percent::ALL)), expected);
 
     let elsewhere = json!([{"gateways": ["public"]}, {"port": 80}]);
-    let mut bench = with_service(istio(both(elsewhere.clone()), Value::Null), json!({}), &[80, 9090]);
-    assert_eq!(ports_by_match(&mut bench, weighted(20)), json!([[elsewhere, 80]]));
+    let mut fixture = with_service(istio(both(elsewhere.clone()), Value::Null), json!({}), &[80, 9090]);
+    assert_eq!(ports_by_match(&mut fixture, weighted(20)), json!([[elsewhere, 80]]));
 }
 
-fn put_rule(bench: &mut Bench, name: &str, spec: Value) {
-    bench.put(
+fn put_rule(fixture: &mut Fixture, name: &str, spec: Value) {
+    fixture.put(
         &format!("DestinationRule/{name}"),
         json!({"metadata": {}, "spec": spec}),
     );
 }
 
 /// The specs of the rules for `host`, in the order of their names.
-fn rules(bench: &mut Bench, host: &str) -> Vec<Value> {
-    bench.route(Split::AT_REST);
-    let rules = bench
+fn rules(fixture: &mut Fixture, host: &str) -> Vec<Value> {
+    fixture.route(Split::AT_REST);
+    let rules = fixture
         .objects
         .iter()
         .filter(|(key, it)| key.starts_with("DestinationRule/") && it["spec"]["host"] == host);
     rules.map(|(_, rule)| rule["spec"].clone()).collect()
 }
 
-fn hashing() -> Value {
+fn consistent_hash_policy() -> Value {
     json!({"loadBalancer": {"consistentHash": {"httpHeaderName": "user"}}})
 }
 
-fn mutual() -> Value {
+fn mutual_tls_policy() -> Value {
     json!({"tls": {"mode": "ISTIO_MUTUAL"}})
 }
 
 #[test]
 fn no_rule_hides_a_wider_one_and_an_earlier_versions_empty_rules_go() {
-    let mut bench = istio(json!({}), Value::Null);
+    let mut fixture = istio(json!({}), Value::Null);
     let ours = json!({"labels": {"serin.dev/canary": "release"}});
-    bench.put(PRIMARY, json!({"metadata": ours, "spec": {"host": "web-primary"}}));
+    fixture.put(PRIMARY, json!({"metadata": ours, "spec": {"host": "web-primary"}}));
     for (name, host) in [
         ("all", "*.shop.svc.cluster.local"),
         ("other", "web.other.svc.cluster.local"),
         ("dud", "web.shop"),
     ] {
-        put_rule(&mut bench, name, json!({"host": host, "trafficPolicy": mutual()}));
+        put_rule(
+            &mut fixture,
+            name,
+            json!({"host": host, "trafficPolicy": mutual_tls_policy()}),
+        );
     }
     assert_eq!(
-        [rules(&mut bench, "web-primary"), rules(&mut bench, "web-canary")].concat(),
+        [rules(&mut fixture, "web-primary"), rules(&mut fixture, "web-canary")].concat(),
         [Value::Null; 0]
     );
 }
 
 #[test]
 fn both_sides_follow_the_users_rule_for_the_main_service() {
-    for mut bench in [istio(json!({}), Value::Null), Bench::sample("istio-existing")] {
-        put_rule(&mut bench, "a", json!({"host": "web", "subsets": [{"name": "v1"}]}));
-        for policy in [hashing(), mutual()] {
+    for mut fixture in [istio(json!({}), Value::Null), Fixture::sample("istio-existing")] {
+        put_rule(&mut fixture, "a", json!({"host": "web", "subsets": [{"name": "v1"}]}));
+        for policy in [consistent_hash_policy(), mutual_tls_policy()] {
             put_rule(
-                &mut bench,
+                &mut fixture,
                 "b",
                 json!({"host": "web.shop.svc.cluster.local", "trafficPolicy": policy}),
             );
             for side in ["web-primary", "web-canary"] {
                 assert_eq!(
-                    rules(&mut bench, side),
+                    rules(&mut fixture, side),
                     [json!({"host": side, "trafficPolicy": policy})]
                 );
             }
         }
-        let users = bench.objects["DestinationRule/b"].clone();
-        bench.route(Split::HandedBack);
-        assert_eq!(bench.objects["DestinationRule/b"], users);
+        let users = fixture.objects["DestinationRule/b"].clone();
+        fixture.route(Split::HandedBack);
+        assert_eq!(fixture.objects["DestinationRule/b"], users);
         assert!(
-            bench.objects.contains_key(PRIMARY),
+            fixture.objects.contains_key(PRIMARY),
             "the primary may yet have to serve again"
         );
 
-        bench
+        fixture
             .objects
             .retain(|key, _| key != "DestinationRule/a" && key != "DestinationRule/b");
-        assert_eq!(rules(&mut bench, "web-primary"), [Value::Null; 0]);
+        assert_eq!(rules(&mut fixture, "web-primary"), [Value::Null; 0]);
     }
 }
 
 #[test]
-fn the_meshs_own_rules_still_hold_for_the_sides() {
+fn the_meshs_own_rules_still_apply_to_the_sides() {
     let random = json!({"loadBalancer": {"simple": "RANDOM"}});
-    let both = json!({"loadBalancer": random["loadBalancer"], "tls": mutual()["tls"]});
-    for (host, canarys, expected) in [
+    let both = json!({"loadBalancer": random["loadBalancer"], "tls": mutual_tls_policy()["tls"]});
+    for (host, canary_policy, expected) in [
         ("*.local", &random, Some(both.clone())),
         ("*.local", &Value::Null, None),
         ("web.shop.svc.cluster.local", &random, Some(both)),
-        ("web.shop.svc.cluster.local", &Value::Null, Some(mutual())),
+        ("web.shop.svc.cluster.local", &Value::Null, Some(mutual_tls_policy())),
         ("web", &Value::Null, None),
     ] {
-        let mut bench = istio(json!({"trafficPolicy": canarys}), Value::Null);
-        let spec = json!({"host": host, "trafficPolicy": mutual()});
-        bench.put(
+        let mut fixture = istio(json!({"trafficPolicy": canary_policy}), Value::Null);
+        let spec = json!({"host": host, "trafficPolicy": mutual_tls_policy()});
+        fixture.put(
             "DestinationRule/default",
             json!({"metadata": {"namespace": "istio-system"}, "spec": spec}),
         );
-        let policy = rules(&mut bench, "web-primary")
+        let policy = rules(&mut fixture, "web-primary")
             .first()
             .map(|rule| rule["trafficPolicy"].clone());
-        assert_eq!(policy, expected, "{host} under {canarys}");
+        assert_eq!(policy, expected, "{host} under {canary_policy}");
     }
 }
 
 #[test]
-fn the_meshs_rules_for_the_main_service_are_merged_and_one_for_its_gateway_needs_twins() {
-    let mut bench = istio(json!({}), Value::Null);
-    let put = |bench: &mut Bench, name: &str, service: &str, mut spec: Value| {
+fn the_meshs_rules_for_the_main_service_are_merged_and_one_for_its_gateway_needs_an_equivalent_for_each_side() {
+    let mut fixture = istio(json!({}), Value::Null);
+    let put = |fixture: &mut Fixture, name: &str, service: &str, mut spec: Value| {
         spec["host"] = json!(format!("{service}.shop.svc.cluster.local"));
-        bench.put(
+        fixture.put(
             &format!("DestinationRule/{name}"),
             json!({"metadata": {"namespace": "istio-system"}, "spec": spec}),
         );
     };
-    put(&mut bench, "a", "web", json!({"subsets": [{"name": "v1"}]}));
-    put(&mut bench, "b", "web", json!({"trafficPolicy": mutual()}));
-    assert_eq!(rules(&mut bench, "web-primary")[0]["trafficPolicy"], mutual());
+    put(&mut fixture, "a", "web", json!({"subsets": [{"name": "v1"}]}));
+    put(&mut fixture, "b", "web", json!({"trafficPolicy": mutual_tls_policy()}));
+    assert_eq!(
+        rules(&mut fixture, "web-primary")[0]["trafficPolicy"],
+        mutual_tls_policy()
+    );
 
-    let for_gateway = json!({"exportTo": ["."], "trafficPolicy": hashing()});
+    let for_gateway = json!({"exportTo": ["."], "trafficPolicy": consistent_hash_policy()});
     for (name, service) in [("c", "web"), ("d", "web-primary")] {
-        put(&mut bench, name, service, for_gateway.clone());
+        put(&mut fixture, name, service, for_gateway.clone());
         assert!(
-            bench
+            fixture
                 .lacks()
                 .unwrap()
                 .starts_with("DestinationRule istio-system/c is for Service web")
         );
     }
-    put(&mut bench, "e", "web-canary", for_gateway);
-    assert_eq!(bench.lacks(), None);
+    put(&mut fixture, "e", "web-canary", for_gateway);
+    assert_eq!(fixture.lacks(), None);
 }
 
 #[test]
 fn the_canarys_policy_replaces_only_its_own_sections() {
-    let canarys = json!({"loadBalancer": {"simple": "RANDOM"}, "connectionPool": {"http": {"maxRetries": 1}}});
+    let canary_policy = json!({"loadBalancer": {"simple": "RANDOM"}, "connectionPool": {"http": {"maxRetries": 1}}});
     let port = |number: u16| json!({"port": {"number": number}, "tls": {"mode": "DISABLE"}});
     let mut users =
         json!({"connectionPool": {"tcp": {"maxConnections": 7}}, "portLevelSettings": [port(80), port(90)]});
-    (users["loadBalancer"], users["tls"]) = (hashing()["loadBalancer"].take(), mutual()["tls"].take());
+    (users["loadBalancer"], users["tls"]) = (
+        consistent_hash_policy()["loadBalancer"].take(),
+        mutual_tls_policy()["tls"].take(),
+    );
     let mut expected = users.clone();
     for policy in ["", "/portLevelSettings/0"] {
         let policy = expected.pointer_mut(policy).unwrap();
@@ -231,20 +241,20 @@ fn the_canarys_policy_replaces_only_its_own_sections() {
         "*.shop.svc.example.org",
         "*.cluster.local",
     ] {
-        let mut bench = istio(json!({"trafficPolicy": canarys}), Value::Null);
+        let mut fixture = istio(json!({"trafficPolicy": canary_policy}), Value::Null);
         put_rule(
-            &mut bench,
+            &mut fixture,
             "a-wider",
             json!({"host": "*.local", "trafficPolicy": {"outlierDetection": {}}}),
         );
         put_rule(
-            &mut bench,
+            &mut fixture,
             "b-elsewhere",
             json!({"host": "*.a-longer-name.svc.cluster.local"}),
         );
-        put_rule(&mut bench, "nearest", json!({"host": host, "trafficPolicy": users}));
+        put_rule(&mut fixture, "nearest", json!({"host": host, "trafficPolicy": users}));
         assert_eq!(
-            rules(&mut bench, "web-canary"),
+            rules(&mut fixture, "web-canary"),
             [json!({"host": "web-canary", "trafficPolicy": expected})],
             "{host}"
         );
@@ -253,13 +263,13 @@ fn the_canarys_policy_replaces_only_its_own_sections() {
 
 #[test]
 fn a_rule_for_some_callers_reaches_no_others() {
-    let private = json!({"host": "web", "exportTo": ["."], "trafficPolicy": hashing()});
+    let private = json!({"host": "web", "exportTo": ["."], "trafficPolicy": consistent_hash_policy()});
     let selective =
-        json!({"host": "web", "workloadSelector": {"matchLabels": {"app": "a"}}, "trafficPolicy": mutual()});
-    let mut bench = istio(json!({}), Value::Null);
-    put_rule(&mut bench, "private", private.clone());
-    put_rule(&mut bench, "selective", selective.clone());
-    let mut copies = rules(&mut bench, "web-primary");
+        json!({"host": "web", "workloadSelector": {"matchLabels": {"app": "a"}}, "trafficPolicy": mutual_tls_policy()});
+    let mut fixture = istio(json!({}), Value::Null);
+    put_rule(&mut fixture, "private", private.clone());
+    put_rule(&mut fixture, "selective", selective.clone());
+    let mut copies = rules(&mut fixture, "web-primary");
     copies.iter_mut().for_each(|copy| copy["host"] = json!("web"));
     assert!(
         copies.len() == 2 && copies.contains(&private) && copies.contains(&selective),
@@ -267,11 +277,11 @@ fn a_rule_for_some_callers_reaches_no_others() {
     );
 
     // The Canary's policy is for everyone, and the narrower rules must be newer to win.
-    bench.plan = istio(json!({"trafficPolicy": mutual()}), Value::Null).plan;
-    let patches = bench.route(Split::AT_REST);
+    fixture.plan = istio(json!({"trafficPolicy": mutual_tls_policy()}), Value::Null).plan;
+    let patches = fixture.route(Split::AT_REST);
     assert_eq!(
         patches[PRIMARY]["spec"],
-        json!({"host": "web-primary", "trafficPolicy": mutual()})
+        json!({"host": "web-primary", "trafficPolicy": mutual_tls_policy()})
     );
     let narrower = patches
         .iter()
@@ -280,63 +290,75 @@ fn a_rule_for_some_callers_reaches_no_others() {
         narrower.filter(|(_, patch)| patch["kind"] == "DestinationRule").count(),
         2
     );
-    assert_eq!(rules(&mut bench, "web-primary").len(), 3);
+    assert_eq!(rules(&mut fixture, "web-primary").len(), 3);
 }
 
 #[test]
 fn a_rule_that_the_user_wrote_for_a_side_is_left_to_it() {
-    let own = json!({"host": "web-primary", "trafficPolicy": hashing()});
-    let mut bench = istio(json!({"trafficPolicy": mutual()}), Value::Null);
-    put_rule(&mut bench, "web", json!({"host": "web"}));
-    put_rule(&mut bench, "web-primary", own.clone());
+    let own = json!({"host": "web-primary", "trafficPolicy": consistent_hash_policy()});
+    let mut fixture = istio(json!({"trafficPolicy": mutual_tls_policy()}), Value::Null);
+    put_rule(&mut fixture, "web", json!({"host": "web"}));
+    put_rule(&mut fixture, "web-primary", own.clone());
     assert_eq!(
-        rules(&mut bench, "web-primary"),
-        [json!({"host": "web-primary", "trafficPolicy": mutual()})]
+        rules(&mut fixture, "web-primary"),
+        [json!({"host": "web-primary", "trafficPolicy": mutual_tls_policy()})]
     );
-    bench.plan = istio(json!({}), Value::Null).plan;
-    assert_eq!(rules(&mut bench, "web-primary"), [own]);
-    assert_eq!(rules(&mut bench, "web-canary"), [json!({"host": "web-canary"})]);
+    fixture.plan = istio(json!({}), Value::Null).plan;
+    assert_eq!(rules(&mut fixture, "web-primary"), [own]);
+    assert_eq!(rules(&mut fixture, "web-canary"), [json!({"host": "web-canary"})]);
 }
 
 #[test]
 fn flaggers_empty_rule_in_another_cluster_goes_after_a_takeover() {
-    let mut bench = istio(json!({}), Value::Null);
-    bench.settings.remote_mesh = true;
-    put_rule(&mut bench, "web-primary", json!({"host": "web-primary"}));
-    let side_object = bench
-        .ask(|app| app.side_objects())
+    let mut fixture = istio(json!({}), Value::Null);
+    fixture.settings.remote_mesh = true;
+    put_rule(&mut fixture, "web-primary", json!({"host": "web-primary"}));
+    let side_object = fixture
+        .with_app(|app| app.side_objects())
         .into_iter()
         .find(|it| it.kind != Kind::SERVICE)
         .unwrap();
-    bench.put(
+    fixture.put(
         PRIMARY,
-        without_nulls(&side_object.inherited(&bench.objects[PRIMARY], &bench.owner)),
+        without_nulls(&side_object.inherited(&fixture.objects[PRIMARY], &fixture.owner)),
     );
-    assert_eq!(rules(&mut bench, "web-primary"), [Value::Null; 0]);
+    assert_eq!(rules(&mut fixture, "web-primary"), [Value::Null; 0]);
 }
 
 #[test]
 fn two_policies_for_the_same_callers_are_refused() {
-    let mut bench = Bench::sample("istio-existing");
-    put_rule(&mut bench, "a", json!({"host": "web", "trafficPolicy": hashing()}));
-    put_rule(&mut bench, "b", json!({"host": "web", "trafficPolicy": hashing()}));
-    assert_eq!(bench.lacks(), None);
-    put_rule(&mut bench, "c", json!({"host": "web", "trafficPolicy": mutual()}));
+    let mut fixture = Fixture::sample("istio-existing");
+    put_rule(
+        &mut fixture,
+        "a",
+        json!({"host": "web", "trafficPolicy": consistent_hash_policy()}),
+    );
+    put_rule(
+        &mut fixture,
+        "b",
+        json!({"host": "web", "trafficPolicy": consistent_hash_policy()}),
+    );
+    assert_eq!(fixture.lacks(), None);
+    put_rule(
+        &mut fixture,
+        "c",
+        json!({"host": "web", "trafficPolicy": mutual_tls_policy()}),
+    );
     assert!(
-        bench
+        fixture
             .lacks()
             .unwrap()
             .starts_with("DestinationRules a and c both have a trafficPolicy for Service web")
     );
 }
 
-fn metadata_of_sides(bench: &Bench) -> Vec<Value> {
-    let services = bench
-        .ask(|app| app.side_objects())
+fn metadata_of_sides(fixture: &Fixture) -> Vec<Value> {
+    let services = fixture
+        .with_app(|app| app.side_objects())
         .into_iter()
         .filter(|it| it.kind == Kind::SERVICE);
     services
-        .map(|service| service.applied_to(None, &bench.owner)["metadata"].take())
+        .map(|service| service.applied_to(None, &fixture.owner)["metadata"].take())
         .collect()
 }
 
@@ -345,18 +367,18 @@ fn the_sides_have_the_main_services_waypoint_and_visibility() {
     const EXPORT_TO: &str = "networking.istio.io/exportTo";
     let labels = json!({WAYPOINT: "shared", "istio.io/ingress-use-waypoint": "true", "team": "shop"});
     let from_gateway = || istio(json!({"gateways": ["istio-system/public"]}), Value::Null);
-    for (bench, exported, expected) in [
+    for (fixture, exported, expected) in [
         (istio(json!({}), Value::Null), ".", json!(".")),
-        (Bench::sample("istio-existing"), "*", json!("*")),
+        (Fixture::sample("istio-existing"), "*", json!("*")),
         (from_gateway(), "., frontend", Value::Null),
         (from_gateway(), ".", Value::Null),
     ] {
-        let bench = with_service(
-            bench,
+        let fixture = with_service(
+            fixture,
             json!({"labels": labels, "annotations": {EXPORT_TO: exported}}),
             &[80],
         );
-        let sides = metadata_of_sides(&bench);
+        let sides = metadata_of_sides(&fixture);
         assert_eq!(sides.len(), 2);
         for side in sides {
             assert_eq!(side["labels"][WAYPOINT], "shared");
@@ -373,10 +395,10 @@ fn the_sides_have_the_main_services_waypoint_and_visibility() {
 fn a_match_on_the_caller_is_refused_behind_a_waypoint() {
     let lacks = |service: Value, analysis: Value, labels: [Option<&str>; 2]| {
         let [of_service, mut of_namespace] = labels.map(|name| without_nulls(&json!({"labels": {WAYPOINT: name}})));
-        let mut bench = with_service(istio(service, analysis), of_service, &[80]);
+        let mut fixture = with_service(istio(service, analysis), of_service, &[80]);
         of_namespace["labels"]["kubernetes.io/metadata.name"] = json!("shop");
-        bench.put("Namespace/shop", json!({"metadata": of_namespace}));
-        bench.lacks().unwrap_or_default()
+        fixture.put("Namespace/shop", json!({"metadata": of_namespace}));
+        fixture.lacks().unwrap_or_default()
     };
     let by_labels = || ab_test(json!({"sourceLabels": {"app": "a"}}));
     let refusal = "spec.analysis.match[0].sourceLabels.app cannot be tested behind waypoint";
@@ -399,11 +421,11 @@ fn a_match_on_the_caller_is_refused_behind_a_waypoint() {
         ""
     );
 
-    let mut bench = istio(json!({}), by_labels());
-    bench.settings.is_namespaced = true;
+    let mut fixture = istio(json!({}), by_labels());
+    fixture.settings.is_namespaced = true;
     assert!(
-        bench
-            .ask(|app| app.lookups())
+        fixture
+            .with_app(|app| app.lookups())
             .iter()
             .all(|lookup| lookup.kind.namespaced)
     );
@@ -415,15 +437,15 @@ fn a_waypoints_policy_for_the_main_service_must_cover_both_sides() {
         let targets = Vec::from_iter(services.iter().map(|name| json!({"kind": "Service", "name": name})));
         json!({"metadata": {}, "spec": {"targetRefs": targets, "rules": [{}]}})
     };
-    let mut bench = istio(json!({}), Value::Null);
-    bench.put("AuthorizationPolicy/staff", policy(&["web", "web-primary"]));
-    let when_new = |bench: &Bench| {
+    let mut fixture = istio(json!({}), Value::Null);
+    fixture.put("AuthorizationPolicy/staff", policy(&["web", "web-primary"]));
+    let when_new = |fixture: &Fixture| {
         let new = App {
             revisions: Default::default(),
-            ..bench.app(&[])
+            ..fixture.app(&[])
         };
         let answer = |lookup: crate::Lookup| {
-            let policy = &bench.objects["AuthorizationPolicy/staff"];
+            let policy = &fixture.objects["AuthorizationPolicy/staff"];
             let is_found = lookup.kind.name == "AuthorizationPolicy" && lookup.key == "web";
             (
                 lookup,
@@ -437,25 +459,27 @@ fn a_waypoints_policy_for_the_main_service_must_cover_both_sides() {
         .lacks()
     };
     assert!(
-        when_new(&bench)
+        when_new(&fixture)
             .unwrap()
             .starts_with("AuthorizationPolicy staff targets Service web, and requests to")
     );
 
-    let mut bench = with_service(bench, json!({"labels": {WAYPOINT: "shared"}}), &[80]);
-    assert!(bench.lacks().is_some());
-    bench.annotations = json!({"serin.dev/ignore-policies": "Sidecar, AuthorizationPolicy/staff"});
-    assert_eq!(bench.lacks(), None);
-    bench.annotations = Value::Null;
-    bench.put("AuthorizationPolicy/twin", policy(&["web-canary"]));
-    assert_eq!(bench.lacks(), None);
+    let mut fixture = with_service(fixture, json!({"labels": {WAYPOINT: "shared"}}), &[80]);
+    assert!(fixture.lacks().is_some());
+    fixture.annotations = json!({"serin.dev/ignore-policies": "Sidecar, AuthorizationPolicy/staff"});
+    assert_eq!(fixture.lacks(), None);
+    fixture.annotations = Value::Null;
+    fixture.put("AuthorizationPolicy/twin", policy(&["web-canary"]));
+    assert_eq!(fixture.lacks(), None);
 }
 
 #[test]
 fn istios_errors_object_only_to_the_generation_that_they_are_about() {
     let objection = |sample: &str, kind: &str, status: Value| {
         let report = json!({"kind": kind, "generation": 2, "status": status});
-        match Bench::sample(sample).ask(|app| app.objection(weighted(20), &app.routing(weighted(20))[0], &report)) {
+        match Fixture::sample(sample)
+            .with_app(|app| app.objection(weighted(20), &app.routing(weighted(20))[0], &report))
+        {
             Some(Objection::Refused(_)) => "refused",
             Some(Objection::Pending(_)) => "pending",
             None => "",
@@ -499,17 +523,17 @@ fn istios_errors_object_only_to_the_generation_that_they_are_about() {
 #[test]
 fn a_rule_that_is_refused_changes_nothing_for_the_sides() {
     let rule = |mode: &str| json!({"spec": {"host": "web", "trafficPolicy": {"tls": {"mode": mode}}}});
-    let mut bench = istio(json!({}), Value::Null);
-    bench.put("DestinationRule/web", rule("ISTIO_MUTUAL"));
-    bench.route(Split::AT_REST);
-    bench.put("DestinationRule/a-web", rule("DISABLE"));
-    assert!(bench.lacks().is_some() && bench.route(Split::AT_REST).is_empty());
+    let mut fixture = istio(json!({}), Value::Null);
+    fixture.put("DestinationRule/web", rule("ISTIO_MUTUAL"));
+    fixture.route(Split::AT_REST);
+    fixture.put("DestinationRule/a-web", rule("DISABLE"));
+    assert!(fixture.lacks().is_some() && fixture.route(Split::AT_REST).is_empty());
 
-    let mut bench = istio(json!({}), Value::Null);
-    bench.put("DestinationRule/web-canary", rule("DISABLE"));
-    assert!(bench.lacks().unwrap().contains("rename it"));
+    let mut fixture = istio(json!({}), Value::Null);
+    fixture.put("DestinationRule/web-canary", rule("DISABLE"));
+    assert!(fixture.lacks().unwrap().contains("rename it"));
     assert!(
-        bench
+        fixture
             .route(Split::AT_REST)
             .keys()
             .all(|key| !key.starts_with("DestinationRule"))

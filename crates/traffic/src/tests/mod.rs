@@ -28,7 +28,7 @@ fn owner() -> Owner {
     }
 }
 
-/// The plan for a sound spec with `edits` laid over its top-level fields.
+/// The plan for a valid spec whose top-level fields `edits` replaces.
 fn plan(edits: Value) -> Result<Plan, SpecError> {
     let mut spec =
         json!({"targetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"}, "service": {"port": 80}});
@@ -44,7 +44,7 @@ fn plan(edits: Value) -> Result<Plan, SpecError> {
 }
 
 /// An application, and a cluster that stores whatever it is sent.
-struct Bench {
+struct Fixture {
     plan: Plan,
     owner: Owner,
     annotations: Value,
@@ -62,7 +62,7 @@ struct Bench {
     objects: BTreeMap<String, Value>,
 }
 
-impl Bench {
+impl Fixture {
     fn new(edits: Value) -> Self {
         Self {
             plan: plan(edits).unwrap(),
@@ -144,17 +144,17 @@ impl Bench {
             .collect()
     }
 
-    /// Asks something of the application, with all that its router works from.
-    fn ask<T>(&self, question: impl FnOnce(App) -> T) -> T {
+    /// Calls `read` with the application, once its references and lookups have been resolved.
+    fn with_app<T>(&self, read: impl FnOnce(App) -> T) -> T {
         let found = self.found();
-        question(App {
+        read(App {
             looked_up: &self.looked_up(&found),
             ..self.app(&found)
         })
     }
 
     fn lacks(&self) -> Option<String> {
-        self.ask(|app| app.lacks())
+        self.with_app(|app| app.lacks())
     }
 
     fn put(&mut self, key: &str, object: Value) {
@@ -174,10 +174,10 @@ impl Bench {
 
     fn write(&mut self, split: Split) -> BTreeMap<String, Value> {
         let side_objects = self
-            .ask(|app| app.side_objects())
+            .with_app(|app| app.side_objects())
             .into_iter()
             .filter(|_| split != Split::HandedBack);
-        let objects: Vec<_> = side_objects.chain(self.ask(|app| app.routing(split))).collect();
+        let objects: Vec<_> = side_objects.chain(self.with_app(|app| app.routing(split))).collect();
         let mut patches = BTreeMap::new();
         for object in objects
             .into_iter()

@@ -3,12 +3,12 @@
 use serde_json::{Value, json};
 use serin_api::{ContainerPort, Kind, Split, items, without_nulls};
 
-use super::{Bench, owner};
+use super::{Fixture, owner};
 use crate::{App, OtherService, admission::admit_service, is_reset, without_new_node_ports};
 
 /// The Services of an application, and the ports that each side's pods declare.
 struct Services {
-    bench: Bench,
+    fixture: Fixture,
     declared: [Vec<ContainerPort>; 2],
     is_updating: bool,
 }
@@ -27,7 +27,7 @@ fn port(name: &str, number: u16, target: impl Into<Value>) -> Value {
     json!({"name": name, "protocol": "TCP", "port": number, "targetPort": target.into()})
 }
 
-fn users(ports: Value) -> Value {
+fn users_service(ports: Value) -> Value {
     json!({"metadata": {}, "spec": {"type": "ClusterIP", "selector": {"app": "web"}, "ports": ports}})
 }
 
@@ -38,14 +38,14 @@ fn described(service: &Value) -> String {
 
 impl Services {
     fn adopting(main: Value, spec: Value, ports: &[(&str, u16)]) -> Self {
-        let mut bench = Bench::new(json!({"provider": "kubernetes", "service": spec}));
-        bench.services.main = Some(main);
+        let mut fixture = Fixture::new(json!({"provider": "kubernetes", "service": spec}));
+        fixture.services.main = Some(main);
         let mut services = Self {
-            bench,
+            fixture,
             declared: [declared(ports), declared(ports)],
             is_updating: false,
         };
-        services.settle(Split::AT_REST);
+        services.write_until_unchanged(Split::AT_REST);
         services
     }
 
@@ -55,7 +55,7 @@ impl Services {
             stable_ports,
             candidate_ports,
             stable_is_updating: self.is_updating,
-            ..self.bench.app(&[])
+            ..self.fixture.app(&[])
         }
     }
 
@@ -72,7 +72,7 @@ impl Services {
             .chain(self.app().routing(split))
             .filter(|it| it.kind == Kind::SERVICE)
         {
-            let live = &mut self.bench.services;
+            let live = &mut self.fixture.services;
             let place = match &*object.name {
                 "web" => live.main.get_or_insert_default(),
                 "web-primary" => live.stable.get_or_insert_default(),
@@ -85,28 +85,28 @@ impl Services {
         changed
     }
 
-    fn settle(&mut self, split: Split) {
+    fn write_until_unchanged(&mut self, split: Split) {
         assert!((0..3).any(|_| !self.write(split)), "the writes never end");
     }
 
     fn main(&self) -> Value {
-        self.bench.services.main.clone().unwrap()
+        self.fixture.services.main.clone().unwrap()
     }
 
     /// Applies the user's manifest with these ports, through the webhook or past it.
     fn apply(&mut self, ports: Value, has_webhook: bool) {
-        let new = json!({"metadata": self.main()["metadata"], "spec": users(ports)["spec"]});
-        self.bench.services.main = Some(if has_webhook {
+        let new = json!({"metadata": self.main()["metadata"], "spec": users_service(ports)["spec"]});
+        self.fixture.services.main = Some(if has_webhook {
             admit_service(&self.main(), &new)
         } else {
             new
         });
     }
 
-    /// The main Service's, the primary's and the canary's.
+    /// The ports of the main Service, the primary's and the canary's, once they are at rest.
     fn ports(&mut self) -> [String; 3] {
-        self.settle(Split::AT_REST);
-        let live = &self.bench.services;
+        self.write_until_unchanged(Split::AT_REST);
+        let live = &self.fixture.services;
         [&live.main, &live.stable, &live.candidate].map(|service| described(service.as_ref().unwrap()))
     }
 }
@@ -122,7 +122,7 @@ fn three_ports() -> Value {
         .iter_mut()
         .zip(30000..)
         .for_each(|(port, node_port)| port["nodePort"] = json!(node_port));
-    let mut service = users(json!(ports));
+    let mut service = users_service(json!(ports));
     service["spec"]["type"] = json!("NodePort");
     service
 }
@@ -137,7 +137,7 @@ fn an_adopted_service_keeps_every_port_and_the_sides_inherit_them() {
         let mut services = Services::adopting(three_ports(), spec, &[("web", 8080)]);
         assert_eq!(services.main()["spec"]["ports"], three_ports()["spec"]["ports"]);
         assert_eq!(services.ports(), ["web:80>web tls:443>8443 stats:9100>9100"; 3]);
-        let side = &services.bench.services.stable.as_ref().unwrap()["spec"]["ports"];
+        let side = &services.fixture.services.stable.as_ref().unwrap()["spec"]["ports"];
         assert_eq!(
             (&side[1]["appProtocol"], &side[2]["protocol"]),
             (&json!("https"), &json!("UDP"))
@@ -150,7 +150,7 @@ fn an_adopted_service_keeps_every_port_and_the_sides_inherit_them() {
 fn the_canarys_port_and_discovered_ones_are_added_under_names_of_their_own() {
     let spec = json!({"port": 8080, "portDiscovery": true});
     let mut services = Services::adopting(
-        users(json!([port("http", 80, 8080)])),
+        users_service(json!([port("http", 80, 8080)])),
         spec,
         &[("a", 8080), ("b", 9090)],
     );
@@ -160,7 +160,7 @@ fn the_canarys_port_and_discovered_ones_are_added_under_names_of_their_own() {
 #[test]
 fn a_port_name_in_the_spec_names_the_sides_and_renames_no_port_of_the_users() {
     let spec = json!({"port": 80, "portName": "grpc"});
-    let ports = Services::adopting(users(json!([port("api", 80, 8080)])), spec, &[]).ports();
+    let ports = Services::adopting(users_service(json!([port("api", 80, 8080)])), spec, &[]).ports();
     assert_eq!(ports, ["api:80>8080", "grpc:80>8080", "grpc:80>8080"]);
 }
 
@@ -174,14 +174,14 @@ fn ports_that_an_earlier_version_took_away_come_back_and_none_that_serves_is_ren
     let saved = json!({"selector": {"app": "web"}, "ports": three_ports()["spec"]["ports"]});
     cut["metadata"]["annotations"]["serin.dev/original"] =
         json!(json!({"spec": saved, "written": written}).to_string());
-    services.bench.services.main = Some(cut.clone());
-    services.bench.services.stable.as_mut().unwrap()["spec"]["ports"] = json!([port("http", 80, "web")]);
+    services.fixture.services.main = Some(cut.clone());
+    services.fixture.services.stable.as_mut().unwrap()["spec"]["ports"] = json!([port("http", 80, "web")]);
 
     assert_eq!(services.ports()[1], "http:80>web tls:443>8443 stats:9100>9100");
     assert_eq!(services.main()["spec"]["ports"], three_ports()["spec"]["ports"]);
-    let plainer = without_new_node_ports(&services.main(), &cut).unwrap();
+    let stripped = without_new_node_ports(&services.main(), &cut).unwrap();
     assert_eq!(
-        Vec::from_iter(items(&plainer["spec"]["ports"]).map(|it| it["nodePort"].as_u64())),
+        Vec::from_iter(items(&stripped["spec"]["ports"]).map(|it| it["nodePort"].as_u64())),
         [Some(30000), None, None]
     );
 }
@@ -190,7 +190,7 @@ fn ports_that_an_earlier_version_took_away_come_back_and_none_that_serves_is_ren
 fn a_new_target_port_reaches_the_primary_only_with_the_pods_that_listen_on_it() {
     for has_webhook in [true, false] {
         let mut services = Services::adopting(
-            users(json!([port("web", 80, 8080)])),
+            users_service(json!([port("web", 80, 8080)])),
             json!({"port": 80}),
             &[("app", 8080)],
         );
@@ -218,19 +218,19 @@ fn a_new_target_port_reaches_the_primary_only_with_the_pods_that_listen_on_it() 
 #[test]
 fn a_port_with_no_name_keeps_its_number_and_a_rollback_forgets_the_new_one() {
     let first = || json!([port("web", 80, 8080)]);
-    let mut services = Services::adopting(users(first()), json!({"port": 80}), &[("made-up", 8080)]);
+    let mut services = Services::adopting(users_service(first()), json!({"port": 80}), &[("made-up", 8080)]);
     services.apply(json!([port("web", 80, 9090)]), true);
     services.declared[1] = declared(&[("made-up", 9090)]);
     assert_eq!(services.ports(), ["web:80>8080", "web:80>8080", "web:80>9090"]);
     services.apply(first(), true);
-    services.settle(Split::HandedBack);
-    assert_eq!(services.main()["spec"], users(first())["spec"]);
+    services.write_until_unchanged(Split::HandedBack);
+    assert_eq!(services.main()["spec"], users_service(first())["spec"]);
 }
 
 #[test]
 fn applying_the_manifest_again_changes_nothing_with_the_webhook_and_is_noticed_without() {
     let ports = || json!([port("web", 80, 8080)]);
-    let mut services = Services::adopting(users(ports()), json!({"port": 80}), &[]);
+    let mut services = Services::adopting(users_service(ports()), json!({"port": 80}), &[]);
     let adopted = services.main();
     services.apply(ports(), true);
     assert!(services.main() == adopted && !is_reset(&adopted));
@@ -242,42 +242,42 @@ fn applying_the_manifest_again_changes_nothing_with_the_webhook_and_is_noticed_w
 fn with_the_webhook_flux_is_free_to_apply_the_main_service_and_its_new_ports() {
     let stops_flux =
         |service: &Value| service["metadata"]["annotations"]["kustomize.toolkit.fluxcd.io/reconcile"] == "disabled";
-    let mut services = Services::adopting(users(json!([port("web", 80, 8080)])), json!({"port": 80}), &[]);
+    let mut services = Services::adopting(users_service(json!([port("web", 80, 8080)])), json!({"port": 80}), &[]);
     assert!(stops_flux(&services.main()));
-    services.bench.settings.holds_edits = true;
+    services.fixture.settings.holds_edits = true;
     for split in [Split::AT_REST, Split::Evacuated] {
-        services.settle(split);
-        assert!(!stops_flux(&services.main()) && stops_flux(services.bench.services.stable.as_ref().unwrap()));
+        services.write_until_unchanged(split);
+        assert!(!stops_flux(&services.main()) && stops_flux(services.fixture.services.stable.as_ref().unwrap()));
     }
 }
 
 #[test]
 fn a_port_that_the_user_adds_later_reaches_the_sides_and_outlasts_the_hand_back() {
     for has_webhook in [true, false] {
-        let mut services = Services::adopting(users(json!([port("web", 80, 8080)])), json!({"port": 81}), &[]);
+        let mut services = Services::adopting(users_service(json!([port("web", 80, 8080)])), json!({"port": 81}), &[]);
         let ports = json!([port("web", 80, 8080), port("admin", 90, 9090)]);
         services.apply(ports.clone(), has_webhook);
         assert_eq!(services.ports(), ["web:80>8080 admin:90>9090 http:81>81"; 3]);
-        services.settle(Split::HandedBack);
-        assert_eq!(services.main()["spec"], users(ports)["spec"]);
+        services.write_until_unchanged(Split::HandedBack);
+        assert_eq!(services.main()["spec"], users_service(ports)["spec"]);
     }
 }
 
 #[test]
 fn another_service_selects_what_the_main_one_does_until_it_is_given_back() {
-    let mut services = Services::adopting(users(json!([port("web", 80, 8080)])), json!({"port": 80}), &[]);
+    let mut services = Services::adopting(users_service(json!([port("web", 80, 8080)])), json!({"port": 80}), &[]);
     let headless = json!({"metadata": {}, "spec": {"clusterIP": "None", "selector": {"app": "web", "a": "b"}}});
-    services.bench.services.others = vec![OtherService {
+    services.fixture.services.others = vec![OtherService {
         name: "peers".into(),
         live: headless.clone(),
         follows: true,
     }];
     for split in [Split::AT_REST, Split::Evacuated, Split::AT_REST] {
-        services.settle(split);
+        services.write_until_unchanged(split);
         let expected = json!({"clusterIP": "None", "selector": services.main()["spec"]["selector"]});
-        assert_eq!(services.bench.services.others[0].live["spec"], expected);
+        assert_eq!(services.fixture.services.others[0].live["spec"], expected);
     }
-    services.bench.services.others[0].follows = false;
-    services.settle(Split::AT_REST);
-    assert_eq!(services.bench.services.others[0].live["spec"], headless["spec"]);
+    services.fixture.services.others[0].follows = false;
+    services.write_until_unchanged(Split::AT_REST);
+    assert_eq!(services.fixture.services.others[0].live["spec"], headless["spec"]);
 }

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use serin_api::{Percent, Split, items};
 
-use super::{Bench, plan, weighted};
+use super::{Fixture, plan, weighted};
 use crate::Cookies;
 
 const MATCHED: Split = Split::Matched(Percent::ALL);
@@ -168,7 +168,7 @@ fn a_match_that_a_router_cannot_express_is_refused_by_its_field() {
 #[test]
 fn the_conditions_of_both_matches_apply_and_their_text_stays_text() {
     let service = json!({"match": [{"headers": {"tenant": {"exact": "a"}}}, {"uri": {"exact": "/b"}}]});
-    let mut bench = Bench::new(spec(
+    let mut fixture = Fixture::new(spec(
         "gatewayapi:v1",
         service,
         ab_test(json!([{"headers": {"agent": {"prefix": "a.b|"}}}])),
@@ -176,7 +176,7 @@ fn the_conditions_of_both_matches_apply_and_their_text_stays_text() {
     let agent = json!({"name": "agent", "type": "RegularExpression", "value": r"^a\.b\|.*$"});
     let tenant = json!({"name": "tenant", "type": "Exact", "value": "a"});
     assert_eq!(
-        bench.route(MATCHED)["HTTPRoute/web"]["spec"]["rules"][0]["matches"],
+        fixture.route(MATCHED)["HTTPRoute/web"]["spec"]["rules"][0]["matches"],
         json!([
             {"path": {"type": "PathPrefix", "value": "/"}, "headers": [tenant, agent]},
             {"path": {"type": "Exact", "value": "/b"}, "headers": [agent]},
@@ -187,8 +187,8 @@ fn the_conditions_of_both_matches_apply_and_their_text_stays_text() {
 #[test]
 fn weights_beside_a_match_reach_no_other_request() {
     let analysis = json!({"stepWeight": 5, "match": [{"queryParams": {"q": {"exact": "1"}}}]});
-    let mut bench = Bench::new(spec("istio", json!({"match": [{"uri": {"prefix": "/a"}}]}), analysis));
-    let routes = &bench.route(Split::Matched(5.into()))["VirtualService/web"]["spec"]["http"];
+    let mut fixture = Fixture::new(spec("istio", json!({"match": [{"uri": {"prefix": "/a"}}]}), analysis));
+    let routes = &fixture.route(Split::Matched(5.into()))["VirtualService/web"]["spec"]["http"];
     assert_eq!(
         routes[0]["match"],
         json!([{"uri": {"prefix": "/a"}, "queryParams": {"q": {"exact": "1"}}}])
@@ -205,12 +205,12 @@ fn weights_beside_a_match_reach_no_other_request() {
 
 #[test]
 fn a_timeout_is_respelled_only_if_gateway_api_could_not_read_it() {
-    let mut bench = Bench::new(spec(
+    let mut fixture = Fixture::new(spec(
         "gatewayapi:v1",
         json!({"timeout": "1m30s", "backendTimeout": "1.5s"}),
         Value::Null,
     ));
-    let timeouts = &bench.route(Split::AT_REST)["HTTPRoute/web"]["spec"]["rules"][0]["timeouts"];
+    let timeouts = &fixture.route(Split::AT_REST)["HTTPRoute/web"]["spec"]["rules"][0]["timeouts"];
     assert_eq!(*timeouts, json!({"request": "1m30s", "backendRequest": "0h1s500ms"}));
 }
 
@@ -218,17 +218,17 @@ fn a_timeout_is_respelled_only_if_gateway_api_could_not_read_it() {
 fn an_adopted_route_comes_back_as_its_user_last_had_it_however_it_drifted() {
     let users =
         |host: &str| json!({"metadata": {}, "spec": {"hosts": [host], "exportTo": ["."], "http": [{"route": []}]}});
-    let mut bench = Bench::new(json!({"provider": "istio"}));
+    let mut fixture = Fixture::new(json!({"provider": "istio"}));
     for host in ["first", "applied again"] {
-        bench.put("VirtualService/web", json!({"metadata": bench.objects.get("VirtualService/web").map_or(json!({}), |it| it["metadata"].clone()), "spec": users(host)["spec"]}));
-        bench.route(weighted(20));
+        fixture.put("VirtualService/web", json!({"metadata": fixture.objects.get("VirtualService/web").map_or(json!({}), |it| it["metadata"].clone()), "spec": users(host)["spec"]}));
+        fixture.route(weighted(20));
     }
-    let drifted = bench.objects.get_mut("VirtualService/web").unwrap();
+    let drifted = fixture.objects.get_mut("VirtualService/web").unwrap();
     (drifted["spec"]["hosts"], drifted["spec"]["tcp"]) = (json!(["drift"]), json!([{}]));
-    bench.route(weighted(20));
-    bench.route(Split::HandedBack);
+    fixture.route(weighted(20));
+    fixture.route(Split::HandedBack);
     assert_eq!(
-        bench.objects["VirtualService/web"]["spec"],
+        fixture.objects["VirtualService/web"]["spec"],
         users("applied again")["spec"]
     );
 }
@@ -236,36 +236,36 @@ fn an_adopted_route_comes_back_as_its_user_last_had_it_however_it_drifted() {
 #[test]
 fn other_peoples_keys_and_fields_are_no_drift() {
     let service = json!({"apex": {"labels": {"a": "ours"}}, "unmanagedMetadata": {"labels": ["a"]}});
-    let mut bench = Bench::new(spec("appmesh", service, Value::Null));
-    bench.route(weighted(20));
-    for object in bench.objects.values_mut() {
+    let mut fixture = Fixture::new(spec("appmesh", service, Value::Null));
+    fixture.route(weighted(20));
+    for object in fixture.objects.values_mut() {
         (object["spec"]["awsName"], object["spec"]["meshRef"]) = (json!("web_shop"), json!({"name": "mesh"}));
         (
             object["metadata"]["labels"]["a"],
             object["metadata"]["annotations"]["b"],
         ) = (json!("live"), json!("theirs"));
     }
-    assert_eq!(bench.route(weighted(20)).len(), 0);
+    assert_eq!(fixture.route(weighted(20)).len(), 0);
 }
 
 #[test]
 fn a_copy_follows_its_source_at_the_same_weight_and_goes_with_it() {
     for name in ["nginx", "skipper", "apisix"] {
-        let mut bench = Bench::sample(name);
-        let key = bench.objects.keys().next().unwrap().clone();
-        bench.route(weighted(20));
-        bench.objects.get_mut(&key).unwrap()["metadata"]["annotations"]["auth"] = json!("basic");
-        let patch = bench.route(weighted(20)).into_values().next().unwrap();
+        let mut fixture = Fixture::sample(name);
+        let key = fixture.objects.keys().next().unwrap().clone();
+        fixture.route(weighted(20));
+        fixture.objects.get_mut(&key).unwrap()["metadata"]["annotations"]["auth"] = json!("basic");
+        let patch = fixture.route(weighted(20)).into_values().next().unwrap();
         let annotations: Vec<_> = patch["metadata"]["annotations"].as_object().unwrap().keys().collect();
         assert!(
             annotations.len() == 2 && patch["metadata"]["annotations"]["auth"] == "basic" && patch["spec"].is_null(),
             "{patch}"
         );
 
-        bench.objects.remove(&key);
-        bench.route(weighted(20));
+        fixture.objects.remove(&key);
+        fixture.route(weighted(20));
         assert!(
-            bench.objects.is_empty() && bench.lacks().unwrap().ends_with("does not exist"),
+            fixture.objects.is_empty() && fixture.lacks().unwrap().ends_with("does not exist"),
             "{name}"
         );
     }
@@ -274,38 +274,38 @@ fn a_copy_follows_its_source_at_the_same_weight_and_goes_with_it() {
 #[test]
 fn an_ingress_with_odd_rules_is_read_and_one_that_misses_the_service_is_named() {
     for name in ["nginx", "skipper", "alb"] {
-        let mut bench = Bench::sample(name);
-        let rule = bench.objects["Ingress/web"]["spec"]["rules"][0].clone();
-        bench.put(
+        let mut fixture = Fixture::sample(name);
+        let rule = fixture.objects["Ingress/web"]["spec"]["rules"][0].clone();
+        fixture.put(
             "Ingress/web",
             json!({"metadata": {}, "spec": {"rules": [{"host": "bare"}, rule]}}),
         );
-        assert_eq!((bench.route(weighted(20)).len(), bench.lacks()), (1, None));
-        bench.put(
+        assert_eq!((fixture.route(weighted(20)).len(), fixture.lacks()), (1, None));
+        fixture.put(
             "Ingress/web",
             json!({"metadata": {}, "spec": {"rules": [{"host": "bare"}]}}),
         );
-        bench.route(weighted(20));
+        fixture.route(weighted(20));
         assert_eq!(
-            bench.lacks().unwrap(),
+            fixture.lacks().unwrap(),
             "Ingress web, named in spec.ingressRef, has no path to Service web"
         );
     }
 }
 
 #[test]
-fn gloos_upstreams_follow_their_model_and_keep_its_settings_while_it_is_missing() {
-    let mut bench = Bench::sample("gloo");
-    bench.route(Split::AT_REST);
-    bench.objects.get_mut("Upstream/settings").unwrap()["spec"]["useHttp2"] = json!(true);
+fn gloos_upstreams_copy_the_referenced_one_and_keep_its_settings_while_it_is_missing() {
+    let mut fixture = Fixture::sample("gloo");
+    fixture.route(Split::AT_REST);
+    fixture.objects.get_mut("Upstream/settings").unwrap()["spec"]["useHttp2"] = json!(true);
     assert_eq!(
-        Vec::from_iter(bench.route(Split::AT_REST).into_values()),
+        Vec::from_iter(fixture.route(Split::AT_REST).into_values()),
         vec![json!({"spec": {"useHttp2": true}}); 2]
     );
-    bench.objects.remove("Upstream/settings");
-    assert_eq!(bench.route(Split::AT_REST).len(), 0);
+    fixture.objects.remove("Upstream/settings");
+    assert_eq!(fixture.route(Split::AT_REST).len(), 0);
     assert_eq!(
-        bench.lacks().unwrap(),
+        fixture.lacks().unwrap(),
         "Upstream settings, named in spec.upstreamRef, does not exist"
     );
 }
@@ -313,11 +313,11 @@ fn gloos_upstreams_follow_their_model_and_keep_its_settings_while_it_is_missing(
 #[test]
 fn a_route_in_another_cluster_has_no_owner_reference_but_an_ingress_keeps_its_own() {
     let metadata = |name, key: &str, split| {
-        let mut bench = Bench::sample(name);
-        (bench.settings.remote_mesh, bench.owner.by_label) = (true, false);
-        bench.route(Split::AT_REST);
-        bench.route(split);
-        bench.objects[key]["metadata"].clone()
+        let mut fixture = Fixture::sample(name);
+        (fixture.settings.remote_mesh, fixture.owner.by_label) = (true, false);
+        fixture.route(Split::AT_REST);
+        fixture.route(split);
+        fixture.objects[key]["metadata"].clone()
     };
     let remote = metadata("istio", "VirtualService/web", Split::AT_REST);
     assert!(remote["ownerReferences"].is_null() && remote["labels"]["serin.dev/canary"] == "release");
@@ -330,15 +330,15 @@ fn a_route_in_another_cluster_has_no_owner_reference_but_an_ingress_keeps_its_ow
 }
 
 #[test]
-fn traffic_can_be_taken_back_by_weights_alone_even_from_clients_that_are_kept() {
-    let mut bench = Bench::sample("istio");
-    bench.cookies = Cookies::Pin(2);
-    bench.route(weighted(40));
-    let live = &bench.objects["VirtualService/web"];
-    let withdrawn = bench.app(&[]).routing(Split::AT_REST)[0]
+fn traffic_can_be_taken_back_by_weights_alone_even_from_clients_with_an_affinity_cookie() {
+    let mut fixture = Fixture::sample("istio");
+    fixture.cookies = Cookies::Pin(2);
+    fixture.route(weighted(40));
+    let live = &fixture.objects["VirtualService/web"];
+    let withdrawn = fixture.app(&[]).routing(Split::AT_REST)[0]
         .only_withdrawn(live)
         .unwrap()
-        .applied_to(Some(live), &bench.owner);
+        .applied_to(Some(live), &fixture.owner);
     let routes = withdrawn["spec"]["http"].as_array().unwrap().iter();
     let weights: Vec<_> = routes
         .map(|it| [0, 1].map(|at| it["route"][at]["weight"].as_u64().unwrap()))
@@ -349,10 +349,10 @@ fn traffic_can_be_taken_back_by_weights_alone_even_from_clients_that_are_kept() 
 #[test]
 fn a_router_objects_only_when_it_says_so_of_a_parent_that_the_route_names() {
     let objection = |name, status: Value| {
-        let bench = Bench::sample(name);
-        let found = bench.found();
+        let fixture = Fixture::sample(name);
+        let found = fixture.found();
         let report = json!({"generation": 2, "spec": {"parentRefs": [{"name": "public"}]}, "status": status});
-        let app = bench.app(&found);
+        let app = fixture.app(&found);
         app.objection(weighted(20), &app.routing(weighted(20))[0], &report)
             .map(|it| it.to_string())
             .unwrap_or_default()
@@ -419,9 +419,9 @@ fn a_router_objects_only_when_it_says_so_of_a_parent_that_the_route_names() {
 
 #[test]
 fn linkerd_does_not_follow_a_route_that_mirrors_or_rewrites_although_it_accepts_it() {
-    let bench = Bench::sample("gatewayapi-mesh");
-    let found = bench.found();
-    let app = bench.app(&found);
+    let fixture = Fixture::sample("gatewayapi-mesh");
+    let found = fixture.found();
+    let app = fixture.app(&found);
     let objection = |controller: &str, filter: &str| {
         let (parent, accepted) = (json!({"name": "web"}), json!([{"type": "Accepted", "status": "True"}]));
         let report = json!({
@@ -442,11 +442,11 @@ fn linkerd_does_not_follow_a_route_that_mirrors_or_rewrites_although_it_accepts_
 
 #[test]
 fn knative_keeps_tags_and_releases_its_traffic_only_to_a_revision_that_was_promoted() {
-    let mut bench = Bench::sample("knative");
+    let mut fixture = Fixture::sample("knative");
     let tag = |percent: u32| json!({"tag": "old", "revisionName": "web-00000", "percent": percent});
-    bench.objects.get_mut("Service/web").unwrap()["spec"]["traffic"] = json!([tag(100)]);
-    bench.revisions[0] = bench.revisions[1].clone();
-    let traffic = &bench.route(Split::HandedBack)["Service/web"]["spec"]["traffic"];
+    fixture.objects.get_mut("Service/web").unwrap()["spec"]["traffic"] = json!([tag(100)]);
+    fixture.revisions[0] = fixture.revisions[1].clone();
+    let traffic = &fixture.route(Split::HandedBack)["Service/web"]["spec"]["traffic"];
     assert_eq!(*traffic, json!([{"latestRevision": true, "percent": 100}, tag(0)]));
 }
 
@@ -483,10 +483,10 @@ fn a_copy_gives_the_number_of_a_port_whose_name_the_sides_lack() {
             json!(80),
         ),
     ] {
-        let mut bench = Bench::sample(name);
-        *bench.objects.get_mut(key).unwrap().pointer_mut(pointer).unwrap() = named;
+        let mut fixture = Fixture::sample(name);
+        *fixture.objects.get_mut(key).unwrap().pointer_mut(pointer).unwrap() = named;
         assert_eq!(
-            bench.route(weighted(20)).values().next().unwrap().pointer(pointer),
+            fixture.route(weighted(20)).values().next().unwrap().pointer(pointer),
             Some(&expected),
             "{name}"
         );
@@ -496,8 +496,8 @@ fn a_copy_gives_the_number_of_a_port_whose_name_the_sides_lack() {
 #[test]
 fn contour_gets_the_path_last_and_unanchored() {
     let service = json!({"match": [{"uri": {"regex": "^/a.*"}, "headers": {"b": {"exact": "1"}}}]});
-    let mut bench = Bench::new(spec("contour", service, Value::Null));
-    let conditions = &bench.route(Split::AT_REST)["HTTPProxy/web"]["spec"]["routes"][0]["conditions"];
+    let mut fixture = Fixture::new(spec("contour", service, Value::Null));
+    let conditions = &fixture.route(Split::AT_REST)["HTTPProxy/web"]["spec"]["routes"][0]["conditions"];
     assert_eq!(
         *conditions,
         json!([{"header": {"name": "b", "exact": "1"}}, {"regex": "/a.*"}])
@@ -508,28 +508,28 @@ fn contour_gets_the_path_last_and_unanchored() {
 fn a_rule_that_replaces_a_prefix_has_one_match() {
     let prefixes = json!([{"uri": {"prefix": "/a"}}, {"uri": {"prefix": "/b"}}]);
     let service = json!({"match": prefixes, "rewrite": {"uri": "/", "type": "ReplacePrefixMatch"}});
-    let route = &Bench::new(spec("gatewayapi:v1", service, Value::Null)).route(Split::AT_REST)["HTTPRoute/web"];
+    let route = &Fixture::new(spec("gatewayapi:v1", service, Value::Null)).route(Split::AT_REST)["HTTPRoute/web"];
     let matches = items(&route["spec"]["rules"]).map(|rule| items(&rule["matches"]).count());
     assert_eq!(Vec::from_iter(matches), [1, 1]);
 }
 
 #[test]
 fn skipper_takes_no_traffic_from_another_backend_on_the_same_path() {
-    let mut bench = Bench::sample("skipper");
-    let paths = &mut bench.objects.get_mut("Ingress/web").unwrap()["spec"]["rules"][0]["http"]["paths"];
+    let mut fixture = Fixture::sample("skipper");
+    let paths = &mut fixture.objects.get_mut("Ingress/web").unwrap()["spec"]["rules"][0]["http"]["paths"];
     let mut legacy = paths[0].clone();
     legacy["backend"]["service"]["name"] = json!("legacy");
     paths.as_array_mut().unwrap().push(legacy);
-    assert!(bench.lacks().unwrap().contains("shares a path") && bench.route(weighted(20)).is_empty());
+    assert!(fixture.lacks().unwrap().contains("shares a path") && fixture.route(weighted(20)).is_empty());
 }
 
 #[test]
 fn a_kuma_route_for_another_namespace_is_not_adopted() {
-    let mut bench = Bench::sample("kuma");
+    let mut fixture = Fixture::sample("kuma");
     let destinations = json!([{"match": {"kuma.io/service": "web_bank_svc_80"}}]);
-    bench.put(
+    fixture.put(
         "TrafficRoute/web",
         json!({"metadata": {"name": "web"}, "spec": {"destinations": destinations}}),
     );
-    assert!(bench.lacks().unwrap().contains("is for web_bank_svc_80") && bench.route(weighted(20)).is_empty());
+    assert!(fixture.lacks().unwrap().contains("is for web_bank_svc_80") && fixture.route(weighted(20)).is_empty());
 }

@@ -5,20 +5,20 @@ use std::fs;
 use serde_json::Value;
 use serin_api::{Exposure, Percent, Split};
 
-use super::{Bench, weighted};
+use super::{Fixture, weighted};
 use crate::Cookies;
 
 const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../config/samples/routers");
 
-impl Bench {
+impl Fixture {
     pub(super) fn sample(name: &str) -> Self {
         let text = fs::read_to_string(format!("{FOLDER}/{name}.yaml")).unwrap();
         let mut objects: Vec<Value> = serde_saphyr::from_multiple(&text).unwrap();
         let canary = objects.pop().unwrap();
-        let mut bench = Self::new(canary["spec"].clone());
-        bench.annotations = canary["metadata"]["annotations"].clone();
+        let mut fixture = Self::new(canary["spec"].clone());
+        fixture.annotations = canary["metadata"]["annotations"].clone();
         for object in objects {
-            bench.put(
+            fixture.put(
                 &format!(
                     "{}/{}",
                     object["kind"].as_str().unwrap(),
@@ -27,7 +27,7 @@ impl Bench {
                 object,
             );
         }
-        bench
+        fixture
     }
 }
 
@@ -35,25 +35,25 @@ impl Bench {
 fn each_sample_renders_as_its_snapshot_and_leaves_the_users_objects_as_they_were() {
     for file in fs::read_dir(FOLDER).unwrap() {
         let name = file.unwrap().path().file_stem().unwrap().to_str().unwrap().to_owned();
-        let mut bench = Bench::sample(&name);
-        assert_eq!((&bench.plan.warnings, bench.lacks()), (&vec![], None), "{name}");
-        let (users, rules) = (bench.objects.clone(), bench.plan.rules.clone());
+        let mut fixture = Fixture::sample(&name);
+        assert_eq!((&fixture.plan.warnings, fixture.lacks()), (&vec![], None), "{name}");
+        let (users, rules) = (fixture.objects.clone(), fixture.plan.rules.clone());
         let step = if rules.exposure == Exposure::Matching {
             Split::Matched(Percent::ALL)
         } else {
             weighted(20)
         };
         let mirror = rules.mirror.map(|_| (Split::Mirrored, Cookies::None));
-        let scenario = [(Split::AT_REST, Cookies::None)].into_iter().chain(mirror).chain([
+        let splits = [(Split::AT_REST, Cookies::None)].into_iter().chain(mirror).chain([
             (step, Cookies::Pin(2)),
             (Split::Evacuated, Cookies::Expire(2)),
             (Split::HandedBack, Cookies::Expire(2)),
         ]);
         let mut text = String::new();
-        for (split, cookies) in scenario {
-            bench.cookies = cookies;
+        for (split, cookies) in splits {
+            fixture.cookies = cookies;
             text += &format!("# {split:?}\n");
-            bench
+            fixture
                 .route(split)
                 .into_iter()
                 .for_each(|(key, patch)| text += &format!("{key}: {}\n", compact_json(&patch, 1)).replace(" \n", "\n"));
@@ -62,7 +62,7 @@ fn each_sample_renders_as_its_snapshot_and_leaves_the_users_objects_as_they_were
             insta::assert_snapshot!(name.as_str(), text);
         });
         for (key, object) in users.into_iter().filter(|_| name != "knative") {
-            assert_eq!(bench.objects[&key], object, "{name}");
+            assert_eq!(fixture.objects[&key], object, "{name}");
         }
     }
 }

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use serin_api::{ContainerPort, Percent, Split, merge_patch};
 
-use super::{Bench, owner};
+use super::{Fixture, owner};
 use crate::{App, Object, ports::after_hand_back};
 
 /// The route and the main Service.
@@ -13,8 +13,8 @@ fn routing(service: Value, split: Split) -> [Object; 2] {
 
 /// Those two, and then the canary's and the primary's Service.
 fn objects(service: Value, split: Split, main: Option<&Value>) -> Vec<Object> {
-    let mut bench = Bench::new(json!({"service": service}));
-    bench.services.main = main.cloned();
+    let mut fixture = Fixture::new(json!({"service": service}));
+    fixture.services.main = main.cloned();
     let port = |name: &str, number, protocol: &str| ContainerPort {
         number,
         protocol: protocol.into(),
@@ -30,7 +30,7 @@ fn objects(service: Value, split: Split, main: Option<&Value>) -> Vec<Object> {
             port("http", 53, "UDP"),
         ],
         candidate_ports: &[port("unanalysed", 7000, "TCP")],
-        ..bench.app(&[])
+        ..fixture.app(&[])
     };
     [app.routing(split), app.side_objects()].concat()
 }
@@ -63,9 +63,9 @@ fn the_main_service_leaves_the_primary_only_in_an_evacuation() {
 
 #[test]
 fn in_a_split_by_pods_the_main_service_selects_both_sides_only_while_the_candidate_has_a_share() {
-    let bench = Bench::new(json!({"analysis": {"split": "pods", "stepWeight": 20}}));
+    let fixture = Fixture::new(json!({"analysis": {"split": "pods", "stepWeight": 20}}));
     let selected = |split| {
-        let [service] = bench.app(&[]).routing(split).try_into().unwrap();
+        let [service] = fixture.app(&[]).routing(split).try_into().unwrap();
         service.applied_to(None, &owner())["spec"]["selector"].clone()
     };
     assert_eq!(selected(Split::AT_REST), json!({"app": "web-primary"}));
@@ -74,9 +74,9 @@ fn in_a_split_by_pods_the_main_service_selects_both_sides_only_while_the_candida
 
 #[test]
 fn workers_get_no_services() {
-    let bench = Bench::new(json!({"service": null, "analysis": {"split": "pods", "stepWeight": 20}}));
+    let fixture = Fixture::new(json!({"service": null, "analysis": {"split": "pods", "stepWeight": 20}}));
     assert_eq!(
-        bench.app(&[]).routing(Split::Weighted(20.into())).len() + bench.app(&[]).side_objects().len(),
+        fixture.app(&[]).routing(Split::Weighted(20.into())).len() + fixture.app(&[]).side_objects().len(),
         0
     );
 }
@@ -259,9 +259,9 @@ fn what_comes_back_is_the_users_latest_edit_with_no_node_port_that_its_type_refu
         back["spec"],
         json!({"type": "ClusterIP", "selector": {"v": "2"}, "ports": [{"port": 80}]})
     );
-    let mut bench = Bench::new(json!({"service": spec()}));
-    bench.services.main = Some(repaired);
-    assert_eq!(after_hand_back(&bench.app(&[])), Some(80));
+    let mut fixture = Fixture::new(json!({"service": spec()}));
+    fixture.services.main = Some(repaired);
+    assert_eq!(after_hand_back(&fixture.app(&[])), Some(80));
 }
 
 #[test]
@@ -274,9 +274,9 @@ fn a_saved_spec_on_an_object_of_ours_is_not_believed() {
 #[test]
 fn a_hand_back_leaves_our_primary_service_able_to_serve_and_restores_the_users() {
     let primary = |split, live: Option<&Value>| {
-        let mut bench = Bench::new(json!({}));
-        bench.services.stable = live.cloned();
-        [bench.app(&[]).routing(split), bench.app(&[]).side_objects()].concat()[3].applied_to(live, &owner())
+        let mut fixture = Fixture::new(json!({}));
+        fixture.services.stable = live.cloned();
+        [fixture.app(&[]).routing(split), fixture.app(&[]).side_objects()].concat()[3].applied_to(live, &owner())
     };
     let ours = primary(Split::AT_REST, None);
     assert_eq!(

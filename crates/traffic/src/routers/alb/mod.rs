@@ -7,9 +7,9 @@ use serin_api::{Capabilities, Kind, Lag, Split, go_json, items, items_mut};
 
 use super::{
     Router, ingress,
-    overlap::{self, Goal, Live, Serving, TargetGroups},
+    overlap::{self, LiveRoute, RouteGoal, ServingGroups, TargetGroups},
 };
-use crate::{App, Object, object::Body, replaced::Replaced, services};
+use crate::{App, Object, object::Body, replaced::ReplacedAnnotation, services};
 
 pub(super) const ROUTER: Router = Router {
     capabilities: Capabilities {
@@ -20,13 +20,13 @@ pub(super) const ROUTER: Router = Router {
     edits_in_place: true,
     references: |app| vec![ingress::reference(app), app.reference(Kind::SERVICE, app.main())],
     lookups: |app| {
-        [Replaced::lookup(app, Kind::INGRESS)]
+        [ReplacedAnnotation::lookup(app, Kind::INGRESS)]
             .into_iter()
             .chain(settings::other_ingresses(app))
             .collect()
     },
     lookup_keys: &[
-        (Kind::INGRESS, Replaced::keys),
+        (Kind::INGRESS, ReplacedAnnotation::keys),
         ingress::BY_BACKEND,
         (Kind::INGRESS, |it| {
             settings::in_other_actions(it)
@@ -40,7 +40,7 @@ pub(super) const ROUTER: Router = Router {
     render,
     lag: settings::lag,
     next_step: |app, split| Ingress::all(app).iter().filter_map(|it| it.groups(split).until()).min(),
-    ..super::PLAIN
+    ..super::ROUTER_DEFAULTS
 };
 
 const PREFIX: &str = "alb.ingress.kubernetes.io";
@@ -48,7 +48,8 @@ const PREFIX: &str = "alb.ingress.kubernetes.io";
 /// A backend with this port takes the action that is named after its Service.
 const USE_ANNOTATION: &str = "use-annotation";
 
-/// In the record on the Ingress: the user's own action. The user's port for each backend is beside it.
+/// The key of the user's own action in the [`ReplacedAnnotation`]. Its other keys have the user's port for each
+/// backend.
 const ACTION: &str = "action";
 
 fn action_key(app: &App) -> String {
@@ -68,14 +69,14 @@ fn target_groups(action: &Value) -> Vec<Value> {
         .collect()
 }
 
-/// Whether an action is serin's own work.
+/// Whether an action forwards to the sides, which means that serin wrote it.
 fn leads_to_sides(app: &App, action: &Value) -> bool {
     target_groups(action)
         .iter()
         .any(|group| group["serviceName"] == app.sides()[0])
 }
 
-/// The port of each backend that leads to `service.port`, with its key in the record.
+/// The port of each backend that leads to `service.port`, with its key in the [`ReplacedAnnotation`].
 fn ports<'a>(app: &App, spec: &'a mut Value) -> Vec<(String, &'a mut Value)> {
     let mut backends = Vec::new();
     for (field, value) in spec.as_object_mut().into_iter().flatten() {
@@ -107,7 +108,7 @@ struct Ingress<'a> {
     name: &'a str,
     live: &'a Value,
     /// What the user last wrote in the fields that serin replaces.
-    record: Replaced,
+    replaced: ReplacedAnnotation,
 }
 
 impl<'a> Ingress<'a> {
@@ -115,8 +116,9 @@ impl<'a> Ingress<'a> {
     fn all(app: &'a App) -> Vec<Self> {
         let named = app.find(&ingress::reference(app), "ingressRef").ok();
         // Do not start to write an action that the controller would refuse.
-        let named = named.filter(|live| !Replaced::of(app, live).0.is_empty() || settings::validate(app).is_ok());
-        let former = Replaced::routes_with_record(app, Kind::INGRESS)
+        let named =
+            named.filter(|live| !ReplacedAnnotation::of(app, live).0.is_empty() || settings::validate(app).is_ok());
+        let former = ReplacedAnnotation::annotated_routes(app, Kind::INGRESS)
             .iter()
             .filter(|(name, _)| name != ingress::name(app));
         let all = named
@@ -127,21 +129,21 @@ impl<'a> Ingress<'a> {
     }
 
     fn new(app: &'a App, name: &'a str, live: &'a Value) -> Self {
-        let mut record = Replaced::of(app, live);
+        let mut replaced = ReplacedAnnotation::of(app, live);
         let action = &live["metadata"]["annotations"][action_key(app)];
         if !leads_to_sides(app, action) {
-            record.0.insert(ACTION.to_owned(), action.clone());
+            replaced.0.insert(ACTION.to_owned(), action.clone());
         }
         for (place, port) in ports(app, &mut live["spec"].clone()) {
             if port["name"] != USE_ANNOTATION {
-                record.0.insert(place, port.clone());
+                replaced.0.insert(place, port.clone());
             }
         }
         Self {
             app,
             name,
             live,
-            record,
+            replaced,
         }
     }
 
@@ -150,36 +152,36 @@ impl<'a> Ingress<'a> {
     }
 
     fn users_action(&self) -> &Value {
-        self.record.0.get(ACTION).unwrap_or(&Value::Null)
+        self.replaced.0.get(ACTION).unwrap_or(&Value::Null)
     }
 
     /// The port that the user wrote at `place`. The webhook gives a path that is added later the action too.
     fn users_port(&self, place: &str) -> Option<&Value> {
         let is_a_port = |value: &&Value| value["number"].is_number() || value["name"].is_string();
         let any_other = if self.users_action().is_null() {
-            self.record.0.values().find(is_a_port)
+            self.replaced.0.values().find(is_a_port)
         } else {
             None
         };
-        self.record.0.get(place).or(any_other)
+        self.replaced.0.get(place).or(any_other)
     }
 
-    fn goal(&self, split: Split) -> Goal {
+    fn goal(&self, split: Split) -> RouteGoal {
         let is_named = self.name == ingress::name(self.app) && !self.app.is_leaving;
         // The controller applies a Service's login only while that Service is the whole action.
         if is_named && settings::login_on_service(self.app).is_none() {
-            Goal::Split(split)
+            RouteGoal::Split(split)
         } else {
-            Goal::Main(split)
+            RouteGoal::Main(split)
         }
     }
 
     /// The target groups to have now, on the way to `split`.
     fn groups(&self, split: Split) -> TargetGroups {
         if ports(self.app, &mut self.live["spec"].clone()).is_empty() {
-            return TargetGroups::Only(Serving::Main);
+            return TargetGroups::Only(ServingGroups::Main);
         }
-        let live = Live {
+        let live = LiveRoute {
             route: self.live,
             names_sides: leads_to_sides(self.app, self.action()),
             is_applied: true,
@@ -187,7 +189,8 @@ impl<'a> Ingress<'a> {
         TargetGroups::next(self.app, live, self.goal(split))
     }
 
-    /// The main Service's target groups. A port has one by number and another by name, so the user's form is kept.
+    /// The main Service's target groups. The controller makes one for a port's number and another for its name, so
+    /// the port is written as the user wrote it.
     fn main_groups(&self, weight: u32) -> Vec<Value> {
         let spelled = |port: &Value| {
             port.as_str()
@@ -195,7 +198,7 @@ impl<'a> Ingress<'a> {
                 .or(port.as_u64().map(|number| number.to_string()))
         };
         let in_backends = self
-            .record
+            .replaced
             .0
             .values()
             .filter_map(|port| spelled(&port["number"]).or(spelled(&port["name"])));
@@ -247,13 +250,14 @@ impl<'a> Ingress<'a> {
                 .to_vec()
         };
         self.forward(match groups {
-            TargetGroups::Only(Serving::Main) => self.main_groups(100),
-            TargetGroups::Only(Serving::Sides) => self.side_groups(split),
+            TargetGroups::Only(ServingGroups::Main) => self.main_groups(100),
+            TargetGroups::Only(ServingGroups::Sides) => self.side_groups(split),
             TargetGroups::Both {
-                serving: Serving::Main, ..
+                serving: ServingGroups::Main,
+                ..
             } => [self.main_groups(100), idle_sides()].concat(),
             TargetGroups::Both {
-                serving: Serving::Sides,
+                serving: ServingGroups::Sides,
                 ..
             } => [self.side_groups(split), self.main_groups(0)].concat(),
         })
@@ -275,7 +279,7 @@ fn render(app: &App, split: Split) -> Vec<Object> {
 fn edited(ingress: Ingress, split: Split) -> Object {
     let (app, name) = (ingress.app, ingress.name);
     let groups = ingress.groups(split);
-    let is_given_back = groups == TargetGroups::Only(Serving::Main);
+    let is_given_back = groups == TargetGroups::Only(ServingGroups::Main);
 
     let mut spec = ingress.live["spec"].clone();
     let mut takes_action = false;
@@ -294,10 +298,14 @@ fn edited(ingress: Ingress, split: Split) -> Object {
     } else {
         ingress.action_for(groups, ingress.goal(split).split_at(groups))
     };
-    let mut record = if is_over { Replaced::default() } else { ingress.record };
-    groups.annotate(&mut record);
+    let mut replaced = if is_over {
+        ReplacedAnnotation::default()
+    } else {
+        ingress.replaced
+    };
+    groups.annotate(&mut replaced);
     let fields = ["rules", "defaultBackend"].map(|field| (field, spec[field].clone()));
-    record.stored_on(
+    replaced.stored_on(
         app,
         app.object(Kind::INGRESS, name, Body::edit(fields))
             .steered(action_key(app), action),

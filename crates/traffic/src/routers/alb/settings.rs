@@ -31,29 +31,31 @@ fn source<'a>(app: &'a App) -> &'a Value {
 }
 
 /// The main Service's annotations, as it has them or is about to.
-fn on_service(app: &App) -> LabelMap {
+fn service_annotations(app: &App) -> LabelMap {
     match service(app) {
         Value::Null => app.plan.service.apex.annotations.clone(),
         live => label_map(&live["metadata"]["annotations"]),
     }
 }
 
-fn on_ingress(app: &App) -> LabelMap {
+fn ingress_annotations(app: &App) -> LabelMap {
     label_map(&source(app)["metadata"]["annotations"])
 }
 
 /// The values that a setting has for the two sides.
 fn settings(app: &App, name: &str) -> [Option<String>; 2] {
     let key = format!("{PREFIX}/{name}");
-    let shared = on_service(app).remove(&key).or(on_ingress(app).remove(&key));
+    let shared = service_annotations(app)
+        .remove(&key)
+        .or(ingress_annotations(app).remove(&key));
     [&app.plan.service.primary, &app.plan.service.canary]
         .map(|own| own.annotations.get(&key).cloned().or(shared.clone()))
 }
 
 /// An annotation by which the Service asks for another login than the Ingress does, or for none.
 pub(super) fn login_on_service(app: &App) -> Option<String> {
-    let on_service = on_service(app);
-    let on_ingress = on_ingress(app);
+    let on_service = service_annotations(app);
+    let on_ingress = ingress_annotations(app);
     let login = format!("{PREFIX}/{LOGIN}");
     let has_login = |annotations: &LabelMap| annotations.get(&format!("{login}type")).is_some_and(|it| it != "none");
     if !has_login(&on_service) && !has_login(&on_ingress) {
@@ -119,7 +121,7 @@ pub(super) fn in_other_actions(ingress: &Value) -> Vec<String> {
 
 /// Looks up the Ingresses that lead to the main Service, for as long as they can block the Canary.
 pub(super) fn other_ingresses(app: &App) -> Option<Lookup> {
-    overlap::would_swap_pods(app).then(|| Lookup::new(Kind::INGRESS, overlap::backend_key(app.main())))
+    overlap::would_switch_main_selector(app).then(|| Lookup::new(Kind::INGRESS, overlap::backend_key(app.main())))
 }
 
 /// Fails if a load balancer has a backend on the main Service that would get no overlap.
@@ -150,7 +152,7 @@ pub(super) fn validate_other_backends(app: &App) -> Result<(), String> {
                 "keep only backends on spec.service.port, all in Ingress {}",
                 ingress::name(app)
             );
-            overlap::refuse_swap(app, Kind::INGRESS, name, &remedy)?;
+            overlap::refuse_route_without_overlap(app, Kind::INGRESS, name, &remedy)?;
         }
     }
     Ok(())

@@ -5,13 +5,13 @@ mod rank;
 use serde_json::{Value, json};
 use serin_api::{Capabilities, Field, Kind, Objection, Split, items, items_mut, short_hash, without_nulls};
 
-use super::{PLAIN, Router, WEIGHTS, hosts, ingress};
+use super::{ROUTER_DEFAULTS, Router, WEIGHTS_ONLY, hosts, ingress};
 use crate::{App, Lookup, Object, Reference, acceptance, object::Body, services::is_foreign_port_name};
 
 pub(super) const ROUTER: Router = Router {
     capabilities: Capabilities {
         needs: Some(Field::ROUTE_REF),
-        ..WEIGHTS
+        ..WEIGHTS_ONLY
     },
     kinds: &[APISIX_ROUTE, APISIX_UPSTREAM],
     references: |app| vec![reference(app)],
@@ -24,7 +24,7 @@ pub(super) const ROUTER: Router = Router {
     side_objects,
     render,
     objection,
-    ..PLAIN
+    ..ROUTER_DEFAULTS
 };
 
 const APISIX_ROUTE: Kind = Kind::mesh("apisix.apache.org", "v2", "ApisixRoute", "apisixroutes");
@@ -45,7 +45,7 @@ fn copy_name(app: &App) -> String {
 fn lookups(app: &App) -> Vec<Lookup> {
     let copied = app
         .find(&reference(app), "routeRef")
-        .map(|source| rank::copied(app, source))
+        .map(|source| rank::rules_to_copy(app, source))
         .unwrap_or_default();
     let mut lookups = hosts::lookups(APISIX_ROUTE, copied.into_iter().flat_map(rank::hosts_of));
     lookups.push(Lookup::new(APISIX_UPSTREAM, EVERY_UPSTREAM.to_owned()));
@@ -99,8 +99,8 @@ fn validate_rule(app: &App, rule: &Value) -> Result<(), String> {
     Ok(())
 }
 
-/// An ApisixUpstream has the scheme, TLS and health checks for the Service of its name. Each side gets a copy of the main
-/// Service's, unless the user has given it one.
+/// An ApisixUpstream has the scheme, TLS and health checks for the Service of its name. Each side gets a copy of the
+/// main Service's, unless the user has given it one.
 fn side_objects(app: &App) -> Vec<Object> {
     let upstreams = app.looked_up(APISIX_UPSTREAM, EVERY_UPSTREAM);
     let named = |wanted: &str| {
@@ -113,9 +113,13 @@ fn side_objects(app: &App) -> Vec<Object> {
         (_, Some(live)) if !app.owner.owns(live) => None,
         (None, None) => None,
         (None, Some(_)) => Some(app.object(APISIX_UPSTREAM, side, Body::Absent)),
-        (Some(model), _) => {
-            let copy = app.object(APISIX_UPSTREAM, side, Body::copied(without_nulls(&model["spec"])));
-            Some(copy.labelled(ingress::inherited(model, |_| false)))
+        (Some(main_upstream), _) => {
+            let copy = app.object(
+                APISIX_UPSTREAM,
+                side,
+                Body::copied(without_nulls(&main_upstream["spec"])),
+            );
+            Some(copy.with_metadata(ingress::inherited(main_upstream, |_| false)))
         }
     };
     app.sides().into_iter().filter_map(copy).collect()
@@ -143,24 +147,25 @@ fn render(app: &App, split: Split) -> Vec<Object> {
         _ => return vec![copy(Body::Absent)],
     };
     let mut spec = source["spec"].clone();
-    spec["http"] = rank::copied(app, source)
+    spec["http"] = rank::rules_to_copy(app, source)
         .into_iter()
         .map(|rule| split_rule(app, split, rule.clone()))
         .collect();
     spec["stream"] = Value::Null;
-    vec![copy(Body::copied(without_nulls(&spec))).labelled(ingress::inherited(source, |_| false))]
+    vec![copy(Body::copied(without_nulls(&spec))).with_metadata(ingress::inherited(source, |_| false))]
 }
 
 /// Another name for the copy of a rule, if APISIX would refuse the one that the controller makes of `name`.
-fn shortened(app: &App, name: &str) -> Option<String> {
+fn shortened_name(app: &App, name: &str) -> Option<String> {
     let room = LONGEST_ROUTE_NAME.checked_sub(format!("{}_{}_", app.owner.namespace, copy_name(app)).len())?;
-    // With less room, two rules might get one name. If APISIX refuses the long one, its objection holds the step.
+    // With less room, two rules might get one name. If APISIX refuses the long one, its objection stops the
+    // release from advancing.
     (name.len() > room && room >= 6).then(|| format!("{:.room$}", short_hash(name)))
 }
 
 fn split_rule(app: &App, split: Split, mut rule: Value) -> Value {
-    rule["priority"] = json!(rank::raised(app, &rule));
-    if let Some(name) = rule["name"].as_str().and_then(|name| shortened(app, name)) {
+    rule["priority"] = json!(rank::raised_priority(app, &rule));
+    if let Some(name) = rule["name"].as_str().and_then(|name| shortened_name(app, name)) {
         rule["name"] = json!(name);
     }
     if !leads_to_main(app, &rule) {

@@ -1,4 +1,5 @@
-//! How the copy outranks the user's route and no other. APISIX compares priorities only among rules for one host and path.
+//! How the copy outranks the user's route and no other. APISIX compares priorities only among rules for one host and
+//! path.
 
 use serde_json::Value;
 use serin_api::{Claim, items};
@@ -6,22 +7,22 @@ use serin_api::{Claim, items};
 use super::{APISIX_ROUTE, leads_to_main, reference, rules};
 use crate::{App, routers::hosts};
 
-const BASE: i64 = 10_000;
+const BASE_PRIORITY: i64 = 10_000;
 
 fn priority(rule: &Value) -> i64 {
     rule["priority"].as_i64().unwrap_or(0)
 }
 
-/// The priority of `rule` in the copy. Rules keep their order, and one that is copied as it is stays just below the copy
-/// of a Canary that splits it.
-pub(super) fn raised(app: &App, rule: &Value) -> i64 {
+/// The priority of `rule` in the copy. Rules keep their order, and one that is copied as it is stays just below the
+/// copy of a Canary that splits it.
+pub(super) fn raised_priority(app: &App, rule: &Value) -> i64 {
     priority(rule)
         .saturating_mul(2)
-        .saturating_add(BASE - i64::from(!leads_to_main(app, rule)))
+        .saturating_add(BASE_PRIORITY - i64::from(!leads_to_main(app, rule)))
 }
 
 /// The rules that lead to the main Service, and those that outrank a copied rule and would lose their requests to it.
-pub(super) fn copied<'a>(app: &App, source: &'a Value) -> Vec<&'a Value> {
+pub(super) fn rules_to_copy<'a>(app: &App, source: &'a Value) -> Vec<&'a Value> {
     let mut lowest_first = Vec::from_iter(rules(source));
     lowest_first.sort_by_key(|rule| priority(rule));
     let mut copied: Vec<&Value> = Vec::new();
@@ -46,12 +47,12 @@ fn share_a_path(one: &Value, other: &Value) -> bool {
     one.iter().any(|one| {
         other
             .iter()
-            .any(|other| start(one) == start(other) && may_both_match(one, other))
+            .any(|other| literal_prefix(one) == literal_prefix(other) && may_both_match(one, other))
     })
 }
 
 /// A path up to its first wildcard or parameter, and whether it has one.
-fn start(path: &str) -> (&str, bool) {
+fn literal_prefix(path: &str) -> (&str, bool) {
     path.split_once(['*', ':'])
         .map_or((path, false), |(start, _)| (start, true))
 }
@@ -68,7 +69,7 @@ fn share_a_method(one: &Value, other: &Value) -> bool {
     one.is_empty() || other.is_empty() || one.iter().any(|method| other.contains(method))
 }
 
-fn compete(one: &Value, other: &Value) -> bool {
+fn match_same_requests(one: &Value, other: &Value) -> bool {
     share_a_path(one, other)
         && share_a_method(one, other)
         && hosts_of(one).iter().any(|host| hosts_of(other).contains(host))
@@ -86,14 +87,17 @@ pub(super) fn validate_other_routes(app: &App, source: &Value) -> Result<(), Str
     routes.retain(|_, route| class.is_null() || route["spec"].get("ingressClassName").is_none_or(|it| it == class));
     let (copies, users): (Vec<_>, Vec<_>) = routes.into_iter().partition(|(_, route)| Claim::of(route).is_some());
 
-    for our in copied(app, source) {
-        let top = raised(app, our);
+    for our in rules_to_copy(app, source) {
+        let top = raised_priority(app, our);
         let is_raised_too = |rule: &Value| {
             let mut copied = copies.iter().flat_map(|(_, copy)| rules(copy));
             copied.any(|it| it["match"] == rule["match"] && priority(it) > top)
         };
         let is_overtaken = |rule: &&Value| {
-            priority(our) < priority(rule) && priority(rule) <= top && compete(our, rule) && !is_raised_too(rule)
+            priority(our) < priority(rule)
+                && priority(rule) <= top
+                && match_same_requests(our, rule)
+                && !is_raised_too(rule)
         };
         if let Some((name, rule)) = users
             .iter()

@@ -23,7 +23,8 @@ pub(super) enum Filter {
     OnBackend,
 }
 
-struct Gap {
+/// A filter that one controller does not support.
+struct UnsupportedFilter {
     controller: &'static str,
     filter: Filter,
     is_grpc_only: bool,
@@ -31,57 +32,57 @@ struct Gap {
     effect: &'static str,
 }
 
-const FAILS: &str = "fails the requests of a rule with such a filter";
+const FAILS_REQUESTS: &str = "fails the requests of a rule with such a filter";
 const IGNORES_ROUTE: &str = "ignores a route with such a filter";
 const IGNORES_FILTER: &str = "ignores the filter that sets the cookie";
 
-const GAPS: [Gap; 7] = [
-    Gap {
+const UNSUPPORTED_FILTERS: [UnsupportedFilter; 7] = [
+    UnsupportedFilter {
         controller: LINKERD,
         filter: Filter::Mirror,
         is_grpc_only: false,
         effect: IGNORES_ROUTE,
     },
-    Gap {
+    UnsupportedFilter {
         controller: LINKERD,
         filter: Filter::Rewrite,
         is_grpc_only: false,
         effect: IGNORES_ROUTE,
     },
-    Gap {
+    UnsupportedFilter {
         controller: TRAEFIK,
         filter: Filter::Mirror,
         is_grpc_only: false,
-        effect: FAILS,
+        effect: FAILS_REQUESTS,
     },
-    Gap {
+    UnsupportedFilter {
         controller: TRAEFIK,
         filter: Filter::ResponseHeaders,
         is_grpc_only: true,
-        effect: FAILS,
+        effect: FAILS_REQUESTS,
     },
-    Gap {
+    UnsupportedFilter {
         controller: TRAEFIK,
         filter: Filter::OnBackend,
         is_grpc_only: true,
         effect: IGNORES_FILTER,
     },
-    Gap {
+    UnsupportedFilter {
         controller: CILIUM,
         filter: Filter::OnBackend,
         is_grpc_only: true,
         effect: IGNORES_FILTER,
     },
-    Gap {
+    UnsupportedFilter {
         controller: NGINX,
         filter: Filter::OnBackend,
         is_grpc_only: false,
-        effect: FAILS,
+        effect: FAILS_REQUESTS,
     },
 ];
 
 /// The names of the controllers that serve any of the application's routes.
-fn serving<'a>(app: &App<'a>) -> Vec<&'a str> {
+fn controller_names<'a>(app: &App<'a>) -> Vec<&'a str> {
     let routes = app.found.iter().filter_map(|(_, route)| route.as_ref().ok());
     routes
         .flat_map(|route| status::parents(app, route))
@@ -90,22 +91,24 @@ fn serving<'a>(app: &App<'a>) -> Vec<&'a str> {
 }
 
 pub(super) fn is_istio(app: &App) -> bool {
-    serving(app)
+    controller_names(app)
         .iter()
         .any(|controller| controller.starts_with("istio.io/"))
 }
 
-fn gaps(app: &App, filter: Filter) -> impl Iterator<Item = &'static Gap> {
+fn unsupported_filters(app: &App, filter: Filter) -> impl Iterator<Item = &'static UnsupportedFilter> {
     let is_grpc = app.plan.routing.choice.provider == Provider::GatewayApiGrpc;
-    let controllers = serving(app);
-    GAPS.iter().filter(move |gap| {
-        gap.filter == filter && (is_grpc || !gap.is_grpc_only) && controllers.contains(&gap.controller)
+    let controllers = controller_names(app);
+    UNSUPPORTED_FILTERS.iter().filter(move |unsupported| {
+        unsupported.filter == filter
+            && (is_grpc || !unsupported.is_grpc_only)
+            && controllers.contains(&unsupported.controller)
     })
 }
 
-/// Whether `filter` can be written without failing requests. If not it is left out, and [`validate`] holds releases.
-pub(super) fn can_take(app: &App, filter: Filter) -> bool {
-    gaps(app, filter).all(|gap| gap.effect != FAILS)
+/// Whether `filter` can be written without failing requests. If not, it is left out and [`validate`] fails.
+pub(super) fn can_write_filter(app: &App, filter: Filter) -> bool {
+    unsupported_filters(app, filter).all(|unsupported| unsupported.effect != FAILS_REQUESTS)
 }
 
 pub(super) fn validate(app: &App) -> Result<(), String> {
@@ -130,7 +133,8 @@ pub(super) fn validate(app: &App) -> Result<(), String> {
         ),
     ];
     for (field, filter, is_asked) in asked {
-        if is_asked && let Some(Gap { controller, effect, .. }) = gaps(app, filter).next() {
+        if is_asked && let Some(UnsupportedFilter { controller, effect, .. }) = unsupported_filters(app, filter).next()
+        {
             return Err(format!(
                 "spec.{field} must be removed: the route is served by {controller}, which {effect}"
             ));
@@ -140,7 +144,7 @@ pub(super) fn validate(app: &App) -> Result<(), String> {
 }
 
 /// Linkerd calls a route with a mirror or a rewrite Accepted, and goes on with the one that it had before.
-pub(super) fn ignores(controller: &Value, spec: &Value) -> Option<Objection> {
+pub(super) fn linkerd_objection(controller: &Value, spec: &Value) -> Option<Objection> {
     if *controller != LINKERD {
         return None;
     }

@@ -7,10 +7,10 @@ use serin_api::{Kind, Lag, items};
 use super::{GRPC_ROUTE, HTTP_ROUTE, policies::TARGET_GROUP_CONFIGURATION, status};
 use crate::{
     App, IN_ANY_NAMESPACE, Lookup,
-    replaced::Replaced,
+    replaced::ReplacedAnnotation,
     routers::{
         existing,
-        overlap::{self, Goal, Live, Serving, TargetGroups},
+        overlap::{self, LiveRoute, RouteGoal, ServingGroups, TargetGroups},
     },
 };
 
@@ -18,7 +18,7 @@ const AWS: &str = "gateway.k8s.aws/alb";
 const GKE: &str = "networking.gke.io/gateway";
 
 /// AWS refuses the whole Gateway for a greater weight.
-pub(in crate::routers) const HEAVIEST: u64 = 999;
+pub(in crate::routers) const MAX_WEIGHT: u64 = 999;
 
 fn is_served_by(app: &App, route: &Value, controller: &str) -> bool {
     status::parents(app, route)
@@ -30,7 +30,7 @@ fn serves_any(app: &App, controller: &str) -> bool {
     let named = app.found.iter().filter_map(|(_, route)| route.as_ref().ok());
     let former = [HTTP_ROUTE, GRPC_ROUTE]
         .into_iter()
-        .flat_map(|kind| Replaced::routes_with_record(app, kind))
+        .flat_map(|kind| ReplacedAnnotation::annotated_routes(app, kind))
         .map(|(_, route)| route);
     named.chain(former).any(|route| is_served_by(app, route, controller))
 }
@@ -43,7 +43,7 @@ pub(in crate::routers) fn lag(app: &App) -> Option<Lag> {
         .map(|(_, lag)| lag)
 }
 
-/// Unless configured otherwise, AWS's targets node ports, and fails the whole Gateway for a Service that has none.
+/// By default AWS's controller targets node ports, and fails the whole Gateway for a Service that has none.
 pub(in crate::routers) fn validate(app: &App) -> Result<(), String> {
     let has_node_ports = app
         .services
@@ -84,7 +84,7 @@ pub(in crate::routers) fn lookups(app: &App) -> Vec<Lookup> {
     };
     let kinds = [HTTP_ROUTE, GRPC_ROUTE]
         .into_iter()
-        .filter(|kind| overlap::would_swap_pods(app) && is_used(kind));
+        .filter(|kind| overlap::would_switch_main_selector(app) && is_used(kind));
     let keys = [None, Some(app.owner.namespace.as_str())].map(|namespace| backend_key(namespace, app.main()));
     kinds
         .flat_map(|kind| keys.clone().map(|key| Lookup::new(kind, key)))
@@ -98,7 +98,12 @@ pub(in crate::routers) fn validate_other_routes(app: &App) -> Result<(), String>
             let is_generated = app.plan.binding.routes.is_empty() && name == app.main();
             let is_served = is_served_by(app, route, AWS) || is_served_by(app, route, GKE);
             if is_served && !is_generated && !existing::unsplit_rules(app, lookup.kind, name, route).is_empty() {
-                overlap::refuse_swap(app, lookup.kind, name, "list all its rules in spec.existingRoutes")?;
+                overlap::refuse_route_without_overlap(
+                    app,
+                    lookup.kind,
+                    name,
+                    "list all its rules in spec.existingRoutes",
+                )?;
             }
         }
     }
@@ -106,7 +111,7 @@ pub(in crate::routers) fn validate_other_routes(app: &App) -> Result<(), String>
 }
 
 /// The target groups that `route` is to have now, if a load balancer serves it.
-pub(in crate::routers) fn groups(app: &App, route: &Value, goal: Goal) -> Option<TargetGroups> {
+pub(in crate::routers) fn target_groups(app: &App, route: &Value, goal: RouteGoal) -> Option<TargetGroups> {
     if !is_served_by(app, route, AWS) && !is_served_by(app, route, GKE) {
         return None;
     }
@@ -120,7 +125,7 @@ pub(in crate::routers) fn groups(app: &App, route: &Value, goal: Goal) -> Option
     let is_applied = status::objection(app, route, |_, _| true).is_none();
     Some(TargetGroups::next(
         app,
-        Live {
+        LiveRoute {
             route,
             names_sides,
             is_applied,
@@ -150,7 +155,7 @@ pub(in crate::routers) fn overlapped(app: &App, mut backends: Vec<Value>, groups
         let mut main = backends[at].clone();
         main["name"] = json!(app.main());
         main["weight"] = json!(0);
-        if serving == Serving::Main {
+        if serving == ServingGroups::Main {
             main["weight"] = json!(weight(&backends[at]).saturating_add(weight(&backends[at + 1])));
             backends[at]["weight"] = json!(0);
             backends[at + 1]["weight"] = json!(0);

@@ -16,15 +16,15 @@ use serin_api::{
     set,
 };
 
-use self::controllers::{Filter, can_take};
+use self::controllers::{Filter, can_write_filter};
 use super::{
-    PLAIN, Router, WEIGHTS, existing,
-    overlap::{Goal, TargetGroups},
+    ROUTER_DEFAULTS, Router, WEIGHTS_ONLY, existing,
+    overlap::{RouteGoal, TargetGroups},
 };
 use crate::{
     App, Object,
-    lanes::{Backend, Lane, Term, render_match},
-    replaced::Replaced,
+    lanes::{Backend, Lane, RenderedClause, render_match},
+    replaced::ReplacedAnnotation,
 };
 
 const REPLACE_PREFIX: &str = "ReplacePrefixMatch";
@@ -43,7 +43,7 @@ pub(super) const GRPC_ROUTE: Kind = Kind {
     ..Kind::mesh(GROUP, "v1", "GRPCRoute", "grpcroutes")
 };
 
-/// The fields that every kind of route honours, and these.
+/// The spec fields that every kind of route honours, followed by the given ones.
 macro_rules! reads {
     ($($field:ident),*) => {
         &[
@@ -65,7 +65,7 @@ pub(super) const V1: Router = Router {
         reads: reads![REWRITE, TIMEOUT, BACKEND_TIMEOUT, CORS, PRIMARY_COOKIE],
         needs: Some(Field::GATEWAY_REFS),
         validate: validate_http,
-        ..WEIGHTS
+        ..WEIGHTS_ONLY
     },
     kinds: &[HTTP_ROUTE],
     references: |app| {
@@ -84,11 +84,11 @@ pub(super) const V1: Router = Router {
     objection: |app, split, report| objection(app, split, report, |_, _| false),
     lag: load_balancers::lag,
     next_step: |app, split| {
-        groups(app, split)
+        target_groups(app, split)
             .and_then(TargetGroups::until)
             .or(existing::next_step(app, split))
     },
-    ..PLAIN
+    ..ROUTER_DEFAULTS
 };
 
 pub(super) const V1BETA1: Router = Router {
@@ -104,7 +104,7 @@ pub(super) const V1BETA1: Router = Router {
 pub(super) const GRPC: Router = Router {
     capabilities: Capabilities {
         reads: reads![PRIMARY_COOKIE],
-        validate: |routing| routing.expressible(grpc_term),
+        validate: |routing| routing.expressible(render_grpc_clause),
         ..V1.capabilities
     },
     kinds: &[GRPC_ROUTE],
@@ -113,44 +113,44 @@ pub(super) const GRPC: Router = Router {
 };
 
 /// How one kind of route writes a match.
-struct Dialect {
-    everything: fn() -> Value,
-    term: fn(&Clause) -> Option<Term>,
+struct MatchSyntax {
+    match_all: fn() -> Value,
+    render_clause: fn(&Clause) -> Option<RenderedClause>,
 }
 
-const HTTP: Dialect = Dialect {
-    everything: || json!({"path": {"type": "PathPrefix", "value": "/"}}),
-    term: http_term,
+const HTTP: MatchSyntax = MatchSyntax {
+    match_all: || json!({"path": {"type": "PathPrefix", "value": "/"}}),
+    render_clause: render_http_clause,
 };
-const GRPC_CALLS: Dialect = Dialect {
-    everything: || json!({}),
-    term: grpc_term,
+const GRPC_CALLS: MatchSyntax = MatchSyntax {
+    match_all: || json!({}),
+    render_clause: render_grpc_clause,
 };
 
 fn validate_http(routing: &Routing) -> Result<(), SpecError> {
     Routing::duration("timeout", &routing.service.timeout)?;
     Routing::duration("backendTimeout", &routing.service.backend_timeout)?;
-    routing.expressible(http_term)
+    routing.expressible(render_http_clause)
 }
 
-fn http_term(Clause { part, test, .. }: &Clause) -> Option<Term> {
-    let path = |kind: &str, value: &str| Term::Field("path", json!({"type": kind, "value": value}));
+fn render_http_clause(Clause { part, test, .. }: &Clause) -> Option<RenderedClause> {
+    let path = |kind: &str, value: &str| RenderedClause::Field("path", json!({"type": kind, "value": value}));
     Some(match (part, test) {
         (Part::Path, Test::Exact(text)) => path("Exact", text),
         (Part::Path, Test::Prefix(text)) => path("PathPrefix", text),
         (Part::Path, Test::Regex(text)) => path("RegularExpression", text),
-        (Part::Method, Test::Exact(method)) => Term::Field("method", json!(method)),
-        (Part::Header(name), _) => Term::Item("headers", named_test(name, test)),
-        (Part::Query(name), _) => Term::Item("queryParams", named_test(name, test)),
+        (Part::Method, Test::Exact(method)) => RenderedClause::Field("method", json!(method)),
+        (Part::Header(name), _) => RenderedClause::Item("headers", named_test(name, test)),
+        (Part::Query(name), _) => RenderedClause::Item("queryParams", named_test(name, test)),
         _ => return None,
     })
 }
 
 /// A gRPC call's path is `/service/method`.
-fn grpc_term(Clause { part, test, .. }: &Clause) -> Option<Term> {
+fn render_grpc_clause(Clause { part, test, .. }: &Clause) -> Option<RenderedClause> {
     let (service, method) = match (part, test) {
-        (Part::Header(name), _) => return Some(Term::Item("headers", named_test(name, test))),
-        (Part::Path, Test::Prefix(path)) if path == "/" => return Some(Term::Field("method", Value::Null)),
+        (Part::Header(name), _) => return Some(RenderedClause::Item("headers", named_test(name, test))),
+        (Part::Path, Test::Prefix(path)) if path == "/" => return Some(RenderedClause::Field("method", Value::Null)),
         (Part::Path, Test::Prefix(path)) => (path.strip_prefix('/')?.strip_suffix('/')?, None),
         (Part::Path, Test::Exact(path)) => path.strip_prefix('/')?.split_once('/').map(|(a, b)| (a, Some(b)))?,
         _ => return None,
@@ -159,7 +159,7 @@ fn grpc_term(Clause { part, test, .. }: &Clause) -> Option<Term> {
         .into_iter()
         .chain(method)
         .all(|name| !name.is_empty() && !name.contains('/'));
-    are_names.then(|| Term::Field("method", json!({"type": "Exact", "service": service, "method": method})))
+    are_names.then(|| RenderedClause::Field("method", json!({"type": "Exact", "service": service, "method": method})))
 }
 
 pub(super) fn named_test(name: &str, test: &Test) -> Value {
@@ -174,44 +174,44 @@ pub(super) fn objection(
     app: &App,
     split: Split,
     report: &Value,
-    excused: impl Fn(&status::Flaw, &Value) -> bool,
+    is_ignored: impl Fn(&status::Flaw, &Value) -> bool,
 ) -> Option<Objection> {
     let to_policy = if split.exposes_candidate() {
         status::objection_to_policy(report)
     } else {
         None
     };
-    status::objection(app, report, excused).or(to_policy)
+    status::objection(app, report, is_ignored).or(to_policy)
 }
 
-/// Sides that the load balancer cannot reach would fail its other routes too.
-fn goal(app: &App, split: Split) -> Goal {
+/// The route leads to the sides only if the load balancer can reach them. Otherwise its other routes would fail too.
+fn goal(app: &App, split: Split) -> RouteGoal {
     if load_balancers::validate(app).is_ok() {
-        Goal::Split(split)
+        RouteGoal::Split(split)
     } else {
-        Goal::Main(split)
+        RouteGoal::Main(split)
     }
 }
 
-fn groups(app: &App, split: Split) -> Option<TargetGroups> {
+fn target_groups(app: &App, split: Split) -> Option<TargetGroups> {
     let (_, route) = app.found.first()?;
-    load_balancers::groups(app, route.as_ref().ok()?, goal(app, split))
+    load_balancers::target_groups(app, route.as_ref().ok()?, goal(app, split))
 }
 
-fn render(app: &App, split: Split, kind: Kind, dialect: &Dialect) -> Vec<Object> {
-    let route = match groups(app, split) {
-        None => app.apex(kind, spec(app, split, None, dialect)),
+fn render(app: &App, split: Split, kind: Kind, syntax: &MatchSyntax) -> Vec<Object> {
+    let route = match target_groups(app, split) {
+        None => app.main_route(kind, spec(app, split, None, syntax)),
         Some(groups) => {
-            let mut record = Replaced::default();
-            groups.annotate(&mut record);
-            let spec = spec(app, goal(app, split).split_at(groups), Some(groups), dialect);
-            record.stored_on(app, app.apex(kind, spec))
+            let mut replaced = ReplacedAnnotation::default();
+            groups.annotate(&mut replaced);
+            let spec = spec(app, goal(app, split).split_at(groups), Some(groups), syntax);
+            replaced.stored_on(app, app.main_route(kind, spec))
         }
     };
     [route].into_iter().chain(existing::render_all(app, split)).collect()
 }
 
-fn spec(app: &App, split: Split, groups: Option<TargetGroups>, dialect: &Dialect) -> Value {
+fn spec(app: &App, split: Split, groups: Option<TargetGroups>, syntax: &MatchSyntax) -> Value {
     let service = &app.plan.routing.service;
     let parents = service.gateway_refs.iter().flatten().map(|parent| {
         let mut reference = json!(parent);
@@ -234,7 +234,7 @@ fn spec(app: &App, split: Split, groups: Option<TargetGroups>, dialect: &Dialect
             let matches = lane
                 .matches
                 .iter()
-                .filter_map(|entry| render_match(entry, (dialect.everything)(), dialect.term));
+                .filter_map(|entry| render_match(entry, (syntax.match_all)(), syntax.render_clause));
             let backends = lane.backends.iter().map(|it| backend(app, it)).collect();
             json!({
                 "matches": matches.collect::<Vec<_>>(),
@@ -271,7 +271,7 @@ fn service_ref(name: &str, port: u64) -> Value {
 fn backend(app: &App, backend: &Backend) -> Value {
     let mut reference = service_ref(&backend.service, backend.port);
     reference["weight"] = json!(backend.weight);
-    if can_take(app, Filter::OnBackend) {
+    if can_write_filter(app, Filter::OnBackend) {
         reference["filters"] = response_headers(None, &backend.cookie).into_iter().collect();
     }
     reference
@@ -301,11 +301,11 @@ fn filters(app: &App, lane: &Lane) -> Vec<Value> {
         .then(|| mirror(json!({"backendRef": candidate, "percent": routing.mirror_share})));
 
     let mut filters = Vec::from_iter(request);
-    if can_take(app, Filter::ResponseHeaders) {
+    if can_write_filter(app, Filter::ResponseHeaders) {
         filters.extend(response_headers(headers.response.as_ref(), &lane.cookie));
     }
     filters.extend(routing.service.rewrite.as_ref().and_then(rewrite));
-    let can_mirror = can_take(app, Filter::Mirror);
+    let can_mirror = can_write_filter(app, Filter::Mirror);
     if can_mirror {
         filters.extend(permanent);
     }

@@ -143,12 +143,13 @@ fn retargeted(app: &App, spec: &Value, side: Side) -> Value {
         fields.remove("targetSelectors");
     }
     // AWS's `targetGroupName` would give three target groups one name.
-    let unname = |settings: Option<&mut Value>| {
+    let remove_group_name = |settings: Option<&mut Value>| {
         _ = settings
             .and_then(Value::as_object_mut)
             .map(|it| it.remove("targetGroupName"))
     };
-    unname(copy.get_mut("defaultConfiguration"));
-    items_mut(copy.get_mut("routeConfigurations")).for_each(|route| unname(route.get_mut("targetGroupProps")));
+    remove_group_name(copy.get_mut("defaultConfiguration"));
+    items_mut(copy.get_mut("routeConfigurations"))
+        .for_each(|route| remove_group_name(route.get_mut("targetGroupProps")));
     copy
 }

@@ -38,7 +38,7 @@ const FLAWS: [Flaw; 4] = [
     },
 ];
 
-/// The entries of a route's status that count: for each parent that it names, those on the latest generation.
+/// The current entries of a route's status: for each parent that it names, those on the latest generation.
 ///
 /// Nobody clears the entry for a former parent, or that of a controller which has been removed.
 pub(super) fn parents<'a>(app: &App, route: &'a Value) -> Vec<&'a Value> {
@@ -80,23 +80,27 @@ pub(in crate::routers) fn flaws<'a>(app: &App, route: &'a Value) -> Vec<(&'stati
         .collect()
 }
 
-/// The parents' objection to the route in `report`, leaving out the flaws that are `excused`.
+/// The parents' objection to the route in `report`, leaving out the flaws for which `is_ignored` is true.
 pub(in crate::routers) fn objection(
     app: &App,
     report: &Value,
-    excused: impl Fn(&Flaw, &Value) -> bool,
+    is_ignored: impl Fn(&Flaw, &Value) -> bool,
 ) -> Option<Objection> {
     let generation = &report["generation"];
     let mut objections = Vec::new();
     for parent in parents(app, report) {
-        objections.extend(unaccepted(&parent["conditions"], generation));
+        objections.extend(acceptance_objection(&parent["conditions"], generation));
         // GKE's. Until it is true, the load balancer goes on with the route that it had.
         let unreconciled = acceptance::condition(&parent["conditions"], "Reconciled", generation);
         objections.extend(unreconciled.map(|objection| Objection::Pending(objection.to_string())));
-        objections.extend(super::controllers::ignores(&parent["controllerName"], &report["spec"]));
+        objections.extend(super::controllers::linkerd_objection(
+            &parent["controllerName"],
+            &report["spec"],
+        ));
     }
     for (flaw, condition) in flaws(app, report) {
-        if excused(flaw, condition) || acceptance::is_behind(&condition["observedGeneration"], generation) {
+        if is_ignored(flaw, condition) || acceptance::is_older_generation(&condition["observedGeneration"], generation)
+        {
             continue;
         }
         let why = format!(
@@ -128,7 +132,7 @@ pub(in crate::routers) fn objection_to_policy(report: &Value) -> Option<Objectio
         .find(|objection| matches!(objection, Objection::Refused(_)))
 }
 
-fn unaccepted(conditions: &Value, generation: &Value) -> Option<Objection> {
+fn acceptance_objection(conditions: &Value, generation: &Value) -> Option<Objection> {
     let objection = acceptance::condition(conditions, "Accepted", generation)?;
     let is_undecided = items(conditions).any(|it| it["type"] == "Accepted" && it["reason"] == "Pending");
     Some(if is_undecided {

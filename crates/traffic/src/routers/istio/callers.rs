@@ -27,7 +27,7 @@ pub(super) fn serves_mesh(app: &App) -> bool {
     !is_delegate(app) && (gateways.is_empty() || gateways.iter().any(|gateway| gateway == MESH))
 }
 
-/// The value of a field of `entry` that is no test on text.
+/// The value of a field of `entry` that is not a string match, such as `port` or `gateways`.
 pub(super) fn field<'a>(entry: &'a Match, name: &str) -> Option<&'a Value> {
     entry.clauses.iter().find_map(|clause| match &clause.part {
         Part::Other(field, value) if *field == name => Some(value),
@@ -41,6 +41,6 @@ pub(super) fn admits_mesh(entry: &Match) -> bool {
 }
 
 /// Whether `clause` is about the calling pod.
-pub(super) fn tests_caller(clause: &Clause) -> bool {
+pub(super) fn is_about_caller(clause: &Clause) -> bool {
     matches!(clause.part, Part::SourceLabel(_) | Part::Other("sourceNamespace", _))
 }

@@ -14,7 +14,7 @@ use crate::{App, Lookup, Object, object::Body, original::Original};
 /// The key of every host with a wildcard.
 const WILDCARD: &str = "*";
 
-/// Istio's default for the namespace whose rules hold for the whole mesh.
+/// Istio's default for the namespace whose rules apply to the whole mesh.
 const ROOT_NAMESPACE: &str = "istio-system";
 
 /// A rule's name, and the rule.
@@ -120,15 +120,15 @@ fn covering<'a>(app: &App, wildcards: &'a [Rule]) -> Vec<&'a Rule> {
 /// The user's rules that the sides' are made from, by the callers that they are for.
 fn sources<'a>(app: &'a App) -> BTreeMap<Scope, Vec<&'a Rule>> {
     let wildcards = covering(app, app.looked_up(DESTINATION_RULE, WILDCARD));
-    let mut nearest = rules_for(app, app.main());
-    if nearest.is_empty()
+    let mut most_specific = rules_for(app, app.main());
+    if most_specific.is_empty()
         && has_policy(app)
         && let Some((_, first)) = wildcards.first()
     {
-        nearest.extend(wildcards.iter().filter(|(_, rule)| host(rule) == host(first)));
+        most_specific.extend(wildcards.iter().filter(|(_, rule)| host(rule) == host(first)));
     }
     let mut sources = BTreeMap::<_, Vec<_>>::new();
-    for rule in nearest {
+    for rule in most_specific {
         sources.entry(Scope::of(rule)).or_default().push(rule);
     }
 
@@ -163,9 +163,9 @@ pub(super) fn validate(app: &App) -> Result<(), String> {
 fn validate_root_callers(app: &App) -> Result<(), String> {
     let [stable, candidate] = app.sides();
     for rule in root_rules_for(app, app.main()) {
-        let has_twin = |side: &str| root_rules_for(app, side).any(|twin| Scope::of(twin) == Scope::of(rule));
+        let has_equivalent = |side: &str| root_rules_for(app, side).any(|other| Scope::of(other) == Scope::of(rule));
         let is_narrow = Scope::of(rule) != Scope::Everyone && !policy_of(rule).is_null();
-        if is_narrow && !(has_twin(&stable) && has_twin(&candidate)) {
+        if is_narrow && !(has_equivalent(&stable) && has_equivalent(&candidate)) {
             return Err(format!(
                 "DestinationRule {} is for Service {}, and requests to {stable} and {candidate} would skip it; add the \
                  same for each of them",
@@ -203,7 +203,7 @@ fn validate_sources(app: &App) -> Result<(), String> {
 }
 
 pub(super) fn render(app: &App) -> Vec<Object> {
-    // The sides keep the rules that they have.
+    // With conflicting sources nothing is rendered, so the sides keep the rules that they have.
     if validate_sources(app).is_err() {
         return Vec::new();
     }
@@ -213,8 +213,8 @@ pub(super) fn render(app: &App) -> Vec<Object> {
 /// The rules to write come before those to delete, so that a side is never without its policy.
 fn for_side(app: &App, side: &str) -> Vec<Object> {
     let live = rules_for(app, side);
-    let bare = json!({"host": side});
-    let is_users = |(_, rule): &&Rule| Claim::of(rule).is_none() && users_spec(rule) != bare;
+    let host_only = json!({"host": side});
+    let is_users = |(_, rule): &&Rule| Claim::of(rule).is_none() && users_spec(rule) != host_only;
     let has_its_own = !has_policy(app) && live.iter().any(is_users);
     let sources = if has_its_own { BTreeMap::new() } else { sources(app) };
     let has_general = sources.contains_key(&Scope::Everyone);
@@ -225,9 +225,9 @@ fn for_side(app: &App, side: &str) -> Vec<Object> {
     );
     // Flagger could not give an owner reference to a rule in another cluster. A takeover claims it only if it is
     // rendered.
-    let is_flaggers = |(name, rule): &&Rule| name == side && Claim::of(rule).is_none() && rule["spec"] == bare;
+    let is_flaggers = |(name, rule): &&Rule| name == side && Claim::of(rule).is_none() && rule["spec"] == host_only;
     if !has_general && live.iter().any(is_flaggers) {
-        wanted.push((side.to_owned(), bare.clone()));
+        wanted.push((side.to_owned(), host_only.clone()));
     }
 
     let may_be_ours =
@@ -271,11 +271,11 @@ fn spec(app: &App, side: &str, sources: &[&Rule]) -> Value {
         .or(sources.first());
     let source = source.map_or(&Value::Null, |(_, rule)| &rule["spec"]);
     let mut policy = source["trafficPolicy"].clone();
-    let canarys = json!(app.plan.routing.service.traffic_policy);
-    lay_over(&mut policy, &canarys);
+    let canary_policy = json!(app.plan.routing.service.traffic_policy);
+    merge_policy(&mut policy, &canary_policy);
     // A port's entry replaces the whole policy for that port.
     for entry in items_mut(policy.get_mut("portLevelSettings")).filter(|entry| entry["port"]["number"] == app.port()) {
-        lay_over(entry, &canarys);
+        merge_policy(entry, &canary_policy);
     }
     json!({
         "host": side,
@@ -286,8 +286,8 @@ fn spec(app: &App, side: &str, sources: &[&Rule]) -> Value {
 }
 
 /// Each section replaces the user's whole section, since its fields rule each other out. A Canary cannot set TCP pools.
-fn lay_over(policy: &mut Value, canarys: &Value) {
-    for (section, settings) in canarys.as_object().into_iter().flatten() {
+fn merge_policy(policy: &mut Value, canary_policy: &Value) {
+    for (section, settings) in canary_policy.as_object().into_iter().flatten() {
         if section != "connectionPool" {
             policy[section] = settings.clone();
         } else if !settings["http"].is_null() {

@@ -10,8 +10,10 @@ pub(super) mod waypoints;
 use serin_api::{Capabilities, Field, Kind};
 
 pub(super) use self::status::objection_to_users;
-use self::virtual_service::{http_route, http_term, tcp_route, tcp_term, validate_audience, validate_delegation};
-use super::{PLAIN, Router, WEIGHTS};
+use self::virtual_service::{
+    http_route, render_http_clause, render_tcp_clause, tcp_route, validate_audience, validate_delegation,
+};
+use super::{ROUTER_DEFAULTS, Router, WEIGHTS_ONLY};
 use crate::App;
 
 pub(super) const VIRTUAL_SERVICE: Kind = Kind {
@@ -49,9 +51,9 @@ pub(super) const HTTP: Router = Router {
         validate: |routing| {
             validate_delegation(routing)
                 .and(validate_audience(routing))
-                .and(routing.expressible(http_term))
+                .and(routing.expressible(render_http_clause))
         },
-        ..WEIGHTS
+        ..WEIGHTS_ONLY
     },
     kinds: &[VIRTUAL_SERVICE, DESTINATION_RULE],
     lookups: |app| [destination_rules::lookups(app), waypoints::lookups(app)].concat(),
@@ -66,14 +68,14 @@ pub(super) const HTTP: Router = Router {
     side_objects: destination_rules::render,
     render: |app, split| virtual_service::render(app, split, "http", http_route),
     objection: status::objection,
-    ..PLAIN
+    ..ROUTER_DEFAULTS
 };
 
 pub(super) const TCP: Router = Router {
     capabilities: Capabilities {
         reads: &[Field::HOSTS, Field::GATEWAYS, Field::TRAFFIC_POLICY, Field::MATCH],
-        validate: |routing| routing.expressible(tcp_term),
-        ..WEIGHTS
+        validate: |routing| routing.expressible(render_tcp_clause),
+        ..WEIGHTS_ONLY
     },
     render: |app, split| virtual_service::render(app, split, "tcp", tcp_route),
     ..HTTP

@@ -6,7 +6,7 @@
 use serde_json::{Value, json};
 use serin_api::{Clause, Match, Part, Side, Test};
 
-use super::callers::{MESH, admits_mesh, field, serves_gateways, serves_mesh, tests_caller};
+use super::callers::{MESH, admits_mesh, field, is_about_caller, serves_gateways, serves_mesh};
 use crate::{App, lanes::Lane, ports};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -84,7 +84,7 @@ fn from_mesh_to(entry: &Match, port: u64) -> Option<Match> {
         .retain(|clause| !matches!(clause.part, Part::Other("gateways" | "port", _)));
     narrowed.clauses.push(clause("port", json!(port)));
     // Istio stops testing the caller once a match names gateways, so adding them would widen such a match.
-    if field(entry, "gateways").is_some() || !entry.clauses.iter().any(tests_caller) {
+    if field(entry, "gateways").is_some() || !entry.clauses.iter().any(is_about_caller) {
         narrowed.clauses.push(clause("gateways", json!([MESH])));
     }
     Some(narrowed)

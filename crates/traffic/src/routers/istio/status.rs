@@ -9,46 +9,46 @@ use serin_api::{Objection, Split, items};
 use super::VIRTUAL_SERVICE;
 use crate::{
     App,
-    acceptance::{explanation, is_behind},
+    acceptance::{explanation, is_older_generation},
 };
 
 /// The object fails the webhook's checks, and was stored all the same.
 const INVALID: &str = "IST0106";
 
-/// Errors that stop no route. A destination with no port is how calls in the mesh keep theirs, and a subset with no
-/// pods can only be in a rule of the user's.
-const HARMLESS: [&str; 2] = ["IST0112", "IST0173"];
+/// Errors that stop no route. serin leaves a destination's port out on purpose, so that a call in the mesh keeps its
+/// port. A subset with no pods can only be in a rule of the user's.
+const HARMLESS_CODES: [&str; 2] = ["IST0112", "IST0173"];
 
 pub(super) fn objection(_: &App, _: Split, report: &Value) -> Option<Objection> {
-    let status = current(report)?;
+    let status = current_status(report)?;
     let errors = items(&status["validationMessages"]).filter(|message| message["level"] == "ERROR");
     let codes = errors
         .filter_map(|message| message["type"]["code"].as_str())
-        .filter(|code| !HARMLESS.contains(code));
-    Objection::most_serious(codes.map(error).chain(undistributed(status)))
+        .filter(|code| !HARMLESS_CODES.contains(code));
+    Objection::most_serious(codes.map(error).chain(distribution_objection(status)))
 }
 
 /// An error on a VirtualService of the user's does not say which rule it is about, and most are not ours.
 pub(in crate::routers) fn objection_to_users(app: &App, split: Split, report: &Value) -> Option<Objection> {
     if report["kind"] == VIRTUAL_SERVICE.name {
-        undistributed(current(report)?)
+        distribution_objection(current_status(report)?)
     } else {
         objection(app, split, report)
     }
 }
 
 /// istiod rewrites a status only when it has a message, so one for an old generation may stay for ever.
-fn current(report: &Value) -> Option<&Value> {
+fn current_status(report: &Value) -> Option<&Value> {
     let observed = &report["status"]["observedGeneration"];
     // Protobuf's JSON has 64-bit numbers as strings.
     let observed = observed
         .as_str()
         .and_then(|text| text.parse::<i64>().ok())
         .map_or(observed.clone(), Value::from);
-    (!is_behind(&observed, &report["generation"])).then_some(&report["status"])
+    (!is_older_generation(&observed, &report["generation"])).then_some(&report["status"])
 }
 
-/// Any other error may be about an object that the analysis has yet to see.
+/// Only [`INVALID`] is a refusal. Any other error may be about an object that Istio's analysis has yet to see.
 fn error(code: &str) -> Objection {
     let meaning = match code {
         INVALID => "it is invalid",
@@ -64,7 +64,7 @@ fn error(code: &str) -> Objection {
     }
 }
 
-fn undistributed(status: &Value) -> Option<Objection> {
+fn distribution_objection(status: &Value) -> Option<Objection> {
     let condition = items(&status["conditions"]).find(|it| it["type"] == "Reconciled" && it["status"] == "False")?;
     Some(Objection::Pending(format!(
         "has not reached every proxy{}",

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     App, Object,
-    lanes::{Backend, Lane, Term, render_match},
+    lanes::{Backend, Lane, RenderedClause, render_match},
 };
 
 pub(super) fn validate_delegation(Routing { service, .. }: &Routing) -> Result<(), SpecError> {
@@ -46,7 +46,7 @@ pub(super) fn validate_audience(routing: &Routing) -> Result<(), SpecError> {
         })
 }
 
-pub(super) fn http_term(clause: &Clause) -> Option<Term> {
+pub(super) fn render_http_clause(clause: &Clause) -> Option<RenderedClause> {
     let test = match &clause.test {
         Test::Exact(text) => json!({"exact": text}),
         Test::Prefix(text) => json!({"prefix": text}),
@@ -54,26 +54,28 @@ pub(super) fn http_term(clause: &Clause) -> Option<Term> {
         Test::Present => json!({}),
     };
     Some(match &clause.part {
-        Part::Path => Term::Field("uri", test),
-        Part::Method => Term::Field("method", test),
-        Part::Scheme => Term::Field("scheme", test),
-        Part::Authority => Term::Field("authority", test),
+        Part::Path => RenderedClause::Field("uri", test),
+        Part::Method => RenderedClause::Field("method", test),
+        Part::Scheme => RenderedClause::Field("scheme", test),
+        Part::Authority => RenderedClause::Field("authority", test),
         // Istio knows headers by their lower-case names.
-        Part::Header(name) => Term::Entry("headers", name.to_lowercase(), test),
-        Part::WithoutHeader(name) => Term::Entry("withoutHeaders", name.to_lowercase(), test),
-        Part::Query(name) => Term::Entry("queryParams", name.clone(), test),
-        Part::SourceLabel(_) | Part::Other(..) => return connection_term(clause),
+        Part::Header(name) => RenderedClause::Entry("headers", name.to_lowercase(), test),
+        Part::WithoutHeader(name) => RenderedClause::Entry("withoutHeaders", name.to_lowercase(), test),
+        Part::Query(name) => RenderedClause::Entry("queryParams", name.clone(), test),
+        Part::SourceLabel(_) | Part::Other(..) => return render_connection_clause(clause),
     })
 }
 
-pub(super) fn tcp_term(clause: &Clause) -> Option<Term> {
-    connection_term(clause).filter(|term| !matches!(term, Term::Field("ignoreUriCase", _)))
+pub(super) fn render_tcp_clause(clause: &Clause) -> Option<RenderedClause> {
+    render_connection_clause(clause).filter(|rendered| !matches!(rendered, RenderedClause::Field("ignoreUriCase", _)))
 }
 
-fn connection_term(Clause { part, test, .. }: &Clause) -> Option<Term> {
+fn render_connection_clause(Clause { part, test, .. }: &Clause) -> Option<RenderedClause> {
     match (part, test) {
-        (Part::SourceLabel(key), Test::Exact(value)) => Some(Term::Entry("sourceLabels", key.clone(), json!(value))),
-        (Part::Other(field, value), _) => Some(Term::Field(field, value.clone())),
+        (Part::SourceLabel(key), Test::Exact(value)) => {
+            Some(RenderedClause::Entry("sourceLabels", key.clone(), json!(value)))
+        }
+        (Part::Other(field, value), _) => Some(RenderedClause::Field(field, value.clone())),
         _ => None,
     }
 }
@@ -94,14 +96,14 @@ pub(super) fn render(app: &App, split: Split, protocol: &str, route: fn(&App, &L
             .filter(|it| !it.is_empty())
             .map_or(json!([MESH]), |it| json!(it));
     }
-    vec![app.apex(VIRTUAL_SERVICE, spec)]
+    vec![app.main_route(VIRTUAL_SERVICE, spec)]
 }
 
 pub(super) fn http_route(app: &App, lane: &Lane, port: Port) -> Value {
     let routing = &app.plan.routing;
     let service = &routing.service;
     let mut route = json!({
-        "match": matches(lane, |name| json!({"name": name}), http_term),
+        "match": matches(lane, |name| json!({"name": name}), render_http_clause),
         "route": destinations(lane, port),
         "timeout": set(&service.timeout),
         "retries": service.retries,
@@ -120,17 +122,21 @@ pub(super) fn http_route(app: &App, lane: &Lane, port: Port) -> Value {
 }
 
 pub(super) fn tcp_route(_: &App, lane: &Lane, port: Port) -> Value {
-    json!({"match": matches(lane, |_| json!({}), tcp_term), "route": destinations(lane, port)})
+    json!({"match": matches(lane, |_| json!({}), render_tcp_clause), "route": destinations(lane, port)})
 }
 
 /// Empty if any alternative matches every request, since Istio refuses an empty match.
-fn matches(lane: &Lane, base: fn(&Option<String>) -> Value, term: fn(&Clause) -> Option<Term>) -> Vec<Value> {
+fn matches(
+    lane: &Lane,
+    initial: fn(&Option<String>) -> Value,
+    render_clause: fn(&Clause) -> Option<RenderedClause>,
+) -> Vec<Value> {
     if lane.matches.iter().any(|entry| entry.clauses.is_empty()) {
         return Vec::new();
     }
     lane.matches
         .iter()
-        .filter_map(|entry| render_match(entry, base(&entry.name), term))
+        .filter_map(|entry| render_match(entry, initial(&entry.name), render_clause))
         .collect()
 }
 

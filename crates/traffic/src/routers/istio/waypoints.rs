@@ -3,7 +3,7 @@
 use serde_json::Value;
 use serin_api::{Clause, Kind, items};
 
-use super::callers::{admits_mesh, serves_mesh, tests_caller};
+use super::callers::{admits_mesh, is_about_caller, serves_mesh};
 use crate::{App, Lookup, services::inherited_by_sides};
 
 const USE_WAYPOINT: &str = "istio.io/use-waypoint";
@@ -23,7 +23,7 @@ pub(super) const POLICIES: [Kind; 2] = [
 
 pub(in crate::routers) fn lookups(app: &App) -> Vec<Lookup> {
     // An operator for some namespaces may not read Namespaces.
-    let needs_namespace = test_of_caller(app).is_some() && !app.settings.is_namespaced;
+    let needs_namespace = clause_about_caller(app).is_some() && !app.settings.is_namespaced;
     let namespace = needs_namespace.then(|| Lookup::new(Kind::NAMESPACE, app.owner.namespace.clone()));
     namespace.into_iter().chain(policy_lookups(app)).collect()
 }
@@ -59,7 +59,7 @@ pub(super) fn targeted_services(policy: &Value) -> Vec<String> {
 }
 
 pub(in crate::routers) fn validate(app: &App) -> Result<(), String> {
-    if let Some((clause, waypoint)) = test_of_caller(app).zip(waypoint(app)) {
+    if let Some((clause, waypoint)) = clause_about_caller(app).zip(waypoint(app)) {
         return Err(format!(
             "{} cannot be tested behind waypoint {waypoint}, which does not know the calling pod; match on a header",
             clause.field
@@ -94,7 +94,7 @@ fn validate_policies(app: &App, kind: Kind) -> Result<(), String> {
 
 /// The first condition on a caller in the mesh. A waypoint drops a match on labels, and takes its own namespace for
 /// the caller's.
-fn test_of_caller<'a>(app: &'a App) -> Option<&'a Clause> {
+fn clause_about_caller<'a>(app: &'a App) -> Option<&'a Clause> {
     let routing = &app.plan.routing;
     let entries = routing
         .requests
@@ -103,7 +103,7 @@ fn test_of_caller<'a>(app: &'a App) -> Option<&'a Clause> {
         .filter(|entry| serves_mesh(app) && admits_mesh(entry));
     entries
         .flat_map(|entry| &entry.clauses)
-        .find(|clause| tests_caller(clause))
+        .find(|clause| is_about_caller(clause))
 }
 
 /// The main Service's label overrides its namespace's.

@@ -6,17 +6,17 @@ use serin_api::{Capabilities, Clause, Field, Kind, Part, Side, Split, items};
 use super::{LOOKUP_KEYS, MESH, TRAFFIC_ROUTE, mesh, modes, namespaced, policies, side_metadata, traffic_route};
 use crate::{
     App, Lookup, Object,
-    lanes::{Backend, Term, render_match},
+    lanes::{Backend, RenderedClause, render_match},
     object::Body,
-    routers::{PLAIN, Router, WEIGHTS, gateway::named_test},
+    routers::{ROUTER_DEFAULTS, Router, WEIGHTS_ONLY, gateway::named_test},
     services,
 };
 
 pub(in crate::routers) const ROUTER: Router = Router {
     capabilities: Capabilities {
         reads: &[Field::AUDIENCE],
-        validate: |routing| routing.expressible(term),
-        ..WEIGHTS
+        validate: |routing| routing.expressible(render_clause),
+        ..WEIGHTS_ONLY
     },
     kinds: &[MESH_HTTP_ROUTE],
     references: |app| {
@@ -30,7 +30,7 @@ pub(in crate::routers) const ROUTER: Router = Router {
     side_metadata,
     validate_references,
     render,
-    ..PLAIN
+    ..ROUTER_DEFAULTS
 };
 
 const MESH_HTTP_ROUTE: Kind = namespaced("MeshHTTPRoute", "meshhttproutes");
@@ -39,7 +39,7 @@ const HTTP_PROTOCOLS: [&str; 3] = ["http", "http2", "grpc"];
 
 fn lookups(app: &App) -> Vec<Lookup> {
     let mut lookups = policies::lookups(app);
-    lookups.push(modes::lookup(modes::NEVER));
+    lookups.push(modes::lookup(modes::WITHOUT_MESH_SERVICES));
     // The mesh's TrafficRoutes only matter before our route exists, since it has displaced them by then.
     if app
         .find(&app.reference(MESH_HTTP_ROUTE, app.main()), "service")
@@ -53,7 +53,7 @@ fn lookups(app: &App) -> Vec<Lookup> {
 }
 
 fn validate_references(app: &App) -> Result<(), String> {
-    if modes::has(app, mesh(app), modes::NEVER) {
+    if modes::mesh_has_mode(app, mesh(app), modes::WITHOUT_MESH_SERVICES) {
         let mesh = mesh(app);
         return Err(format!(
             "mesh {mesh} has no MeshServices to split; set its meshServices.mode, or use provider kuma"
@@ -94,10 +94,10 @@ fn validate_protocol(app: &App) -> Result<(), String> {
     ))
 }
 
-fn term(Clause { part, test, .. }: &Clause) -> Option<Term> {
+fn render_clause(Clause { part, test, .. }: &Clause) -> Option<RenderedClause> {
     match part {
-        Part::Header(name) => Some(Term::Item("headers", named_test(&name.to_lowercase(), test))),
-        Part::Query(name) => Some(Term::Item("queryParams", named_test(name, test))),
+        Part::Header(name) => Some(RenderedClause::Item("headers", named_test(&name.to_lowercase(), test))),
+        Part::Query(name) => Some(RenderedClause::Item("queryParams", named_test(name, test))),
         _ => None,
     }
 }
@@ -109,9 +109,9 @@ fn render(app: &App, split: Split) -> Vec<Object> {
     let namespace = &app.owner.namespace;
     let backend = |it: &Backend| json!({"kind": "MeshService", "name": it.service, "namespace": namespace, "port": it.port, "weight": it.weight});
     let rules = app.lanes(split).into_iter().map(|lane| {
-        let everything = || json!({"path": {"type": "PathPrefix", "value": "/"}});
+        let match_all = || json!({"path": {"type": "PathPrefix", "value": "/"}});
         json!({
-            "matches": Vec::from_iter(lane.matches.iter().filter_map(|entry| render_match(entry, everything(), term))),
+            "matches": Vec::from_iter(lane.matches.iter().filter_map(|entry| render_match(entry, match_all(), render_clause))),
             "default": {"backendRefs": Vec::from_iter(lane.backends.iter().map(backend))},
         })
     });
@@ -121,7 +121,7 @@ fn render(app: &App, split: Split) -> Vec<Object> {
         json!({"targetRef": {"kind": "Mesh"}, "to": [{"targetRef": target, "rules": rules.collect::<Vec<_>>()}]});
     let mut metadata = app.plan.service.apex.clone();
     metadata.labels.insert(MESH.to_owned(), mesh(app).to_owned());
-    vec![app.apex(MESH_HTTP_ROUTE, spec).labelled(metadata)]
+    vec![app.main_route(MESH_HTTP_ROUTE, spec).with_metadata(metadata)]
 }
 
 /// Kuma knows a port by its name, which an adopted Service keeps, or by its number if it has none.

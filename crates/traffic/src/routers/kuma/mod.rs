@@ -19,7 +19,7 @@ const SERVICE_TAG: &str = "kuma.io/service";
 /// On a Service, after the number of a port.
 const PROTOCOL_SUFFIX: &str = ".service.kuma.io/protocol";
 
-const TRAFFIC_ROUTE: Kind = global("TrafficRoute", "trafficroutes");
+const TRAFFIC_ROUTE: Kind = cluster_scoped("TrafficRoute", "trafficroutes");
 
 const LOOKUP_KEYS: &[LookupKeys] = &[
     (TRAFFIC_ROUTE, traffic_route::keys),
@@ -35,7 +35,7 @@ const fn namespaced(name: &'static str, plural: &'static str) -> Kind {
     Kind::mesh("kuma.io", "v1alpha1", name, plural)
 }
 
-const fn global(name: &'static str, plural: &'static str) -> Kind {
+const fn cluster_scoped(name: &'static str, plural: &'static str) -> Kind {
     Kind {
         namespaced: false,
         ..namespaced(name, plural)

@@ -3,19 +3,19 @@
 use serde_json::Value;
 use serin_api::Kind;
 
-use super::global;
+use super::cluster_scoped;
 use crate::{App, Lookup};
 
-pub(super) const MESH_KIND: Kind = global("Mesh", "meshes");
+pub(super) const MESH_KIND: Kind = cluster_scoped("Mesh", "meshes");
 
-pub(super) const ALWAYS: &str = "always";
-pub(super) const NEVER: &str = "never";
+pub(super) const WITH_MESH_SERVICES: &str = "always";
+pub(super) const WITHOUT_MESH_SERVICES: &str = "never";
 
 /// In the mode `ReachableBackends`, each caller chooses.
 pub(super) fn keys(mesh: &Value) -> Vec<String> {
     match mesh["spec"]["meshServices"]["mode"].as_str() {
-        None | Some("Disabled") => vec![NEVER.to_owned()],
-        Some("Everywhere" | "Exclusive") => vec![ALWAYS.to_owned()],
+        None | Some("Disabled") => vec![WITHOUT_MESH_SERVICES.to_owned()],
+        Some("Everywhere" | "Exclusive") => vec![WITH_MESH_SERVICES.to_owned()],
         Some(_) => Vec::new(),
     }
 }
@@ -24,6 +24,6 @@ pub(super) fn lookup(mode: &str) -> Lookup {
     Lookup::new(MESH_KIND, mode.to_owned())
 }
 
-pub(super) fn has(app: &App, mesh: &str, mode: &str) -> bool {
+pub(super) fn mesh_has_mode(app: &App, mesh: &str, mode: &str) -> bool {
     app.looked_up(MESH_KIND, mode).iter().any(|(name, _)| name == mesh)
 }

@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 use serin_api::{Kind, LabelMap, Side, items, label_map};
 
-use super::{MESH, SERVICE_TAG, global, mesh, namespaced, service_tag};
+use super::{MESH, SERVICE_TAG, cluster_scoped, mesh, namespaced, service_tag};
 use crate::{App, Lookup};
 
 pub(super) const KINDS: [Kind; 5] = [
@@ -16,7 +16,7 @@ pub(super) const KINDS: [Kind; 5] = [
     namespaced("MeshTLS", "meshtlses"),
     namespaced("MeshRateLimit", "meshratelimits"),
     namespaced("MeshCircuitBreaker", "meshcircuitbreakers"),
-    global("TrafficPermission", "trafficpermissions"),
+    cluster_scoped("TrafficPermission", "trafficpermissions"),
 ];
 
 /// Where Kuma is installed by default. A policy there applies to the whole mesh.
@@ -26,7 +26,7 @@ const NAMESPACE_TAG: &str = "k8s.kuma.io/namespace";
 
 /// What a selector picks.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Role {
+enum SelectorRole {
     /// The pods whose proxies enforce the policy.
     Subject,
     /// Their callers.
@@ -35,12 +35,13 @@ enum Role {
     Destination,
 }
 
-/// A policy that selects by `tag: value` in `role` misses a side, unless a twin of it selects `tag: other` too.
-struct Need {
-    role: Role,
+/// A policy that selects by `tag: value` in `role` misses a side, unless an equivalent policy selects
+/// `tag: side_value`.
+struct RequiredSelector {
+    role: SelectorRole,
     tag: String,
     value: String,
-    other: String,
+    side_value: String,
 }
 
 /// A policy is found by the applications that it names.
@@ -95,22 +96,25 @@ pub(super) fn validate(app: &App) -> Result<(), String> {
             .flat_map(|(_, policies)| policies);
         let is_in_our_mesh = |policy: &Value| policy["metadata"]["labels"].get(MESH).is_none_or(|it| it == mesh(app));
         let policies = Vec::from_iter(found.filter(|(_, policy)| is_in_our_mesh(policy)));
-        for &Need {
+        for &RequiredSelector {
             role,
             ref tag,
             ref value,
-            ref other,
-        } in &needs(app)
+            ref side_value,
+        } in &required_selectors(app)
         {
             let selecting = |value| {
                 policies
                     .iter()
                     .filter(move |(_, policy)| selects(app, policy, role, tag, value))
             };
-            let has_twin = |policy: &Value| selecting(other).any(|(_, twin)| rest(twin, role) == rest(policy, role));
-            if let Some((name, _)) = selecting(value).find(|(_, policy)| !has_twin(policy)) {
+            let has_equivalent = |policy: &Value| {
+                selecting(side_value)
+                    .any(|(_, equivalent)| other_fields(equivalent, role) == other_fields(policy, role))
+            };
+            if let Some((name, _)) = selecting(value).find(|(_, policy)| !has_equivalent(policy)) {
                 return Err(format!(
-                    "{} {name} selects {tag}: {value}, and so misses {other}; add the same for {tag}: {other}",
+                    "{} {name} selects {tag}: {value}, and so misses {side_value}; add the same for {tag}: {side_value}",
                     kind.name
                 ));
             }
@@ -119,43 +123,48 @@ pub(super) fn validate(app: &App) -> Result<(), String> {
     Ok(())
 }
 
-/// What a policy says besides whom it selects in `role`, as far as a twin must agree with it.
-fn rest(policy: &Value, role: Role) -> Vec<&Value> {
+/// What a policy says besides whom it selects in `role`, which an equivalent policy must say too.
+fn other_fields(policy: &Value, role: SelectorRole) -> Vec<&Value> {
     let fields: &[&str] = match role {
-        Role::Subject => &["from", "to", "rules", "default", "sources"],
-        Role::Source | Role::Destination => &["targetRef", "destinations"],
+        SelectorRole::Subject => &["from", "to", "rules", "default", "sources"],
+        SelectorRole::Source | SelectorRole::Destination => &["targetRef", "destinations"],
     };
     fields.iter().map(|field| &policy["spec"][field]).collect()
 }
 
-fn needs(app: &App) -> Vec<Need> {
+fn required_selectors(app: &App) -> Vec<RequiredSelector> {
     let [stable, candidate] = app.sides();
-    let need = |role, tag: &str, value: &str, other: &str| Need {
+    let require = |role, tag: &str, value: &str, side_value: &str| RequiredSelector {
         role,
         tag: tag.to_owned(),
         value: value.to_owned(),
-        other: other.to_owned(),
+        side_value: side_value.to_owned(),
     };
     let main_tag = service_tag(app, app.main());
-    let mut needs = vec![
-        need(Role::Destination, SERVICE_TAG, app.main(), &stable),
-        need(Role::Destination, SERVICE_TAG, &main_tag, &service_tag(app, &stable)),
-        need(Role::Destination, "kuma.io/display-name", app.main(), &stable),
+    let mut required = vec![
+        require(SelectorRole::Destination, SERVICE_TAG, app.main(), &stable),
+        require(
+            SelectorRole::Destination,
+            SERVICE_TAG,
+            &main_tag,
+            &service_tag(app, &stable),
+        ),
+        require(SelectorRole::Destination, "kuma.io/display-name", app.main(), &stable),
     ];
-    for role in [Role::Subject, Role::Source] {
-        needs.extend(
+    for role in [SelectorRole::Subject, SelectorRole::Source] {
+        required.extend(
             app.selector
-                .map(|it| need(role, &it.key, &it.value, &it.value_for(Side::Stable))),
+                .map(|it| require(role, &it.key, &it.value, &it.value_for(Side::Stable))),
         );
         // The main Service selects the primary, so it is the canary that lacks these.
-        needs.push(need(role, SERVICE_TAG, &main_tag, &service_tag(app, &candidate)));
-        needs.push(need(role, "k8s.kuma.io/service-name", app.main(), &candidate));
+        required.push(require(role, SERVICE_TAG, &main_tag, &service_tag(app, &candidate)));
+        required.push(require(role, "k8s.kuma.io/service-name", app.main(), &candidate));
     }
-    needs
+    required
 }
 
 /// Whether `policy` selects by `tag: value`, and by nothing that is known to rule the application out.
-fn selects(app: &App, policy: &Value, role: Role, tag: &str, value: &str) -> bool {
+fn selects(app: &App, policy: &Value, role: SelectorRole, tag: &str, value: &str) -> bool {
     let mut known = app
         .selector
         .map(|selector| selector.labels(Side::Candidate))
@@ -167,14 +176,14 @@ fn selects(app: &App, policy: &Value, role: Role, tag: &str, value: &str) -> boo
     in_role.any(|(_, tags)| tags.get(tag).is_some_and(|it| it == value) && tags.iter().all(agrees))
 }
 
-fn selectors(policy: &Value) -> Vec<(Role, LabelMap)> {
+fn selectors(policy: &Value) -> Vec<(SelectorRole, LabelMap)> {
     let spec = &policy["spec"];
-    let mut selectors = vec![(Role::Subject, tags_of(&spec["targetRef"]))];
-    selectors.extend(items(&spec["from"]).map(|entry| (Role::Source, tags_of(&entry["targetRef"]))));
-    selectors.extend(items(&spec["to"]).map(|entry| (Role::Destination, tags_of(&entry["targetRef"]))));
+    let mut selectors = vec![(SelectorRole::Subject, tags_of(&spec["targetRef"]))];
+    selectors.extend(items(&spec["from"]).map(|entry| (SelectorRole::Source, tags_of(&entry["targetRef"]))));
+    selectors.extend(items(&spec["to"]).map(|entry| (SelectorRole::Destination, tags_of(&entry["targetRef"]))));
     // A TrafficPermission's.
-    selectors.extend(items(&spec["destinations"]).map(|entry| (Role::Subject, label_map(&entry["match"]))));
-    selectors.extend(items(&spec["sources"]).map(|entry| (Role::Source, label_map(&entry["match"]))));
+    selectors.extend(items(&spec["destinations"]).map(|entry| (SelectorRole::Subject, label_map(&entry["match"]))));
+    selectors.extend(items(&spec["sources"]).map(|entry| (SelectorRole::Source, label_map(&entry["match"]))));
     selectors
 }
 

@@ -6,8 +6,8 @@ use serin_api::{Claim, Split, items};
 use super::{LOOKUP_KEYS, SERVICE_TAG, TRAFFIC_ROUTE, modes, policies, service_tag, side_metadata};
 use crate::{
     App, Lookup, Object,
-    object::{Body, pruned},
-    routers::{PLAIN, Router},
+    object::{Body, without_nulls_or_empty_lists},
+    routers::{ROUTER_DEFAULTS, Router},
 };
 
 pub(in crate::routers) const ROUTER: Router = Router {
@@ -15,7 +15,7 @@ pub(in crate::routers) const ROUTER: Router = Router {
     references: |app| vec![app.reference(TRAFFIC_ROUTE, app.main())],
     lookups: |app| {
         [
-            vec![lookup(mesh(app)), modes::lookup(modes::ALWAYS)],
+            vec![lookup(mesh(app)), modes::lookup(modes::WITH_MESH_SERVICES)],
             policies::lookups(app),
         ]
         .concat()
@@ -24,7 +24,7 @@ pub(in crate::routers) const ROUTER: Router = Router {
     side_metadata,
     validate_references,
     render,
-    ..PLAIN
+    ..ROUTER_DEFAULTS
 };
 
 /// Users' routes are found by their mesh. Canaries' are not, or each step would wake every Canary in the mesh.
@@ -74,8 +74,8 @@ fn users_routes<'a>(app: &'a App) -> &'a [(String, Value)] {
 }
 
 fn validate_references(app: &App) -> Result<(), String> {
-    validate_namesake(app)?;
-    if modes::has(app, mesh(app), modes::ALWAYS) {
+    validate_route_of_same_name(app)?;
+    if modes::mesh_has_mode(app, mesh(app), modes::WITH_MESH_SERVICES) {
         let mesh = mesh(app);
         return Err(format!(
             "mesh {mesh} routes by MeshServices, and no TrafficRoute splits one; use provider kuma:meshhttproute"
@@ -86,7 +86,7 @@ fn validate_references(app: &App) -> Result<(), String> {
 }
 
 /// A route of this name that nobody has claimed may still be for a Service in another namespace.
-fn validate_namesake(app: &App) -> Result<(), String> {
+fn validate_route_of_same_name(app: &App) -> Result<(), String> {
     let Some(live) = live(app).filter(|live| !app.owner.owns(live)) else {
         return Ok(());
     };
@@ -128,20 +128,20 @@ fn destinations(route: &Value) -> impl Iterator<Item = &str> {
 }
 
 fn render(app: &App, split: Split) -> Vec<Object> {
-    let untouched = || vec![app.object(TRAFFIC_ROUTE, app.main(), Body::edit([]))];
-    if validate_namesake(app).is_err() {
-        return untouched();
+    let no_change = || vec![app.object(TRAFFIC_ROUTE, app.main(), Body::edit([]))];
+    if validate_route_of_same_name(app).is_err() {
+        return no_change();
     }
     let body = match split {
         // A mesh needs no route to reach the main Service.
         Split::HandedBack => Body::Absent,
         // One that exists stays: while another Canary's is in the mesh, it is the only way to this Service.
-        _ if live(app).is_none() && validate_mesh(app).is_err() => return untouched(),
+        _ if live(app).is_none() && validate_mesh(app).is_err() => return no_change(),
         _ => route(app, split),
     };
     let route = app
         .object(TRAFFIC_ROUTE, app.main(), body)
-        .labelled(app.plan.service.apex.clone());
+        .with_metadata(app.plan.service.apex.clone());
     vec![Object {
         sides: Some(app.sides().map(|side| service_tag(app, &side))),
         ..route
@@ -157,17 +157,17 @@ fn route(app: &App, split: Split) -> Body {
     let spec = json!({
         "sources": [{"match": {SERVICE_TAG: "*"}}],
         "destinations": [{"match": tags(app.main())}],
-        "conf": {"split": Vec::from_iter(shares), "loadBalancer": meshs_load_balancer(app)},
+        "conf": {"split": Vec::from_iter(shares), "loadBalancer": catch_all_load_balancer(app)},
     });
     Body::Route {
-        spec: pruned(spec),
-        theirs: &[],
+        spec: without_nulls_or_empty_lists(spec),
+        controller_fields: &[],
         at_creation: Map::from_iter([("mesh".to_owned(), json!(mesh(app)))]),
     }
 }
 
 /// Our route takes the place of the one from * to *, and Kuma merges nothing. Round robin is its default.
-fn meshs_load_balancer<'a>(app: &'a App) -> Option<&'a Value> {
+fn catch_all_load_balancer<'a>(app: &'a App) -> Option<&'a Value> {
     let mut specs = users_routes(app).iter().map(|(_, route)| &route["spec"]);
     let catch_all =
         specs.find(|spec| matches_everything(&spec["sources"]) && matches_everything(&spec["destinations"]))?;

@@ -13,11 +13,11 @@ use crate::{App, Lookup, Object, object::Body, ports};
 pub(super) const ROUTER: Router = Router {
     capabilities: Capabilities {
         reads: &[Field::AUDIENCE],
-        validate: |routing| selectors(routing).map(drop),
+        validate: |routing| audience_annotations(routing).map(drop),
         lag: Lag {
-            route: SYNC,
-            endpoints: SYNC,
-            drain: Lag::WATCHING.drain.saturating_add(SYNC),
+            route: SYNC_DELAY,
+            endpoints: SYNC_DELAY,
+            drain: Lag::WATCHING.drain.saturating_add(SYNC_DELAY),
             ..Lag::WATCHING
         },
         ..ingress::ROUTER.capabilities
@@ -39,7 +39,7 @@ pub(super) const ROUTER: Router = Router {
 };
 
 /// The controller syncs at most 0.3 times a second, and each worker asks for the result once a second.
-const SYNC: Duration = Duration::from_secs(5);
+const SYNC_DELAY: Duration = Duration::from_secs(5);
 
 const COOKIE: &str = "canary-by-cookie";
 const HEADER: &str = "canary-by-header";
@@ -47,7 +47,7 @@ const VALUE: &str = "canary-by-header-value";
 const PATTERN: &str = "canary-by-header-pattern";
 
 /// The annotations that pick the audience. NGINX tries one header and then one cookie, and either is enough.
-fn selectors(routing: &Routing) -> Result<BTreeMap<&'static str, String>, SpecError> {
+fn audience_annotations(routing: &Routing) -> Result<BTreeMap<&'static str, String>, SpecError> {
     if routing.audience_is_weighted {
         return Err(SpecError::invalid(
             "spec.analysis.match",
@@ -56,7 +56,7 @@ fn selectors(routing: &Routing) -> Result<BTreeMap<&'static str, String>, SpecEr
     }
     let refused =
         |clause: &Clause, problem: &str| SpecError::invalid(&clause.field, format!("provider nginx {problem}"));
-    let mut selectors = BTreeMap::new();
+    let mut annotations = BTreeMap::new();
     for entry in &routing.audience {
         let clause = match entry.clauses.as_slice() {
             [only] => only,
@@ -67,7 +67,9 @@ fn selectors(routing: &Routing) -> Result<BTreeMap<&'static str, String>, SpecEr
             (Part::Header(header), Test::Exact(cookie)) if header == "cookie" && !cookie.is_empty() => {
                 (COOKIE, cookie, None)
             }
-            (Part::Header(name), Test::Exact(text)) if is_plain(text) => (HEADER, name, Some((VALUE, text.clone()))),
+            (Part::Header(name), Test::Exact(text)) if is_read_verbatim(text) => {
+                (HEADER, name, Some((VALUE, text.clone())))
+            }
             (Part::Header(name), test) => {
                 let pattern = pattern::encode(&test.to_regex());
                 let pattern = pattern.map_err(|what| refused(clause, &format!("cannot express {what}")))?;
@@ -75,20 +77,20 @@ fn selectors(routing: &Routing) -> Result<BTreeMap<&'static str, String>, SpecEr
             }
             _ => return Err(refused(clause, "cannot express this condition")),
         };
-        if !is_plain(name) {
+        if !is_read_verbatim(name) {
             let problem = format!("takes {name:?} as a name, in which it allows only letters, digits and -._~/:");
             return Err(refused(clause, &problem));
         }
-        if selectors.insert(key, name.clone()).is_some() {
+        if annotations.insert(key, name.clone()).is_some() {
             return Err(refused(clause, "can match only one header and one cookie"));
         }
-        selectors.extend(test);
+        annotations.extend(test);
     }
-    Ok(selectors)
+    Ok(annotations)
 }
 
 /// Whether the controller reads `text` from an annotation as it is, as a name or a header's value.
-fn is_plain(text: &str) -> bool {
+fn is_read_verbatim(text: &str) -> bool {
     let is_admitted = |byte: u8| byte.is_ascii_alphanumeric() || b" -._~/:".contains(&byte);
     !text.is_empty() && text.trim() == text && text.bytes().all(is_admitted)
 }
@@ -106,40 +108,43 @@ fn spec(app: &App, side: Side) -> Result<Value, String> {
 
 /// `port` by its number or by its name, whichever no other Ingress uses for `side`.
 ///
-/// The controller makes one upstream for each, from the oldest Ingress that has it. If that is the copy, the other loses its
-/// path. If it is the other, the copy's weight is ignored.
+/// The controller makes one upstream for each, from the oldest Ingress that has it. If that is the copy, the other
+/// loses its path. If it is the other, the copy's weight is ignored.
 fn unshared_port(app: &App, side: Side, port: &Value) -> Result<Value, String> {
     let service = app.plan.binding.service_of(side);
     let others = app.looked_up(Kind::INGRESS, &overlap::backend_key(&service));
-    let user_of = |port: &Value| {
+    let ingress_using = |port: &Value| {
         let uses_it =
             |other| ingress::backends(other).any(|backend| backend["name"] == service && backend["port"] == *port);
         others
             .iter()
             .find(|(name, other)| !ingress_copy::is_copy(app, name, other) && uses_it(other))
     };
-    let Some((user, _)) = user_of(port) else {
+    let Some((other_ingress, _)) = ingress_using(port) else {
         return Ok(port.clone());
     };
 
-    let is_meant = |entry: &Value| entry["port"] == port["number"] || entry["name"] == port["name"];
-    let entry = ports::of_side(app, side).into_iter().find(is_meant).unwrap_or_default();
+    let is_same_port = |entry: &Value| entry["port"] == port["number"] || entry["name"] == port["name"];
+    let entry = ports::of_side(app, side)
+        .into_iter()
+        .find(is_same_port)
+        .unwrap_or_default();
     let spellings = [("name", &entry["name"]), ("number", &entry["port"])];
     let mut spellings = spellings
         .into_iter()
         .filter(|(_, it)| !it.is_null())
         .map(|(field, it)| json!({field: it}));
-    spellings.find(|spelling| user_of(spelling).is_none()).ok_or_else(|| {
+    spellings.find(|spelling| ingress_using(spelling).is_none()).ok_or_else(|| {
         format!(
-            "Ingress {user} leads to Service {service}, and ingress-nginx cannot share a backend with a canary; give that \
+            "Ingress {other_ingress} leads to Service {service}, and ingress-nginx cannot share a backend with a canary; give that \
              port only by its number, or only by its name, in all Ingresses"
         )
     })
 }
 
 fn render(app: &App, split: Split) -> Vec<Object> {
-    // While a copy leads to the candidate, the controller's affinity cookie keeps clients there at any weight, and once it
-    // has no pods each request logs an error.
+    // While a copy leads to the candidate, the controller's affinity cookie keeps clients there at any weight, and once
+    // it has no pods each request logs an error.
     let side = if split.exposes_candidate() {
         Side::Candidate
     } else {
@@ -152,14 +157,14 @@ fn render(app: &App, split: Split) -> Vec<Object> {
         return ingress_copy::absent(app);
     };
     let key = |name: &str| format!("{}/{name}", app.settings.nginx_prefix);
-    let selectors = if matches!(split, Split::Matched(_)) {
-        selectors(&app.plan.routing).ok()
+    let annotations = if matches!(split, Split::Matched(_)) {
+        audience_annotations(&app.plan.routing).ok()
     } else {
         None
     };
     ingress_copy::render(app, Body::route(spec), |copy| {
         let mut copy = copy
-            .labelled(ingress::inherited(source, |annotation| {
+            .with_metadata(ingress::inherited(source, |annotation| {
                 annotation.contains(&key("canary"))
             }))
             .steered(key("canary"), "true")
@@ -168,7 +173,10 @@ fn render(app: &App, split: Split) -> Vec<Object> {
         for name in [COOKIE, HEADER, VALUE, PATTERN] {
             copy = copy.steered(
                 key(name),
-                selectors.as_ref().and_then(|selectors| selectors.get(name)).cloned(),
+                annotations
+                    .as_ref()
+                    .and_then(|annotations| annotations.get(name))
+                    .cloned(),
             );
         }
         copy

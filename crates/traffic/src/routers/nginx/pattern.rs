@@ -1,11 +1,11 @@
 //! Regular expressions in the few characters that ingress-nginx admits in an annotation. It ignores one with any other.
 
 /// Beside letters and digits.
-const ADMITTED: &str = r"-._~/:^$[](){}*+?|&=\";
+const ALLOWED_PUNCTUATION: &str = r"-._~/:^$[](){}*+?|&=\";
 
 /// Each optional repetition becomes a group within the last, and PCRE allows 250 levels.
-const MOST_OPTIONAL: usize = 100;
-const LONGEST: usize = 8192;
+const MAX_OPTIONAL_REPETITIONS: usize = 100;
+const LONGEST_PATTERN: usize = 8192;
 
 /// An expression that matches what `regex` does, or else what it has that cannot be written.
 pub(super) fn encode(regex: &str) -> Result<String, &'static str> {
@@ -38,7 +38,7 @@ pub(super) fn encode(regex: &str) -> Result<String, &'static str> {
                 character(rest, &mut pattern)?
             };
         }
-        if pattern.len() > LONGEST {
+        if pattern.len() > LONGEST_PATTERN {
             return Err("so long an expression");
         }
     }
@@ -62,7 +62,7 @@ fn repeat(atom: &str, least: usize, most: Option<usize>) -> Result<String, &'sta
         return Ok(format!("{atom}{{{least}}}{atom}*"));
     };
     let optional = most.checked_sub(least).ok_or("a range that ends before it starts")?;
-    if optional > MOST_OPTIONAL {
+    if optional > MAX_OPTIONAL_REPETITIONS {
         return Err("a range of more than 100 repetitions");
     }
     Ok(format!(
@@ -123,7 +123,7 @@ fn character<'a>(text: &'a str, pattern: &mut String) -> Result<&'a str, &'stati
     let mut characters = escaped.unwrap_or(text).chars();
     let character = characters.next().ok_or("an unfinished class or escape")?;
     let mut rest = characters.as_str();
-    if !character.is_ascii_alphanumeric() && !ADMITTED.contains(character) {
+    if !character.is_ascii_alphanumeric() && !ALLOWED_PUNCTUATION.contains(character) {
         *pattern += &format!("\\x{:02x}", u32::from(character));
         return Ok(rest);
     }
@@ -140,7 +140,7 @@ fn character<'a>(text: &'a str, pattern: &mut String) -> Result<&'a str, &'stati
     let token = &text[..text.len() - rest.len()];
     if !token
         .chars()
-        .all(|it| it.is_ascii_alphanumeric() || ADMITTED.contains(it))
+        .all(|it| it.is_ascii_alphanumeric() || ALLOWED_PUNCTUATION.contains(it))
     {
         return Err("an unknown escape");
     }

@@ -7,8 +7,8 @@ pub(super) struct Predicates<'a> {
     pub weight: i64,
     /// The argument of `Path` or `PathSubtree`.
     pub path: Option<&'a str>,
-    /// Whether they match by a random draw of their own.
-    pub draws: bool,
+    /// Whether one is `Traffic`, which matches a random share of the requests.
+    pub has_traffic_predicate: bool,
 }
 
 impl<'a> Predicates<'a> {
@@ -34,7 +34,7 @@ impl<'a> Predicates<'a> {
                 _ => 1,
             };
             predicates.weight = predicates.weight.saturating_add(weight);
-            predicates.draws |= name.trim() == "Traffic";
+            predicates.has_traffic_predicate |= name.trim() == "Traffic";
         }
         predicates
     }

@@ -14,9 +14,9 @@ use crate::{App, Lookup, Object, object::Body};
 pub(super) const ROUTER: Router = Router {
     capabilities: Capabilities {
         lag: Lag {
-            route: POLL,
-            endpoints: POLL,
-            drain: Lag::WATCHING.drain.saturating_add(POLL),
+            route: POLL_DELAY,
+            endpoints: POLL_DELAY,
+            drain: Lag::WATCHING.drain.saturating_add(POLL_DELAY),
             ..Lag::WATCHING
         },
         ..ingress::ROUTER.capabilities
@@ -38,7 +38,7 @@ pub(super) const ROUTER: Router = Router {
 const ROUTE_GROUP: Kind = Kind::mesh("zalando.org", "v1", "RouteGroup", "routegroups");
 
 /// Skipper lists the cluster's objects three seconds after it last did, which takes a moment more.
-const POLL: Duration = Duration::from_secs(4);
+const POLL_DELAY: Duration = Duration::from_secs(4);
 
 const WEIGHTS: &str = "zalando.org/backend-weights";
 const PREDICATE: &str = "zalando.org/skipper-predicate";
@@ -83,14 +83,14 @@ fn render(app: &App, split: Split) -> Vec<Object> {
     };
     let mut spec = ingress_copy::spec(app, source);
     for paths in ingress::path_lists(&mut spec) {
-        let mut twins = paths.clone();
+        let mut candidate_paths = paths.clone();
         paths
             .iter_mut()
             .for_each(|path| ingress::redirect(app, path, Side::Stable));
-        twins
+        candidate_paths
             .iter_mut()
             .for_each(|path| ingress::redirect(app, path, Side::Candidate));
-        paths.extend(twins);
+        paths.extend(candidate_paths);
     }
     let weights: Value = app
         .backends(split)
@@ -110,7 +110,7 @@ fn render(app: &App, split: Split) -> Vec<Object> {
         Some(users) => format!("{leading_predicate} && {users}"),
     };
     ingress_copy::render(app, Body::route(spec), |copy| {
-        copy.labelled(ingress::inherited(source, |annotation| {
+        copy.with_metadata(ingress::inherited(source, |annotation| {
             [WEIGHTS, PREDICATE, ROUTES].contains(&annotation)
         }))
         .steered(WEIGHTS, serin_api::go_json(&weights))

@@ -19,10 +19,10 @@ const PATH_MODE: &str = "zalando.org/skipper-ingress-path-mode";
 const CLASSES: [&str; 2] = ["kubernetes.io/ingress.class", "zalando.org/routegroup.class"];
 
 /// The most that a route of the copy weighs above the user's: one for our predicate, and one for Skipper's `Traffic`.
-const LEAD: i64 = 2;
+const MAX_EXTRA_WEIGHT: i64 = 2;
 
 /// How much of a path is compared. The size of our predicate grows with its square.
-const LONGEST_HEAD: usize = 64;
+const LONGEST_PREFIX: usize = 64;
 
 /// One route that Skipper makes of an Ingress or a RouteGroup.
 struct Route<'a> {
@@ -46,17 +46,17 @@ enum Origin {
 #[derive(Clone, Copy)]
 enum Path<'a> {
     Tree(&'a str),
-    /// What all paths that match start with, and whether all that do so match.
+    /// Every path that matches starts with `prefix`. With `is_prefix_only`, every path that starts with it matches.
     Regex {
-        head: &'a str,
-        is_whole: bool,
+        prefix: &'a str,
+        is_prefix_only: bool,
     },
 }
 
 /// The predicate that puts the copy ahead of `source`, or why it would take another route's requests.
 pub(super) fn leading_predicate(app: &App, source: &Value) -> Result<String, String> {
     let name = ingress::name(app);
-    if Predicates::parse(annotation(source, PREDICATE)).draws {
+    if Predicates::parse(annotation(source, PREDICATE)).has_traffic_predicate {
         return Err(format!(
             "Ingress {name} has a Traffic predicate, and a copy would draw a second share; use TrafficSegment"
         ));
@@ -74,38 +74,38 @@ pub(super) fn leading_predicate(app: &App, source: &Value) -> Result<String, Str
         }
     }
 
-    let mut avoided = BTreeSet::new();
+    let mut excluded = BTreeSet::new();
     for (our, other) in ours.iter().flat_map(|our| others.iter().map(move |other| (our, other))) {
         let shares_a_host = our.host == other.host || our.host.is_empty() || other.host.is_empty();
         let ahead = other.weight.saturating_sub(our.weight);
-        if !shares_a_host || !(0..=LEAD).contains(&ahead) {
+        if !shares_a_host || !(0..=MAX_EXTRA_WEIGHT).contains(&ahead) {
             continue;
         }
         let overlaps = match (our.path, other.path) {
             (Path::Tree(our), Path::Tree(other)) => our.trim_end_matches('/') == other.trim_end_matches('/'),
-            (Path::Regex { head: our, .. }, Path::Regex { head: other, .. }) => {
+            (Path::Regex { prefix: our, .. }, Path::Regex { prefix: other, .. }) => {
                 if other.len() > our.len() && other.starts_with(our) {
-                    avoided.insert(other);
+                    excluded.insert(other);
                 }
                 our.starts_with(other)
             }
             _ => false,
         };
         if overlaps && ahead > 0 {
-            return Err(refusal(app, other));
+            return Err(conflict_message(app, other));
         }
     }
     // Like any other predicate, this one weighs 1.
-    Ok(if avoided.is_empty() {
+    Ok(if excluded.is_empty() {
         "Weight(1)".to_owned()
     } else {
-        format!("PathRegexp(\"{}\")", all_but(&avoided, &ours))
+        format!("PathRegexp(\"{}\")", regex_excluding(&excluded, &ours))
     })
 }
 
-fn refusal(app: &App, other: &Route) -> String {
+fn conflict_message(app: &App, other: &Route) -> String {
     let name = other.name;
-    let add = format!("add Weight({LEAD}) to the predicates");
+    let add = format!("add Weight({MAX_EXTRA_WEIGHT}) to the predicates");
     let (kind, remedy) = match other.origin {
         // That annotation would raise our own paths just as much.
         Origin::IngressPath if name == ingress::name(app) => (
@@ -191,8 +191,8 @@ fn routes_of_group<'a>(name: &'a str, group: &'a Value) -> Vec<Route<'a>> {
             (Some(path), _) => Path::Tree(path),
             (None, Some(anchored)) => regex(anchored),
             (None, None) => Path::Regex {
-                head: "",
-                is_whole: expression.is_none(),
+                prefix: "",
+                is_prefix_only: expression.is_none(),
             },
         };
         let has_methods = items(&entry["methods"]).next().is_some();
@@ -216,17 +216,17 @@ fn routes_of_group<'a>(name: &'a str, group: &'a Value) -> Vec<Route<'a>> {
 /// A dot is taken to mean itself, as in `/.well-known`.
 fn regex(text: &str) -> Path<'_> {
     let is_literal = |byte: &u8| byte.is_ascii_alphanumeric() || b"/-_~.".contains(byte);
-    let (head, rest) = text.split_at(text.bytes().take(LONGEST_HEAD).take_while(is_literal).count());
-    let head = if has_alternatives(rest) {
+    let (prefix, rest) = text.split_at(text.bytes().take(LONGEST_PREFIX).take_while(is_literal).count());
+    let prefix = if has_alternatives(rest) {
         ""
     } else if rest.starts_with(['*', '?', '{', '+']) {
-        &head[..head.len().saturating_sub(1)]
+        &prefix[..prefix.len().saturating_sub(1)]
     } else {
-        head
+        prefix
     };
     Path::Regex {
-        head,
-        is_whole: rest.is_empty(),
+        prefix,
+        is_prefix_only: rest.is_empty(),
     }
 }
 
@@ -239,43 +239,44 @@ fn has_alternatives(regex: &str) -> bool {
     })
 }
 
-/// A regular expression for the paths that start with none of `avoided`, or with a longer path of ours. Requests for the
-/// others stay with the user's routes. Go's expressions have no negation, so it lists each way of differing.
-fn all_but(avoided: &BTreeSet<&str>, ours: &[Route]) -> String {
-    // The predicate applies on every host, so a path is taken back only if it is ours on all.
+/// A regular expression for the paths that start with none of `excluded`, or with a longer path of ours. Requests for
+/// the others stay with the user's routes. Go's expressions have no negation, so it lists each way of differing.
+fn regex_excluding(excluded: &BTreeSet<&str>, ours: &[Route]) -> String {
+    // The predicate applies on every host, so a longer path of ours is included only if it is ours on all.
     let is_ours_on = |host: &str, path: &str| {
-        ours.iter()
-            .any(|it| it.host == host && matches!(it.path, Path::Regex { head, is_whole: true } if head == path))
+        ours.iter().any(|it| {
+            it.host == host && matches!(it.path, Path::Regex { prefix, is_prefix_only: true } if prefix == path)
+        })
     };
-    let heads = ours.iter().filter_map(|it| {
-        if let Path::Regex { head, .. } = it.path {
-            Some(head)
+    let prefixes = ours.iter().filter_map(|it| {
+        if let Path::Regex { prefix, .. } = it.path {
+            Some(prefix)
         } else {
             None
         }
     });
-    let kept = heads.filter(|head| ours.iter().all(|it| is_ours_on(it.host, head)));
+    let kept = prefixes.filter(|prefix| ours.iter().all(|it| is_ours_on(it.host, prefix)));
     let is_taken: BTreeMap<_, _> = kept
         .map(|it| (it, true))
-        .chain(avoided.iter().map(|it| (*it, false)))
+        .chain(excluded.iter().map(|it| (*it, false)))
         .collect();
 
     let starts = BTreeSet::from_iter(
         is_taken
             .keys()
-            .flat_map(|head| (0..=head.len()).map(|end| &head[..end])),
+            .flat_map(|prefix| (0..=prefix.len()).map(|end| &prefix[..end])),
     );
     let mut alternatives = Vec::new();
     for start in starts {
-        let longest_head = is_taken.iter().rfind(|(head, _)| start.starts_with(**head));
-        if longest_head.is_some_and(|(_, is_taken)| !is_taken) {
+        let longest_prefix = is_taken.iter().rfind(|(prefix, _)| start.starts_with(**prefix));
+        if longest_prefix.is_some_and(|(_, is_taken)| !is_taken) {
             continue;
         }
         // In this order a dash comes first, and so is no range.
         let next = BTreeSet::from_iter(
             is_taken
                 .keys()
-                .filter_map(|head| head.strip_prefix(start)?.chars().next()),
+                .filter_map(|prefix| prefix.strip_prefix(start)?.chars().next()),
         );
         let end = if next.is_empty() {
             String::new()
