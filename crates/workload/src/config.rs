@@ -22,7 +22,7 @@ const TRACKED_SECRETS: [&str; 4] = [
 ];
 
 /// Where a pod spec can name config: the path to the reference, the field with the name, and the kind.
-const SITES: [(&str, &str, Kind); 12] = [
+const REFERENCE_PATHS: [(&str, &str, Kind); 12] = [
     ("volumes/*/configMap", "name", Kind::CONFIG_MAP),
     ("volumes/*/secret", "secretName", Kind::SECRET),
     ("volumes/*/projected/sources/*/configMap", "name", Kind::CONFIG_MAP),
@@ -54,7 +54,7 @@ pub struct Source {
 pub struct Reference {
     /// What is used.
     pub source: Source,
-    /// Whether the pods start without it, which takes every use of it to be optional.
+    /// Whether the pods start without it, which is so only if every use of it is optional.
     pub optional: bool,
 }
 
@@ -102,7 +102,7 @@ impl Source {
     pub fn copy(&self, object: &Value, owner: &Owner, target: &str, settings: &Settings) -> Value {
         let mut copy = owner.new_object(self.kind(), &self.copy_name(target, &Reading::of(object).checksum));
         Metadata {
-            labels: filter::included(&object["metadata"]["labels"], settings),
+            labels: filter::included_labels(&object["metadata"]["labels"], settings),
             ..Metadata::default()
         }
         .apply_to(&mut copy);
@@ -136,8 +136,8 @@ pub fn digest(checksums: &Checksums) -> Option<Revision> {
 
 pub(crate) fn references(template: &Value) -> Vec<Reference> {
     let mut optional = BTreeMap::new();
-    for_each_site(&mut template["spec"].clone(), |source, site, _| {
-        *optional.entry(source).or_insert(true) &= site["optional"] == true;
+    for_each_reference(&mut template["spec"].clone(), |source, reference, _| {
+        *optional.entry(source).or_insert(true) &= reference["optional"] == true;
     });
     optional
         .into_iter()
@@ -147,27 +147,27 @@ pub(crate) fn references(template: &Value) -> Vec<Reference> {
 
 /// Points a pod spec at the copies of its tracked config.
 pub(crate) fn use_copies(spec: &mut Value, checksums: &Checksums, target: &str) {
-    for_each_site(spec, |source, site, field| {
+    for_each_reference(spec, |source, reference, field| {
         if let Some(checksum) = checksums.get(&source.key()) {
-            site[field] = json!(source.copy_name(target, checksum));
+            reference[field] = json!(source.copy_name(target, checksum));
         }
     });
 }
 
-pub(crate) fn for_each_site(spec: &mut Value, mut visit: impl FnMut(Source, &mut Value, &str)) {
-    for (path, field, kind) in SITES {
-        let sites = path.split('/').fold(vec![&mut *spec], |found, step| match step {
+pub(crate) fn for_each_reference(spec: &mut Value, mut visit: impl FnMut(Source, &mut Value, &str)) {
+    for (path, field, kind) in REFERENCE_PATHS {
+        let found_references = path.split('/').fold(vec![&mut *spec], |found, step| match step {
             "*" => found.into_iter().filter_map(Value::as_array_mut).flatten().collect(),
             step => found.into_iter().filter_map(|value| value.get_mut(step)).collect(),
         });
-        for site in sites {
-            if let Some(name) = site[field].as_str().filter(|name| !name.is_empty()) {
+        for reference in found_references {
+            if let Some(name) = reference[field].as_str().filter(|name| !name.is_empty()) {
                 visit(
                     Source {
                         is_secret: kind == Kind::SECRET,
                         name: name.to_owned(),
                     },
-                    site,
+                    reference,
                     field,
                 );
             }

@@ -12,7 +12,7 @@ use crate::mark;
 const FIELD: &str = "progressDeadlineSeconds";
 const DEFAULT_SECONDS: i32 = 600;
 /// What Kubernetes takes to mean no deadline.
-const NONE: i32 = i32::MAX;
+const NO_DEADLINE: i32 = i32::MAX;
 
 /// Who set a workload's `progressDeadlineSeconds`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -29,28 +29,28 @@ impl Deadline {
     pub(crate) fn of(workload: &Value) -> Self {
         let is_marked = workload["metadata"]["annotations"][mark::DEADLINE_LIFTED].is_string();
         match &workload["spec"][FIELD] {
-            seconds if *seconds == NONE && is_marked => Self::Lifted,
+            seconds if *seconds == NO_DEADLINE && is_marked => Self::Lifted,
             seconds if *seconds == DEFAULT_SECONDS => Self::Default,
             _ => Self::Chosen,
         }
     }
 
-    /// Adds to the merge patch that begins a pause.
+    /// Makes the merge patch that begins a pause also remove a default deadline.
     pub(crate) fn lift(self, patch: &mut Value) {
         if self == Self::Default {
-            patch["spec"][FIELD] = json!(NONE);
+            patch["spec"][FIELD] = json!(NO_DEADLINE);
             patch["metadata"]["annotations"][mark::DEADLINE_LIFTED] = json!("true");
         }
     }
 
-    /// Adds to the merge patch that ends a pause.
+    /// Makes the merge patch that ends a pause also put the default deadline back.
     pub(crate) fn restore(self, patch: &mut Value) {
         patch["metadata"]["annotations"][mark::DEADLINE_LIFTED] = Value::Null;
-        self.undo_in(patch);
+        self.restore_default_in(patch);
     }
 
     /// Puts the default back into `copy`, which has taken the workload's deadline.
-    pub(crate) fn undo_in(self, copy: &mut Value) {
+    pub(crate) fn restore_default_in(self, copy: &mut Value) {
         if self == Self::Lifted {
             copy["spec"][FIELD] = json!(DEFAULT_SECONDS);
         }

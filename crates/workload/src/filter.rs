@@ -9,7 +9,7 @@ pub(crate) use serin_api::{copyable, own_labels};
 use crate::{Settings, mark};
 
 /// Those of the copyable labels that the administrator has asked for by prefix.
-pub(crate) fn included(labels: &Value, settings: &Settings) -> BTreeMap<String, String> {
+pub(crate) fn included_labels(labels: &Value, settings: &Settings) -> BTreeMap<String, String> {
     let wanted = |key: &str| {
         settings
             .label_prefixes
@@ -29,12 +29,12 @@ pub(crate) fn metadata_digest(workload: &Value, settings: &Settings) -> Revision
     let mut annotations = copyable(&metadata["annotations"]);
     // It describes a revision, and so waits for that to be promoted.
     annotations.remove("kubernetes.io/change-cause");
-    Revision::of(&json!([included(&metadata["labels"], settings), annotations]))
+    Revision::of(&json!([included_labels(&metadata["labels"], settings), annotations]))
 }
 
 /// Gives `copy` the labels and annotations of `target`, and the label by which `selector` tells the two apart.
 pub fn copy_metadata(target: &Value, copy: &mut Value, selector: Option<&Selector>, settings: &Settings) {
-    let mut labels = included(&target["metadata"]["labels"], settings);
+    let mut labels = included_labels(&target["metadata"]["labels"], settings);
     labels.extend(selector.map(|selector| (selector.key.clone(), selector.value_for(Side::Stable))));
     Metadata {
         labels,

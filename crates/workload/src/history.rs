@@ -35,7 +35,7 @@ impl History<'_> {
 
     /// The revision that `entry` holds, if it is one of this history's.
     pub fn revision_in(&self, entry: &Value) -> Option<Revision> {
-        if !self.holds(entry) {
+        if !self.has_entry(entry) {
             return None;
         }
         let name = entry["metadata"]["name"].as_str()?;
@@ -44,7 +44,7 @@ impl History<'_> {
     }
 
     /// A restore from backup drops owner references, and leaves only our label to say whose an entry is.
-    fn holds(&self, entry: &Value) -> bool {
+    fn has_entry(&self, entry: &Value) -> bool {
         let metadata = &entry["metadata"];
         let is_unclaimed = Claim::of(entry).is_none() && items(&metadata["ownerReferences"]).next().is_none();
         self.owner.owns(entry) || (is_unclaimed && metadata["labels"][TARGET_LABEL] == shortened(self.target, 63))
@@ -55,7 +55,7 @@ impl History<'_> {
         Expression::Equal(TARGET_LABEL.into(), shortened(self.target, 63).into()).to_string()
     }
 
-    /// All of an entry but its template, which cannot change. It serves as a merge patch.
+    /// All of an entry but its template and config, which cannot change. It serves as a merge patch.
     pub fn heading(&self, revision: &Revision, run: u32, outcome: Option<&str>) -> Value {
         let mut entry = self.owner.new_object(Kind::CONTROLLER_REVISION, &self.name(revision));
         entry["metadata"]["labels"][TARGET_LABEL] = json!(shortened(self.target, 63));
@@ -90,10 +90,11 @@ impl History<'_> {
     }
 }
 
-/// What nothing needs any more.
+/// The history entries and copies of config that can be deleted.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Surplus {
-    /// Copies of config, by source and checksum. They go first, since only the entries know of them.
+    /// Copies of config, by source and checksum. Delete them before the entries, which are the only place that lists
+    /// them.
     pub copies: Vec<(String, String)>,
     /// The names of ControllerRevisions.
     pub entries: Vec<String>,
@@ -101,8 +102,8 @@ pub struct Surplus {
 
 /// Removes from `entry` the large fields that [`History::surplus`] does not read.
 pub fn keep_heading_and_config(entry: &mut Value) {
-    for bulk in ["/data/template", "/metadata/managedFields"] {
-        entry.pointer_mut(bulk).map(Value::take);
+    for large_field in ["/data/template", "/metadata/managedFields"] {
+        entry.pointer_mut(large_field).map(Value::take);
     }
 }
 
@@ -112,7 +113,7 @@ pub fn revision(template: &Value, config: &Checksums) -> Revision {
     crate::config::digest(config).map_or(bare.clone(), |config| bare.with(&config))
 }
 
-/// A new entry: `heading` with what it saves.
+/// A new history entry: `heading` with the template and the config's checksums.
 pub fn snapshot(mut heading: Value, template: Value, config: &Checksums) -> Value {
     heading["data"] = json!({"template": template});
     if !config.is_empty() {
@@ -164,13 +165,13 @@ mod tests {
         let entries: Vec<_> = (1..=12).map(|run| history.heading(&revision(run), run, None)).collect();
         assert_eq!(history.surplus(&entries, &[&revision(1)]).entries, ["web-3", "web-2"]);
 
-        let stranger = Owner {
+        let other_canary = Owner {
             name: "another".into(),
             ..owner()
         };
         assert!(
             History {
-                owner: &stranger,
+                owner: &other_canary,
                 target: "web"
             }
             .surplus(&entries, &[])

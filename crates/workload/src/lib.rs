@@ -1,9 +1,9 @@
 //! What serin reads from workloads and renders for them. Nothing here does any I/O.
 //!
-//! The user's workload, the *target*, runs the candidate. The stable side is a copy of it, the *primary*,
-//! whose template comes from the [`history`] and never straight from a target that may have moved on.
-//! A StatefulSet is both sides at once, which its [`partition`] divides.
-//! Objects are plain JSON throughout, so fields that are newer than this build survive the copy.
+//! The user's workload, the *target*, runs the candidate. The stable side is a copy of it, the *primary*, whose
+//! template comes from the [`history`] and never straight from the target, which may have been edited since. A
+//! StatefulSet is both sides at once, which its [`partition`] divides. Objects are plain JSON throughout, so fields
+//! that are newer than this build survive the copy.
 
 pub mod admission;
 pub mod config;
@@ -69,7 +69,7 @@ pub struct View {
     pub metadata: Option<Revision>,
     /// The marks that the admission webhook reads.
     pub marks: Marks,
-    /// Whether that webhook pauses it along with any edit of its template, so that it needs no pause before.
+    /// Whether that webhook pauses it in any write that edits its template, so that serin need not pause it in advance.
     pub is_paused_on_edit: bool,
     /// Whether its owner has paused it during serin's hold.
     pub has_owners_pause: bool,
@@ -93,13 +93,13 @@ pub struct View {
     pub capacity: Capacity,
     /// Whether edits reach its pods.
     pub hold: Hold,
-    /// The Canary that left its mark on it when it held edits back.
+    /// The Canary that paused it or holds its partition, as its annotation says.
     pub held_by: Option<String>,
     /// The `resourceVersion` of the Canary for which it last had a [`fence`](target::fence).
     pub fenced_for: Option<String>,
     /// For a DaemonSet, the digest of the template that its owner has asked to go back from.
     pub undo: Option<Revision>,
-    /// The size that serin last gave it as a share, for as long as it has that mark.
+    /// The size that serin last gave it in a split by pods, while it has the annotation for that.
     pub sized_to: Option<u32>,
     /// Whether its template has the pool's label.
     pub pooled: bool,
@@ -121,7 +121,7 @@ mod mark {
     pub const PAUSED_ON: &str = "serin.dev/paused-on";
     /// On a paused target whose progress deadline is serin's.
     pub const DEADLINE_LIFTED: &str = "serin.dev/deadline-lifted";
-    /// On a target whose size is a share: that size.
+    /// On a target in a split by pods: the size that serin gave it.
     pub const SIZED_TO: &str = "serin.dev/sized-to";
     /// On a StatefulSet that is held: the partition that its user gave it, or nothing if they gave none.
     pub const OWN_PARTITION: &str = "serin.dev/own-partition";

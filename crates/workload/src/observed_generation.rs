@@ -1,4 +1,4 @@
-//! Noting on a target which of its generations the Canary's status accounts for.
+//! Annotating a target with which of its generations the Canary's status accounts for.
 //!
 //! An edit of the target does not change the Canary, whose status describes an earlier revision until serin next writes
 //! it. A GitOps tool judges each object alone, so only the target can show that the status is out of date.
@@ -10,13 +10,13 @@ use crate::View;
 
 /// Whether `target` should have the annotation, and has none or an old one.
 pub fn is_behind(target: &View) -> bool {
-    takes_note(target) && target.marks.observed_generation != Some(target.generation)
+    gets_annotation(target) && target.marks.observed_generation != Some(target.generation)
 }
 
 /// Adds to the merge patch of `target` the generation that it will have afterwards. The patch must be sent with the
 /// `resourceVersion` of `target`.
 pub fn annotate(patch: &mut Value, target: &View) {
-    if !takes_note(target) {
+    if !gets_annotation(target) {
         return;
     }
     // A Deployment's generation counts changes to its annotations too.
@@ -24,16 +24,16 @@ pub fn annotate(patch: &mut Value, target: &View) {
     let generation = target.generation.saturating_add(is_counted.into());
     // To write the value that is there would change nothing. A restore from backup can bring such an annotation.
     let changes_nothing = patch.is_null() && target.marks.observed_generation == Some(generation);
-    let note = if changes_nothing {
+    let annotation = if changes_nothing {
         Value::Null
     } else {
         json!(generation.to_string())
     };
-    patch["metadata"]["annotations"][OBSERVED_GENERATION] = note;
+    patch["metadata"]["annotations"][OBSERVED_GENERATION] = annotation;
 }
 
-/// The other kinds name their latest revision and their promoted one themselves.
-fn takes_note(target: &View) -> bool {
+/// The other kinds need no annotation, since they report their latest and their promoted revision themselves.
+fn gets_annotation(target: &View) -> bool {
     matches!(target.kind, TargetKind::Deployment | TargetKind::DaemonSet) && target.marks.holder.is_some()
 }
 
@@ -44,9 +44,10 @@ mod tests {
     use super::*;
     use crate::Settings;
 
-    /// Notes the generation, as often as that is needed, on a server that counts generations as Kubernetes does.
-    fn writes_needed(kind: TargetKind, note: Option<&str>, mut patch: Value) -> usize {
-        let mut target = json!({"metadata": {"generation": 4, "annotations": {OBSERVED_GENERATION: note}}, "spec": {}});
+    /// Counts the writes until the annotation is up to date, on a server that counts generations as Kubernetes does.
+    fn writes_needed(kind: TargetKind, annotation: Option<&str>, mut patch: Value) -> usize {
+        let mut target =
+            json!({"metadata": {"generation": 4, "annotations": {OBSERVED_GENERATION: annotation}}, "spec": {}});
         apply_patch(&mut target, Marks::default().patch(Some("web")).unwrap());
         let view = |target: &Value| View::of(kind, target, &Settings::default());
         for writes in 0..5 {
@@ -64,7 +65,7 @@ mod tests {
     }
 
     #[test]
-    fn the_note_allows_for_the_generation_that_its_own_write_adds() {
+    fn the_annotation_allows_for_the_generation_that_its_own_write_adds() {
         for kind in [TargetKind::Deployment, TargetKind::DaemonSet] {
             assert_eq!(writes_needed(kind, Some("4"), Value::Null), 0);
             assert_eq!(writes_needed(kind, None, Value::Null), 1);
@@ -76,7 +77,7 @@ mod tests {
     }
 
     #[test]
-    fn a_note_from_a_backup_that_is_one_ahead_is_replaced() {
+    fn an_annotation_from_a_backup_that_is_one_ahead_is_replaced() {
         assert_eq!(writes_needed(TargetKind::Deployment, Some("5"), Value::Null), 2);
     }
 }

@@ -5,11 +5,11 @@ use serin_api::items;
 
 /// The first problem that a pod reports, such as `pod web-1: container web: OOMKilled (exit code 137)`.
 pub fn diagnose(pods: &[Value]) -> Option<String> {
-    let first = |symptom: fn(&Value) -> Option<String>| {
+    let first = |problem: fn(&Value) -> Option<String>| {
         let mut unready = pods
             .iter()
             .filter(|pod| pod["metadata"]["deletionTimestamp"].is_null() && !is_ready(pod));
-        unready.find_map(|pod| Some(format!("pod {}: {}", pod["metadata"]["name"].as_str()?, symptom(pod)?)))
+        unready.find_map(|pod| Some(format!("pod {}: {}", pod["metadata"]["name"].as_str()?, problem(pod)?)))
     };
     first(container_failure).or_else(|| first(unmet_condition))
 }
@@ -39,12 +39,12 @@ fn container_failure(pod: &Value) -> Option<String> {
                 })
                 .map(|(reason, code)| format!("{reason} (exit code {code})"));
             let waiting_reason = if starting { None } else { waiting["reason"].as_str() };
-            let symptom = match (waiting_reason, termination) {
+            let problem = match (waiting_reason, termination) {
                 (Some(reason), Some(termination)) => format!("{reason} after {termination}"),
-                (Some(_), None) => explained(waiting)?,
+                (Some(_), None) => reason_and_message(waiting)?,
                 (None, termination) => termination?,
             };
-            Some(format!("container {}: {symptom}", container["name"].as_str()?))
+            Some(format!("container {}: {problem}", container["name"].as_str()?))
         })
 }
 
@@ -52,11 +52,11 @@ fn unmet_condition(pod: &Value) -> Option<String> {
     let conditions = items(&pod["status"]["conditions"]);
     conditions
         .filter(|condition| condition["status"] == "False")
-        .find_map(explained)
-        .or_else(|| explained(&pod["status"]))
+        .find_map(reason_and_message)
+        .or_else(|| reason_and_message(&pod["status"]))
 }
 
-fn explained(state: &Value) -> Option<String> {
+fn reason_and_message(state: &Value) -> Option<String> {
     let reason = state["reason"].as_str()?;
     Some(
         state["message"]

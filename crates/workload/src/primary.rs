@@ -61,22 +61,22 @@ impl Primary<'_> {
             new["metadata"]["annotations"][crate::protections::PROTECTED] = json!("true");
             new["spec"]["selector"]["matchLabels"] = json!(selector.labels(Side::Stable));
             if let Some(size) = self.users_size {
-                replicas::note_users(&mut new, size);
+                replicas::annotate_users_count(&mut new, size);
             }
             new
         });
         if let Some(target) = self.target {
             filter::copy_metadata(target, &mut primary, Some(selector), self.settings);
-            for field in kinds::followed(kind) {
+            for field in kinds::copied_fields(kind) {
                 primary["spec"][field] = target["spec"][field].clone();
             }
-            crate::Deadline::of(target).undo_in(&mut primary);
+            crate::Deadline::of(target).restore_default_in(&mut primary);
         }
         if self.surge && kind == TargetKind::DaemonSet {
             let rolling = json!({"maxSurge": "25%", "maxUnavailable": 0});
             primary["spec"]["updateStrategy"] = json!({"type": "RollingUpdate", "rollingUpdate": rolling});
         } else if self.surge {
-            surge(&mut primary);
+            use_surge_strategy(&mut primary);
         }
         if kind == TargetKind::Deployment
             && let Some(size) = self.size
@@ -91,11 +91,11 @@ impl Primary<'_> {
         primary
     }
 
-    fn pod_template(&self, ours: &Selector) -> Value {
+    fn pod_template(&self, selector: &Selector) -> Value {
         let mut labels = filter::copyable(&self.template["metadata"]["labels"]);
-        labels.insert(ours.key.clone(), ours.value_for(Side::Stable));
+        labels.insert(selector.key.clone(), selector.value_for(Side::Stable));
         if self.binding.traffic_mode == TrafficMode::Endpoints {
-            labels.insert(POOL_LABEL.to_owned(), ours.value.clone());
+            labels.insert(POOL_LABEL.to_owned(), selector.value.clone());
         }
         let mut annotations = filter::copyable(&self.template["metadata"]["annotations"]);
         annotations.insert(mark::REVISION.to_owned(), self.revision.to_string());
@@ -108,7 +108,7 @@ impl Primary<'_> {
         config::use_copies(&mut spec, self.config, &self.binding.target);
         placement::for_primary(
             &mut spec,
-            ours,
+            selector,
             &self.owner.namespace,
             &label_map(&self.template["metadata"]["labels"]),
         );
@@ -116,15 +116,15 @@ impl Primary<'_> {
     }
 }
 
-/// `live`, which was made for another split, with its pods in the pool of `ours`. They are replaced without a dip.
-pub fn pooled(live: &Value, ours: &Selector) -> Value {
+/// `live`, which was made for another traffic mode, with the pool's label on its pods. They are replaced without a dip.
+pub fn pooled(live: &Value, selector: &Selector) -> Value {
     let mut primary = live.clone();
-    surge(&mut primary);
-    primary["spec"]["template"]["metadata"]["labels"][POOL_LABEL] = json!(ours.value);
+    use_surge_strategy(&mut primary);
+    primary["spec"]["template"]["metadata"]["labels"][POOL_LABEL] = json!(selector.value);
     primary
 }
 
-fn surge(primary: &mut Value) {
+fn use_surge_strategy(primary: &mut Value) {
     let surge = primary["spec"]["strategy"]["rollingUpdate"]["maxSurge"].take();
     let surge = if surge.is_null() || surge == 0 || surge == "0%" {
         json!("25%")

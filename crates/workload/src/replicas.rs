@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::{View, kinds::count, mark};
 
 /// An *echo* is a tool reading the live count and applying it again. This is how long after the read it may come.
-const ECHO_LAG: SignedDuration = SignedDuration::from_secs(60);
+const MAX_ECHO_DELAY: SignedDuration = SignedDuration::from_secs(60);
 
 /// A size that a target had as a share of the user's count, and when it stopped having it. This is a stored format.
 #[derive(Serialize, Deserialize)]
@@ -21,9 +21,9 @@ struct LastShare {
 pub struct Counts {
     /// On a target, the last count that its user gave. On a primary, the last such count that it has followed.
     pub users: Option<u32>,
-    /// The size that serin last gave a target, or found it with when it noted the user's.
+    /// The size that serin last gave a target, or the size that it had when the user's count was last annotated.
     own: Option<u32>,
-    /// On a target, the count that `users` has lowered.
+    /// On a target, the user's previous count, if that was higher than `users`.
     lowered_from: Option<u32>,
 }
 
@@ -44,7 +44,7 @@ impl Counts {
 
 impl View {
     /// A target's size, if someone other than serin gave it that. Zero is its size between releases, and is never the
-    /// user's count. Without a mark to go by, a size in a release is serin's.
+    /// user's count. If no annotation says who set it, a size during a release is assumed to be serin's.
     pub fn foreign_size(&self, in_release: bool) -> Option<u32> {
         let size = self.capacity.size;
         let is_own = self.counts.own.map_or(in_release, |own| own == size) || self.sized_to == Some(size);
@@ -52,8 +52,9 @@ impl View {
     }
 }
 
-/// Adds to the merge patch that scales `target` `to` a size. `users` is the user's count, if that replaces one.
-pub(crate) fn note_scaling(patch: &mut Value, target: &View, to: u32, users: Option<u32>, at: Timestamp) {
+/// Adds the annotations to a merge patch that scales `target` to the size `to`. `users` is the user's count, if the
+/// patch overwrites one.
+pub(crate) fn annotate_scaling(patch: &mut Value, target: &View, to: u32, users: Option<u32>, at: Timestamp) {
     let from = target.capacity.size;
     let is_share = from > 0 && users.or(target.counts.users).is_some_and(|users| from < users);
     // Only the webhook reads it.
@@ -64,39 +65,39 @@ pub(crate) fn note_scaling(patch: &mut Value, target: &View, to: u32, users: Opt
     if to == 0 && target.counts.lowered_from.is_some() {
         patch["metadata"]["annotations"][mark::LOWERED_FROM] = Value::Null;
     }
-    note_own(patch, to);
+    annotate_scaled_to(patch, to);
     if let Some(users) = users {
-        note_users(patch, users);
+        annotate_users_count(patch, users);
     }
 }
 
-fn note_own(target: &mut Value, size: u32) {
+fn annotate_scaled_to(target: &mut Value, size: u32) {
     target["metadata"]["annotations"][mark::SCALED_TO] = json!(size.to_string());
 }
 
-/// Adds to the merge patch that gives a target back.
-pub(crate) fn forget(patch: &mut Value) {
+/// Makes a merge patch remove the replica count annotations, once serin no longer manages the target's size.
+pub(crate) fn remove_annotations(patch: &mut Value) {
     for key in [mark::LAST_SHARE, mark::LOWERED_FROM, mark::REPLICAS, mark::SCALED_TO] {
         patch["metadata"]["annotations"][key] = Value::Null;
     }
 }
 
-pub(crate) fn note_users(workload: &mut Value, users: u32) {
+pub(crate) fn annotate_users_count(workload: &mut Value, users: u32) {
     workload["metadata"]["annotations"][mark::REPLICAS] = json!(users.to_string());
 }
 
-/// Keeps the size that the `old` target has through an edit, and notes the count that the edit asked for.
+/// Keeps the size that the `old` target has through an edit, and annotates the count that the edit asked for.
 pub(crate) fn admit(old: &Value, admitted: &mut Value, now: Timestamp) {
     let (live, asked) = (count(&old["spec"]["replicas"]), count(&admitted["spec"]["replicas"]));
     let counts = Counts::of(old);
-    // Until serin has scaled it, the target is what serves.
+    // Until serin has scaled it, the target still serves the traffic, so the edit is left alone.
     if counts.own.is_none() && live > 0 {
         return;
     }
     if asked == live {
         // The canary still has the count from before it was lowered, so a rollback to that looks like an echo.
         if counts.lowered_from == Some(asked) && old["spec"]["template"] != admitted["spec"]["template"] {
-            note_users(admitted, asked);
+            annotate_users_count(admitted, asked);
         }
         return;
     }
@@ -106,17 +107,17 @@ pub(crate) fn admit(old: &Value, admitted: &mut Value, now: Timestamp) {
         .as_str()
         .and_then(|it| serde_json::from_str(it).ok());
     let is_late_echo =
-        last.is_some_and(|LastShare { size, until }| size == asked && now.duration_since(until) < ECHO_LAG);
+        last.is_some_and(|LastShare { size, until }| size == asked && now.duration_since(until) < MAX_ECHO_DELAY);
     if asked == 0 || is_late_echo {
         return;
     }
     if let Some(higher) = counts.users.filter(|users| *users > asked) {
         admitted["metadata"]["annotations"][mark::LOWERED_FROM] = json!(higher.to_string());
     }
-    note_users(admitted, asked);
-    // It replaces any count that `kubectl scale` gave.
+    annotate_users_count(admitted, asked);
+    // Annotate the live size as serin's, so that the edit's count replaces any that `kubectl scale` gave.
     if live > 0 {
-        note_own(admitted, live);
+        annotate_scaled_to(admitted, live);
     }
 }
 
@@ -146,6 +147,6 @@ pub fn follow(primary: &View, asked: u32, ResizeLimits { full_size, may_shrink }
         }
         patch["spec"]["replicas"] = json!(asked);
     }
-    note_users(&mut patch, asked);
+    annotate_users_count(&mut patch, asked);
     Some(patch)
 }

@@ -41,9 +41,9 @@ pub fn use_sources(template: &mut Value, config: &Checksums, target: &str) {
         .iter()
         .filter_map(|(key, checksum)| Some((config::Source::of_key(key)?, checksum)));
     for (source, checksum) in sources {
-        config::for_each_site(&mut template["spec"], |used, site, field| {
+        config::for_each_reference(&mut template["spec"], |used, reference, field| {
             if used.kind() == source.kind() && used.name == source.copy_name(target, checksum) {
-                site[field] = json!(source.name);
+                reference[field] = json!(source.name);
             }
         });
     }

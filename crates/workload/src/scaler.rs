@@ -19,14 +19,14 @@ use serin_api::{
     resources::{AutoscalerKind, AutoscalerRef},
 };
 
-use self::pause::{PAUSED_REPLICAS, Pause};
+use self::pause::{PAUSED_REPLICAS, UsersPause};
 pub use self::{
     naming::{primary_name, source_name},
     rename::Names,
 };
 use crate::{filter, kinds::count, mark};
 
-const HELD: &str = "serin.dev/held-bounds";
+const SAVED_BOUNDS: &str = "serin.dev/held-bounds";
 /// KEDA scales to this, below its minimum, while its triggers are quiet.
 const KEDA_IDLE: &str = "idleReplicaCount";
 const KEDA_RESTORE: &str = "restoreToOriginalReplicaCount";
@@ -34,7 +34,7 @@ const KEDA_RESTORE: &str = "restoreToOriginalReplicaCount";
 /// What is asked of the user's autoscaler.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Steer {
-    /// Keep the target between these sizes.
+    /// Keep the target between this minimum and this maximum, if there is one.
     Between(u32, Option<u32>),
     /// Leave the target at zero.
     Idle,
@@ -64,7 +64,7 @@ pub fn deployment_of(scaler: &Value) -> Option<&str> {
     }
 }
 
-/// Whether KEDA gives the workload the size that it first found, when `scaler` is deleted.
+/// Whether deleting `scaler` makes KEDA scale the workload back to the size that it had before KEDA managed it.
 pub fn restores_original_size(scaler: &Value) -> bool {
     scaler["spec"]["advanced"][KEDA_RESTORE] == true
 }
@@ -93,10 +93,11 @@ impl Scaler<'_> {
         })
     }
 
-    /// The spec without our holds. A held field that no longer has our value was edited, and the edit counts.
-    fn as_written(self) -> Value {
+    /// The spec with the user's saved bounds put back. A held field that no longer has serin's value was edited by the
+    /// user, and keeps that edit.
+    fn users_spec(self) -> Value {
         let mut spec = Value::Object(self.source["spec"].as_object().cloned().unwrap_or_default());
-        let held: Option<Map<_, _>> = self.source["metadata"]["annotations"][HELD]
+        let held: Option<Map<_, _>> = self.source["metadata"]["annotations"][SAVED_BOUNDS]
             .as_str()
             .and_then(|text| serde_json::from_str(text).ok());
         for (field, values) in held.unwrap_or_default() {
@@ -108,7 +109,7 @@ impl Scaler<'_> {
     }
 
     fn primary_bounds(self, reference: &AutoscalerRef) -> [u32; 2] {
-        let [min, max] = self.bounds(&self.as_written());
+        let [min, max] = self.bounds(&self.users_spec());
         let overrides = reference.primary_scaler_replicas.clone().unwrap_or_default();
         let or = |value: Option<i64>, default| value.and_then(|value| value.try_into().ok()).unwrap_or(default);
         let min = or(overrides.min_replicas, min);
@@ -117,7 +118,7 @@ impl Scaler<'_> {
 
     /// What this autoscaler means for the size of the two sides.
     pub fn sizing(self, reference: &AutoscalerRef) -> Sizing {
-        let spec = self.as_written();
+        let spec = self.users_spec();
         let [min, _] = self.bounds(&spec);
         let [primary_min, max] = self.primary_bounds(reference);
         Sizing::Scaled {
@@ -129,12 +130,15 @@ impl Scaler<'_> {
 
     /// The user's autoscaler as `canary` wants it. Nothing else about it changes.
     pub fn steered(self, steer: Steer, canary: &str) -> Value {
-        let written = self.as_written();
+        let written = self.users_spec();
         let mut spec = written.clone();
-        if let Steer::Between(floor, ceiling) = steer {
+        if let Steer::Between(at_least, at_most) = steer {
             let [min, max] = self.bounds(&written);
-            let ceiling = ceiling.unwrap_or(u32::MAX);
-            self.set_bounds(&mut spec, [min.max(floor).min(ceiling), max.max(floor).min(ceiling)]);
+            let at_most = at_most.unwrap_or(u32::MAX);
+            self.set_bounds(
+                &mut spec,
+                [min.max(at_least).min(at_most), max.max(at_least).min(at_most)],
+            );
             spec[KEDA_IDLE] = Value::Null;
         }
         let fields = self
@@ -153,7 +157,7 @@ impl Scaler<'_> {
         let holds_pause = self.kind == AutoscalerKind::ScaledObject && pause::steer(annotations, steer);
         let is_held = holds_pause || !held.is_empty();
         annotations[mark::PAUSED_BY] = json!(is_held.then_some(canary));
-        annotations[HELD] = json!((!held.is_empty()).then(|| Value::Object(held).to_string()));
+        annotations[SAVED_BOUNDS] = json!((!held.is_empty()).then(|| Value::Object(held).to_string()));
         // The admission webhook then keeps serin from owning a bound, which the user's next apply would conflict with.
         scaler["metadata"]["labels"][mark::HELD] = json!(is_held.then_some("true"));
         scaler
@@ -161,7 +165,7 @@ impl Scaler<'_> {
 
     /// What the user must set before a copy of this autoscaler can measure the primary, if anything.
     pub fn unclear(self, reference: &AutoscalerRef, names: Names) -> Option<String> {
-        measures::unclear(&self.source["spec"], reference, names)
+        measures::missing_setting(&self.source["spec"], reference, names)
     }
 
     /// The size at which the user has paused this ScaledObject, and so the primary.
@@ -169,7 +173,7 @@ impl Scaler<'_> {
         if self.kind != AutoscalerKind::ScaledObject {
             return None;
         }
-        Pause::of(&self.source["metadata"]["annotations"])?.primary_size()
+        UsersPause::of(&self.source["metadata"]["annotations"])?.primary_size()
     }
 
     /// How to lift such a pause. serin has overwritten its annotation, so taking that out of a manifest may not.
@@ -190,7 +194,7 @@ impl Scaler<'_> {
         (reserve, moved_replicas): (u32, u32),
         live: Option<&Value>,
     ) -> Value {
-        let mut spec = self.as_written();
+        let mut spec = self.users_spec();
         // Moving replicas never takes the last pod.
         let lowest = u32::from(moved_replicas > 0);
         let [min, max] = self
@@ -250,8 +254,8 @@ impl Scaler<'_> {
 
     /// Writes only the bounds that differ, so that a default stays a default.
     fn set_bounds(self, spec: &mut Value, wanted: [u32; 2]) {
-        for (((field, _), now), wanted) in self.bound_fields().into_iter().zip(self.bounds(spec)).zip(wanted) {
-            if now != wanted {
+        for (((field, _), current), wanted) in self.bound_fields().into_iter().zip(self.bounds(spec)).zip(wanted) {
+            if current != wanted {
                 spec[field] = json!(wanted);
             }
         }
@@ -282,10 +286,10 @@ mod tests {
     }
 
     fn primary(scaler: Scaler, reference: AutoscalerRef, reserve: u32) -> Value {
-        primary_beside(scaler, reference, reserve, None)
+        render_primary(scaler, reference, reserve, None)
     }
 
-    pub(super) fn primary_beside(
+    pub(super) fn render_primary(
         scaler: Scaler,
         reference: AutoscalerRef,
         reserve: u32,
@@ -324,7 +328,7 @@ mod tests {
         let held = hpa(&users).steered(Steer::Between(5, Some(8)), "web");
         assert_eq!(hpa(&held).bounds(&held["spec"]), [5, 8]);
         assert_eq!(
-            held["metadata"]["annotations"][HELD],
+            held["metadata"]["annotations"][SAVED_BOUNDS],
             r#"{"maxReplicas":{"held":8,"user":12},"minReplicas":{"held":5,"user":2}}"#
         );
         assert_eq!(merge_patch(&users, &hpa(&held).steered(Steer::Idle, "web")), None);

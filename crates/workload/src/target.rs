@@ -13,7 +13,7 @@ pub struct Change {
     pub size: Option<u32>,
     /// The user's own count, if a new size would overwrite one.
     pub users_size: Option<u32>,
-    /// Whether its size becomes the user's again.
+    /// Whether serin stops managing its size, and removes the annotations that hold replica counts.
     pub gives_back: bool,
     /// What becomes of serin's pause.
     pub pause: Option<Pause>,
@@ -21,28 +21,28 @@ pub struct Change {
     pub share: Option<Share>,
 }
 
-/// The marks on a target whose size is its share.
+/// What to do with the two marks of a split by pods: the annotation with the size that serin set, and the pool's label.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Share {
-    /// Say that the size is serin's, and give the pods this pool's label, if any.
+    /// Annotate the size as set by serin, and give the pods this pool's label, if any.
     Mark(Option<String>),
-    /// Leave the pods only this pool's label.
+    /// Between releases: remove the size annotation, and give the pods this pool's label, if any.
     Rest(Option<String>),
-    /// Take both off.
+    /// Remove both marks.
     Unmark,
 }
 
 /// serin's pause on a target.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Pause {
-    /// Put it in place.
+    /// Pause the target.
     Begin {
         /// The Canary that does so.
         by: String,
         /// The revision that every pod runs.
         on: Revision,
     },
-    /// Lift it.
+    /// Resume it.
     End,
 }
 
@@ -53,17 +53,17 @@ impl Change {
         match (target.kind, self.size) {
             (TargetKind::Deployment, Some(size)) if size != target.capacity.size => {
                 patch["spec"]["replicas"] = json!(size);
-                replicas::note_scaling(&mut patch, target, size, self.users_size, now);
+                replicas::annotate_scaling(&mut patch, target, size, self.users_size, now);
             }
             (TargetKind::DaemonSet, Some(size)) => {
-                patch = daemon_set::turn(&target.capacity, size > 0).unwrap_or_default();
+                patch = daemon_set::on_off_patch_if_allowed(&target.capacity, size > 0).unwrap_or_default();
             }
             _ => {}
         }
         if self.gives_back && !target.counts.is_empty() {
-            replicas::forget(&mut patch);
+            replicas::remove_annotations(&mut patch);
         }
-        let note_hold = |patch: &mut Value, by: Option<&str>, on: Option<&Revision>| {
+        let annotate_hold = |patch: &mut Value, by: Option<&str>, on: Option<&Revision>| {
             let annotations = &mut patch["metadata"]["annotations"];
             annotations[mark::PAUSED_BY] = json!(by);
             annotations[mark::PAUSED_ON] = json!(on);
@@ -71,7 +71,7 @@ impl Change {
         };
         match (&self.pause, &target.hold) {
             (Some(Pause::Begin { by, on }), hold @ (Hold::Off | Hold::On(_))) if *hold != Hold::On(on.clone()) => {
-                note_hold(&mut patch, Some(by), Some(on));
+                annotate_hold(&mut patch, Some(by), Some(on));
                 if target.is_paused_on_edit && *hold == Hold::Off {
                     patch["metadata"]["annotations"][mark::HELD_TEMPLATE] = json!(target.digest);
                 } else {
@@ -79,12 +79,13 @@ impl Change {
                     target.deadline.lift(&mut patch);
                 }
             }
-            // Even if someone else resumed it: with a mark left behind, their next pause would be taken for serin's.
+            // Remove the marks even if someone else resumed the target, or their next pause would be mistaken for
+            // serin's.
             (Some(Pause::End), hold) if matches!(hold, Hold::On(_)) || target.held_by.is_some() => {
                 if matches!(hold, Hold::On(_)) && !target.has_owners_pause {
                     patch["spec"]["paused"] = Value::Null;
                 }
-                note_hold(&mut patch, None, None);
+                annotate_hold(&mut patch, None, None);
                 target.deadline.restore(&mut patch);
             }
             _ => {}

@@ -32,7 +32,7 @@ pub fn admit(old: &Value, new: &Value) -> Value {
     // `kubectl replace` drops the marks, so they are put back. If the update has them, this webhook may have been
     // called for it already, and they are then newer than the old object's.
     if annotation(new, mark::PAUSED_BY).is_null() {
-        set(&mut admitted["metadata"]["labels"], mark::HELD, json!("true"));
+        set_or_remove(&mut admitted["metadata"]["labels"], mark::HELD, json!("true"));
         for key in [mark::PAUSED_BY, HELD_BOUNDS, HELD_PAUSE] {
             annotate(&mut admitted, key, annotation(old, key).clone());
         }
@@ -45,14 +45,14 @@ pub fn admit(old: &Value, new: &Value) -> Value {
 /// While any bound is held, all are kept, since an edited one could cross the held one (a maximum below the minimum).
 /// serin then works them out again.
 fn keep_bounds(old: &Value, admitted: &mut Value) {
-    let Some(mut saved) = record(admitted, HELD_BOUNDS) else {
+    let Some(mut saved) = json_annotation(admitted, HELD_BOUNDS) else {
         return;
     };
     for field in BOUNDS {
         let (live, asked) = (&old["spec"][field], &admitted["spec"][field]);
         if live != asked {
             saved.insert(field.to_owned(), json!({"user": asked, "held": live}));
-            set(&mut admitted["spec"], field, live.clone());
+            set_or_remove(&mut admitted["spec"], field, live.clone());
         }
     }
     annotate(admitted, HELD_BOUNDS, json!(Value::from(saved).to_string()));
@@ -72,7 +72,9 @@ fn keep_pause(old: &Value, admitted: &mut Value) {
         if live != "0" {
             return;
         }
-    } else if asked != "0" && record(admitted, HELD_PAUSE).is_none_or(|saved| saved.get("user") != Some(&asked)) {
+    } else if asked != "0"
+        && json_annotation(admitted, HELD_PAUSE).is_none_or(|saved| saved.get("user") != Some(&asked))
+    {
         annotate(
             admitted,
             HELD_PAUSE,
@@ -86,16 +88,16 @@ fn annotation<'a>(object: &'a Value, key: &str) -> &'a Value {
     &object["metadata"]["annotations"][key]
 }
 
-fn record(object: &Value, key: &str) -> Option<Map<String, Value>> {
+fn json_annotation(object: &Value, key: &str) -> Option<Map<String, Value>> {
     serde_json::from_str(annotation(object, key).as_str()?).ok()
 }
 
 fn annotate(object: &mut Value, key: &str, value: Value) {
-    set(&mut object["metadata"]["annotations"], key, value);
+    set_or_remove(&mut object["metadata"]["annotations"], key, value);
 }
 
 /// Sets `key` in `map`. A null value removes the key.
-fn set(map: &mut Value, key: &str, value: Value) {
+fn set_or_remove(map: &mut Value, key: &str, value: Value) {
     serin_api::apply_patch(map, json!({key: value}));
 }
 
@@ -159,11 +161,11 @@ mod tests {
 
     #[test]
     fn a_pause_that_the_user_sets_or_lifts_is_noted_and_leaves_the_target_at_zero() {
-        let given_back = |scaler: &Value| annotation(&steered(scaler, Steer::Free), PAUSED_REPLICAS).clone();
+        let restored_pause = |scaler: &Value| annotation(&steered(scaler, Steer::Free), PAUSED_REPLICAS).clone();
         let idle = steered(&json!({"spec": {"minReplicaCount": 2}}), Steer::Idle);
         let paused = applied(&idle, &paused_at(json!("3")));
         assert_eq!(
-            (annotation(&paused, PAUSED_REPLICAS), given_back(&paused)),
+            (annotation(&paused, PAUSED_REPLICAS), restored_pause(&paused)),
             (&json!("0"), json!("3"))
         );
         assert_eq!(steered(&paused, Steer::Idle), paused);

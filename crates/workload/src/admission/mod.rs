@@ -59,7 +59,7 @@ fn keep_edit_from_pods(target: &mut Value) {
         return;
     }
     target["spec"]["paused"] = json!(true);
-    // Without that annotation, a pause is serin's to lift.
+    // A paused target with that annotation counts as paused by its owner. Remove it, so that serin lifts this pause.
     if let Some(annotations) = target["metadata"]["annotations"].as_object_mut() {
         annotations.remove(mark::HELD_TEMPLATE);
     }
@@ -69,13 +69,13 @@ fn daemon_set(old: &Value, new: &Value) -> Value {
     let (was_off, is_off) = (daemon_set::is_off(old), daemon_set::is_off(new));
     let template = |workload| template_of(TargetKind::DaemonSet, workload);
     let mut admitted = new.clone();
-    // A DaemonSet's history holds each switch between on and off, so this is what `kubectl rollout undo` sends. Only
-    // serin has the template that the user means.
+    // A DaemonSet's history holds each switch between on and off, so this is what `kubectl rollout undo` sends. The
+    // user means the promoted template, which only serin has, so the request is annotated for the reconciler.
     if is_off && !was_off && template(old) == template(new) {
         admitted["metadata"]["annotations"][mark::UNDO] = json!(Revision::of(&template(old)));
     }
     if was_off != is_off {
-        serin_api::apply_patch(&mut admitted, daemon_set::switch(!was_off));
+        serin_api::apply_patch(&mut admitted, daemon_set::on_off_patch(!was_off));
     }
     admitted
 }

@@ -204,7 +204,7 @@ fn a_daemon_set_stays_off_or_on_whatever_node_selector_is_applied() {
     let with = |selector: Value| json!({"spec": {"template": {"spec": {"nodeSelector": selector}}}});
     let admitted = |old: &Value, new: &Value| admit(TargetKind::DaemonSet, old, new, at(0));
     let (on, other) = (with(json!({"os": "linux"})), with(json!({"os": "plan9"})));
-    let off = |workload: &Value| patched(workload, daemon_set::switch(false));
+    let off = |workload: &Value| patched(workload, daemon_set::on_off_patch(false));
     assert_eq!(admitted(&off(&on), &other), Ok(off(&other)));
     assert_eq!(admitted(&on, &off(&other)), Ok(other));
 }
@@ -215,7 +215,7 @@ fn undoing_a_daemon_set_that_is_on_stops_no_pod_and_asks_for_the_promoted_templa
     let undone = admit(
         TargetKind::DaemonSet,
         &on,
-        &patched(&on, daemon_set::switch(false)),
+        &patched(&on, daemon_set::on_off_patch(false)),
         at(0),
     )
     .unwrap();

@@ -20,7 +20,7 @@ use crate::{
 const SUFFIX: &str = "-primary";
 
 /// A stuck Deployment counts as rolled out once it is scaled to zero, which happens within this time of a rollback.
-const SETTLING: SignedDuration = SignedDuration::from_secs(30);
+const MAX_SCALE_DOWN_TIME: SignedDuration = SignedDuration::from_secs(30);
 
 /// The source that `copy` would be of, going by its name.
 pub fn source_of(copy: &Source) -> Option<Source> {
@@ -40,7 +40,7 @@ pub fn checksum(config: &Value) -> String {
     short_hash(&go_json(&config["data"]))
 }
 
-/// The differences between a primary and the target that it was copied from.
+/// What is needed to work out a target's template from the primary that was copied from it.
 #[derive(Clone, Copy, Debug)]
 pub struct Lineage<'a> {
     /// Their kind.
@@ -64,14 +64,15 @@ impl Lineage<'_> {
         annotations.remove(PROMOTION_ID);
 
         let mut spec = template["spec"].clone();
-        config::for_each_site(&mut spec, |copy, site, field| {
+        config::for_each_reference(&mut spec, |copy, reference, field| {
             if self.copies.contains(&copy)
                 && let Some(source) = source_of(&copy)
             {
-                site[field] = json!(source.name);
+                reference[field] = json!(source.name);
             }
         });
-        // Flagger extends no rule, so on its primary one that covers both sides is the user's own.
+        // Only serin adds the primary to placement rules. On a primary of Flagger's, a rule that covers both sides was
+        // written so by the user.
         if template["metadata"]["annotations"][mark::REVISION].is_string() {
             placement::cover_target_only(&mut spec, selector);
         }
@@ -97,7 +98,7 @@ impl Lineage<'_> {
     }
 }
 
-/// When Flagger last gave `primary` a template, if the cluster knows.
+/// When Flagger last gave `primary` a template, if `managedFields` shows it.
 pub fn promoted_at(primary: &Value) -> Option<Timestamp> {
     let id = format!("/f:spec/f:template/f:metadata/f:annotations/f:{PROMOTION_ID}");
     last_write(primary, |entry| entry["fieldsV1"].pointer(&id).is_some())
@@ -120,16 +121,18 @@ pub fn edited_since(target: &Value, time: Timestamp) -> Option<bool> {
     });
     let written = written.map(|written| written >= time);
 
-    let is_followed =
+    let is_status_current =
         target["spec"]["paused"] != true && target["status"]["observedGeneration"] == target["metadata"]["generation"];
-    let rollout = items(&target["status"]["conditions"]).find(|it| it["type"] == "Progressing" && is_followed);
+    let rollout = items(&target["status"]["conditions"]).find(|it| it["type"] == "Progressing" && is_status_current);
     match rollout.and_then(|it| it["lastUpdateTime"].as_str()?.parse::<Timestamp>().ok()) {
-        Some(rolled) => Some(rolled.duration_since(time) > SETTLING || (rolled >= time && written != Some(false))),
+        Some(rolled) => {
+            Some(rolled.duration_since(time) > MAX_SCALE_DOWN_TIME || (rolled >= time && written != Some(false)))
+        }
         None => written.filter(|is_later| *is_later),
     }
 }
 
-fn last_write(object: &Value, counts: impl Fn(&Value) -> bool) -> Option<Timestamp> {
-    let entries = items(&object["metadata"]["managedFields"]).filter(|entry| counts(entry));
+fn last_write(object: &Value, is_relevant: impl Fn(&Value) -> bool) -> Option<Timestamp> {
+    let entries = items(&object["metadata"]["managedFields"]).filter(|entry| is_relevant(entry));
     entries.filter_map(|entry| entry["time"].as_str()?.parse().ok()).max()
 }

@@ -172,7 +172,7 @@ impl View {
     }
 }
 
-/// The state of a Job that has only just been created.
+/// The state of a Job that has no status yet, since it has only just been created.
 pub fn untouched() -> JobState {
     JobState::Hindered("no controller has taken it up".to_owned())
 }

@@ -6,7 +6,7 @@ use serin_api::{Capacity, Dip, Percent, Readiness, items};
 use super::{count, is_observed};
 use crate::View;
 
-const OFF: &str = "flagger.app/scale-to-zero";
+const OFF_SELECTOR_KEY: &str = "flagger.app/scale-to-zero";
 
 pub(super) fn read(view: &mut View, daemon_set: &Value) {
     let (status, strategy) = (&daemon_set["status"], &daemon_set["spec"]["updateStrategy"]);
@@ -64,7 +64,7 @@ fn host_port(pod: &Value) -> Option<u32> {
 }
 
 pub(crate) fn is_off(daemon_set: &Value) -> bool {
-    !daemon_set["spec"]["template"]["spec"]["nodeSelector"][OFF].is_null()
+    !daemon_set["spec"]["template"]["spec"]["nodeSelector"][OFF_SELECTOR_KEY].is_null()
 }
 
 pub(super) fn template(daemon_set: &Value) -> Value {
@@ -72,7 +72,7 @@ pub(super) fn template(daemon_set: &Value) -> Value {
     if let Some(spec) = template.get_mut("spec").and_then(Value::as_object_mut)
         && let Some(selector) = spec.get_mut("nodeSelector").and_then(Value::as_object_mut)
     {
-        selector.remove(OFF);
+        selector.remove(OFF_SELECTOR_KEY);
         if selector.is_empty() {
             spec.remove("nodeSelector");
         }
@@ -80,17 +80,17 @@ pub(super) fn template(daemon_set: &Value) -> Value {
     template
 }
 
-/// The merge patch that turns a DaemonSet with `capacity` on or off, if it needs one and can have it now.
+/// The merge patch that turns a DaemonSet with `capacity` on or off, if it needs one and that is safe now.
 ///
 /// Its status counts a pod that is stopping as available, and as updated if the template is the same. Turned on before
 /// its last pods have gone, it would look ready while it has none that can serve.
-pub(crate) fn turn(capacity: &Capacity, on: bool) -> Option<Value> {
+pub(crate) fn on_off_patch_if_allowed(capacity: &Capacity, on: bool) -> Option<Value> {
     let may_switch = if on { capacity.is_empty() } else { capacity.size > 0 };
-    may_switch.then(|| switch(on))
+    may_switch.then(|| on_off_patch(on))
 }
 
-pub(crate) fn switch(on: bool) -> Value {
-    json!({"spec": {"template": {"spec": {"nodeSelector": {OFF: (!on).then_some("true")}}}}})
+pub(crate) fn on_off_patch(on: bool) -> Value {
+    json!({"spec": {"template": {"spec": {"nodeSelector": {OFF_SELECTOR_KEY: (!on).then_some("true")}}}}})
 }
 
 #[cfg(test)]
@@ -107,7 +107,7 @@ mod tests {
     #[test]
     fn turning_it_off_changes_neither_its_revision_nor_what_a_primary_gets() {
         let on = json!({"spec": {"template": {"spec": {}}}, "status": {"desiredNumberScheduled": 3}});
-        let off = switch(false);
+        let off = on_off_patch(false);
         assert_eq!((view(&on).capacity.size, view(&off).capacity.size), (3, 0));
         assert_eq!(view(&on).digest, view(&off).digest);
         assert_eq!(template_of(TargetKind::DaemonSet, &off), json!({"spec": {}}));
@@ -123,7 +123,7 @@ mod tests {
     #[test]
     fn it_is_not_turned_on_while_its_last_pods_are_stopping() {
         let turned_on = |status: Value| {
-            let mut off = switch(false);
+            let mut off = on_off_patch(false);
             (off["metadata"], off["status"]) = (json!({"generation": 2}), status);
             Change {
                 size: Some(3),
@@ -136,7 +136,7 @@ mod tests {
             turned_on(json!({"observedGeneration": 2, "numberMisscheduled": 1})),
             None
         );
-        assert_eq!(turned_on(json!({"observedGeneration": 2})), Some(switch(true)));
+        assert_eq!(turned_on(json!({"observedGeneration": 2})), Some(on_off_patch(true)));
     }
 
     #[test]

@@ -12,9 +12,9 @@ pub(super) fn read(view: &mut View, deployment: &Value, settings: &Settings) {
     let held_template = annotation(mark::HELD_TEMPLATE);
     view.is_paused_on_edit = settings.holds_edits && view.marks.is_labelled;
     view.has_owners_pause = is_paused && held_template.is_some();
-    let awaits_an_edit = view.is_paused_on_edit && held_template == Some(view.digest.as_str());
+    let is_held_by_webhook = view.is_paused_on_edit && held_template == Some(view.digest.as_str());
     view.hold = match annotation(mark::PAUSED_ON) {
-        Some(revision) if is_paused || awaits_an_edit => Hold::On(Revision::stored(revision)),
+        Some(revision) if is_paused || is_held_by_webhook => Hold::On(Revision::stored(revision)),
         None if is_paused => Hold::ByOwner,
         _ => Hold::Off,
     };
@@ -109,7 +109,7 @@ mod tests {
     }
 
     #[test]
-    fn the_floor_of_an_update_follows_the_strategy() {
+    fn the_pods_that_stay_available_in_an_update_follow_the_strategy() {
         let rolling = |surge: Value, unavailable: Value| {
             dip(&json!({"rollingUpdate": {"maxSurge": surge, "maxUnavailable": unavailable}}))
         };

@@ -21,7 +21,7 @@ impl View {
             .find(|condition| condition["type"] == "Ready")
             .unwrap_or(&Value::Null);
         let failed_at = ready["lastTransitionTime"].as_str().and_then(|time| time.parse().ok());
-        let (readiness, refusal) = match ready["status"].as_str() {
+        let (readiness, failure_message) = match ready["status"].as_str() {
             Some("True") => (Readiness::Updated, None),
             Some("False") => (
                 failed_at.map_or(Readiness::Updating, Readiness::GaveUp),
@@ -56,7 +56,7 @@ impl View {
                 ready,
                 running: 0,
                 readiness,
-                refusal: refusal.map(str::to_owned),
+                refusal: failure_message.map(str::to_owned),
             },
             hold: Hold::Off,
             held_by: None,

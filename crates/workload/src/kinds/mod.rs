@@ -94,7 +94,7 @@ pub fn template_of(kind: TargetKind, object: &Value) -> Value {
 }
 
 /// The fields beside the template that a primary takes from its target at each promotion.
-pub(crate) fn followed(kind: TargetKind) -> &'static [&'static str] {
+pub(crate) fn copied_fields(kind: TargetKind) -> &'static [&'static str] {
     match kind {
         TargetKind::Deployment => &[
             "minReadySeconds",
@@ -114,11 +114,11 @@ fn ports(template: &Value) -> Vec<ContainerPort> {
         ports.extend(items(&container["ports"]).enumerate().filter_map(|(index, port)| {
             let protocol = port["protocol"].as_str().unwrap_or("TCP");
             let container = serin_api::shortened(container["name"].as_str()?, 50);
-            let made_up = || format!("{}-{container}-{index}", protocol.to_lowercase());
+            let generated_name = || format!("{}-{container}-{index}", protocol.to_lowercase());
             Some(ContainerPort {
                 number: port["containerPort"].as_u64()?.try_into().ok()?,
                 protocol: protocol.to_owned(),
-                name: port["name"].as_str().map_or_else(made_up, str::to_owned),
+                name: port["name"].as_str().map_or_else(generated_name, str::to_owned),
                 is_named: port["name"].is_string(),
             })
         }));

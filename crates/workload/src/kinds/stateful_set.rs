@@ -30,7 +30,7 @@ pub struct Ordinals {
     pub(crate) is_labelled: bool,
     /// The pods that are stopping, or run another revision than the current one.
     outdated_pods: u32,
-    /// The fewest pods on the newest revision that can be available.
+    /// A lower bound on the number of available pods that run the newest revision.
     updated_and_ready: u32,
     /// The pods that are ready, available or not. An outdated pod that stops being ready can be replaced, so the view
     /// must change then, to wake the Canary.

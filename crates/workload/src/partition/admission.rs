@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use serin_api::apply_patch;
 
-use super::{HELD, marks, saved};
+use super::{HOLDING_PARTITION, marks, partition_annotation};
 use crate::{
     kinds::stateful_set::{NO_PARTITION, partition},
     mark,
@@ -27,23 +27,27 @@ pub fn admit(old: &Value, new: &Value) -> Result<Value, String> {
         (Some(_), None) => return Err(format!("Canary {by} releases this StatefulSet, and {NO_PARTITION}")),
         (was, Some(asked)) => (was, asked),
     };
-    let own = match new["metadata"]["annotations"][mark::OWN_PARTITION]
+    let users_partition = match new["metadata"]["annotations"][mark::OWN_PARTITION]
         .as_str()
         .or(annotation(mark::OWN_PARTITION))
     {
-        Some(own) if Some(asked) == was || asked == HELD => own.to_owned(),
-        _ => saved(
+        Some(users_partition) if Some(asked) == was || asked == HOLDING_PARTITION => users_partition.to_owned(),
+        _ => partition_annotation(
             new["spec"]["updateStrategy"]["rollingUpdate"]
                 .is_object()
                 .then_some(asked),
         ),
     };
-    let kept = if reaches_pods { HELD } else { was.unwrap_or(HELD) };
+    let kept = if reaches_pods {
+        HOLDING_PARTITION
+    } else {
+        was.unwrap_or(HOLDING_PARTITION)
+    };
     let mut admitted = new.clone();
     let strategy = json!({"rollingUpdate": {"partition": kept}});
     apply_patch(
         &mut admitted,
-        json!({"metadata": marks(Some((by, &own))), "spec": {"updateStrategy": strategy}}),
+        json!({"metadata": marks(Some((by, &users_partition))), "spec": {"updateStrategy": strategy}}),
     );
     Ok(admitted)
 }

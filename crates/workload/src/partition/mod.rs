@@ -22,27 +22,27 @@ use crate::{View, mark};
 pub const REVISION_LABEL: &str = "controller-revision-hash";
 
 /// The partition that keeps every pod on the current revision, however far the StatefulSet is scaled.
-pub const HELD: u32 = i32::MAX.unsigned_abs();
+pub const HOLDING_PARTITION: u32 = i32::MAX.unsigned_abs();
 
 /// The merge patch with which Canary `by` gives the last `released` pods of `set` the newest revision, if one is needed.
 pub fn update_pods(set: &View, by: &str, released: u32) -> Option<Value> {
     let ordinals = set.ordinals.as_ref()?;
-    let is = ordinals.partition?;
+    let current = ordinals.partition?;
     let wanted = if released == 0 {
-        HELD
+        HOLDING_PARTITION
     } else {
         set.capacity.size.saturating_sub(released)
     };
     let mut patch = Value::Null;
-    if is != wanted || !ordinals.has_settings {
+    if current != wanted || !ordinals.has_settings {
         patch["spec"]["updateStrategy"]["rollingUpdate"]["partition"] = json!(wanted);
     }
     if set.held_by.as_deref() != Some(by) || !ordinals.is_labelled || ordinals.own_partition.is_none() {
-        let own = ordinals
+        let users_partition = ordinals
             .own_partition
             .clone()
-            .unwrap_or_else(|| saved(ordinals.has_settings.then_some(is)));
-        patch["metadata"] = marks(Some((by, &own)));
+            .unwrap_or_else(|| partition_annotation(ordinals.has_settings.then_some(current)));
+        patch["metadata"] = marks(Some((by, &users_partition)));
     }
     Some(patch).filter(|patch| !patch.is_null())
 }
@@ -67,20 +67,23 @@ pub fn hand_back(set: &View) -> Option<Value> {
     if ordinals.partition.is_some() {
         patch["spec"]["updateStrategy"]["rollingUpdate"] = match ordinals.own_partition.as_deref() {
             Some("") if !ordinals.has_other_settings => Value::Null,
-            own => json!({"partition": own.and_then(|own| own.parse::<u32>().ok()).unwrap_or(0)}),
+            saved => json!({"partition": saved.and_then(|text| text.parse::<u32>().ok()).unwrap_or(0)}),
         };
     }
     Some(patch)
 }
 
-/// A user's partition as it is saved. [`HELD`] is never the user's, even if the marks have been lost.
-fn saved(partition: Option<u32>) -> String {
+/// A user's partition as it is saved. [`HOLDING_PARTITION`] is never the user's, even if the marks have been lost.
+fn partition_annotation(partition: Option<u32>) -> String {
     partition
-        .map(|it| if it == HELD { 0 } else { it }.to_string())
+        .map(|it| if it == HOLDING_PARTITION { 0 } else { it }.to_string())
         .unwrap_or_default()
 }
 
 fn marks(held: Option<(&str, &str)>) -> Value {
-    let (by, own) = held.unzip();
-    json!({"labels": {mark::HELD: by.map(|_| "true")}, "annotations": {mark::PAUSED_BY: by, mark::OWN_PARTITION: own}})
+    let (by, users_partition) = held.unzip();
+    json!({
+        "labels": {mark::HELD: by.map(|_| "true")},
+        "annotations": {mark::PAUSED_BY: by, mark::OWN_PARTITION: users_partition},
+    })
 }

@@ -11,9 +11,10 @@ use crate::{View, pods::is_ready};
 pub enum Replacement<'a> {
     /// These are not ready, so they can go at once. With none, there is nothing to do until the StatefulSet changes.
     Delete(Vec<&'a Value>),
-    /// This one can be spared, if its disruption budget agrees.
+    /// This one is ready, and can be evicted if its disruption budget allows.
     Evict(&'a Value),
-    /// The StatefulSet's status is behind its pods. It may never change, so no watch event can be counted on.
+    /// The StatefulSet's status does not match its pods yet. It may never change, so the caller must poll and not wait
+    /// for a watch event.
     LookAgain,
 }
 
@@ -61,13 +62,13 @@ pub fn replacement<'a>(set: &View, pods: &'a [Value]) -> Replacement<'a> {
             if stable.contains(ordinal) { current } else { &set.digest }.as_str(),
         )
     });
-    let idle: Vec<_> = outdated_pods
+    let unready: Vec<_> = outdated_pods
         .clone()
         .map(|(_, pod)| *pod)
         .filter(|pod| !is_ready(pod))
         .collect();
-    if !idle.is_empty() {
-        return Replacement::Delete(idle);
+    if !unready.is_empty() {
+        return Replacement::Delete(unready);
     }
     // The controller replaces those from the partition on. The last to be updated is the first to go back.
     let next = outdated_pods
@@ -75,15 +76,17 @@ pub fn replacement<'a>(set: &View, pods: &'a [Value]) -> Replacement<'a> {
         .min_by_key(|(ordinal, _)| *ordinal);
     let Some((_, next)) = next else { return nothing };
 
-    // Only the status knows of minReadySeconds, and only the pods know that one has just gone.
+    // Check both: only the status accounts for minReadySeconds, and only the pod list shows a pod that was just
+    // deleted.
     let size = set.capacity.size;
     if set.capacity.ready < size || set.capacity.running > size {
         return nothing;
     }
-    let count = |holds: &dyn Fn(&Value) -> bool| u32::try_from(live.iter().filter(|(_, pod)| holds(pod)).count()).ok();
+    let count =
+        |predicate: &dyn Fn(&Value) -> bool| u32::try_from(live.iter().filter(|(_, pod)| predicate(pod)).count()).ok();
     let counted = set.as_candidate().map(|candidate| candidate.capacity.running);
-    let agrees = count(&is_ready) == Some(size) && count(&|pod| !runs(pod, current.as_str())) == counted;
-    if agrees {
+    let status_matches_pods = count(&is_ready) == Some(size) && count(&|pod| !runs(pod, current.as_str())) == counted;
+    if status_matches_pods {
         Replacement::Evict(next)
     } else {
         Replacement::LookAgain

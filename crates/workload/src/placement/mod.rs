@@ -10,9 +10,9 @@ use serde_json::{Value, json};
 use serin_api::{Expression, LabelMap, Selector, SelectorExt, Side, expressions, items, items_mut};
 
 /// Lists of rules, each with the path from an entry to its term.
-type Lists = [(&'static str, &'static str)];
+type RulePaths = [(&'static str, &'static str)];
 
-const SPREADS: &Lists = &[
+const SPREADS: &RulePaths = &[
     ("/topologySpreadConstraints", ""),
     (
         "/affinity/podAntiAffinity/requiredDuringSchedulingIgnoredDuringExecution",
@@ -24,7 +24,7 @@ const SPREADS: &Lists = &[
     ),
 ];
 
-const AFFINITIES: &Lists = &[
+const AFFINITIES: &RulePaths = &[
     (
         "/affinity/podAffinity/requiredDuringSchedulingIgnoredDuringExecution",
         "",
@@ -36,23 +36,23 @@ const AFFINITIES: &Lists = &[
 ];
 
 /// Rewrites the rules of a pod `spec` for the primary. The target's pods have `labels`, and run in `namespace`.
-pub(crate) fn for_primary(spec: &mut Value, ours: &Selector, namespace: &str, labels: &LabelMap) {
-    let primary = ours.value_for(Side::Stable);
+pub(crate) fn for_primary(spec: &mut Value, side_label: &Selector, namespace: &str, labels: &LabelMap) {
+    let primary = side_label.value_for(Side::Stable);
     for_each_term(spec, SPREADS, |term| {
-        let spreads_itself = looks_in(term, namespace) && selects(&term["labelSelector"], labels);
+        let spreads_itself = covers_namespace(term, namespace) && selects(&term["labelSelector"], labels);
         let Some(selector) = term.get_mut("labelSelector") else {
             return;
         };
         if !spreads_itself {
-            return cover_both_sides(selector, ours);
+            return cover_both_sides(selector, side_label);
         }
-        if selector["matchLabels"][&ours.key] == *ours.value {
-            selector["matchLabels"][&ours.key] = json!(primary);
+        if selector["matchLabels"][&side_label.key] == *side_label.value {
+            selector["matchLabels"][&side_label.key] = json!(primary);
         }
-        for values in values_without_primary(selector, ours) {
+        for values in values_without_primary(selector, side_label) {
             values
                 .iter_mut()
-                .filter(|value| **value == *ours.value)
+                .filter(|value| **value == *side_label.value)
                 .for_each(|value| *value = json!(primary));
         }
     });
@@ -60,14 +60,14 @@ pub(crate) fn for_primary(spec: &mut Value, ours: &Selector, namespace: &str, la
     for_each_term(spec, AFFINITIES, |term| {
         term.get_mut("labelSelector")
             .into_iter()
-            .for_each(|selector| cover_both_sides(selector, ours));
+            .for_each(|selector| cover_both_sides(selector, side_label));
     });
 }
 
 /// Takes the primary out of the rules that [`for_primary`] has made cover both sides.
-pub(crate) fn cover_target_only(spec: &mut Value, ours: &Selector) {
-    let primary = json!(ours.value_for(Side::Stable));
-    let converted = either_side(ours);
+pub(crate) fn cover_target_only(spec: &mut Value, side_label: &Selector) {
+    let primary = json!(side_label.value_for(Side::Stable));
+    let converted = either_side(side_label);
     for_each_term(spec, &[SPREADS, AFFINITIES].concat(), |term| {
         let Some(selector) = term.get_mut("labelSelector") else {
             return;
@@ -78,12 +78,12 @@ pub(crate) fn cover_target_only(spec: &mut Value, ours: &Selector) {
         let was_label = expressions.pop_if(|last| *last == converted).is_some();
         for values in expressions
             .iter_mut()
-            .filter_map(|expression| values_naming_target(expression, ours))
+            .filter_map(|expression| values_naming_target(expression, side_label))
         {
             values.pop_if(|last| *last == primary);
         }
         if was_label {
-            selector["matchLabels"][&ours.key] = json!(ours.value);
+            selector["matchLabels"][&side_label.key] = json!(side_label.value);
             remove_if_empty(selector, "matchExpressions");
         }
     });
@@ -110,7 +110,7 @@ pub(crate) fn for_each_spread_value(spec: &mut Value, mut visit: impl FnMut(&mut
     });
 }
 
-fn for_each_term(spec: &mut Value, lists: &Lists, mut visit: impl FnMut(&mut Value)) {
+fn for_each_term(spec: &mut Value, lists: &RulePaths, mut visit: impl FnMut(&mut Value)) {
     for (list, term) in lists {
         items_mut(spec.pointer_mut(list))
             .filter_map(|entry| entry.pointer_mut(term))
@@ -119,55 +119,59 @@ fn for_each_term(spec: &mut Value, lists: &Lists, mut visit: impl FnMut(&mut Val
 }
 
 /// A namespace's labels are not known here, so a term that selects namespaces is taken to select its own.
-fn looks_in(term: &Value, namespace: &str) -> bool {
+fn covers_namespace(term: &Value, namespace: &str) -> bool {
     let mut named = items(&term["namespaces"]).peekable();
     term["namespaceSelector"].is_object() || named.peek().is_none() || named.any(|name| name == namespace)
 }
 
 fn selects(selector: &Value, labels: &LabelMap) -> bool {
     // Controllers and webhooks add labels that the template lacks, so `Exists` is assumed to hold.
-    let holds = |expression: &Expression| matches!(expression, Expression::Exists(_)) || expression.matches(labels);
-    expressions(selector).is_some_and(|expressions| expressions.iter().all(holds))
+    let is_met = |expression: &Expression| matches!(expression, Expression::Exists(_)) || expression.matches(labels);
+    expressions(selector).is_some_and(|expressions| expressions.iter().all(is_met))
 }
 
 /// Has `selector` treat the primary's pods as it does the target's, whether it picks them or leaves them out.
-fn cover_both_sides(selector: &mut Value, ours: &Selector) {
-    for values in values_without_primary(selector, ours) {
-        values.push(json!(ours.value_for(Side::Stable)));
+fn cover_both_sides(selector: &mut Value, side_label: &Selector) {
+    for values in values_without_primary(selector, side_label) {
+        values.push(json!(side_label.value_for(Side::Stable)));
     }
-    if selector["matchLabels"][&ours.key] == *ours.value {
+    if selector["matchLabels"][&side_label.key] == *side_label.value {
         selector["matchLabels"]
             .as_object_mut()
-            .and_then(|labels| labels.remove(&ours.key));
+            .and_then(|labels| labels.remove(&side_label.key));
         remove_if_empty(selector, "matchLabels");
         selector["matchExpressions"] = items(&selector["matchExpressions"])
             .cloned()
-            .chain([either_side(ours)])
+            .chain([either_side(side_label)])
             .collect();
     }
 }
 
-/// What takes the place of an entry of `matchLabels`. The primary comes first, which tells it from an extended list.
-fn either_side(ours: &Selector) -> Value {
-    json!({"key": ours.key, "operator": "In", "values": [ours.value_for(Side::Stable), ours.value]})
+/// The expression that replaces an entry of `matchLabels`. The primary's value comes first, so that it can be told from
+/// a user's expression to which that value was appended.
+fn either_side(side_label: &Selector) -> Value {
+    json!({"key": side_label.key, "operator": "In", "values": [side_label.value_for(Side::Stable), side_label.value]})
 }
 
 /// The lists of values that name the target alone. One that names both sides is as its author wants it.
-fn values_without_primary<'a>(selector: &'a mut Value, ours: &'a Selector) -> impl Iterator<Item = &'a mut Vec<Value>> {
-    let primary = json!(ours.value_for(Side::Stable));
+fn values_without_primary<'a>(
+    selector: &'a mut Value,
+    side_label: &'a Selector,
+) -> impl Iterator<Item = &'a mut Vec<Value>> {
+    let primary = json!(side_label.value_for(Side::Stable));
     items_mut(selector.get_mut("matchExpressions"))
-        .filter_map(|expression| values_naming_target(expression, ours))
+        .filter_map(|expression| values_naming_target(expression, side_label))
         .filter(move |values| !values.contains(&primary))
 }
 
-fn values_naming_target<'a>(expression: &'a mut Value, ours: &Selector) -> Option<&'a mut Vec<Value>> {
-    if expression["key"] != *ours.key {
+fn values_naming_target<'a>(expression: &'a mut Value, side_label: &Selector) -> Option<&'a mut Vec<Value>> {
+    if expression["key"] != *side_label.key {
         return None;
     }
     expression
         .get_mut("values")?
         .as_array_mut()
-        .filter(|values| values.contains(&json!(ours.value)))
+        .filter(|values| values.contains(&json!(side_label.value)))
 }
 
 fn remove_if_empty(selector: &mut Value, field: &str) {

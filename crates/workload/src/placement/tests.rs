@@ -11,7 +11,7 @@ fn target(spec: Value) -> Value {
     json!({"spec": {"template": {"metadata": {"labels": labels}, "spec": spec}}})
 }
 
-fn both_strengths(term: &Value) -> Value {
+fn required_and_preferred(term: &Value) -> Value {
     json!({
         "requiredDuringSchedulingIgnoredDuringExecution": [term],
         "preferredDuringSchedulingIgnoredDuringExecution": [{"podAffinityTerm": term}],
@@ -19,11 +19,11 @@ fn both_strengths(term: &Value) -> Value {
 }
 
 fn spread(term: &Value) -> Value {
-    json!({"topologySpreadConstraints": [term], "affinity": {"podAntiAffinity": both_strengths(term)}})
+    json!({"topologySpreadConstraints": [term], "affinity": {"podAntiAffinity": required_and_preferred(term)}})
 }
 
 fn affinity(term: &Value) -> Value {
-    json!({"affinity": {"podAffinity": both_strengths(term)}})
+    json!({"affinity": {"podAffinity": required_and_preferred(term)}})
 }
 
 fn labels(labels: Value) -> Value {
@@ -51,20 +51,20 @@ fn origin(primary: &Value) -> Value {
 
 /// Checks that `rules` with the user's term become `rules` with the primary's, and can be read back from the primary.
 #[track_caller]
-fn becomes(rules: fn(&Value) -> Value, users: &Value, primarys: &Value) {
+fn assert_rewritten(rules: fn(&Value) -> Value, users: &Value, expected: &Value) {
     let target = target(rules(users));
     let primary = render(&target, None);
-    assert_eq!(primary["spec"]["template"]["spec"], rules(primarys));
+    assert_eq!(primary["spec"]["template"]["spec"], rules(expected));
     assert_eq!(origin(&primary), target["spec"]["template"]);
 }
 
 #[test]
 fn a_spread_rule_changes_only_in_the_label_that_the_primarys_pods_change_in() {
     let by_name = labels(json!({"name": "web"}));
-    becomes(spread, &by_name, &by_name);
+    assert_rewritten(spread, &by_name, &by_name);
     let by_all = |app: &str| labels(json!({"app": app, "name": "web", "tier": "a"}));
-    becomes(spread, &by_all("front"), &by_all("front-primary"));
-    becomes(
+    assert_rewritten(spread, &by_all("front"), &by_all("front-primary"));
+    assert_rewritten(
         spread,
         &app("In", &["front", "web"]),
         &app("In", &["front-primary", "web"]),
@@ -73,12 +73,12 @@ fn a_spread_rule_changes_only_in_the_label_that_the_primarys_pods_change_in() {
 
 #[test]
 fn affinity_to_itself_matches_the_primarys_pods_while_the_target_has_none() {
-    becomes(
+    assert_rewritten(
         affinity,
         &labels(json!({"app": "front"})),
         &app("In", &["front-primary", "front"]),
     );
-    becomes(
+    assert_rewritten(
         affinity,
         &app("In", &["front", "db"]),
         &app("In", &["front", "db", "front-primary"]),
@@ -88,7 +88,7 @@ fn affinity_to_itself_matches_the_primarys_pods_while_the_target_has_none() {
 #[test]
 fn a_rule_that_leaves_the_target_out_leaves_both_sides_out() {
     for rules in [spread, affinity] {
-        becomes(
+        assert_rewritten(
             rules,
             &app("NotIn", &["front"]),
             &app("NotIn", &["front", "front-primary"]),
@@ -106,8 +106,8 @@ fn a_rule_that_names_neither_side_stays_as_it_is() {
         json!({}),
     ];
     for term in terms {
-        becomes(spread, &term, &term);
-        becomes(affinity, &term, &term);
+        assert_rewritten(spread, &term, &term);
+        assert_rewritten(affinity, &term, &term);
     }
 }
 
@@ -123,22 +123,22 @@ fn a_rule_that_names_both_sides_stays_as_it_is() {
 fn a_rule_against_other_pods_with_the_targets_label_still_matches_them() {
     let mut sibling = app("In", &["front-primary", "front"]);
     sibling["labelSelector"]["matchLabels"] = json!({"tier": "b"});
-    becomes(spread, &labels(json!({"app": "front", "tier": "b"})), &sibling);
+    assert_rewritten(spread, &labels(json!({"app": "front", "tier": "b"})), &sibling);
 
     let within = |namespace: &str, values: &[&str]| json!({"namespaces": [namespace], "labelSelector": app("In", values)["labelSelector"]});
-    becomes(
+    assert_rewritten(
         spread,
         &within("staging", &["front"]),
         &within("staging", &["front", "front-primary"]),
     );
-    becomes(spread, &within("shop", &["front"]), &within("shop", &["front-primary"]));
+    assert_rewritten(spread, &within("shop", &["front"]), &within("shop", &["front-primary"]));
 }
 
 #[test]
 fn a_primary_of_flaggers_is_read_back_by_flaggers_rules() {
     let rules = |web: &str| {
         let mut rules = spread(&labels(json!({"name": web})));
-        rules["affinity"]["podAffinity"] = both_strengths(&app("In", &["front", "front-primary"]));
+        rules["affinity"]["podAffinity"] = required_and_preferred(&app("In", &["front", "front-primary"]));
         rules
     };
     assert_eq!(

@@ -9,7 +9,7 @@ use serin_api::{LabelMap, Readiness, Selector, Side, copyable, has_labels, items
 use crate::View;
 
 /// Labels that change from one revision to the next, so no selector can use them.
-pub(crate) const PER_REVISION: [&str; 4] = ["version", "app.kubernetes.io/version", "chart", "helm.sh/chart"];
+pub(crate) const PER_REVISION_LABELS: [&str; 4] = ["version", "app.kubernetes.io/version", "chart", "helm.sh/chart"];
 
 /// The labels that every pod of `workload` must have, whatever its template.
 pub(crate) fn required_by(workload: &Value) -> LabelMap {
@@ -36,18 +36,18 @@ pub struct Sides<'a> {
 }
 
 impl Sides<'_> {
-    /// The selector of these sides, or `None` if neither exists. `bound` is the one that was in use, and `keys` are
+    /// The selector of these sides, or `None` if neither exists. `in_use` is the one that was in use, and `keys` are
     /// the labels that may tell the sides of a new Canary apart. An error says what is wrong with the target.
-    pub fn selector(self, bound: Option<&Selector>, keys: &[String]) -> Result<Option<Selector>, String> {
-        let bound = bound.filter(|bound| self.fits(bound));
-        let made_for = self.primary.and_then(|primary| self.made_for(primary, keys));
+    pub fn selector(self, in_use: Option<&Selector>, keys: &[String]) -> Result<Option<Selector>, String> {
+        let in_use = in_use.filter(|in_use| self.still_selects_on(in_use));
+        let selector_of_primary = self.primary.and_then(|primary| self.selector_of_primary(primary, keys));
         let Some(target) = self.target else {
-            return Ok(bound.cloned().or(made_for));
+            return Ok(in_use.cloned().or(selector_of_primary));
         };
         let first = keys
             .iter()
             .find_map(|key| Some(Selector::new(key, target.selects.get(key)?)));
-        let Some(mut selector) = bound.cloned().or(made_for).or(first) else {
+        let Some(mut selector) = in_use.cloned().or(selector_of_primary).or(first) else {
             return Err(format!("selects on none of {} (--selector-labels)", keys.join(", ")));
         };
         let Selector { key, value, .. } = &selector;
@@ -63,26 +63,27 @@ impl Sides<'_> {
             .retain(|key, value| target.pod_labels.get(key) == Some(value));
         selector.candidate.extend(target.selects.clone());
         selector.candidate.remove(&selector.key);
-        if bound.is_none() {
+        if in_use.is_none() {
             // Every pod that was ever made from this target has these.
             selector.stable.extend(selector.candidate.clone());
         }
-        self.follow_candidate(&mut selector);
+        self.update_stable_labels(&mut selector);
         Ok(Some(selector))
     }
 
     /// The same for a hand-back, which must take the target as it is.
-    pub fn selector_to_hand_back(self, bound: Option<&Selector>, keys: &[String]) -> Option<Selector> {
-        self.selector(bound, keys).unwrap_or_else(|_| {
-            let primarys = Self { target: None, ..self }.selector(bound, keys).ok()??;
+    pub fn selector_to_hand_back(self, in_use: Option<&Selector>, keys: &[String]) -> Option<Selector> {
+        self.selector(in_use, keys).unwrap_or_else(|_| {
+            let of_primary = Self { target: None, ..self }.selector(in_use, keys).ok()??;
             Some(Selector {
                 successor: self.target.map(|target| target.selects.clone()),
-                ..primarys
+                ..of_primary
             })
         })
     }
 
-    /// Adds a label that keeps `selector` from the pods of `other`. Says whether the target's pods have one.
+    /// Makes `selector` exclude pods with the labels `other`, by adding one of the target's labels if needed. Returns
+    /// false if the target has no label that does so.
     pub fn exclude(self, selector: &mut Selector, other: &LabelMap) -> bool {
         if !has_labels(other, &selector.labels(Side::Candidate)) {
             return true;
@@ -92,18 +93,18 @@ impl Sides<'_> {
             .iter()
             .flat_map(|target| copyable(&json!(target.pod_labels)));
         let differs =
-            |(key, value): &(String, String)| other.get(key) != Some(value) && !PER_REVISION.contains(&&**key);
+            |(key, value): &(String, String)| other.get(key) != Some(value) && !PER_REVISION_LABELS.contains(&&**key);
         let Some((key, value)) = labels.find(differs) else {
             return false;
         };
         selector.candidate.insert(key, value);
-        self.follow_candidate(selector);
+        self.update_stable_labels(selector);
         true
     }
 
-    /// Whether the workloads still select on the label that `bound` was chosen for.
-    fn fits(self, bound: &Selector) -> bool {
-        let selects = |side: &View, which| side.selects.get(&bound.key) == Some(&bound.value_for(which));
+    /// Whether the workloads still select on the label that `in_use` was chosen for.
+    fn still_selects_on(self, in_use: &Selector) -> bool {
+        let selects = |side: &View, which| side.selects.get(&in_use.key) == Some(&in_use.value_for(which));
         match (self.primary, self.target) {
             (Some(primary), _) => selects(primary, Side::Stable),
             (None, Some(target)) => selects(target, Side::Candidate),
@@ -111,8 +112,8 @@ impl Sides<'_> {
         }
     }
 
-    /// The selector that `primary` was made for. It outlives a change of `keys`, which only break a tie.
-    fn made_for(self, primary: &View, keys: &[String]) -> Option<Selector> {
+    /// The selector that `primary` was made for. `keys` only break a tie, so changing them does not change the result.
+    fn selector_of_primary(self, primary: &View, keys: &[String]) -> Option<Selector> {
         let suffixed = primary
             .selects
             .iter()
@@ -132,16 +133,16 @@ impl Sides<'_> {
     }
 
     /// Selects the primary by the candidate's labels, so far as all of its pods have them.
-    fn follow_candidate(self, selector: &mut Selector) {
+    fn update_stable_labels(self, selector: &mut Selector) {
         let wanted = copyable(&json!(selector.candidate));
         let Some(primary) = self.primary else {
             selector.stable = wanted;
             return;
         };
         // In an update its old pods may lack a label that its template has.
-        let is_settled = primary.capacity.readiness == Readiness::Updated;
+        let is_updated = primary.capacity.readiness == Readiness::Updated;
         let on_every_pod = |(key, value): &(String, String)| {
-            primary.pod_labels.get(key) == Some(value) && (is_settled || selector.stable.get(key) == Some(value))
+            primary.pod_labels.get(key) == Some(value) && (is_updated || selector.stable.get(key) == Some(value))
         };
         let mut stable: LabelMap = wanted.into_iter().filter(on_every_pod).collect();
         stable.extend(primary.selects.clone());

@@ -11,28 +11,28 @@ fn workload(selects: Value, more: Value) -> View {
     View::of(TargetKind::Deployment, &json!({"spec": spec}), &Settings::default())
 }
 
-fn choose(target: &View, primary: Option<&View>, bound: Option<&Selector>, key: &str) -> Result<Selector, String> {
+fn choose(target: &View, primary: Option<&View>, in_use: Option<&Selector>, key: &str) -> Result<Selector, String> {
     Sides {
         target: Some(target),
         primary,
     }
-    .selector(bound, &[key.to_owned()])
+    .selector(in_use, &[key.to_owned()])
     .map(Option::unwrap)
 }
 
-fn both(selector: &Selector) -> Value {
+fn labels_of_both_sides(selector: &Selector) -> Value {
     json!([selector.labels(Side::Candidate), selector.labels(Side::Stable)])
 }
 
-fn install() -> View {
+fn helm_release_target() -> View {
     workload(json!({"name": "shop", "instance": "a"}), json!({"version": "1"}))
 }
 
 #[test]
 fn both_sides_are_selected_by_every_label_that_the_target_selects_on() {
-    let selector = choose(&install(), None, None, "name").unwrap();
+    let selector = choose(&helm_release_target(), None, None, "name").unwrap();
     assert_eq!(
-        both(&selector),
+        labels_of_both_sides(&selector),
         json!([{"name": "shop", "instance": "a"}, {"name": "shop-primary", "instance": "a"}])
     );
     assert_eq!(
@@ -45,7 +45,7 @@ fn both_sides_are_selected_by_every_label_that_the_target_selects_on() {
 fn the_first_selector_label_that_the_target_has_tells_the_sides_apart() {
     let keys = ["app", "name", "instance"].map(String::from);
     let selector = Sides {
-        target: Some(&install()),
+        target: Some(&helm_release_target()),
         primary: None,
     }
     .selector(None, &keys);
@@ -67,7 +67,7 @@ fn an_expression_with_one_value_counts_as_a_label() {
 fn a_primary_that_selects_on_one_label_is_selected_by_all_that_its_pods_have() {
     let mut primary = workload(json!({"name": "shop-primary"}), json!({"instance": "a"}));
     primary.capacity.readiness = Readiness::Updating;
-    let selector = choose(&install(), Some(&primary), None, "name").unwrap();
+    let selector = choose(&helm_release_target(), Some(&primary), None, "name").unwrap();
     assert_eq!(
         json!(selector.labels(Side::Stable)),
         json!({"name": "shop-primary", "instance": "a"})
@@ -75,30 +75,36 @@ fn a_primary_that_selects_on_one_label_is_selected_by_all_that_its_pods_have() {
 }
 
 #[test]
-fn other_selector_labels_change_nothing_that_is_bound() {
-    let bound = choose(&install(), None, None, "name").unwrap();
-    let primary = workload(json!(bound.labels(Side::Stable)), json!({}));
+fn other_selector_labels_do_not_change_a_selector_in_use() {
+    let in_use = choose(&helm_release_target(), None, None, "name").unwrap();
+    let primary = workload(json!(in_use.labels(Side::Stable)), json!({}));
     for key in ["instance", "absent"] {
-        assert_eq!(choose(&install(), Some(&primary), None, key).as_ref(), Ok(&bound));
-        assert_eq!(choose(&install(), None, Some(&bound), key).as_ref(), Ok(&bound));
+        assert_eq!(
+            choose(&helm_release_target(), Some(&primary), None, key).as_ref(),
+            Ok(&in_use)
+        );
+        assert_eq!(
+            choose(&helm_release_target(), None, Some(&in_use), key).as_ref(),
+            Ok(&in_use)
+        );
     }
     let alone = Sides {
         target: None,
         primary: Some(&primary),
     };
-    assert_eq!(alone.selector(None, &[]), Ok(Some(bound)));
+    assert_eq!(alone.selector(None, &[]), Ok(Some(in_use)));
 }
 
 #[test]
 fn a_target_that_no_longer_fits_its_primary_is_refused() {
     let primary = workload(json!({"name": "other-primary"}), json!({}));
     assert!(
-        choose(&install(), Some(&primary), None, "name")
+        choose(&helm_release_target(), Some(&primary), None, "name")
             .unwrap_err()
             .contains("no longer selects name=other")
     );
     assert!(
-        choose(&install(), None, None, "app")
+        choose(&helm_release_target(), None, None, "app")
             .unwrap_err()
             .contains("--selector-labels")
     );
@@ -115,7 +121,7 @@ fn a_sibling_is_excluded_by_a_label_that_does_not_change_with_the_version() {
             primary: None,
         }
         .exclude(&mut selector, &sibling)
-        .then(|| both(&selector))
+        .then(|| labels_of_both_sides(&selector))
     };
     let expected = json!([{"app": "web", "component": "api"}, {"app": "web-primary", "component": "api"}]);
     assert_eq!(excluded(json!({"component": "api", "version": "1"})), Some(expected));
@@ -125,14 +131,14 @@ fn a_sibling_is_excluded_by_a_label_that_does_not_change_with_the_version() {
 #[test]
 fn a_new_label_selects_the_primary_only_once_all_of_its_pods_have_it() {
     let target = workload(json!({"app": "web"}), json!({"component": "api"}));
-    let bound = Selector {
+    let in_use = Selector {
         candidate: label_map(&json!({"component": "api"})),
         ..Selector::new("app", "web")
     };
     let stable = |more, readiness| {
         let mut primary = workload(json!({"app": "web-primary"}), more);
         primary.capacity.readiness = readiness;
-        json!(choose(&target, Some(&primary), Some(&bound), "app").unwrap().stable)
+        json!(choose(&target, Some(&primary), Some(&in_use), "app").unwrap().stable)
     };
     assert_eq!(stable(json!({}), Readiness::Updated), json!({}));
     assert_eq!(stable(json!({"component": "api"}), Readiness::Updating), json!({}));

@@ -4,8 +4,8 @@ use serde_json::{Value, json};
 use serin_api::{Metadata, Owner, Side, copyable, items_mut, own_labels, short_hash, shortened};
 
 use super::{
-    kinds::{Dialect, PolicyKind},
-    pods::{Age, Pods, Version},
+    kinds::{PolicyKind, SelectorSyntax},
+    pods::{Pods, RevisionLabels, WhichRevision},
     policy::{COPY_OF, PEER_OF, Policy, Rule, without},
     ports,
 };
@@ -84,8 +84,9 @@ impl PolicyCopy {
         let mut object = live
             .cloned()
             .unwrap_or_else(|| owner.new_object(self.kind.kind, &self.name));
-        // A peer copy that outlived its source would isolate other people's pods, so it goes even while serin is down.
-        // The garbage collector waits for every owner, so the Canary cannot be one as well.
+        // A peer copy that outlived its source would isolate other people's pods, so its source owns it, and it is
+        // deleted even while serin is down. The garbage collector waits for every owner, so the Canary cannot be one as
+        // well.
         let goes_with_source = self.role == Role::Peer && owner.by_label;
         object["metadata"]["ownerReferences"] = if goes_with_source {
             json!([self.source_reference])
@@ -102,24 +103,24 @@ impl PolicyCopy {
     }
 }
 
-/// The specs of `source` whose subject misses the primary in one of `versions`, made to apply to that.
-pub(super) fn subject_specs(source: &Policy, pods: &Pods, versions: &[Version]) -> Vec<Value> {
+/// The specs of `source` whose subject misses the primary in one of `revisions`, made to apply to that.
+pub(super) fn subject_specs(source: &Policy, pods: &Pods, revisions: &[RevisionLabels]) -> Vec<Value> {
     let mut specs = Vec::new();
     for spec in source.specs() {
         let Some((field, subject)) = source.kind.subject.zip(source.subject(spec)) else {
             continue;
         };
-        if !versions
+        if !revisions
             .iter()
-            .any(|version| pods.selects_only_target(std::slice::from_ref(&subject), version))
+            .any(|revision| pods.selects_only_target(std::slice::from_ref(&subject), revision))
         {
             continue;
         }
         let mut copy = spec.clone();
-        copy[field] = pods.for_primary(source.kind.dialect, &spec[field]);
+        copy[field] = pods.for_primary(source.kind.syntax, &spec[field]);
         // Where the pods are their own peers, the primary's must reach each other.
         for rule in source.rules(spec) {
-            let primary_peers = primary_peers(source, &rule, pods, versions);
+            let primary_peers = primary_peers(source, &rule, pods, revisions);
             for same in items_mut(copy.get_mut(rule.direction.rules)).filter(|it| **it == *rule.json) {
                 if let Some(peers) = same.get_mut(rule.direction.peers).and_then(Value::as_array_mut) {
                     peers.extend(primary_peers.clone());
@@ -127,9 +128,9 @@ pub(super) fn subject_specs(source: &Policy, pods: &Pods, versions: &[Version]) 
             }
         }
         for path in source.kind.ports {
-            ports::add_old(&mut copy, path, &pods.moved_ports);
+            ports::add_old_ports(&mut copy, path, &pods.moved_ports);
         }
-        if source.kind.dialect == Dialect::Monitor {
+        if source.kind.syntax == SelectorSyntax::Monitor {
             copy = without(&copy, "namespaceSelector");
             keep_job_label(&mut copy, source);
         }
@@ -156,7 +157,13 @@ fn keep_job_label(spec: &mut Value, source: &Policy) {
 
 /// A spec for the subject of `spec` with only these `rules`, in which the primary is the only peer. The source already
 /// isolates that subject in each of their directions, so this isolates nothing new.
-pub(super) fn peer_spec(source: &Policy, spec: &Value, rules: &[Rule], pods: &Pods, versions: &[Version]) -> Value {
+pub(super) fn peer_spec(
+    source: &Policy,
+    spec: &Value,
+    rules: &[Rule],
+    pods: &Pods,
+    revisions: &[RevisionLabels],
+) -> Value {
     let mut copy = source
         .kind
         .directions
@@ -165,7 +172,7 @@ pub(super) fn peer_spec(source: &Policy, spec: &Value, rules: &[Rule], pods: &Po
     for direction in source.kind.directions {
         let for_primary = |rule: &Rule| {
             let mut json = rule.json.clone();
-            json[direction.peers] = primary_peers(source, rule, pods, versions).into();
+            json[direction.peers] = primary_peers(source, rule, pods, revisions).into();
             json
         };
         let rules = Vec::from_iter(rules.iter().filter(|rule| rule.direction == direction).map(for_primary));
@@ -183,25 +190,27 @@ pub(super) fn peer_spec(source: &Policy, spec: &Value, rules: &[Rule], pods: &Po
 }
 
 /// The peers that `rule` lacks for the primary.
-fn primary_peers(source: &Policy, rule: &Rule, pods: &Pods, versions: &[Version]) -> Vec<Value> {
+fn primary_peers(source: &Policy, rule: &Rule, pods: &Pods, revisions: &[RevisionLabels]) -> Vec<Value> {
     let missed = Vec::from_iter(
-        versions
+        revisions
             .iter()
-            .filter(|version| pods.selects_only_target(&rule.peers, version)),
+            .filter(|revision| pods.selects_only_target(&rule.peers, revision)),
     );
-    let dialect = source.kind.dialect;
+    let syntax = source.kind.syntax;
     let peers = rule.peers.iter().zip(&rule.written);
     peers
         .filter(|(peer, _)| {
             missed
                 .iter()
-                .any(|version| pods.selects(peer, version, Side::Candidate))
+                .any(|revision| pods.selects(peer, revision, Side::Candidate))
         })
-        .map(|(_, written)| dialect.rewritten_peer(written, &pods.namespace, |it| pods.for_primary(dialect, it)))
+        .map(|(_, written)| syntax.rewritten_peer(written, &pods.namespace, |it| pods.for_primary(syntax, it)))
         .collect()
 }
 
 /// Whether the primary runs one of these now.
-pub(super) fn has_running<'a>(versions: impl IntoIterator<Item = &'a Version>) -> bool {
-    versions.into_iter().any(|version| version.age != Age::Next)
+pub(super) fn includes_running<'a>(revisions: impl IntoIterator<Item = &'a RevisionLabels>) -> bool {
+    revisions
+        .into_iter()
+        .any(|revision| revision.which != WhichRevision::Next)
 }

@@ -3,11 +3,11 @@
 use serin_api::{Claim, Side};
 
 use super::{
-    kinds::Overlap,
+    kinds::Coexistence,
     linkerd,
     pods::Pods,
     policy::Policy,
-    selection::{Selection, key_of, named_values, wanted_values},
+    selection::{Selection, key_of, named_values, required_values},
 };
 
 /// Something under which policies are indexed.
@@ -25,8 +25,8 @@ impl Key {
         Self(format!("label {namespace} {key} {value}"))
     }
 
-    /// Selectors that ask for no particular value.
-    fn broad(namespace: &str) -> Self {
+    /// The key of selectors that require no particular label value.
+    fn any_labels(namespace: &str) -> Self {
         Self(format!("broad {namespace}"))
     }
 
@@ -53,12 +53,15 @@ impl Policy {
         let mut anchors = Vec::from_iter(exact.chain(linkerd::keys(self)).map(|key| vec![vec![key]]));
         for selection in self.alternatives().iter().flatten() {
             // It selects both sides, and cannot conflict with any copy.
-            if selection.pods.is_empty() && self.kind.overlap == Overlap::Adds {
+            if selection.pods.is_empty() && self.kind.coexistence == Coexistence::Additive {
                 continue;
             }
             match selection.namespace_names() {
                 Some(names) => anchors.extend(names.into_iter().map(|namespace| anchor(selection, namespace))),
-                None => anchors.extend([anchor(selection, self.namespace()), vec![mentions(selection)]]),
+                None => anchors.extend([
+                    anchor(selection, self.namespace()),
+                    vec![keys_of_named_values(selection)],
+                ]),
             }
         }
         anchors
@@ -69,7 +72,7 @@ impl Policy {
 fn anchor(selection: &Selection, namespace: &str) -> Anchor {
     let keys = |test| {
         Some(
-            wanted_values(test)?
+            required_values(test)?
                 .iter()
                 .map(|it| Key::label(namespace, key_of(test), it))
                 .collect(),
@@ -77,7 +80,7 @@ fn anchor(selection: &Selection, namespace: &str) -> Anchor {
     };
     let choices: Anchor = selection.pods.iter().filter_map(keys).collect();
     if choices.is_empty() {
-        vec![vec![Key::broad(namespace)]]
+        vec![vec![Key::any_labels(namespace)]]
     } else {
         choices
     }
@@ -85,7 +88,7 @@ fn anchor(selection: &Selection, namespace: &str) -> Anchor {
 
 /// For a selector that does not list its namespaces: it can treat the two sides differently only if it names one side's
 /// label.
-fn mentions(selection: &Selection) -> Vec<Key> {
+fn keys_of_named_values(selection: &Selection) -> Vec<Key> {
     let keys = |test| {
         named_values(test)
             .into_iter()
@@ -98,11 +101,11 @@ impl Pods {
     /// Where to look for the policies that may select them.
     pub(super) fn keys(&self) -> Vec<Key> {
         let labels = self
-            .versions
+            .revisions
             .iter()
-            .flat_map(|version| version.target.iter().chain(&version.primary));
+            .flat_map(|revision| revision.target.iter().chain(&revision.primary));
         let mut keys = Vec::from_iter(labels.map(|(key, value)| Key::label(&self.namespace, key, value)));
-        keys.push(Key::broad(&self.namespace));
+        keys.push(Key::any_labels(&self.namespace));
         for side in [Side::Stable, Side::Candidate] {
             keys.push(Key::label(
                 ANY_NAMESPACE,

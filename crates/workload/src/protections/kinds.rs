@@ -9,20 +9,20 @@ pub struct PolicyKind {
     pub kind: Kind,
     /// Whether it comes with a CRD, which a cluster may lack.
     pub is_optional: bool,
-    pub(super) dialect: Dialect,
+    pub(super) syntax: SelectorSyntax,
     /// The field of the spec that selects its subject.
     pub(super) subject: Option<&'static str>,
     pub(super) directions: &'static [Direction],
     /// The paths in the spec to each list of the subject's own ports.
     pub(super) ports: &'static [&'static [&'static str]],
-    pub(super) overlap: Overlap,
+    pub(super) coexistence: Coexistence,
     /// Whether it can stop a request.
     pub(super) restricts: bool,
 }
 
 /// How selectors are written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Dialect {
+pub(super) enum SelectorSyntax {
     Kubernetes,
     /// The spec also chooses namespaces.
     Monitor,
@@ -45,13 +45,13 @@ pub(super) struct Direction {
     pub denies: bool,
 }
 
-/// What happens when two select one pod.
+/// What happens when two policies of one kind select the same pod.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Overlap {
+pub(super) enum Coexistence {
     /// Both apply.
-    Adds,
+    Additive,
     /// The same port would be scraped twice.
-    Repeats,
+    ScrapesTwice,
     /// A pod must have no more than one.
     Forbidden,
     /// The same, for each port.
@@ -67,15 +67,20 @@ const fn direction(rules: &'static str, peers: &'static str) -> Direction {
     }
 }
 
-const fn custom(kind: Kind, dialect: Dialect, subject: Option<&'static str>, overlap: Overlap) -> PolicyKind {
+const fn crd_policy(
+    kind: Kind,
+    syntax: SelectorSyntax,
+    subject: Option<&'static str>,
+    coexistence: Coexistence,
+) -> PolicyKind {
     PolicyKind {
         kind,
         is_optional: true,
-        dialect,
+        syntax,
         subject,
         directions: &[],
         ports: &[],
-        overlap,
+        coexistence,
         restricts: true,
     }
 }
@@ -87,32 +92,32 @@ const fn kind(group: &'static str, versions: &'static [&'static str], names: [&'
     }
 }
 
-const fn istio(kind: Kind, subject: &'static str, is_global: bool, overlap: Overlap) -> PolicyKind {
+const fn istio(kind: Kind, subject: &'static str, is_global: bool, coexistence: Coexistence) -> PolicyKind {
     let field = if matches!(subject.as_bytes(), b"selector") {
         "matchLabels"
     } else {
         "labels"
     };
-    custom(
+    crd_policy(
         Kind { in_mesh: true, ..kind },
-        Dialect::Istio { field, is_global },
+        SelectorSyntax::Istio { field, is_global },
         Some(subject),
-        overlap,
+        coexistence,
     )
 }
 
-const fn istio_security(names: [&'static str; 2], is_global: bool, overlap: Overlap) -> PolicyKind {
+const fn istio_security(names: [&'static str; 2], is_global: bool, coexistence: Coexistence) -> PolicyKind {
     istio(
         kind("security.istio.io", &["v1beta1", "v1"], names),
         "selector",
         is_global,
-        overlap,
+        coexistence,
     )
 }
 
 /// One of Linkerd's that selects no pods, and refers to a Server or a route.
-const fn attached(kind: Kind) -> PolicyKind {
-    custom(kind, Dialect::Kubernetes, None, Overlap::Adds)
+const fn linkerd_referrer(kind: Kind) -> PolicyKind {
+    crd_policy(kind, SelectorSyntax::Kubernetes, None, Coexistence::Additive)
 }
 
 const ISTIO_NETWORKING: &str = "networking.istio.io";
@@ -127,11 +132,11 @@ static KINDS: [PolicyKind; 17] = [
     PolicyKind {
         is_optional: false,
         restricts: false,
-        ..custom(
+        ..crd_policy(
             Kind::DISRUPTION_BUDGET,
-            Dialect::Kubernetes,
+            SelectorSyntax::Kubernetes,
             Some("selector"),
-            Overlap::Forbidden,
+            Coexistence::Forbidden,
         )
     },
     PolicyKind {
@@ -147,11 +152,11 @@ static KINDS: [PolicyKind; 17] = [
             },
         ],
         ports: &[&["ingress", "ports"]],
-        ..custom(
+        ..crd_policy(
             Kind::NETWORK_POLICY,
-            Dialect::Kubernetes,
+            SelectorSyntax::Kubernetes,
             Some("podSelector"),
-            Overlap::Adds,
+            Coexistence::Additive,
         )
     },
     PolicyKind {
@@ -168,20 +173,20 @@ static KINDS: [PolicyKind; 17] = [
             },
         ],
         ports: &[&["ingress", "toPorts", "ports"], &["ingressDeny", "toPorts", "ports"]],
-        ..custom(
+        ..crd_policy(
             kind("cilium.io", &["v2"], ["CiliumNetworkPolicy", "ciliumnetworkpolicies"]),
-            Dialect::Cilium,
+            SelectorSyntax::Cilium,
             Some("endpointSelector"),
-            Overlap::Adds,
+            Coexistence::Additive,
         )
     },
     PolicyKind {
         restricts: false,
-        ..custom(
+        ..crd_policy(
             kind("monitoring.coreos.com", &["v1"], ["PodMonitor", "podmonitors"]),
-            Dialect::Monitor,
+            SelectorSyntax::Monitor,
             Some("selector"),
-            Overlap::Repeats,
+            Coexistence::ScrapesTwice,
         )
     },
     PolicyKind {
@@ -189,33 +194,45 @@ static KINDS: [PolicyKind; 17] = [
             &["rules", "to", "operation", "ports"],
             &["rules", "to", "operation", "notPorts"],
         ],
-        ..istio_security(["AuthorizationPolicy", "authorizationpolicies"], true, Overlap::Adds)
+        ..istio_security(
+            ["AuthorizationPolicy", "authorizationpolicies"],
+            true,
+            Coexistence::Additive,
+        )
     },
-    istio_security(["RequestAuthentication", "requestauthentications"], true, Overlap::Adds),
-    istio_security(["PeerAuthentication", "peerauthentications"], false, Overlap::Forbidden),
+    istio_security(
+        ["RequestAuthentication", "requestauthentications"],
+        true,
+        Coexistence::Additive,
+    ),
+    istio_security(
+        ["PeerAuthentication", "peerauthentications"],
+        false,
+        Coexistence::Forbidden,
+    ),
     istio(
         kind(ISTIO_NETWORKING, &["v1beta1", "v1"], ["Sidecar", "sidecars"]),
         "workloadSelector",
         false,
-        Overlap::Forbidden,
+        Coexistence::Forbidden,
     ),
     istio(
         kind(ISTIO_NETWORKING, &["v1alpha3"], ["EnvoyFilter", "envoyfilters"]),
         "workloadSelector",
         true,
-        Overlap::Adds,
+        Coexistence::Additive,
     ),
     istio(
         kind(ISTIO_NETWORKING, &["v1beta1"], ["ProxyConfig", "proxyconfigs"]),
         "selector",
         false,
-        Overlap::Forbidden,
+        Coexistence::Forbidden,
     ),
     istio(
         kind("extensions.istio.io", &["v1alpha1"], ["WasmPlugin", "wasmplugins"]),
         "selector",
         true,
-        Overlap::Adds,
+        Coexistence::Additive,
     ),
     PolicyKind {
         restricts: false,
@@ -223,23 +240,23 @@ static KINDS: [PolicyKind; 17] = [
             kind("telemetry.istio.io", &["v1alpha1", "v1"], ["Telemetry", "telemetries"]),
             "selector",
             false,
-            Overlap::Forbidden,
+            Coexistence::Forbidden,
         )
     },
-    custom(
+    crd_policy(
         SERVER,
-        Dialect::Kubernetes,
+        SelectorSyntax::Kubernetes,
         Some("podSelector"),
-        Overlap::ForbiddenPerPort,
+        Coexistence::ForbiddenPerPort,
     ),
-    attached(SERVER_ROUTE),
-    attached(SERVER_AUTHORIZATION),
-    attached(kind(
+    linkerd_referrer(SERVER_ROUTE),
+    linkerd_referrer(SERVER_AUTHORIZATION),
+    linkerd_referrer(kind(
         LINKERD,
         &["v1alpha1"],
         ["AuthorizationPolicy", "authorizationpolicies"],
     )),
-    attached(kind(
+    linkerd_referrer(kind(
         LINKERD,
         &["v1alpha1"],
         ["HTTPLocalRateLimitPolicy", "httplocalratelimitpolicies"],
@@ -259,6 +276,6 @@ impl PolicyKind {
 
     /// Whether two of them must not select one pod.
     pub fn is_exclusive(&self) -> bool {
-        matches!(self.overlap, Overlap::Forbidden | Overlap::ForbiddenPerPort)
+        matches!(self.coexistence, Coexistence::Forbidden | Coexistence::ForbiddenPerPort)
     }
 }

@@ -12,9 +12,9 @@ use super::{
     policy::Policy,
 };
 
-/// In place of a name: those that choose Servers by their labels.
+/// Used in a key in place of a name, for policies that choose Servers by their labels.
 const BY_LABELS: &str = "*";
-/// In place of a kind: those that refer to a route of the Gateway API.
+/// Used in a key in place of a kind, for policies that refer to a route of the Gateway API.
 const GATEWAY_ROUTE: &str = "gateway.networking.k8s.io";
 
 /// The kind and name of what a `targetRef` or a `parentRef` names.
@@ -46,8 +46,8 @@ pub(super) fn gateway_route_policies(namespace: &str) -> Key {
     Key::referrers(namespace, GATEWAY_ROUTE, "")
 }
 
-/// The copies that go with those of `servers`.
-pub(super) fn attachments(
+/// Copies of the policies and routes that refer to `servers`, directly or through a route.
+pub(super) fn copies_of_referrers(
     servers: &[&Policy],
     primary: &str,
     is_for_running: bool,
@@ -100,7 +100,7 @@ fn repointed(policy: &Policy, copied: &[Policy], primary: &str) -> Option<Value>
         SERVER_AUTHORIZATION => {
             let server = copied
                 .iter()
-                .find(|it| it.kind.kind == SERVER && misses_copy(&spec["server"], it))?;
+                .find(|it| it.kind.kind == SERVER && selects_server_but_not_copy(&spec["server"], it))?;
             spec["server"] = json!({"name": Role::Subject.name(server.name(), primary)});
         }
         _ => spec["targetRef"] = renamed(&spec["targetRef"])?,
@@ -109,7 +109,7 @@ fn repointed(policy: &Policy, copied: &[Policy], primary: &str) -> Option<Value>
 }
 
 /// Whether a ServerAuthorization's `choice` picks `server` and not its copy, which has nearly all of its labels.
-fn misses_copy(choice: &Value, server: &Policy) -> bool {
+fn selects_server_but_not_copy(choice: &Value, server: &Policy) -> bool {
     let labels = &server.object["metadata"]["labels"];
     let picks = |labels| label_selector(&choice["selector"]).is_some_and(|selector| selector.matches(&labels));
     choice["name"] == server.name() || (picks(label_map(labels)) && !picks(own_labels(labels)))

@@ -1,8 +1,9 @@
-//! Keeping what selects the target's pods in force for the primary's, which have another label.
+//! Copying the protections that select the target's pods, so that they also apply to the primary's, which have another
+//! label.
 //!
-//! A *policy* is a disruption budget, a network or mesh policy, or a monitor. Its *subject* is the pods that it applies
-//! to, and its rules may name other pods as *peers*. [`plan`] works out the copies that one primary needs, and the
-//! [`Gap`]s that no copy can close.
+//! Here each protection is a [`Policy`]: a disruption budget, a network or mesh policy, or a monitor. Its *subject* is
+//! the pods that it applies to, and its rules may name other pods as *peers*. [`plan`] works out the copies that one
+//! primary needs, and the [`Gap`]s that no copy can close.
 //!
 //! ```text
 //! user's policy ─► subject copy ─► peer copy
@@ -32,7 +33,8 @@ pub use self::{
     policy::Policy,
 };
 
-/// On a primary, as `"true"`: copies that restrict its traffic may be made. One that served without them lacks it.
+/// On a primary, as `"true"`: copies that restrict its traffic may be made. A primary that has already served without
+/// such copies does not have this annotation.
 pub const PROTECTED: &str = "serin.dev/protected";
 
 /// On a Canary: the policies to ignore, as `Kind`, `Kind/name` or `Kind/namespace/name`, with commas between them.

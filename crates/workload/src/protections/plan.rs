@@ -1,15 +1,15 @@
-//! Which copies a primary needs, which it has no more use for, and what no copy can do.
+//! Working out the copies that a primary needs, those to delete, and the gaps that remain.
 
 use serde_json::Value;
 use serin_api::{Claim, Kind, LabelMap, Owner, SelectorExt, Side, items};
 
 use super::{
     IGNORED,
-    copy::{PolicyCopy, Role, has_running, peer_spec, subject_specs},
+    copy::{PolicyCopy, Role, includes_running, peer_spec, subject_specs},
     keys::Key,
-    kinds::{Overlap, PolicyKind, SERVER},
+    kinds::{Coexistence, PolicyKind, SERVER},
     linkerd,
-    pods::{Pods, Version},
+    pods::{Pods, RevisionLabels},
     policy::{PEER_OF, Policy, Rule, without},
 };
 
@@ -67,7 +67,7 @@ pub struct Gap {
 
 /// Works out what `request` needs.
 pub fn plan(mut request: Request, lookup: &mut impl PolicyLookup) -> Plan {
-    let policies = relevant(&request, lookup);
+    let policies = relevant_policies(&request, lookup);
     if policies
         .iter()
         .flat_map(Policy::alternatives)
@@ -90,7 +90,7 @@ pub fn plan(mut request: Request, lookup: &mut impl PolicyLookup) -> Plan {
         .filter(|policy| !request.ignores(policy) && policy.mark(PEER_OF).is_none())
     {
         if policy.source().is_none() {
-            planner.note_unintended_matches(policy);
+            planner.report_unintended_matches(policy);
             if planner.copy_subject(policy, &copied) {
                 copied.push(policy);
             }
@@ -98,7 +98,7 @@ pub fn plan(mut request: Request, lookup: &mut impl PolicyLookup) -> Plan {
         planner.copy_peers(policy);
     }
     copied.retain(|policy| policy.kind.kind == SERVER);
-    planner.copy_attachments(&copied);
+    planner.copy_server_referrers(&copied);
 
     let mut plan = planner.plan;
     // Copies that allow traffic are written before those that isolate pods.
@@ -129,7 +129,7 @@ fn has_rules(copy: &PolicyCopy) -> bool {
 }
 
 /// The policies that may select either side, this Canary's copies, and their sources. The oldest comes first.
-fn relevant(request: &Request, lookup: &mut impl PolicyLookup) -> Vec<Policy> {
+fn relevant_policies(request: &Request, lookup: &mut impl PolicyLookup) -> Vec<Policy> {
     let Owner { namespace, name, .. } = request.owner;
     // A claim by label has a long name shortened, so both forms are looked up.
     let selector = request.owner.selector();
@@ -156,7 +156,7 @@ impl Request<'_> {
     }
 
     fn ignores(&self, policy: &Policy) -> bool {
-        self.ignores_kind(policy.kind.kind) || self.lists(&self.entry(policy))
+        self.ignores_kind(policy.kind.kind) || self.lists(&self.policy_name(policy))
     }
 
     fn lists(&self, entry: &str) -> bool {
@@ -164,16 +164,16 @@ impl Request<'_> {
     }
 
     /// How a policy is named in [`IGNORED`] and in messages.
-    fn entry(&self, policy: &Policy) -> String {
+    fn policy_name(&self, policy: &Policy) -> String {
         let kind = policy.kind.kind.name;
-        if self.is_local(policy) {
+        if self.is_in_own_namespace(policy) {
             format!("{kind}/{}", policy.name())
         } else {
             format!("{kind}/{}/{}", policy.namespace(), policy.name())
         }
     }
 
-    fn is_local(&self, policy: &Policy) -> bool {
+    fn is_in_own_namespace(&self, policy: &Policy) -> bool {
         policy.namespace() == self.owner.namespace
     }
 
@@ -185,7 +185,7 @@ impl Request<'_> {
                 .is_some_and(|it| role.name(it, self.primary) == policy.name())
         });
         let is_claimed = Claim::of(&policy.object).map_or(is_named_for_us, |claim| self.owner.holds(&claim));
-        self.is_local(policy) && policy.source().is_some() && is_claimed
+        self.is_in_own_namespace(policy) && policy.source().is_some() && is_claimed
     }
 }
 
@@ -200,19 +200,19 @@ struct Planner<'a, S> {
 
 impl<S: PolicyLookup> Planner<'_, S> {
     /// Reports a policy that selects the primary and not the target. No copy can take a pod out of a policy.
-    fn note_unintended_matches(&mut self, policy: &Policy) {
+    fn report_unintended_matches(&mut self, policy: &Policy) {
         let pods = &self.request.pods;
         let alternatives = policy.alternatives();
         let matched = Vec::from_iter(
-            pods.versions
+            pods.revisions
                 .iter()
                 .filter(|it| alternatives.iter().any(|all| pods.selects_only_primary(all, it))),
         );
         if !matched.is_empty() {
-            self.refuse(
+            self.add_gap(
                 policy,
                 "leaves the target's pods out, but not the primary's",
-                has_running(matched),
+                includes_running(matched),
             );
         }
     }
@@ -222,23 +222,23 @@ impl<S: PolicyLookup> Planner<'_, S> {
     fn copy_subject(&mut self, policy: &Policy, copied: &[&Policy]) -> bool {
         let pods = &self.request.pods;
         let has_copy = self.has_copy(policy, Role::Subject);
-        let versions = pods.versions_for(has_copy);
+        let revisions = pods.revisions_for(has_copy);
         let subjects = policy.subjects();
-        let misses = |version: &&Version| {
+        let misses = |revision: &&RevisionLabels| {
             subjects
                 .chunks(1)
-                .any(|subject| pods.selects_only_target(subject, version))
+                .any(|subject| pods.selects_only_target(subject, revision))
         };
-        if !versions.iter().any(|version| misses(&version)) {
+        if !revisions.iter().any(|revision| misses(&revision)) {
             return false;
         }
-        let missed = Vec::from_iter(pods.versions.iter().filter(misses));
+        let missed = Vec::from_iter(pods.revisions.iter().filter(misses));
         if self.has_substitute(policy, &missed, copied) {
             return false;
         }
-        let is_for_running = has_copy || has_running(missed);
-        if !self.request.is_local(policy) {
-            self.refuse(
+        let is_for_running = has_copy || includes_running(missed);
+        if !self.request.is_in_own_namespace(policy) {
+            self.add_gap(
                 policy,
                 "selects the target's pods from another namespace",
                 is_for_running,
@@ -248,38 +248,40 @@ impl<S: PolicyLookup> Planner<'_, S> {
         // A budget counts all of its pods together, so a copy for some of them would mean something else.
         if policy.kind.kind == Kind::DISRUPTION_BUDGET
             && !has_copy
-            && let Some(subject) = subjects.first().filter(|subject| !pods.is_confined(subject))
+            && let Some(subject) = subjects
+                .first()
+                .filter(|subject| !pods.selects_no_other_workload(subject))
             && let Some(other) = self
                 .lookup
                 .other_workload(&|it| subject.pods.iter().all(|test| test.matches(it)))
         {
-            self.refuse(
+            self.add_gap(
                 policy,
                 &format!("counts the target's pods together with those of {other}"),
                 is_for_running,
             );
             return false;
         }
-        let so_far = self
+        let subjects_of_copy = self
             .copy_of(policy, Role::Subject)
             .map(Policy::subjects)
             .unwrap_or_default();
-        let specs = subject_specs(policy, &pods.for_copy(&subjects, &so_far), &versions);
-        self.keep(
+        let specs = subject_specs(policy, &pods.for_copy(&subjects, &subjects_of_copy), &revisions);
+        self.add_copy(
             policy,
             PolicyCopy::new(policy, Role::Subject, self.request.primary, specs, is_for_running),
         )
     }
 
     /// Whether the primary has another policy that does the job of `policy`, or that rules a copy of it out.
-    fn has_substitute(&self, policy: &Policy, missed: &[&Version], copied: &[&Policy]) -> bool {
+    fn has_substitute(&self, policy: &Policy, missed: &[&RevisionLabels], copied: &[&Policy]) -> bool {
         let pods = &self.request.pods;
         let spec = &policy.object["spec"];
-        let selects = |other: &Policy, version, side| {
+        let selects = |other: &Policy, revision, side| {
             other
                 .specs()
                 .filter_map(|spec| other.subject(spec))
-                .any(|it| pods.selects(&it, version, side))
+                .any(|it| pods.selects(&it, revision, side))
         };
         let body = |it: &Policy| {
             Vec::from_iter(
@@ -287,64 +289,66 @@ impl<S: PolicyLookup> Planner<'_, S> {
                     .map(|spec| without(spec, it.kind.subject.unwrap_or_default())),
             )
         };
-        let is_alike = |other: &Policy, version| match policy.kind.overlap {
-            Overlap::Forbidden => true,
-            Overlap::ForbiddenPerPort => other.object["spec"]["port"] == spec["port"],
-            Overlap::Repeats => {
-                scraped(&other.object["spec"]) == scraped(spec) && !selects(other, version, Side::Candidate)
+        let is_alike = |other: &Policy, revision| match policy.kind.coexistence {
+            Coexistence::Forbidden => true,
+            Coexistence::ForbiddenPerPort => other.object["spec"]["port"] == spec["port"],
+            Coexistence::ScrapesTwice => {
+                scrape_endpoints(&other.object["spec"]) == scrape_endpoints(spec)
+                    && !selects(other, revision, Side::Candidate)
             }
-            Overlap::Adds => other.source().is_none() && body(other) == body(policy),
+            Coexistence::Additive => other.source().is_none() && body(other) == body(policy),
         };
-        // An earlier Canary's copy is about to go, and is reported as being in the way.
+        // A copy left by an earlier Canary is about to be deleted, so it is no substitute. `add_copy` reports that its
+        // name is taken.
         let own_name = Role::Subject.name(policy.name(), self.request.primary);
         let is_leftover = |other: &Policy| other.source().is_some() && other.name() == own_name;
-        let is_covered = |version| {
+        let is_covered = |revision| {
             let present = self
                 .others
                 .iter()
-                .filter(|it| !is_leftover(it) && selects(it, version, Side::Stable));
+                .filter(|it| !is_leftover(it) && selects(it, revision, Side::Stable));
             let planned = copied
                 .iter()
-                .filter(|it| it.kind.is_exclusive() && selects(it, version, Side::Candidate));
+                .filter(|it| it.kind.is_exclusive() && selects(it, revision, Side::Candidate));
             present
                 .chain(planned.copied())
-                .any(|other| other.kind == policy.kind && is_alike(other, version))
+                .any(|other| other.kind == policy.kind && is_alike(other, revision))
         };
-        let covered = missed.iter().filter(|version| is_covered(**version)).count();
+        let covered = missed.iter().filter(|revision| is_covered(**revision)).count();
         covered > 0 && (policy.kind.is_exclusive() || covered == missed.len())
     }
 
     fn copy_peers(&mut self, policy: &Policy) {
         let pods = &self.request.pods;
-        let versions = pods.versions_for(self.has_copy(policy, Role::Peer));
+        let revisions = pods.revisions_for(self.has_copy(policy, Role::Peer));
         let mut specs = Vec::new();
         let mut is_for_running = false;
         for spec in policy.specs() {
             let mut rules = Vec::new();
             for rule in policy.rules(spec) {
-                let is_open = |it: &&Version| {
-                    pods.selects_only_target(&rule.peers, it) && !self.is_named(policy, spec, &rule, it)
+                let misses_primary = |it: &&RevisionLabels| {
+                    pods.selects_only_target(&rule.peers, it) && !self.has_rule_for_primary(policy, spec, &rule, it)
                 };
-                let missed = Vec::from_iter(versions.iter().filter(is_open));
+                let missed = Vec::from_iter(revisions.iter().filter(misses_primary));
                 if !missed.is_empty() {
-                    is_for_running |= has_running(missed);
+                    is_for_running |= includes_running(missed);
                     rules.push(rule);
                 }
             }
             if !rules.is_empty() {
-                specs.push(peer_spec(policy, spec, &rules, pods, &versions));
+                specs.push(peer_spec(policy, spec, &rules, pods, &revisions));
             }
         }
         if specs.is_empty() {
             return;
         }
-        if self.request.is_local(policy) {
-            self.keep(
+        if self.request.is_in_own_namespace(policy) {
+            self.add_copy(
                 policy,
                 PolicyCopy::new(policy, Role::Peer, self.request.primary, specs, is_for_running),
             );
         } else if policy.source().is_none() {
-            self.refuse(
+            self.add_gap(
                 policy,
                 "names the target's pods as a peer from another namespace",
                 is_for_running,
@@ -353,14 +357,17 @@ impl<S: PolicyLookup> Planner<'_, S> {
     }
 
     /// Whether a user has written `rule` again for the primary, with the same subject.
-    fn is_named(&self, policy: &Policy, spec: &Value, rule: &Rule, version: &Version) -> bool {
+    fn has_rule_for_primary(&self, policy: &Policy, spec: &Value, rule: &Rule, revision: &RevisionLabels) -> bool {
         let pods = &self.request.pods;
         let field = policy.kind.subject.unwrap_or_default();
         let peers = rule.direction.peers;
         let is_equivalent = |other: &Rule| {
             other.direction == rule.direction
                 && without(other.json, peers) == without(rule.json, peers)
-                && other.peers.iter().any(|peer| pods.selects(peer, version, Side::Stable))
+                && other
+                    .peers
+                    .iter()
+                    .any(|peer| pods.selects(peer, revision, Side::Stable))
         };
         self.others
             .iter()
@@ -371,7 +378,7 @@ impl<S: PolicyLookup> Planner<'_, S> {
             })
     }
 
-    fn copy_attachments(&mut self, servers: &[&Policy]) {
+    fn copy_server_referrers(&mut self, servers: &[&Policy]) {
         let Some(server) = servers.first() else { return };
         let Request { owner, primary, .. } = self.request;
         let is_for_running = self
@@ -380,16 +387,16 @@ impl<S: PolicyLookup> Planner<'_, S> {
             .iter()
             .any(|copy| copy.kind.kind == SERVER && copy.is_for_running);
         let gaps = self.plan.gaps.len();
-        let unplaced = self.lookup.find(&linkerd::gateway_route_policies(&owner.namespace));
-        if let Some(policy) = unplaced.iter().find(|policy| !self.request.ignores(policy)) {
-            let policy = self.request.entry(policy);
+        let route_policies = self.lookup.find(&linkerd::gateway_route_policies(&owner.namespace));
+        if let Some(policy) = route_policies.iter().find(|policy| !self.request.ignores(policy)) {
+            let policy = self.request.policy_name(policy);
             let cause = format!("may have a Gateway API route, which is not copied, for {policy}");
-            self.refuse(server, &cause, is_for_running);
+            self.add_gap(server, &cause, is_for_running);
         }
-        for copy in linkerd::attachments(servers, primary, is_for_running, |key| self.lookup.find(key)) {
-            self.keep(server, copy);
+        for copy in linkerd::copies_of_referrers(servers, primary, is_for_running, |key| self.lookup.find(key)) {
+            self.add_copy(server, copy);
         }
-        // A new Server without all that is attached to it would deny requests.
+        // A new Server would deny requests unless everything that refers to it is copied too.
         if self.plan.gaps.len() > gaps {
             let exists = |copy: &PolicyCopy| {
                 self.ours
@@ -407,7 +414,7 @@ impl<S: PolicyLookup> Planner<'_, S> {
     }
 
     fn copy_of(&self, policy: &Policy, role: Role) -> Option<&Policy> {
-        if !self.request.is_local(policy) {
+        if !self.request.is_in_own_namespace(policy) {
             return None;
         }
         self.ours
@@ -416,13 +423,14 @@ impl<S: PolicyLookup> Planner<'_, S> {
     }
 
     /// Adds `copy` of `source` to the plan and returns true, unless its name is taken or it is withheld.
-    fn keep(&mut self, source: &Policy, copy: PolicyCopy) -> bool {
-        let entry = self.request.entry(source);
+    fn add_copy(&mut self, source: &Policy, copy: PolicyCopy) -> bool {
+        let policy_name = self.request.policy_name(source);
         match self.lookup.get(copy.kind, &copy.name) {
             Some(live) if !self.request.is_ours(&live) => {
-                let taken = self.request.entry(&live);
-                let message =
-                    format!("{entry} needs a copy for the primary, but {taken} is not this Canary's; rename that");
+                let taken = self.request.policy_name(&live);
+                let message = format!(
+                    "{policy_name} needs a copy for the primary, but {taken} is not this Canary's; rename that"
+                );
                 self.plan.gaps.push(Gap {
                     message,
                     is_for_running: copy.is_for_running,
@@ -430,7 +438,7 @@ impl<S: PolicyLookup> Planner<'_, S> {
                 false
             }
             None if copy.restricts && !self.request.may_restrict => {
-                self.plan.withheld.push(entry);
+                self.plan.withheld.push(policy_name);
                 false
             }
             _ => {
@@ -440,13 +448,13 @@ impl<S: PolicyLookup> Planner<'_, S> {
         }
     }
 
-    fn refuse(&mut self, policy: &Policy, cause: &str, is_for_running: bool) {
-        let entry = self.request.entry(policy);
+    fn add_gap(&mut self, policy: &Policy, cause: &str, is_for_running: bool) {
+        let policy_name = self.request.policy_name(policy);
         let selector = &self.request.pods.selector;
         let [target, primary] = [Side::Candidate, Side::Stable].map(|it| selector.value_for(it));
         let message = format!(
-            "{entry} {cause}; make it treat {key}={primary} as it does {key}={target}, or list it in the Canary's \
-             annotation {IGNORED}",
+            "{policy_name} {cause}; make it treat {key}={primary} as it does {key}={target}, or list it in the \
+             Canary's annotation {IGNORED}",
             key = selector.key
         );
         self.plan.gaps.push(Gap {
@@ -457,7 +465,7 @@ impl<S: PolicyLookup> Planner<'_, S> {
 }
 
 /// What a monitor scrapes of each pod.
-fn scraped(spec: &Value) -> Vec<[&Value; 4]> {
+fn scrape_endpoints(spec: &Value) -> Vec<[&Value; 4]> {
     items(&spec["podMetricsEndpoints"])
         .map(|it| ["port", "portNumber", "targetPort", "path"].map(|at| &it[at]))
         .collect()

@@ -62,7 +62,7 @@ impl Policy {
 
     pub(super) fn subject(&self, spec: &Value) -> Option<Selection> {
         self.kind
-            .dialect
+            .syntax
             .subject(&spec[self.kind.subject?], spec, self.namespace())
     }
 
@@ -81,7 +81,7 @@ impl Policy {
             .filter(|it| it.policy_type.is_none_or(is_listed))
         {
             for json in items(&spec[direction.rules]) {
-                let read = |peer| Some((self.kind.dialect.peer(peer, self.namespace())?, peer));
+                let read = |peer| Some((self.kind.syntax.peer(peer, self.namespace())?, peer));
                 let (peers, written) = items(&json[direction.peers]).filter_map(read).unzip();
                 rules.push(Rule {
                     direction,

@@ -5,19 +5,19 @@ use serin_api::ContainerPort;
 
 /// A port of the target, and the one that the primary has in its place.
 #[derive(Clone, Debug)]
-pub(super) struct Moved {
+pub(super) struct MovedPort {
     new: ContainerPort,
     old: ContainerPort,
 }
 
 /// The ports that have kept their name and changed their number, or the other way round.
-pub(super) fn moved(target: &[ContainerPort], primary: &[ContainerPort]) -> Vec<Moved> {
+pub(super) fn moved(target: &[ContainerPort], primary: &[ContainerPort]) -> Vec<MovedPort> {
     let replaced = |new: &ContainerPort| {
         let mut gone = primary
             .iter()
             .filter(|old| !target.contains(old) && old.protocol == new.protocol);
         let old = gone.find(|old| old.name == new.name || old.number == new.number)?;
-        Some(Moved {
+        Some(MovedPort {
             new: new.clone(),
             old: old.clone(),
         })
@@ -30,7 +30,7 @@ pub(super) fn moved(target: &[ContainerPort], primary: &[ContainerPort]) -> Vec<
 }
 
 /// Adds the old port wherever a list at `path` names a new one. Lists on the way are walked through.
-pub(super) fn add_old(value: &mut Value, path: &[&str], moved: &[Moved]) {
+pub(super) fn add_old_ports(value: &mut Value, path: &[&str], moved: &[MovedPort]) {
     match (value, path) {
         (Value::Array(entries), []) => {
             let old_entries = Vec::from_iter(
@@ -44,17 +44,17 @@ pub(super) fn add_old(value: &mut Value, path: &[&str], moved: &[Moved]) {
                 }
             }
         }
-        (Value::Array(items), _) => items.iter_mut().for_each(|item| add_old(item, path, moved)),
+        (Value::Array(items), _) => items.iter_mut().for_each(|item| add_old_ports(item, path, moved)),
         (Value::Object(fields), [field, rest @ ..]) => {
             if let Some(inner) = fields.get_mut(*field) {
-                add_old(inner, rest, moved);
+                add_old_ports(inner, rest, moved);
             }
         }
         _ => {}
     }
 }
 
-impl Moved {
+impl MovedPort {
     /// `entry` with the old port, if it names the new one.
     fn old_entry(&self, entry: &Value) -> Option<Value> {
         let mut old_entry = entry.clone();

@@ -1,9 +1,9 @@
-//! One selector of any dialect, as tests of a pod's labels and of its namespace's.
+//! One selector of any syntax, as tests of a pod's labels and of its namespace's.
 
 use serde_json::{Value, json};
 use serin_api::{Expression, LabelMap, expressions, items};
 
-use super::kinds::Dialect;
+use super::kinds::SelectorSyntax;
 
 /// The label that the API server gives every namespace.
 pub(super) const NAMESPACE_NAME: &str = "kubernetes.io/metadata.name";
@@ -23,12 +23,12 @@ pub(super) struct Selection {
 }
 
 impl Selection {
-    /// The namespaces that it can reach, if it lists them.
+    /// The namespaces in which it selects pods, if it lists them by name.
     pub fn namespace_names(&self) -> Option<Vec<&str>> {
         self.namespaces
             .iter()
             .filter(|test| key_of(test) == NAMESPACE_NAME)
-            .find_map(wanted_values)
+            .find_map(required_values)
     }
 
     pub fn tests_namespace_labels(&self) -> bool {
@@ -36,10 +36,10 @@ impl Selection {
     }
 }
 
-impl Dialect {
-    /// What `selector`, of a `spec` in `namespace`, makes its subject. With `None` it singles out no pod.
+impl SelectorSyntax {
+    /// The pods that `selector`, of a `spec` in `namespace`, selects. `None` if it selects no particular pods.
     pub(super) fn subject(self, selector: &Value, spec: &Value, namespace: &str) -> Option<Selection> {
-        let own = only(namespace);
+        let own = only_namespace(namespace);
         match self {
             Self::Kubernetes => Some(Selection {
                 namespaces: own,
@@ -47,7 +47,7 @@ impl Dialect {
             }),
             Self::Cilium => Some(Selection {
                 namespaces: own,
-                ..cilium(selector)?
+                ..cilium_selection(selector)?
             }),
             Self::Monitor => {
                 let choice = &spec["namespaceSelector"];
@@ -84,9 +84,9 @@ impl Dialect {
     /// The pods that `peer`, of a policy in `namespace`, stands for.
     pub(super) fn peer(self, peer: &Value, namespace: &str) -> Option<Selection> {
         if self == Self::Cilium {
-            let mut selection = cilium(peer)?;
+            let mut selection = cilium_selection(peer)?;
             if selection.namespaces.is_empty() {
-                selection.namespaces = only(namespace);
+                selection.namespaces = only_namespace(namespace);
             }
             return Some(selection);
         }
@@ -96,7 +96,7 @@ impl Dialect {
         ) {
             (None, None) => None,
             (namespaces, pods) => Some(Selection {
-                namespaces: namespaces.unwrap_or_else(|| only(namespace)),
+                namespaces: namespaces.unwrap_or_else(|| only_namespace(namespace)),
                 pods: pods.unwrap_or_default(),
             }),
         }
@@ -109,7 +109,13 @@ impl Dialect {
         } else {
             "matchLabels"
         };
-        let keeps = |key: &str| !drops(if self == Self::Cilium { without_source(key) } else { key });
+        let keeps = |key: &str| {
+            !drops(if self == Self::Cilium {
+                without_cilium_prefix(key)
+            } else {
+                key
+            })
+        };
         let mut required = selector[field].as_object().cloned().unwrap_or_default();
         required.retain(|key, _| keeps(key));
         required.extend(labels.into_iter().map(|(key, value)| (key, value.into())));
@@ -137,14 +143,14 @@ impl Dialect {
     }
 }
 
-fn only(namespace: &str) -> Vec<Expression> {
+fn only_namespace(namespace: &str) -> Vec<Expression> {
     vec![Expression::Equal(NAMESPACE_NAME.into(), namespace.into())]
 }
 
-fn cilium(selector: &Value) -> Option<Selection> {
+fn cilium_selection(selector: &Value) -> Option<Selection> {
     let mut selection = Selection::default();
     for test in expressions(selector)? {
-        let key = without_source(key_of(&test)).to_owned();
+        let key = without_cilium_prefix(key_of(&test)).to_owned();
         if key == CILIUM_NAMESPACE {
             selection.namespaces.push(with_key(test, NAMESPACE_NAME));
         } else if let Some(label) = key.strip_prefix(CILIUM_NAMESPACE_LABEL) {
@@ -156,7 +162,7 @@ fn cilium(selector: &Value) -> Option<Selection> {
     Some(selection)
 }
 
-fn without_source(key: &str) -> &str {
+fn without_cilium_prefix(key: &str) -> &str {
     key.strip_prefix("k8s:").or(key.strip_prefix("any:")).unwrap_or(key)
 }
 
@@ -174,7 +180,7 @@ fn with_key(mut test: Expression, new: &str) -> Expression {
 }
 
 /// The values of which the label must have one, if it is such a test.
-pub(super) fn wanted_values(test: &Expression) -> Option<Vec<&str>> {
+pub(super) fn required_values(test: &Expression) -> Option<Vec<&str>> {
     matches!(test, Expression::In(..) | Expression::Equal(..)).then(|| named_values(test))
 }
 

@@ -55,7 +55,7 @@ struct App {
     may_restrict: bool,
     ignored: &'static str,
     /// The labels that keep its selector from a sibling's pods.
-    apart: LabelMap,
+    distinguishing_labels: LabelMap,
 }
 
 fn workload(selected: Value, others: Value) -> Value {
@@ -76,15 +76,15 @@ fn app(name: &'static str) -> App {
         primary: None,
         may_restrict: true,
         ignored: "",
-        apart: LabelMap::new(),
+        distinguishing_labels: LabelMap::new(),
     }
 }
 
-fn is(value: &str) -> Value {
+fn app_is(value: &str) -> Value {
     json!({"matchLabels": {"app": value}})
 }
 
-fn test(operator: &str, values: &[&str]) -> Value {
+fn app_expression(operator: &str, values: &[&str]) -> Value {
     json!({"matchExpressions": [{"key": "app", "operator": operator, "values": values}]})
 }
 
@@ -116,7 +116,7 @@ impl Cluster {
             by_label: true,
         };
         let (target, running) = (view(&app.target), app.primary.as_ref().map(view));
-        let (stable, candidate) = (app.apart.clone(), app.apart.clone());
+        let (stable, candidate) = (app.distinguishing_labels.clone(), app.distinguishing_labels.clone());
         let selector = Selector {
             stable,
             candidate,
@@ -156,8 +156,8 @@ impl Cluster {
         names
     }
 
-    /// The one refusal that `app` gets. Nothing may have been made for it.
-    fn refusal(&mut self, app: &App) -> String {
+    /// Asserts that `app` has exactly one gap and no copy, and returns the gap's message.
+    fn gap_message(&mut self, app: &App) -> String {
         let plan = self.reconcile(app);
         assert_eq!((plan.gaps.len(), plan.copies.len()), (1, 0), "{plan:?}");
         plan.gaps[0].message.clone()
@@ -175,21 +175,21 @@ fn budget(selector: Value) -> Cluster {
 
 #[test]
 fn a_copy_follows_its_source_and_goes_with_it() {
-    let (mut cluster, web) = (budget(is("web")), app("web"));
+    let (mut cluster, web) = (budget(app_is("web")), app("web"));
     cluster.reconcile(&web);
     assert_eq!(
         cluster.object("keep-web-primary")["spec"],
-        json!({"minAvailable": 2, "selector": is("web-primary")})
+        json!({"minAvailable": 2, "selector": app_is("web-primary")})
     );
     cluster = cluster.with(
         BUDGET,
         "keep",
-        json!({"maxUnavailable": 1, "selector": test("In", &["web"])}),
+        json!({"maxUnavailable": 1, "selector": app_expression("In", &["web"])}),
     );
     cluster.reconcile(&web);
     assert_eq!(
         cluster.object("keep-web-primary")["spec"],
-        json!({"maxUnavailable": 1, "selector": is("web-primary")})
+        json!({"maxUnavailable": 1, "selector": app_is("web-primary")})
     );
     cluster.remove("keep");
     cluster.reconcile(&web);
@@ -207,8 +207,8 @@ fn a_policy_that_selects_both_sides_or_neither_needs_no_copy() {
         tier,
         has_app,
         lacks_app,
-        is("db"),
-        test("In", &["web", "web-primary"]),
+        app_is("db"),
+        app_expression("In", &["web", "web-primary"]),
     ] {
         assert!(budget(selector.clone()).needs_nothing(&app("web")), "{selector}");
     }
@@ -216,7 +216,7 @@ fn a_policy_that_selects_both_sides_or_neither_needs_no_copy() {
 
 #[test]
 fn each_install_of_a_chart_gets_a_copy_for_its_own_pods_even_if_its_primary_selects_on_one_label() {
-    let mut cluster = Cluster::default().with(NETWORK, "deny", json!({"podSelector": is("chart")}));
+    let mut cluster = Cluster::default().with(NETWORK, "deny", json!({"podSelector": app_is("chart")}));
     for name in ["a", "b"] {
         let target = workload(json!({"app": "chart", "instance": name}), json!({}));
         let primary = Some(workload(json!({"app": "chart-primary"}), json!({"instance": name})));
@@ -237,23 +237,27 @@ fn each_install_of_a_chart_gets_a_copy_for_its_own_pods_even_if_its_primary_sele
 #[test]
 fn no_pod_gets_a_second_budget() {
     let web = app("web");
-    for users in [is("web-primary"), json!({}), json!({"matchLabels": {"tier": "front"}})] {
-        let mut cluster = budget(is("web"));
+    for users in [
+        app_is("web-primary"),
+        json!({}),
+        json!({"matchLabels": {"tier": "front"}}),
+    ] {
+        let mut cluster = budget(app_is("web"));
         cluster.reconcile(&web);
         cluster = cluster.with(BUDGET, "mine", json!({"maxUnavailable": 1, "selector": users}));
         assert!(cluster.needs_nothing(&web) && cluster.copies().is_empty());
     }
-    let mut two_sources = budget(is("web")).with(BUDGET, "more", json!({"selector": is("web")}));
+    let mut two_sources = budget(app_is("web")).with(BUDGET, "more", json!({"selector": app_is("web")}));
     two_sources.reconcile(&web);
     assert_eq!(two_sources.copies(), ["keep-web-primary"]);
 }
 
 #[test]
 fn a_budget_that_counts_several_workloads_is_refused_with_a_remedy() {
-    let mut cluster = budget(test("In", &["web", "api"]));
+    let mut cluster = budget(app_expression("In", &["web", "api"]));
     cluster.workloads.push(workload(json!({"app": "api"}), json!({})));
     assert_eq!(
-        cluster.refusal(&app("web")),
+        cluster.gap_message(&app("web")),
         "PodDisruptionBudget/keep counts the target's pods together with those of Deployment other; make it treat \
          app=web-primary as it does app=web, or list it in the Canary's annotation serin.dev/ignore-policies"
     );
@@ -265,10 +269,16 @@ fn a_budget_that_counts_several_workloads_is_refused_with_a_remedy() {
 
 #[test]
 fn a_selector_that_leaves_out_only_the_target_is_refused() {
-    let others = |values| Cluster::default().with(NETWORK, "others", json!({"podSelector": test("NotIn", values)}));
+    let others = |values| {
+        Cluster::default().with(
+            NETWORK,
+            "others",
+            json!({"podSelector": app_expression("NotIn", values)}),
+        )
+    };
     assert!(
         others(&["web"])
-            .refusal(&app("web"))
+            .gap_message(&app("web"))
             .contains("leaves the target's pods out")
     );
     assert!(others(&["web", "web-primary"]).needs_nothing(&app("web")));
@@ -276,10 +286,10 @@ fn a_selector_that_leaves_out_only_the_target_is_refused() {
 
 #[test]
 fn a_foreign_object_with_the_copys_name_is_never_taken_over_but_a_copy_that_lost_its_owner_is() {
-    let mut cluster = budget(is("web")).with(BUDGET, "keep-web-primary", json!({"selector": is("db")}));
+    let mut cluster = budget(app_is("web")).with(BUDGET, "keep-web-primary", json!({"selector": app_is("db")}));
     assert!(
         cluster
-            .refusal(&app("web"))
+            .gap_message(&app("web"))
             .contains("PodDisruptionBudget/keep-web-primary is not this Canary's")
     );
     cluster.policies[1].object["metadata"]["annotations"] = json!({"serin.dev/copy-of": "keep"});
@@ -288,10 +298,10 @@ fn a_foreign_object_with_the_copys_name_is_never_taken_over_but_a_copy_that_lost
 
 #[test]
 fn a_peer_copy_adds_the_primary_and_isolates_nothing_new() {
-    let from = json!([{"podSelector": is("web"), "namespaceSelector": {}}, {"ipBlock": {"cidr": "10.0.0.0/8"}}]);
-    let mut spec = ingress(is("db"), from);
+    let from = json!([{"podSelector": app_is("web"), "namespaceSelector": {}}, {"ipBlock": {"cidr": "10.0.0.0/8"}}]);
+    let mut spec = ingress(app_is("db"), from);
     // Its type is not listed, so it is not in force.
-    spec["egress"] = json!([{"to": [{"podSelector": is("web")}]}]);
+    spec["egress"] = json!([{"to": [{"podSelector": app_is("web")}]}]);
     let mut cluster = Cluster::default().with(NETWORK, "db", spec);
     cluster.reconcile(&App {
         may_restrict: false,
@@ -302,8 +312,8 @@ fn a_peer_copy_adds_the_primary_and_isolates_nothing_new() {
     assert_eq!(
         copy["spec"],
         ingress(
-            is("db"),
-            json!([{"podSelector": is("web-primary"), "namespaceSelector": here}])
+            app_is("db"),
+            json!([{"podSelector": app_is("web-primary"), "namespaceSelector": here}])
         )
     );
     assert_eq!(copy["metadata"]["ownerReferences"][0]["uid"], "db");
@@ -311,17 +321,18 @@ fn a_peer_copy_adds_the_primary_and_isolates_nothing_new() {
 
 #[test]
 fn two_primaries_reach_each_other_and_themselves_and_copies_do_not_multiply() {
-    let peers = json!([{"podSelector": is("web")}, {"podSelector": is("api")}]);
+    let peers = json!([{"podSelector": app_is("web")}, {"podSelector": app_is("api")}]);
     let mut cluster = Cluster::default()
-        .with(NETWORK, "web", ingress(is("web"), peers.clone()))
-        .with(NETWORK, "api", ingress(is("api"), peers));
+        .with(NETWORK, "web", ingress(app_is("web"), peers.clone()))
+        .with(NETWORK, "api", ingress(app_is("api"), peers));
     for name in ["web", "api", "web", "api", "web", "api"] {
         assert!(cluster.reconcile(&app(name)).gaps.is_empty());
     }
     let sides = ["web", "web-primary", "api", "api-primary"];
     for (to, from) in sides.into_iter().flat_map(|to| sides.map(|from| (to, from))) {
         let allows = |spec: &Value| {
-            spec["podSelector"] == is(to) && items(&spec["ingress"][0]["from"]).any(|it| it["podSelector"] == is(from))
+            spec["podSelector"] == app_is(to)
+                && items(&spec["ingress"][0]["from"]).any(|it| it["podSelector"] == app_is(from))
         };
         assert!(
             cluster.policies.iter().any(|it| allows(&it.object["spec"])),
@@ -335,27 +346,27 @@ fn two_primaries_reach_each_other_and_themselves_and_copies_do_not_multiply() {
 fn a_peer_in_another_namespace_is_refused_until_its_owner_names_the_primary() {
     let rule = |app| {
         ingress(
-            is("db"),
-            json!([{"namespaceSelector": {"matchLabels": {"team": "a"}}, "podSelector": is(app)}]),
+            app_is("db"),
+            json!([{"namespaceSelector": {"matchLabels": {"team": "a"}}, "podSelector": app_is(app)}]),
         )
     };
     let mut cluster = Cluster::default().with(NETWORK, "data/db", rule("web"));
     assert!(
         cluster
-            .refusal(&app("web"))
+            .gap_message(&app("web"))
             .starts_with("NetworkPolicy/data/db names the target's pods as a peer")
     );
     cluster.namespace_labels = Some(LabelMap::from([("team".into(), "b".into())]));
     assert!(cluster.needs_nothing(&app("web")));
     cluster.namespace_labels = Some(LabelMap::from([("team".into(), "a".into())]));
-    cluster.refusal(&app("web"));
+    cluster.gap_message(&app("web"));
     assert!(
         cluster
             .with(NETWORK, "data/db-primary", rule("web-primary"))
             .needs_nothing(&app("web"))
     );
 
-    let own_namespace = ingress(is("db"), json!([{"podSelector": is("web")}]));
+    let own_namespace = ingress(app_is("db"), json!([{"podSelector": app_is("web")}]));
     assert!(
         Cluster::default()
             .with(NETWORK, "data/db", own_namespace)
@@ -365,11 +376,11 @@ fn a_peer_in_another_namespace_is_refused_until_its_owner_names_the_primary() {
 
 #[test]
 fn a_primary_that_ran_without_them_gets_only_the_copies_that_restrict_nothing() {
-    let denial = json!({"endpointSelector": is("db"), "ingressDeny": [{"fromEndpoints": [is("web")]}]});
-    let mut cluster = budget(is("web"))
-        .with(NETWORK, "deny", json!({"podSelector": is("web")}))
-        .with(AUTHORIZATION, "staff", json!({"selector": is("web")}))
-        .with(CILIUM, "db", denial);
+    let deny_rule = json!({"endpointSelector": app_is("db"), "ingressDeny": [{"fromEndpoints": [app_is("web")]}]});
+    let mut cluster = budget(app_is("web"))
+        .with(NETWORK, "deny", json!({"podSelector": app_is("web")}))
+        .with(AUTHORIZATION, "staff", json!({"selector": app_is("web")}))
+        .with(CILIUM, "db", deny_rule);
     let mut withheld = cluster
         .reconcile(&App {
             may_restrict: false,
@@ -393,13 +404,13 @@ fn a_primary_that_ran_without_them_gets_only_the_copies_that_restrict_nothing() 
 #[test]
 fn a_users_own_policy_for_the_primary_makes_a_copy_unnecessary() {
     let scrape =
-        |app, interval| json!({"selector": is(app), "podMetricsEndpoints": [{"port": "a", "interval": interval}]});
+        |app, interval| json!({"selector": app_is(app), "podMetricsEndpoints": [{"port": "a", "interval": interval}]});
     let mut cluster = Cluster::default()
-        .with(AUTHORIZATION, "a", json!({"selector": is("web"), "action": "DENY"}))
+        .with(AUTHORIZATION, "a", json!({"selector": app_is("web"), "action": "DENY"}))
         .with(
             AUTHORIZATION,
             "b",
-            json!({"selector": is("web-primary"), "action": "DENY"}),
+            json!({"selector": app_is("web-primary"), "action": "DENY"}),
         )
         .with(MONITOR, "c", scrape("web", "5s"))
         .with(MONITOR, "d", scrape("web-primary", "30s"));
@@ -423,7 +434,7 @@ fn a_copy_is_made_before_a_revision_needs_it_and_stays_while_an_older_one_may() 
         *selector,
         json!({"matchLabels": {"app": "web-primary", "version": "2"}})
     );
-    cluster = cluster.with(BUDGET, "keep", json!({"selector": is("db")}));
+    cluster = cluster.with(BUDGET, "keep", json!({"selector": app_is("db")}));
     assert!(cluster.needs_nothing(&at("3", "3")) && cluster.copies().is_empty());
 }
 
@@ -437,14 +448,14 @@ fn a_label_that_the_primary_is_not_given_is_not_asked_of_it() {
     });
     assert_eq!(
         cluster.object("keep-web-primary")["spec"]["selector"],
-        is("web-primary")
+        app_is("web-primary")
     );
 }
 
 #[test]
 fn a_monitors_copy_keeps_its_labels_and_its_job_and_one_in_another_namespace_is_refused() {
     let spec =
-        json!({"selector": is("web"), "namespaceSelector": {"any": true}, "podMetricsEndpoints": [{"port": "a"}]});
+        json!({"selector": app_is("web"), "namespaceSelector": {"any": true}, "podMetricsEndpoints": [{"port": "a"}]});
     let mut cluster = Cluster::default().with(MONITOR, "scrape", spec.clone());
     cluster.policies[0].object["metadata"]["labels"] = json!({"release": "prometheus"});
     cluster.reconcile(&app("web"));
@@ -453,12 +464,12 @@ fn a_monitors_copy_keeps_its_labels_and_its_job_and_one_in_another_namespace_is_
     let endpoints = json!([{"port": "a", "relabelings": job}]);
     assert_eq!(
         copy["spec"],
-        json!({"selector": is("web-primary"), "podMetricsEndpoints": endpoints})
+        json!({"selector": app_is("web-primary"), "podMetricsEndpoints": endpoints})
     );
     assert_eq!(copy["metadata"]["labels"]["release"], "prometheus");
     Cluster::default()
         .with(MONITOR, "monitoring/scrape", spec)
-        .refusal(&app("web"));
+        .gap_message(&app("web"));
 }
 
 #[test]
@@ -469,15 +480,15 @@ fn istios_selectors_are_copied_in_their_own_form_and_one_in_the_root_namespace_i
         .with("sidecars.networking.istio.io", "own", sidecar("web"));
     cluster.reconcile(&app("web"));
     assert_eq!(cluster.object("own-web-primary")["spec"], sidecar("web-primary"));
-    let from = |name| Cluster::default().with(AUTHORIZATION, name, json!({"selector": is("web")}));
-    from("istio-system/all").refusal(&app("web"));
+    let from = |name| Cluster::default().with(AUTHORIZATION, name, json!({"selector": app_is("web")}));
+    from("istio-system/all").gap_message(&app("web"));
     assert!(from("elsewhere/all").needs_nothing(&app("web")));
 }
 
 #[test]
 fn ciliums_prefixes_and_lists_of_specs_are_understood() {
     let web = json!({"matchLabels": {"k8s:app": "web", "io.cilium.k8s.policy.serviceaccount": "web"}});
-    let to = |peer| json!({"endpointSelector": is("db"), "egress": [{"toEndpoints": [peer], "toPorts": []}]});
+    let to = |peer| json!({"endpointSelector": app_is("db"), "egress": [{"toEndpoints": [peer], "toPorts": []}]});
     let mut cluster = Cluster::default().with(CILIUM, "all", Value::Null);
     cluster.policies[0].object["specs"] = json!([{"endpointSelector": web}, to(web.clone())]);
     cluster.reconcile(&app("web"));
@@ -492,7 +503,7 @@ fn ciliums_prefixes_and_lists_of_specs_are_understood() {
     let elsewhere = json!({"matchLabels": {"app": "web", "k8s:io.kubernetes.pod.namespace": "shop"}});
     Cluster::default()
         .with(CILIUM, "data/db", to(elsewhere))
-        .refusal(&app("web"));
+        .gap_message(&app("web"));
 }
 
 #[test]
@@ -503,7 +514,7 @@ fn a_linkerd_server_comes_after_all_that_refers_to_it_or_not_at_all() {
             .with(
                 "servers.policy.linkerd.io",
                 "http",
-                json!({"podSelector": is("web"), "port": 80}),
+                json!({"podSelector": app_is("web"), "port": 80}),
             )
             .with(
                 "serverauthorizations.policy.linkerd.io",
@@ -556,7 +567,7 @@ fn a_linkerd_server_comes_after_all_that_refers_to_it_or_not_at_all() {
     let mut cluster = linkerd().with("authorizationpolicies.policy.linkerd.io", "route", route);
     assert!(
         cluster
-            .refusal(&app("web"))
+            .gap_message(&app("web"))
             .starts_with("Server/http may have a Gateway API route")
     );
 }
@@ -586,7 +597,7 @@ fn a_port_that_a_release_moves_stays_open_on_the_primary_until_that_has_moved_to
             .unwrap()
     };
     let network = |port: Value, primary| {
-        let spec = json!({"podSelector": is("web"), "ingress": [{"ports": [{"port": port}]}]});
+        let spec = json!({"podSelector": app_is("web"), "ingress": [{"ports": [{"port": port}]}]});
         copied(NETWORK, spec, "/ingress/0/ports", primary)
     };
     assert_eq!(
@@ -602,7 +613,7 @@ fn a_port_that_a_release_moves_stays_open_on_the_primary_until_that_has_moved_to
     assert_eq!(network(json!(9090), ("http", 9090)), json!([{"port": 9090}]));
     assert_eq!(network(json!(9090), ("debug", 6060)), json!([{"port": 9090}]));
 
-    let spec = json!({"selector": is("web"), "rules": [{"to": [{"operation": {"ports": ["9090"]}}]}]});
+    let spec = json!({"selector": app_is("web"), "rules": [{"to": [{"operation": {"ports": ["9090"]}}]}]});
     assert_eq!(
         copied(AUTHORIZATION, spec, "/rules/0/to/0/operation/ports", ("http", 8080)),
         json!(["9090", "8080"])
@@ -628,9 +639,9 @@ fn a_policy_that_selects_on_the_version_keeps_the_primary_through_a_release() {
     let cluster = &mut Cluster::default();
     assert_eq!(copy(cluster, ["1", "1", "1"], 2), selector("web-primary", "1"));
     // Helm writes the policy before the Deployment.
-    assert_eq!(copy(cluster, ["2", "1", "1"], 2), is("web-primary"));
-    assert_eq!(copy(cluster, ["2", "2", "1"], 2), is("web-primary"));
-    assert_eq!(copy(cluster, ["2", "2", "2"], 1), is("web-primary"));
+    assert_eq!(copy(cluster, ["2", "1", "1"], 2), app_is("web-primary"));
+    assert_eq!(copy(cluster, ["2", "2", "1"], 2), app_is("web-primary"));
+    assert_eq!(copy(cluster, ["2", "2", "2"], 1), app_is("web-primary"));
     assert_eq!(copy(cluster, ["2", "2", "2"], 2), selector("web-primary", "2"));
     // One that is left on an old version is meant for that version.
     assert_eq!(copy(cluster, ["2", "3", "3"], 1), selector("web-primary", "2"));
@@ -639,22 +650,25 @@ fn a_policy_that_selects_on_the_version_keeps_the_primary_through_a_release() {
 #[test]
 fn a_sibling_that_has_all_of_the_targets_selector_labels_is_kept_out_of_copies_and_refuses_a_shared_budget() {
     let web = App {
-        apart: LabelMap::from([("tier".into(), "front".into())]),
+        distinguishing_labels: LabelMap::from([("tier".into(), "front".into())]),
         ..app("web")
     };
     let workloads = vec![workload(json!({"app": "web", "tier": "back"}), json!({}))];
-    let refusal = Cluster {
+    let gap_message = Cluster {
         workloads: workloads.clone(),
-        ..budget(is("web"))
+        ..budget(app_is("web"))
     }
-    .refusal(&web);
-    assert!(refusal.contains("together with those of Deployment other"), "{refusal}");
+    .gap_message(&web);
+    assert!(
+        gap_message.contains("together with those of Deployment other"),
+        "{gap_message}"
+    );
 
     let mut cluster = Cluster {
         workloads,
         ..Cluster::default()
     }
-    .with(NETWORK, "deny", json!({"podSelector": is("web")}));
+    .with(NETWORK, "deny", json!({"podSelector": app_is("web")}));
     cluster.reconcile(&web);
     let selector = &cluster.object("deny-web-primary")["spec"]["podSelector"];
     assert_eq!(

@@ -3,11 +3,11 @@
 use serin_api::apply_patch;
 
 use super::{
-    tests::{keda, primary_beside},
+    tests::{keda, render_primary},
     *,
 };
 
-fn named(name: &str) -> AutoscalerRef {
+fn reference_to(name: &str) -> AutoscalerRef {
     AutoscalerRef {
         kind: AutoscalerKind::ScaledObject,
         name: name.into(),
@@ -16,7 +16,7 @@ fn named(name: &str) -> AutoscalerRef {
 }
 
 fn copy(source: &Value, reserve: u32, live: Option<&Value>) -> Value {
-    primary_beside(keda(source), named("web"), reserve, live)
+    render_primary(keda(source), reference_to("web"), reserve, live)
 }
 
 fn annotated(annotations: Value) -> Value {
@@ -74,11 +74,11 @@ fn a_pause_at_a_count_holds_the_primary_there_but_never_below_its_reserve() {
 
 #[test]
 fn a_saved_pause_that_never_reached_the_primary_takes_no_pods_from_it() {
-    let stored = annotated(json!({PAUSED_REPLICAS: "0", pause::SAVED: r#"{"held":"0","user":"1"}"#}));
+    let stored = annotated(json!({PAUSED_REPLICAS: "0", pause::SAVED_PAUSE: r#"{"held":"0","user":"1"}"#}));
     let idle = keda(&stored).steered(Steer::Idle, "web");
     assert_eq!(
-        idle["metadata"]["annotations"][pause::SAVED],
-        stored["metadata"]["annotations"][pause::SAVED]
+        idle["metadata"]["annotations"][pause::SAVED_PAUSE],
+        stored["metadata"]["annotations"][pause::SAVED_PAUSE]
     );
     let running = keda(&idle).steered(Steer::Between(3, None), "web");
     assert_eq!(
@@ -107,7 +107,8 @@ fn every_name_that_keda_admits_has_a_copy_that_it_admits() {
     for length in 1..=63 {
         let (name, hpa) = ("a".repeat(length), "h".repeat(length));
         let own_hpa = json!({"spec": {"advanced": {"horizontalPodAutoscalerConfig": {"name": hpa}}}});
-        let copies = [json!({"spec": {}}), own_hpa].map(|source| primary_beside(keda(&source), named(&name), 0, None));
+        let copies =
+            [json!({"spec": {}}), own_hpa].map(|source| render_primary(keda(&source), reference_to(&name), 0, None));
         let [[scaler, default], [_, custom]] = copies.each_ref().map(names);
         assert_eq!(scaler == format!("{name}-primary"), length <= 55);
         assert_eq!(custom == format!("{hpa}-primary"), length <= 55);
@@ -128,12 +129,12 @@ fn a_name_that_is_cut_short_is_a_stored_format() {
 
 #[test]
 fn a_long_hpa_name_that_works_is_kept_until_the_copy_has_to_be_written() {
-    let (users, reference) = (json!({"spec": {"minReplicaCount": 2}}), named(&"a".repeat(50)));
-    let mut live = primary_beside(keda(&users), reference.clone(), 0, None);
+    let (users, reference) = (json!({"spec": {"minReplicaCount": 2}}), reference_to(&"a".repeat(50)));
+    let mut live = render_primary(keda(&users), reference.clone(), 0, None);
     apply_patch(&mut live, json!({"spec": {"advanced": null}}));
-    assert_eq!(primary_beside(keda(&users), reference.clone(), 0, Some(&live)), live);
+    assert_eq!(render_primary(keda(&users), reference.clone(), 0, Some(&live)), live);
     assert_eq!(
-        names(&primary_beside(keda(&users), reference, 4, Some(&live)))[1].len(),
+        names(&render_primary(keda(&users), reference, 4, Some(&live)))[1].len(),
         63
     );
 }

@@ -1,4 +1,4 @@
-//! What a name in a query, URL or selector is the value of, such as `deployment` in `deployment="cart"`.
+//! Finding the label whose value a name is, in a query, URL or selector, such as `deployment` in `deployment="cart"`.
 
 use std::sync::LazyLock;
 
@@ -11,16 +11,16 @@ const COMPARISON: &str = concat!(
 );
 
 /// How far back a key is looked for, so that a long query takes linear time.
-const REACH: usize = 256;
+const MAX_LOOKBACK_BYTES: usize = 256;
 
-const SHARED: &str = "account bucket channel cmd collection consumer container database db dir env environment group handler \
-    header image index ingress instance key list location method metric namespace ns operation org organization part path \
-    project queue region release repo resource route schema scope stream subject subscription table team tenant topic type uri \
-    user username vhost";
+const SHARED_KEY_WORDS: &str = "account bucket channel cmd collection consumer container database db dir env \
+    environment group handler header image index ingress instance key list location method metric namespace ns \
+    operation org organization part path project queue region release repo resource route schema scope stream subject \
+    subscription table team tenant topic type uri user username vhost";
 
 /// What the values of a label name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Subject {
+pub(super) enum ValueKind {
     /// The label that tells the two sides' pods apart.
     Selector,
     Workload,
@@ -43,7 +43,7 @@ impl<'a> Label<'a> {
     /// The label in whose value `text` ends.
     pub fn at_end_of(text: &'a str) -> Option<Self> {
         static PATTERN: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(COMPARISON).ok());
-        let text = &text[text.ceil_char_boundary(text.len().saturating_sub(REACH))..];
+        let text = &text[text.ceil_char_boundary(text.len().saturating_sub(MAX_LOOKBACK_BYTES))..];
         let found = PATTERN.as_ref()?.captures(text)?;
         let operator = found.get(3).or(found.get(2)).map_or("in", |it| it.as_str().trim());
         Some(Self {
@@ -58,49 +58,49 @@ impl<'a> Label<'a> {
             .any(|it| self.operator.to_lowercase().starts_with(it))
     }
 
-    /// Whether a series counts once, however many of the values it has.
+    /// Whether the operator takes alternatives, so that listing a name twice does not count a series twice.
     pub fn is_any_of(self) -> bool {
         matches!(self.operator, "=~" | "in")
     }
 
     /// What this label's values name. Exporters add prefixes to a key and change its case, so its last words decide.
-    pub fn subject(self, selector_key: Option<&str>) -> Subject {
+    pub fn value_kind(self, selector_key: Option<&str>) -> ValueKind {
         let all = words(self.key);
         let selector = selector_key.map(words);
         if selector
             .as_ref()
             .is_some_and(|selector| all == *selector || (selector != &["name"] && all.ends_with(selector)))
         {
-            return Subject::Selector;
+            return ValueKind::Selector;
         }
-        let is_filler = |word: &&String| matches!(word.as_str(), "name" | "names" | "id" | "url");
-        let Some(last) = all.iter().rfind(|word| !is_filler(word)) else {
-            return Subject::Unknown;
+        let is_generic_word = |word: &&String| matches!(word.as_str(), "name" | "names" | "id" | "url");
+        let Some(last) = all.iter().rfind(|word| !is_generic_word(word)) else {
+            return ValueKind::Unknown;
         };
         let is_one_of = |list: &str| {
             list.split(' ')
                 .any(|it| it == last || Some(it) == last.strip_suffix('s'))
         };
         if is_one_of("deployment deploy workload") {
-            Subject::Workload
+            ValueKind::Workload
         } else if is_one_of("pod replicaset") {
-            Subject::Pod
+            ValueKind::Pod
         } else if all == ["service", "name"] || (all == ["service"] && self.operator == ":") {
             // OpenTelemetry's and Datadog's, which the application may set itself.
-            Subject::Unknown
+            ValueKind::Unknown
         } else if is_one_of("service svc job") {
-            Subject::Service
+            ValueKind::Service
         } else if is_one_of("address addresses endpoint host server") {
-            Subject::Host
-        } else if is_one_of(SHARED) {
-            Subject::Shared
+            ValueKind::Host
+        } else if is_one_of(SHARED_KEY_WORDS) {
+            ValueKind::Shared
         } else {
-            Subject::Unknown
+            ValueKind::Unknown
         }
     }
 }
 
-/// In lower case, from `snake_case`, `camelCase` or `dotted.names`.
+/// The words of `key` in lower case, from `snake_case`, `camelCase` or `dotted.names`.
 fn words(key: &str) -> Vec<String> {
     let mut spaced = String::new();
     let mut follows_lower_case = false;

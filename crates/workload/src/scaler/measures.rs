@@ -3,18 +3,19 @@
 use serde_json::{Value, json};
 use serin_api::{Side, items, resources::AutoscalerRef};
 
-use super::rename::{Names, Source};
+use super::rename::{Names, ScalerInput};
 
 /// KEDA's triggers that read measurements. The others read a queue, a database or the time.
-const MONITORING: &str = "aws-cloudwatch azure-app-insights azure-data-explorer azure-log-analytics azure-monitor datadog \
-    dynatrace elasticsearch external external-push gcp-stackdriver graphite huawei-cloudeye influxdb kubernetes-resource \
-    kubernetes-workload loki metrics-api new-relic opensearch openstack-metric predictkube prometheus solarwinds splunk \
-    splunk-observability sumologic";
+const METRIC_TRIGGER_TYPES: &str = "aws-cloudwatch azure-app-insights azure-data-explorer azure-log-analytics \
+    azure-monitor datadog dynatrace elasticsearch external external-push gcp-stackdriver graphite huawei-cloudeye \
+    influxdb kubernetes-resource kubernetes-workload loki metrics-api new-relic opensearch openstack-metric \
+    predictkube prometheus solarwinds splunk splunk-observability sumologic";
 
-/// Where an autoscaler says what it measures. KEDA's formula names its triggers, so it goes with them.
-const MEASURES: [&str; 3] = ["/metrics", "/triggers", "/advanced/scalingModifiers"];
+/// Where an autoscaler says what it measures. KEDA's formula refers to triggers by name, so it must be kept or replaced
+/// together with them.
+const METRIC_POINTERS: [&str; 3] = ["/metrics", "/triggers", "/advanced/scalingModifiers"];
 
-const FIELDS: &str = "spec.autoscalerRef.primaryScalerFields";
+const FIELDS_SETTING: &str = "spec.autoscalerRef.primaryScalerFields";
 
 /// A field of a metric or trigger that may name a workload.
 struct Field {
@@ -25,23 +26,25 @@ struct Field {
     /// What the primary's autoscaler has there, if that is known.
     value: Option<String>,
     /// Its key in `primaryScalerQueries`.
-    query_of: Option<String>,
+    query_trigger: Option<String>,
 }
 
 /// What the user must set before the primary's autoscaler can measure what `spec` does, if anything.
-pub(super) fn unclear(spec: &Value, reference: &AutoscalerRef, names: Names) -> Option<String> {
+pub(super) fn missing_setting(spec: &Value, reference: &AutoscalerRef, names: Names) -> Option<String> {
     let fields = fields(spec, reference, names);
     let mut given = reference.primary_scaler_fields.iter().flat_map(|given| given.keys());
     if let Some(path) = given.find(|path| fields.iter().all(|field| field.path != **path)) {
         let AutoscalerRef { kind, name, .. } = reference;
         return Some(format!(
-            "{FIELDS}: {path} is no query, name or label of {kind} {name}; correct or remove it"
+            "{FIELDS_SETTING}: {path} is no query, name or label of {kind} {name}; correct or remove it"
         ));
     }
-    let Field { path, query_of, .. } = fields.iter().find(|field| field.value.is_none())?;
-    let setting = match query_of {
+    let Field {
+        path, query_trigger, ..
+    } = fields.iter().find(|field| field.value.is_none())?;
+    let setting = match query_trigger {
         Some(trigger) => format!("spec.autoscalerRef.primaryScalerQueries[{trigger:?}]"),
-        None => format!("{FIELDS}[{path:?}]"),
+        None => format!("{FIELDS_SETTING}[{path:?}]"),
     };
     Some(format!(
         "{setting}: set it to the primary's value, even if that is the same, since serin cannot tell whether {path} of {} {} \
@@ -50,7 +53,8 @@ pub(super) fn unclear(spec: &Value, reference: &AutoscalerRef, names: Names) -> 
     ))
 }
 
-/// Has `spec` measure the primary. A guess could shrink the primary, so what is unclear stays as it is in `live`.
+/// Rewrites `spec` to measure the primary. A wrong guess could shrink the primary, so a field whose value cannot be
+/// worked out keeps the one that it has in `live`.
 pub(super) fn point_at_primary(spec: &mut Value, reference: &AutoscalerRef, names: Names, live: &Value) {
     for Field {
         pointer: (entry, within),
@@ -68,7 +72,7 @@ pub(super) fn point_at_primary(spec: &mut Value, reference: &AutoscalerRef, name
             .and_then(|old| old.pointer(&within))
             .cloned();
         let Some(value) = value.map(Value::from).or(kept) else {
-            return keep_measures(spec, live);
+            return keep_live_metrics(spec, live);
         };
         if let Some(field) = spec.pointer_mut(&(entry + &within)) {
             *field = value;
@@ -76,8 +80,8 @@ pub(super) fn point_at_primary(spec: &mut Value, reference: &AutoscalerRef, name
     }
 }
 
-fn keep_measures(spec: &mut Value, live: &Value) {
-    for pointer in MEASURES {
+fn keep_live_metrics(spec: &mut Value, live: &Value) {
+    for pointer in METRIC_POINTERS {
         if let Some(measures) = spec.pointer_mut(pointer) {
             *measures = json!(live.pointer(pointer));
         }
@@ -98,16 +102,17 @@ fn fields(spec: &Value, reference: &AutoscalerRef, names: Names) -> Vec<Field> {
             .as_ref()
             .and_then(|given| given.get(&field.path));
         let by_trigger = field
-            .query_of
+            .query_trigger
             .as_ref()
             .and_then(|trigger| reference.primary_scaler_queries.as_ref()?.get(trigger));
         if let Some(given) = by_path.or(by_trigger) {
             field.value = Some(given.clone());
         }
     }
-    // Flagger gives the query under the empty name to every trigger that has none, but that is not worth advising.
+    // Flagger gives the query under the empty name to every trigger that has none, but serin's message does not suggest
+    // that key.
     for field in &mut fields {
-        field.query_of.take_if(|trigger| trigger.is_empty());
+        field.query_trigger.take_if(|trigger| trigger.is_empty());
     }
     fields
 }
@@ -119,13 +124,17 @@ fn trigger_fields(index: usize, trigger: &Value, names: Names) -> Vec<Field> {
     } else {
         name.to_owned()
     };
-    let is_monitoring = MONITORING.split(' ').any(|it| trigger["type"] == it);
-    let source = if is_monitoring { Source::Metrics } else { Source::Work };
+    let reads_metrics = METRIC_TRIGGER_TYPES.split(' ').any(|it| trigger["type"] == it);
+    let input = if reads_metrics {
+        ScalerInput::Metrics
+    } else {
+        ScalerInput::Backlog
+    };
     let field = |(key, text): (&String, &str)| Field {
         path: format!("triggers[{id}].metadata.{key}"),
         pointer: (format!("/triggers/{index}"), format!("/metadata/{}", escaped(key))),
-        value: names.rename(source, key, text),
-        query_of: (key == "query").then(|| name.to_owned()),
+        value: names.rename(input, key, text),
+        query_trigger: (key == "query").then(|| name.to_owned()),
     };
     strings(&trigger["metadata"]).map(field).collect()
 }
@@ -144,16 +153,16 @@ fn metric_fields(index: usize, metric: &Value, names: Names) -> Vec<Field> {
             path: format!("metrics[{index}].{kind}.{path}"),
             pointer,
             value,
-            query_of: None,
+            query_trigger: None,
         });
     };
-    let rename = |key, text| names.rename(Source::Metrics, key, text);
+    let rename = |key, text| names.rename(ScalerInput::Metrics, key, text);
     let (object, metric) = (&metric[kind]["describedObject"], &metric[kind]["metric"]);
     if let Some(name) = object["name"].as_str() {
         add(
             "describedObject.name",
             "describedObject/name",
-            described(&object["kind"], name, names),
+            described_object_for_primary(&object["kind"], name, names),
         );
     }
     if let Some(name) = metric["name"].as_str() {
@@ -187,8 +196,9 @@ fn metric_fields(index: usize, metric: &Value, names: Names) -> Vec<Field> {
     fields
 }
 
-/// The object of an Object metric. The main Service and the routes carry the primary's traffic, and stay.
-fn described(kind: &Value, name: &str, names: Names) -> Option<String> {
+/// The primary's `describedObject` name for an Object metric, or `None` if that cannot be told. The main Service and
+/// the routes carry the primary's traffic, so their names are kept.
+fn described_object_for_primary(kind: &Value, name: &str, names: Names) -> Option<String> {
     let binding = names.binding;
     let shared_copy = binding
         .source
@@ -198,14 +208,14 @@ fn described(kind: &Value, name: &str, names: Names) -> Option<String> {
         .into_iter()
         .chain(&binding.source)
         .chain(&shared_copy);
-    let is_canarys = name
+    let is_canary_route = name
         .strip_suffix("-canary")
         .is_some_and(|stem| routes.into_iter().any(|it| it == stem));
     match kind.as_str().unwrap_or_default() {
         "Deployment" if name == binding.target => Some(binding.workload(Side::Stable)),
         "Service" if name == binding.service_of(Side::Candidate) => Some(binding.service_of(Side::Stable)),
         "Pod" | "ReplicaSet" if name.starts_with(&format!("{}-", binding.target)) => None,
-        _ if is_canarys => None,
+        _ if is_canary_route => None,
         _ => Some(name.to_owned()),
     }
 }
@@ -217,7 +227,7 @@ fn strings(map: &Value) -> impl Iterator<Item = (&String, &str)> {
         .filter_map(|(key, value)| Some((key, value.as_str()?)))
 }
 
-/// As a part of a JSON pointer.
+/// `key`, escaped for use in a JSON pointer.
 fn escaped(key: &str) -> String {
     key.replace('~', "~0").replace('/', "~1")
 }

@@ -5,8 +5,8 @@ use serin_api::{
 };
 
 use super::{
-    measures::{point_at_primary, unclear},
-    rename::{Names, Source},
+    measures::{missing_setting, point_at_primary},
+    rename::{Names, ScalerInput},
 };
 
 struct App {
@@ -47,11 +47,11 @@ impl App {
     }
 
     /// In each text, `<>` is where `-primary` is added, and `<-canary>` where it takes the place of that.
-    fn renames(&self, source: Source, field: &str, texts: &[&str]) {
+    fn assert_renames(&self, input: ScalerInput, field: &str, texts: &[&str]) {
         for text in texts {
             let users = text.replace("<>", "").replace("<-canary>", "-canary");
-            let primarys = text.replace("<>", "-primary").replace("<-canary>", "-primary");
-            assert_eq!(self.names().rename(source, field, &users), Some(primarys));
+            let expected = text.replace("<>", "-primary").replace("<-canary>", "-primary");
+            assert_eq!(self.names().rename(input, field, &users), Some(expected));
         }
     }
 
@@ -76,8 +76,8 @@ fn prometheus(name: &str, query: &str) -> Value {
 
 #[test]
 fn queries_written_for_flagger_measure_the_primary() {
-    App::cart().renames(
-        Source::Metrics,
+    App::cart().assert_renames(
+        ScalerInput::Metrics,
         "query",
         &[
             r#"sum(rate(http_requests_total{ app="cart<>" }[30s]))"#,
@@ -99,8 +99,8 @@ fn queries_written_for_flagger_measure_the_primary() {
 
 #[test]
 fn what_only_shares_the_targets_name_is_left_alone() {
-    App::cart().renames(
-        Source::Metrics,
+    App::cart().assert_renames(
+        ScalerInput::Metrics,
         "query",
         &[
             r#"sum(rate(cart_requests_total{namespace="cart", deployment="cart<>", container="cart"}[1m]))"#,
@@ -116,14 +116,14 @@ fn what_only_shares_the_targets_name_is_left_alone() {
 #[test]
 fn series_that_are_named_after_the_main_service_measure_the_primary_as_they_are() {
     let mut app = App::cart();
-    app.renames(
-        Source::Metrics,
+    app.assert_renames(
+        ScalerInput::Metrics,
         "query",
         &[r#"x{service="cart"} + y{job="cart"} + z{dst_service="cart<>"}"#],
     );
     app.binding.provider = Provider::Kubernetes;
-    app.renames(
-        Source::Metrics,
+    app.assert_renames(
+        ScalerInput::Metrics,
         "query",
         &[r#"x{service="shop-cart-80@kubernetes"} + z{dst_service="cart"}"#],
     );
@@ -133,9 +133,9 @@ fn series_that_are_named_after_the_main_service_measure_the_primary_as_they_are(
 fn a_namespace_of_the_same_name_stays() {
     let app = App::new("cart", "cart", "cart", ("app", "cart"));
     let query = r#"x{service="cart-cart<-canary>-80", job="cart/cart", destination_service="cart<>.cart.svc"}"#;
-    app.renames(Source::Metrics, "query", &[query]);
-    app.renames(
-        Source::Metrics,
+    app.assert_renames(ScalerInput::Metrics, "query", &[query]);
+    app.assert_renames(
+        ScalerInput::Metrics,
         "serverAddress",
         &["http://prometheus.cart:9090", "prometheus.cart:9090"],
     );
@@ -148,13 +148,16 @@ fn the_workload_its_service_and_its_label_each_have_their_own_name() {
         r#"x{deployment="eu-cart<>", label_app_kubernetes_io_name="cart<>", app_kubernetes_io_instance="eu-cart"}"#,
         r#"x{service="front<-canary>"} + x{service="front"} + x{deployment="cart"}"#,
     ];
-    app.renames(Source::Metrics, "query", &queries);
-    app.renames(
-        Source::Metrics,
+    app.assert_renames(ScalerInput::Metrics, "query", &queries);
+    app.assert_renames(
+        ScalerInput::Metrics,
         "podSelector",
         &["tier=web,app.kubernetes.io/name=cart<>"],
     );
-    assert_eq!(app.names().rename(Source::Metrics, "query", r#"x{app="cart"}"#), None);
+    assert_eq!(
+        app.names().rename(ScalerInput::Metrics, "query", r#"x{app="cart"}"#),
+        None
+    );
 }
 
 #[test]
@@ -165,29 +168,33 @@ fn a_url_of_the_canary_service_leads_to_the_primarys() {
         "https://stats.example.com/deployments/cart<>/load",
         "http://old-cart-canary/load",
     ];
-    App::cart().renames(Source::Metrics, "url", &urls);
-    App::cart().renames(
-        Source::Metrics,
+    App::cart().assert_renames(ScalerInput::Metrics, "url", &urls);
+    App::cart().assert_renames(
+        ScalerInput::Metrics,
         "scalerAddress",
         &["cart<-canary>:9090", "cart.shop:9090"],
     );
-    App::cart().renames(Source::Work, "host", &["amqp://cart:pw@cart<-canary>:5672/cart"]);
+    App::cart().assert_renames(
+        ScalerInput::Backlog,
+        "host",
+        &["amqp://cart:pw@cart<-canary>:5672/cart"],
+    );
 }
 
 #[test]
 fn both_sides_work_on_one_queue_or_table() {
     for field in ["queueName", "topic", "consumerGroup", "listName", "durableName"] {
-        App::cart().renames(Source::Work, field, &["cart", "cart-jobs"]);
+        App::cart().assert_renames(ScalerInput::Backlog, field, &["cart", "cart-jobs"]);
     }
-    App::cart().renames(
-        Source::Work,
+    App::cart().assert_renames(
+        ScalerInput::Backlog,
         "query",
         &["SELECT count(*) FROM cart WHERE kind = 'cart'"],
     );
     assert_eq!(
         App::cart()
             .names()
-            .rename(Source::Work, "query", "SELECT 1 FROM jobs WHERE app = 'cart'"),
+            .rename(ScalerInput::Backlog, "query", "SELECT 1 FROM jobs WHERE app = 'cart'"),
         None
     );
 }
@@ -207,7 +214,7 @@ fn a_name_that_may_or_may_not_be_the_targets_is_not_guessed_at() {
         "x%7Bapp%3D%22cart%22%7D",
     ] {
         assert_eq!(
-            App::cart().names().rename(Source::Metrics, "query", query),
+            App::cart().names().rename(ScalerInput::Metrics, "query", query),
             None,
             "{query}"
         );
@@ -221,7 +228,7 @@ fn a_query_that_is_given_for_one_trigger_leaves_no_other_on_the_target() {
         spec("stats.cart", r#"x{app="cart"}"#),
         reference(json!({"primaryScalerQueries": {"a": "own"}})),
     );
-    assert_eq!(unclear(&users, &given, App::cart().names()), None);
+    assert_eq!(missing_setting(&users, &given, App::cart().names()), None);
     assert_eq!(
         App::cart().copy(&users, &given, &Value::Null),
         spec("own", r#"x{app="cart-primary"}"#)
@@ -247,9 +254,9 @@ fn an_hpas_objects_and_selectors_are_the_primarys() {
 #[test]
 fn what_is_unclear_names_the_field_that_settles_it() {
     let app = App::cart();
-    let said = |spec: &Value, given| unclear(spec, &reference(given), app.names()).unwrap_or_default();
+    let message = |spec: &Value, given| missing_setting(spec, &reference(given), app.names()).unwrap_or_default();
     let named = json!({"triggers": [prometheus("load", "stats.cart")]});
-    assert!(said(&named, json!({})).starts_with(r#"spec.autoscalerRef.primaryScalerQueries["load"]: set it"#));
+    assert!(message(&named, json!({})).starts_with(r#"spec.autoscalerRef.primaryScalerQueries["load"]: set it"#));
 
     let ingress = json!({"object": {"describedObject": {"kind": "Ingress", "name": "cart-canary"}}});
     for (spec, path) in [
@@ -259,15 +266,15 @@ fn what_is_unclear_names_the_field_that_settles_it() {
         ),
         (json!({"metrics": [ingress]}), "metrics[0].object.describedObject.name"),
     ] {
-        assert!(said(&spec, json!({})).starts_with(&format!(r#"spec.autoscalerRef.primaryScalerFields["{path}"]"#)));
+        assert!(message(&spec, json!({})).starts_with(&format!(r#"spec.autoscalerRef.primaryScalerFields["{path}"]"#)));
         let given = json!({"primaryScalerFields": {path: "settled"}});
-        assert_eq!(said(&spec, given.clone()), "");
+        assert_eq!(message(&spec, given.clone()), "");
         assert!(
             app.copy(&spec, &reference(given.clone()), &Value::Null)
                 .to_string()
                 .contains("settled")
         );
-        assert!(said(&named, given).contains(&format!("{path} is no query")));
+        assert!(message(&named, given).contains(&format!("{path} is no query")));
     }
 }
 

@@ -3,13 +3,13 @@
 use serde_json::{Value, json};
 use serin_api::{resources::AutoscalerKind, short_hash, shortened};
 
-/// On a copy whose name is cut short: the name of its source. KEDA hands it on to its HPA.
+/// On a copy whose name is cut short: the name of its source. KEDA copies the annotation to its HPA.
 pub(super) const COPY_OF: &str = "serin.dev/copy-of";
 
 const SUFFIX: &str = "-primary";
 const HASH_DIGITS: usize = 8;
 const LONGEST_NAME: usize = 253;
-/// KEDA's webhook holds a ScaledObject's name, and its HPA's, to the length of a label value.
+/// KEDA's webhook limits a ScaledObject's name, and its HPA's, to the length of a label value.
 const LONGEST_KEDA_NAME: usize = 63;
 
 /// The name of the primary's autoscaler.

@@ -7,19 +7,21 @@ use serde_json::{Value, json};
 use super::Steer;
 
 pub(super) const PAUSED_REPLICAS: &str = "autoscaling.keda.sh/paused-replicas";
-pub(super) const SAVED: &str = "serin.dev/held-pause";
+pub(super) const SAVED_PAUSE: &str = "serin.dev/held-pause";
 
 /// The user's own pause.
-pub(super) struct Pause {
+pub(super) struct UsersPause {
     count: Value,
-    /// A saved pause without this mark never reached the primary. It may be long out of date, and is only given back.
+    /// Whether it is copied to the primary's ScaledObject. A pause that was saved without this flag may be long out of
+    /// date, so it is only restored on the user's ScaledObject.
     is_copied: bool,
 }
 
-impl Pause {
-    /// The one in a ScaledObject's `annotations`. A value that is no longer ours was edited, and the edit counts.
+impl UsersPause {
+    /// Reads it from a ScaledObject's `annotations`. If the live value is not the one that serin set, the user has
+    /// edited it, and it replaces the saved one.
     pub fn of(annotations: &Value) -> Option<Self> {
-        let saved: Value = annotations[SAVED]
+        let saved: Value = annotations[SAVED_PAUSE]
             .as_str()
             .and_then(|it| serde_json::from_str(it).ok())
             .unwrap_or_default();
@@ -52,16 +54,18 @@ impl Pause {
 
 /// Sets the pause in a ScaledObject's `annotations`, and says whether serin now holds it.
 pub(super) fn steer(annotations: &mut Value, steer: Steer) -> bool {
-    let users = Pause::of(annotations);
-    let is_primary_paused = users.as_ref().and_then(Pause::primary_size).is_some();
-    let given_back = users.as_ref().map(|users| users.count.clone());
+    let users = UsersPause::of(annotations);
+    let is_primary_paused = users.as_ref().and_then(UsersPause::primary_size).is_some();
+    let users_count = users.as_ref().map(|users| users.count.clone());
     let value = match steer {
         Steer::Idle => json!("0"),
         // The annotation stays, or the user could not remove it during a release.
-        Steer::Between(floor, ceiling) if is_primary_paused => json!(floor.min(ceiling.unwrap_or(floor)).to_string()),
+        Steer::Between(at_least, at_most) if is_primary_paused => {
+            json!(at_least.min(at_most.unwrap_or(at_least)).to_string())
+        }
         Steer::Between(..) => Value::Null,
-        Steer::Restore => given_back.unwrap_or_else(|| annotations[PAUSED_REPLICAS].clone()),
-        Steer::Free => given_back.unwrap_or_default(),
+        Steer::Restore => users_count.unwrap_or_else(|| annotations[PAUSED_REPLICAS].clone()),
+        Steer::Free => users_count.unwrap_or_default(),
     };
     let saved = match (users, steer) {
         (Some(users), Steer::Idle | Steer::Between(..)) => {
@@ -75,6 +79,6 @@ pub(super) fn steer(annotations: &mut Value, steer: Steer) -> bool {
     };
     let is_held = steer == Steer::Idle || saved.is_some();
     annotations[PAUSED_REPLICAS] = value;
-    annotations[SAVED] = json!(saved);
+    annotations[SAVED_PAUSE] = json!(saved);
     is_held
 }

@@ -2,7 +2,7 @@
 
 use serin_api::{Binding, Selector, TrafficMode, resources::Provider};
 
-use super::label::{Label, Subject};
+use super::label::{Label, ValueKind};
 
 const CANARY: &str = "-canary";
 const PRIMARY: &str = "-primary";
@@ -20,14 +20,14 @@ pub struct Names<'a> {
 
 /// What an autoscaler reads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Source {
+pub(super) enum ScalerInput {
     /// Measurements, which may be of one side.
     Metrics,
     /// A queue or a database. The primary has the target's template, and so works on the same one.
-    Work,
+    Backlog,
 }
 
-/// What one occurrence of a name means.
+/// What one occurrence of a name refers to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Meaning {
     Target,
@@ -39,7 +39,7 @@ enum Meaning {
     Unclear,
 }
 
-/// A name, and the text around it.
+/// One occurrence of a name, and the text around it.
 #[derive(Clone, Copy)]
 struct Mention<'a> {
     before: &'a str,
@@ -49,13 +49,13 @@ struct Mention<'a> {
 
 impl Names<'_> {
     /// The value of `field` for the primary, or `None` if that cannot be told.
-    pub(super) fn rename(self, source: Source, field: &str, text: &str) -> Option<String> {
+    pub(super) fn rename(self, input: ScalerInput, field: &str, text: &str) -> Option<String> {
         let mut renamed = String::new();
         // How far `text` has been copied to `renamed`, and how far it has been read.
         let (mut copied, mut read) = (0, 0);
-        // The uses of `-primary` that are not accounted for, such as `pod!~".*-primary-.*"`, which would leave the
-        // primary nothing to measure.
-        let mut primaries = text.matches(PRIMARY).count();
+        // Counts the occurrences of `-primary` that no known name explains. One such as `pod!~".*-primary-.*"` would
+        // make the renamed query match nothing, so the result is then `None`.
+        let mut unexplained_primary_suffixes = text.matches(PRIMARY).count();
         for (at, _) in text.char_indices() {
             if at < read {
                 continue;
@@ -64,9 +64,9 @@ impl Names<'_> {
                 continue;
             };
             read = at + mention.name.len();
-            let meaning = self.meaning(source, field, mention);
+            let meaning = self.meaning(input, field, mention);
             if (mention.is_followed_by(PRIMARY) || mention.is_followed_by("(-primary")) && meaning != Meaning::Primary {
-                primaries = primaries.saturating_sub(1);
+                unexplained_primary_suffixes = unexplained_primary_suffixes.saturating_sub(1);
             }
             let dropped = match meaning {
                 Meaning::Target => 0,
@@ -78,7 +78,7 @@ impl Names<'_> {
             read += dropped;
             copied = read;
         }
-        (copied == 0 || primaries == 0).then(|| renamed + &text[copied..])
+        (copied == 0 || unexplained_primary_suffixes == 0).then(|| renamed + &text[copied..])
     }
 
     /// The longest of the names that begins at `at`, and is not part of a word.
@@ -91,85 +91,89 @@ impl Names<'_> {
         let names = [&self.binding.target, &self.binding.service]
             .into_iter()
             .chain(self.selector.map(|it| &it.value));
-        let fits = |name: &&String| !name.is_empty() && starts_with_word(rest, name);
-        let (name, after) = rest.split_at(names.filter(fits).map(String::len).max()?);
+        let starts_here = |name: &&String| !name.is_empty() && starts_with_word(rest, name);
+        let (name, after) = rest.split_at(names.filter(starts_here).map(String::len).max()?);
         Some(Mention { before, name, after })
     }
 
-    fn meaning(self, source: Source, field: &str, mention: Mention) -> Meaning {
+    fn meaning(self, input: ScalerInput, field: &str, mention: Mention) -> Meaning {
         let selector_key = self.selector.map(|it| it.key.as_str());
         let field = Label {
             key: field,
             operator: "",
         };
         let label = mention.label();
-        let subject = match field.subject(selector_key) {
-            Subject::Shared => Subject::Shared,
-            _ if mention.is_in_host() => Subject::Host,
-            subject => label.map_or(subject, |label| label.subject(selector_key)),
+        let value_kind = match field.value_kind(selector_key) {
+            ValueKind::Shared => ValueKind::Shared,
+            _ if mention.is_in_host() => ValueKind::Host,
+            value_kind => label.map_or(value_kind, |label| label.value_kind(selector_key)),
         };
         let meaning = if mention.is_followed_by(PRIMARY) {
             match label {
-                // `pod!~"cart-primary.*"` keeps the other side out, and must not keep the primary out of its own query.
+                // `pod!~"cart-primary.*"` is meant to exclude the other side. It is renamed too, or the primary's query
+                // would exclude the primary's own pods.
                 Some(label) if label.is_negated() => Meaning::Target,
                 Some(label) if label.is_any_of() => Meaning::Other,
                 _ => Meaning::Primary,
             }
         } else if mention.is_followed_by(CANARY) {
-            self.meaning_with_canary(subject, mention)
+            self.meaning_with_canary(value_kind, mention)
         } else if mention.is_followed_by("_canary") {
             Meaning::Unclear
-        } else if matches!(subject, Subject::Shared | Subject::Host) || self.is_another_name(mention) {
+        } else if matches!(value_kind, ValueKind::Shared | ValueKind::Host) || self.is_part_of_another_name(mention) {
             Meaning::Other
         } else {
-            self.meaning_alone(subject, mention)
+            self.meaning_without_side_suffix(value_kind, mention)
         };
-        match (source, meaning, subject) {
-            (Source::Work, Meaning::Unclear, _) => Meaning::Other,
+        match (input, meaning, value_kind) {
+            (ScalerInput::Backlog, Meaning::Unclear, _) => Meaning::Other,
             // A column called `app` need not hold a pod's label.
-            (Source::Work, Meaning::Target, Subject::Selector | Subject::Service) => Meaning::Unclear,
+            (ScalerInput::Backlog, Meaning::Target, ValueKind::Selector | ValueKind::Service) => Meaning::Unclear,
             _ => meaning,
         }
     }
 
-    fn meaning_with_canary(self, subject: Subject, mention: Mention) -> Meaning {
+    fn meaning_with_canary(self, value_kind: ValueKind, mention: Mention) -> Meaning {
         let is_ours = mention.name == self.binding.service || mention.name == self.binding.target;
         let is_whole = !mention.has_prefix() || self.follows_namespace(mention);
-        match subject {
-            Subject::Host if !is_whole => Meaning::Other,
+        match value_kind {
+            ValueKind::Host if !is_whole => Meaning::Other,
             _ if !is_ours => Meaning::Other,
-            Subject::Shared => Meaning::Unclear,
+            ValueKind::Shared => Meaning::Unclear,
             _ if is_whole => Meaning::Canary,
             _ => Meaning::Unclear,
         }
     }
 
-    fn meaning_alone(self, subject: Subject, mention: Mention) -> Meaning {
+    fn meaning_without_side_suffix(self, value_kind: ValueKind, mention: Mention) -> Meaning {
         let is_target = mention.name == self.binding.target;
         let is_label = self.selector.is_some_and(|it| it.value == mention.name);
         // Routers put the namespace before a Service's name, and a port after it.
-        let goes_on = if self.follows_namespace(mention) {
+        let has_suffix = if self.follows_namespace(mention) {
             mention.suffix().is_some_and(|it| it.starts_with(char::is_alphabetic))
         } else {
             mention.suffix().is_some()
         };
-        match subject {
-            Subject::Selector if !is_label => Meaning::Other,
-            Subject::Workload | Subject::Pod | Subject::Service if !is_target => Meaning::Other,
+        match value_kind {
+            ValueKind::Selector if !is_label => Meaning::Other,
+            ValueKind::Workload | ValueKind::Pod | ValueKind::Service if !is_target => Meaning::Other,
             // The main Service leads to the primary.
             _ if !is_target && !is_label => Meaning::Other,
-            Subject::Pod => Meaning::Target,
-            _ if goes_on => Meaning::Unclear,
-            Subject::Selector | Subject::Workload => Meaning::Target,
-            Subject::Service if mention.name == self.binding.service && self.is_routed(mention) => Meaning::Target,
+            ValueKind::Pod => Meaning::Target,
+            _ if has_suffix => Meaning::Unclear,
+            ValueKind::Selector | ValueKind::Workload => Meaning::Target,
+            ValueKind::Service if mention.name == self.binding.service && self.is_router_destination(mention) => {
+                Meaning::Target
+            }
             // A scrape through the main Service reaches the primary, and keeps that Service's name.
-            Subject::Service if mention.name == self.binding.service => Meaning::Other,
+            ValueKind::Service if mention.name == self.binding.service => Meaning::Other,
             _ => Meaning::Unclear,
         }
     }
 
-    /// Whether it is where a router has sent requests, which from now on is a side's Service.
-    fn is_routed(self, mention: Mention) -> bool {
+    /// Whether it names the destination in a router's metrics. Once there is a Canary, the router sends requests to one
+    /// side's Service and not to the main one.
+    fn is_router_destination(self, mention: Mention) -> bool {
         let has_router =
             self.binding.provider != Provider::Kubernetes && self.binding.traffic_mode == TrafficMode::Routes;
         let is_destination = |label: Label| ["destination_", "dst_"].iter().any(|it| label.key.starts_with(it));
@@ -177,7 +181,7 @@ impl Names<'_> {
     }
 
     /// Whether it is only a part of the name of a metric, a namespace or another workload.
-    fn is_another_name(self, mention: Mention) -> bool {
+    fn is_part_of_another_name(self, mention: Mention) -> bool {
         let Mention { before, name, after } = mention;
         let is_metric = after
             .trim_start_matches(|c: char| c.is_alphanumeric() || "_.:".contains(c))
@@ -202,7 +206,7 @@ impl Names<'_> {
 }
 
 impl<'a> Mention<'a> {
-    /// In a URL's path, that is the segment before it, as in `/queues/cart`.
+    /// The label whose value this name is. In a URL's path, that is the segment before it, as in `/queues/cart`.
     fn label(self) -> Option<Label<'a>> {
         let word = self.before.rsplit([' ', '"', '\'', '?']).next().unwrap_or_default();
         match word.strip_suffix('/').filter(|url| url.contains("://")) {
@@ -226,7 +230,7 @@ impl<'a> Mention<'a> {
             .is_some_and(|rest| rest.ends_with(char::is_alphanumeric))
     }
 
-    /// What is joined to its end.
+    /// The text after it, if a `-` or `_` joins the two.
     fn suffix(self) -> Option<&'a str> {
         self.after.strip_prefix(['-', '_'])
     }
