@@ -96,7 +96,7 @@ pub enum OnNoData {
     Fail,
     /// It passes.
     Pass,
-    /// It holds the step for this long, and then fails.
+    /// The step waits for data for this long, and then the check fails.
     Wait(Duration),
 }
 
@@ -214,9 +214,10 @@ pub enum Bound {
 pub enum Verdict {
     /// Every check passed.
     Pass,
-    /// Nothing is wrong, but there was too little traffic to tell. The canary may get more, and may not be promoted.
+    /// Nothing is wrong, but there was too little traffic to tell. The canary may go on to the next step, but may not
+    /// be promoted.
     Provisional,
-    /// A check cannot tell yet, so the step holds. That neither passes nor fails.
+    /// A check cannot tell yet, so the step waits. That neither passes nor fails.
     Undecided,
     /// The first check that failed.
     Fail(CheckFailure),

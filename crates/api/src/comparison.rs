@@ -19,7 +19,7 @@ pub struct Comparison {
     pub false_alarm_rate: f64,
     /// The bad requests beyond the tolerance that a promotion must rule out, in percent of all requests.
     pub harm: f64,
-    /// The longest that a release is held for that evidence.
+    /// The longest that a release waits for that evidence.
     pub limit: Duration,
     /// What happens when `limit` is reached.
     pub at_limit: AtLimit,
@@ -92,24 +92,24 @@ mod tests {
 
     #[test]
     fn settings_out_of_range_are_refused_by_name() {
-        let refusal = |spec: Compare| Comparison::new(&spec).unwrap_err().to_string();
+        let error_of = |spec: Compare| Comparison::new(&spec).unwrap_err().to_string();
         for bad in [-1.0, 1000.1, f64::NAN, f64::INFINITY].map(Some) {
             assert!(
-                refusal(Compare {
+                error_of(Compare {
                     tolerance: bad,
                     ..Compare::default()
                 })
                 .starts_with("tolerance must be")
             );
             assert!(
-                refusal(Compare {
+                error_of(Compare {
                     harm: bad,
                     ..Compare::default()
                 })
                 .starts_with("harm must be")
             );
             assert!(
-                refusal(Compare {
+                error_of(Compare {
                     pod_spread: bad,
                     ..Compare::default()
                 })
@@ -117,14 +117,14 @@ mod tests {
             );
         }
         assert_eq!(
-            refusal(Compare {
+            error_of(Compare {
                 false_alarm_rate: Some(0.0),
                 ..Compare::default()
             }),
             "falseAlarmRate must be a percentage from 0.01 to 20, not 0"
         );
         assert!(
-            refusal(Compare {
+            error_of(Compare {
                 limit: Some("soon".into()),
                 ..Compare::default()
             })

@@ -25,7 +25,8 @@ pub struct Evidence {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Tally {
-    /// For latency, the microseconds beyond which a request is bad. A tally without one takes the next that is chosen.
+    /// For latency, the microseconds beyond which a request is bad. A tally without one is given the next edge that is
+    /// chosen.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub edge: Option<u64>,
     /// The canary's requests.
@@ -36,7 +37,7 @@ pub struct Tally {
     pub bad: u64,
     /// How many it would have had at the primary's rate of the same moment, in thousandths.
     pub expected: u64,
-    /// The slices of time in which either side had a bad request.
+    /// The number of bets so far: one for each slice in which either side had a bad request.
     pub bets: u32,
     /// The score of the hypothesis that the canary is beyond the tolerance.
     pub beyond: i32,

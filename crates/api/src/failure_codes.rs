@@ -49,18 +49,18 @@ impl FromStr for StatusCode {
 
     /// A gRPC status may be spelled as any library does: `NOT_FOUND` or `NotFound`.
     fn from_str(text: &str) -> Result<Self, NotAStatus> {
-        let plain = |name: &str| {
+        let normalized = |name: &str| {
             name.trim()
                 .replace('_', "")
                 .to_ascii_uppercase()
                 .replace("CANCELED", "CANCELLED")
         };
-        let name = plain(text);
+        let name = normalized(text);
         let class = name.strip_suffix("XX").and_then(|digit| digit.parse::<u16>().ok());
         match (
             name.parse::<u16>(),
             class,
-            (0..).zip(GRPC).find(|(_, known)| plain(known) == name),
+            (0..).zip(GRPC).find(|(_, known)| normalized(known) == name),
         ) {
             (Ok(status @ 100..=599), ..) => Ok(Self::Http(status..=status)),
             (_, Some(class @ 1..=5), _) => Ok(Self::Http(class * 100..=class * 100 + 99)),
@@ -77,11 +77,11 @@ impl FailureCodes {
             StatusCode::Http(range) => *range.start() >= 500,
             StatusCode::Grpc(number) => GRPC_SERVER_ERRORS.contains(number),
         };
-        is_server_error || self.name(status)
+        is_server_error || self.is_listed(status)
     }
 
-    /// Whether the user has named `status`. A whole class is named only by that class.
-    pub fn name(&self, status: &StatusCode) -> bool {
+    /// Whether the user has listed `status`. A whole class counts as listed only if that class is.
+    pub fn is_listed(&self, status: &StatusCode) -> bool {
         self.0.iter().any(|named| match (named, status) {
             (StatusCode::Http(named), StatusCode::Http(it)) => named.contains(it.start()) && named.contains(it.end()),
             _ => named == status,

@@ -42,13 +42,13 @@ pub struct Finding {
     /// When it last ran, while it waits for any of the reasons above.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub asked_at: Option<Timestamp>,
-    /// If it has passed a step, when that step's split took effect. The result holds until there is new data to judge.
+    /// If it has passed a step, when that step's split took effect. The result stands until there is new data to judge.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub passed_step: Option<Timestamp>,
     /// If it let the release go on without the evidence that it wanted, what it did not rule out.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub caveat: Option<String>,
-    /// What it has judged so far.
+    /// Its running totals, and the time up to which they go.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub gathered: Option<Gathered>,
 }
@@ -73,7 +73,8 @@ impl Finding {
     }
 }
 
-/// What a check has judged, and up to what time. They are stored together, so that nothing is counted twice.
+/// A check's running totals for one run, and the time up to which they go. They are stored together, so that nothing is
+/// counted twice.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Gathered {
@@ -94,10 +95,10 @@ pub struct Gathered {
     /// For a built-in metric, the requests in all of those periods.
     #[serde(skip_serializing_if = "is_default")]
     pub requests: RequestTotals,
-    /// For how long a comparison has held the release for evidence.
+    /// For how long a comparison has made the release wait for evidence.
     #[serde(skip_serializing_if = "Duration::is_zero")]
     pub waited: Duration,
-    /// If it is holding the release now, the last time at which it did.
+    /// If it is making the release wait now, the last time at which it did.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub waiting_since: Option<Timestamp>,
     /// Whether `waited` has reached the comparison's limit.
@@ -115,10 +116,10 @@ pub struct RequestTotals {
     pub primary: u64,
     /// Those of the primary's that got no answer.
     pub primary_unanswered: u64,
-    /// The probes that may be among the canary's, in hundredths.
+    /// An estimate of the kubelet's probe requests among the canary's, in hundredths.
     pub probes: u64,
-    /// Since the canary was last seen to get its share: all requests, the canary's, and in hundredths the number that
-    /// its weights should have given it.
+    /// Three counts since the canary was last seen to get its share: all requests, the canary's requests, and the
+    /// requests that its weights should have given it. The last is in hundredths.
     pub shares: [u64; 3],
 }
 
@@ -131,11 +132,11 @@ impl Findings {
     /// What these findings have not ruled out for a promotion, each as a sentence.
     pub fn caveats(&self) -> impl Iterator<Item = String> {
         let unchecked = "The release is unchecked: no metric, hook or Job has judged it";
-        let unsettled = |it: &Finding| Some(format!("{}: {}", it.shown.name, it.caveat.as_ref()?));
+        let caveat_of = |it: &Finding| Some(format!("{}: {}", it.shown.name, it.caveat.as_ref()?));
         self.is_unchecked
             .then(|| unchecked.to_owned())
             .into_iter()
-            .chain(self.checks.iter().filter_map(unsettled))
+            .chain(self.checks.iter().filter_map(caveat_of))
     }
 }
 

@@ -77,7 +77,7 @@ pub fn without_operators_fields(object: &Value) -> Option<Value> {
 /// One update may come to the webhook several times, from two registrations, several shards, or after another webhook.
 pub const ADMITTED: &str = "serin.dev/admitted";
 
-/// The merge patch that takes off an object all that is only there for the webhook.
+/// The merge patch that removes the marks which an object has only for the webhook.
 pub fn unmark(marks: &Marks) -> Option<Value> {
     let mut patch = marks.patch(None)?;
     patch["metadata"]["annotations"][ADMITTED] = Value::Null;

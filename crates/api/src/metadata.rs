@@ -17,7 +17,8 @@ const MANAGED_LABELS: &str = "serin.dev/managed-labels";
 const MANAGED_ANNOTATIONS: &str = "serin.dev/managed-annotations";
 
 impl Metadata {
-    /// Removes the record of which keys serin set on `object`. The keys themselves stay, for its next owner.
+    /// Removes the annotations that list which keys serin set on `object`. The keys themselves stay, for its next
+    /// owner.
     pub fn forget(object: &mut Value) {
         for managed_keys in [MANAGED_LABELS, MANAGED_ANNOTATIONS] {
             object["metadata"]["annotations"][managed_keys] = Value::Null;
@@ -55,10 +56,10 @@ impl Metadata {
 }
 
 /// The keys by which GitOps controllers track objects. They would prune a copy that carried them.
-const TRACKING: [&str; 2] = ["toolkit.fluxcd.io", "argocd.argoproj.io/"];
+const GITOPS_TRACKING_KEYS: [&str; 2] = ["toolkit.fluxcd.io", "argocd.argoproj.io/"];
 
-/// Prefixes of keys that describe only the original object.
-const BOOKKEEPING: [&str; 4] = [
+/// Prefixes of keys that describe only the object that they are on, and so are not copied.
+const UNCOPIED_PREFIXES: [&str; 4] = [
     "deployment.kubernetes.io/",
     "deprecated.daemonset.template.generation",
     "kubectl.kubernetes.io/last-applied-configuration",
@@ -69,8 +70,8 @@ const BOOKKEEPING: [&str; 4] = [
 pub fn copyable(map: &Value) -> BTreeMap<String, String> {
     let entries = map.as_object().into_iter().flatten();
     entries
-        .filter(|(key, _)| !TRACKING.iter().any(|marker| key.contains(marker)))
-        .filter(|(key, _)| !BOOKKEEPING.iter().any(|prefix| key.starts_with(prefix)))
+        .filter(|(key, _)| !GITOPS_TRACKING_KEYS.iter().any(|marker| key.contains(marker)))
+        .filter(|(key, _)| !UNCOPIED_PREFIXES.iter().any(|prefix| key.starts_with(prefix)))
         .filter_map(|(key, value)| Some((key.clone(), value.as_str()?.to_owned())))
         .collect()
 }

@@ -10,14 +10,14 @@ const LABEL: &str = "serin.dev/canary";
 /// Beside the label, on an object that is in no namespace.
 const NAMESPACE: &str = "serin.dev/canary-namespace";
 
-/// On an object of a user's: the Canaries that may use it, with commas between them, or `*`. Whoever can edit a Canary
-/// need not be allowed to read Secrets or to create Jobs.
+/// On an object of a user's: the Canaries that may use it, with commas between them, or `*`. It is required because a
+/// person who can edit a Canary may have no right to read Secrets or to create Jobs.
 pub const OPT_IN: &str = "serin.dev/canaries";
 
 /// The finalizer of a Canary. It is Flagger's, so that either can finish a deletion that the other began.
 pub const FINALIZER: &str = "finalizer.flagger.app";
 
-/// On a Canary: what it must still know once a restore from backup has dropped its status.
+/// On a Canary: the part of its record that must survive a restore from backup, which drops the status.
 pub const CHECKPOINT: &str = "serin.dev/checkpoint";
 
 /// Whether the `list` in an [`OPT_IN`] annotation has `canary`.

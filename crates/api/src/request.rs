@@ -14,7 +14,7 @@ pub const PROBE: &str = "serin.dev/probe";
 pub const PING: &str = "ping";
 
 /// The most bytes of a request that the status repeats. Real ones are far shorter.
-const LONGEST: usize = 512;
+const MAX_BYTES_IN_STATUS: usize = 512;
 
 /// What is asked for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,7 +23,7 @@ pub enum Action {
     Abort,
     /// Release a failed revision again.
     Retry,
-    /// Open the manual gate that holds the release.
+    /// Approve the manual gate at which the release waits.
     Approve,
     /// Skip the rest of the analysis, and every gate.
     Promote,
@@ -90,7 +90,8 @@ impl fmt::Display for Request {
 
 /// An annotation's `text`, cut to the length that the status repeats.
 pub fn as_answered(text: &str) -> &str {
-    text.get(..text.floor_char_boundary(LONGEST)).unwrap_or(text)
+    text.get(..text.floor_char_boundary(MAX_BYTES_IN_STATUS))
+        .unwrap_or(text)
 }
 
 #[cfg(test)]

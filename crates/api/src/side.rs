@@ -75,7 +75,7 @@ pub struct Candidate {
     pub dip: Dip,
     /// What decides the number of pods, on both sides.
     pub sizing: Sizing,
-    /// Whether its size is a share that serin chose, and so says nothing of what the application needs.
+    /// Whether serin chose its size for a split by pods, so that the size says nothing of what the application needs.
     pub own_size: bool,
     /// Whether its size is a count that the user has just given, which is meant for the stable side.
     pub has_new_size: bool,
@@ -83,7 +83,7 @@ pub struct Candidate {
     pub is_undone: bool,
     /// Whether its template has the [`POOL_LABEL`].
     pub pooled: bool,
-    /// A message about something that it refers to and that is not available. No run begins while this is set.
+    /// A lack: a message about something that it refers to and that is not available. No run begins while this is set.
     pub lacks: Option<String>,
 }
 
@@ -99,7 +99,7 @@ pub enum Sizing {
         min: u32,
         /// The most that the stable side may have.
         max: u32,
-        /// Whether the stable side may rest at none.
+        /// Whether the autoscaler may scale the stable side to zero.
         may_idle: bool,
     },
     /// The nodes that it fits. It can only be turned on or off.
@@ -115,14 +115,14 @@ pub struct ContainerPort {
     pub number: u16,
     /// Its protocol, such as `TCP`.
     pub protocol: String,
-    /// Its name, made up if it has none.
+    /// Its name, or a generated one if it has none.
     pub name: String,
     /// Whether the container gives it that name, so that a Service can lead to it by name.
     pub is_named: bool,
 }
 
 impl ContainerPort {
-    /// Whether all that leads to `old`, by its number or by its name, leads to this one too.
+    /// Whether every reference to the port `old`, by number or by name, also matches this one.
     pub fn replaces(&self, old: &Self) -> bool {
         self.number == old.number && self.protocol == old.protocol && (self.name == old.name || !old.is_named)
     }
@@ -151,7 +151,8 @@ pub enum Hold {
     On(Revision),
     /// The workload's owner holds them back.
     ByOwner,
-    /// This kind of workload cannot be paused, so its pods count only while its template is the one under test.
+    /// This kind of workload cannot be paused, so its pods are taken as the candidate's only while its template is the
+    /// one under test.
     Impossible,
 }
 

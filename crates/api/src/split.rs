@@ -143,7 +143,7 @@ impl Split {
         !matches!(self, Self::AT_REST | Self::Mirrored)
     }
 
-    /// Whether it is a weight above zero.
+    /// Whether traffic is split by weight, and the candidate's weight is above zero.
     pub fn is_shared(self) -> bool {
         matches!(self, Self::Weighted(weight) if weight > Percent::NONE)
     }

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 /// The label of a Canary that has been handed over while Flagger runs others. `spec.suspend` is then meant for Flagger.
 pub const TAKEOVER: &str = "serin.dev/takeover";
 
-fn by_label(labels: &Value) -> Option<bool> {
+fn suspended_by_label(labels: &Value) -> Option<bool> {
     match labels[TAKEOVER].as_str()? {
         "true" => Some(false),
         "suspended" => Some(true),
@@ -15,12 +15,12 @@ fn by_label(labels: &Value) -> Option<bool> {
 
 /// Whether a Canary is suspended. It reads the raw spec, so that it works while the rest is invalid.
 pub fn is_suspended(labels: &Value, spec: &Value) -> bool {
-    by_label(labels).unwrap_or(spec["suspend"] == true)
+    suspended_by_label(labels).unwrap_or(spec["suspend"] == true)
 }
 
 /// The merge patch that suspends or resumes a Canary with these labels.
 pub fn suspension(labels: &Value, suspends: bool) -> Value {
-    match by_label(labels) {
+    match suspended_by_label(labels) {
         Some(_) => json!({"metadata": {"labels": {TAKEOVER: if suspends { "suspended" } else { "true" }}}}),
         None => json!({"spec": {"suspend": suspends.then_some(true)}}),
     }

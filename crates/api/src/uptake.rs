@@ -35,7 +35,7 @@ impl fmt::Display for Objection {
     }
 }
 
-/// How far a router may be behind the cluster, for routers that do not report it.
+/// How long a router may take to follow a change, for routers that do not report it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Lag {
     /// From the write of a route until requests follow it.
@@ -50,7 +50,7 @@ pub struct Lag {
 }
 
 impl Lag {
-    /// The lag of a router that watches the cluster. Its watch may be behind ours, and it may fail requests to a
+    /// The lag of a router that watches the cluster. Its watch may be slower than ours, and it may fail requests to a
     /// Service whose endpoints it has not seen yet.
     pub const WATCHING: Self = Self {
         route: Duration::ZERO,

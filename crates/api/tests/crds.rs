@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use serin_api::crd;
 
 /// Keywords that refuse values. Ours may drop none, add none and change none.
-const LIMITS: [&str; 11] = [
+const VALIDATION_KEYWORDS: [&str; 11] = [
     "type",
     "x-kubernetes-int-or-string",
     "pattern",
@@ -27,7 +27,7 @@ const LIMITS: [&str; 11] = [
 ];
 
 /// Fields that Flagger's CRD demands and ours does not, by the path of their parent.
-const RELAXED: [(&str, &str); 2] = [("Canary.spec", "analysis"), ("Canary.spec.analysis", "threshold")];
+const NO_LONGER_REQUIRED: [(&str, &str); 2] = [("Canary.spec", "analysis"), ("Canary.spec.analysis", "threshold")];
 
 fn ours() -> Vec<Value> {
     crd::all().iter().map(|crd| json!(crd)).collect()
@@ -93,14 +93,14 @@ fn alternatives(schema: &Value) -> Vec<Value> {
 /// How our schema at one path differs from theirs, other than by admitting more enum values or alternatives.
 fn differences(path: &str, ours: &Value, theirs: &Value) -> Vec<&'static str> {
     let same = |a: &Value, b: &Value| a == b || a.as_f64().is_some_and(|a| Some(a) == b.as_f64());
-    let mut found: Vec<_> = LIMITS
+    let mut found: Vec<_> = VALIDATION_KEYWORDS
         .into_iter()
         .filter(|keyword| !same(&ours[keyword], &theirs[keyword]))
         .collect();
     if required(ours)
         != required(theirs)
             .into_iter()
-            .filter(|field| !RELAXED.contains(&(path, field)))
+            .filter(|field| !NO_LONGER_REQUIRED.contains(&(path, field)))
             .collect()
     {
         found.push("required");
@@ -167,7 +167,7 @@ fn every_property_has_one_type_and_is_not_nullable() {
 fn the_analysis_and_its_threshold_may_be_left_out() {
     let ours = ours();
     let schemas = schemas(&ours[0]);
-    for (parent, field) in RELAXED {
+    for (parent, field) in NO_LONGER_REQUIRED {
         assert!(
             !required(schemas[parent]).contains(field),
             "{parent}.{field} is required"

@@ -1,4 +1,4 @@
-//! Objects as plain JSON, which keeps the fields that this build has never heard of.
+//! Objects as plain JSON, which keeps the fields that this build does not know.
 
 use serde_json::{Map, Value};
 

@@ -93,7 +93,7 @@ impl Kind {
         }
     }
 
-    /// Whether its objects say what their controller has made of them, in a status that is worth reading.
+    /// Whether serin reads its objects' status, in which a router or Knative reports whether it has accepted them.
     pub fn reports(self) -> bool {
         self.in_mesh || self.group == Self::KNATIVE_SERVICE.group
     }

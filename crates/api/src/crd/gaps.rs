@@ -6,14 +6,15 @@ use serde_json::{Value, json};
 
 use crate::{Kind, crd, items};
 
-/// The most gaps that a message lists. Flagger's CRDs have dozens.
+/// The most missing fields and values that a message lists. Flagger's CRDs lack dozens.
 const MOST_NAMED: usize = 8;
 
-/// Fields and values, as in `Canary.spec.kstatus` and `Canary.spec.provider=alb`. There is at least one.
+/// The fields and values that the installed CRDs lack, as in `Canary.spec.kstatus` and `Canary.spec.provider=alb`.
+/// There is at least one.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Gaps {
     group: &'static str,
-    gaps: Vec<String>,
+    missing: Vec<String>,
 }
 
 impl Gaps {
@@ -23,7 +24,7 @@ impl Gaps {
     /// `served` is the OpenAPI document of the group and version of `kind`.
     pub fn in_served(Kind { group, version, .. }: Kind, served: &Value) -> Option<Self> {
         let package = Vec::from_iter(group.rsplit('.')).join(".");
-        let mut gaps = Vec::new();
+        let mut missing = Vec::new();
         for ours in crd::all().into_iter().filter(|crd| crd.spec.group == group) {
             let kind = &ours.spec.names.kind;
             let theirs = &served["components"]["schemas"][format!("{package}.{version}.{kind}")];
@@ -33,25 +34,25 @@ impl Gaps {
                     .first()
                     .and_then(|it| it.schema.as_ref()?.open_api_v3_schema.as_ref())
             );
-            compare(kind, &ours, theirs, &mut gaps);
+            compare(kind, &ours, theirs, &mut missing);
         }
-        gaps.sort_by_key(|gap| (gap != "Canary.status.release", !is_in_status(gap)));
-        (!gaps.is_empty()).then_some(Self { group, gaps })
+        missing.sort_by_key(|path| (path != "Canary.status.release", !is_in_status(path)));
+        (!missing.is_empty()).then_some(Self { group, missing })
     }
 
     /// Whether the API server would prune or reject a part of the status that serin writes.
     pub fn lose_status(&self) -> bool {
-        self.gaps.iter().any(|gap| is_in_status(gap))
+        self.missing.iter().any(|path| is_in_status(path))
     }
 }
 
-fn is_in_status(gap: &str) -> bool {
-    gap.split('.').nth(1) == Some("status")
+fn is_in_status(path: &str) -> bool {
+    path.split('.').nth(1) == Some("status")
 }
 
-fn compare(path: &str, ours: &Value, theirs: &Value, gaps: &mut Vec<String>) {
+fn compare(path: &str, ours: &Value, theirs: &Value, missing: &mut Vec<String>) {
     if theirs.is_null() {
-        return gaps.push(path.to_owned());
+        return missing.push(path.to_owned());
     }
     let is_refused = |value: &&Value| {
         theirs["enum"]
@@ -59,18 +60,23 @@ fn compare(path: &str, ours: &Value, theirs: &Value, gaps: &mut Vec<String>) {
             .is_some_and(|allowed| !allowed.contains(value))
     };
     let refused = items(&ours["enum"]).filter(is_refused).filter_map(Value::as_str);
-    gaps.extend(refused.map(|value| format!("{path}={value}")));
+    missing.extend(refused.map(|value| format!("{path}={value}")));
     for (name, property) in ours["properties"].as_object().into_iter().flatten() {
-        compare(&format!("{path}.{name}"), property, &theirs["properties"][name], gaps);
+        compare(
+            &format!("{path}.{name}"),
+            property,
+            &theirs["properties"][name],
+            missing,
+        );
     }
     if let Some(item) = ours.get("items") {
-        compare(&format!("{path}[]"), item, &theirs["items"], gaps);
+        compare(&format!("{path}[]"), item, &theirs["items"], missing);
     }
 }
 
 impl fmt::Display for Gaps {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (named, others) = self.gaps.split_at(self.gaps.len().min(MOST_NAMED));
+        let (named, others) = self.missing.split_at(self.missing.len().min(MOST_NAMED));
         let whose = if self.group == crd::CANARY.group {
             "Flagger's or "
         } else {
@@ -94,7 +100,7 @@ impl fmt::Display for Gaps {
 mod tests {
     use super::*;
 
-    fn gaps_after(change: Value) -> Option<Gaps> {
+    fn missing_after(change: Value) -> Option<Gaps> {
         let schemas = crd::all().into_iter().map(|crd| {
             let schema = json!(crd.spec.versions[0].schema)["openAPIV3Schema"].take();
             (format!("app.flagger.v1beta1.{}", crd.spec.names.kind), schema)
@@ -105,17 +111,18 @@ mod tests {
     }
 
     #[test]
-    fn missing_fields_and_values_are_named_and_newer_ones_are_no_gap() {
-        assert_eq!(gaps_after(json!({"spec": {"properties": {"newer": {}}}})), None);
+    fn missing_fields_and_values_are_named_and_newer_ones_are_ignored() {
+        assert_eq!(missing_after(json!({"spec": {"properties": {"newer": {}}}})), None);
         let route = json!({"items": {"properties": {"kind": {"enum": ["HTTPRoute", "VirtualService"]}}}});
-        let gaps = gaps_after(json!({"spec": {"properties": {"kstatus": null, "existingRoutes": route}}})).unwrap();
+        let missing =
+            missing_after(json!({"spec": {"properties": {"kstatus": null, "existingRoutes": route}}})).unwrap();
         assert_eq!(
-            gaps.gaps,
+            missing.missing,
             ["Canary.spec.existingRoutes[].kind=GRPCRoute", "Canary.spec.kstatus"]
         );
-        assert!(!gaps.lose_status());
+        assert!(!missing.lose_status());
         assert!(
-            gaps_after(json!({"status": {"properties": {"release": null}}}))
+            missing_after(json!({"status": {"properties": {"release": null}}}))
                 .unwrap()
                 .lose_status()
         );

@@ -58,7 +58,7 @@ impl Affinity {
         })
     }
 
-    /// Keeps the clients that hold `cookies`, each as `name=value`, where they are for the rest of `run`.
+    /// Uses Flagger's `cookies`, each as `name=value`, for the rest of `run`, so that their clients stay on their side.
     pub fn inherit(&mut self, run: u32, cookies: &[String]) {
         self.inherited = Some((run, cookies.to_vec()));
     }

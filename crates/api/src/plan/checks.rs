@@ -81,9 +81,9 @@ impl Entry<'_> {
                 checks.push(self.check(measure.clone(), criterion.clone())?);
             }
         }
-        // A query does not say how many requests it rests on, so they are counted beside it.
+        // A query's value does not say how many requests it covers, so a separate check counts them.
         if self.builtin().is_none() && self.spec.min_requests > Some(0) {
-            let requests = self.counted(Builtin::SuccessRate, Duration::from_secs(60))?;
+            let requests = self.builtin_measure(Builtin::SuccessRate, Duration::from_secs(60))?;
             checks.push(self.check(requests, Criterion::Traffic(self.spec.name.clone()))?);
         }
         Ok(checks)
@@ -114,7 +114,7 @@ impl Entry<'_> {
         let queries = self.queries();
         if let Some(metric) = self.builtin() {
             let window = duration::positive(self.interval()).map_err(|problem| self.invalid("interval", problem))?;
-            return Ok(vec![self.counted(metric, window)?]);
+            return Ok(vec![self.builtin_measure(metric, window)?]);
         }
         if queries.is_empty() {
             let problem = format!("{name:?} has no query, and is not request-success-rate or request-duration");
@@ -133,7 +133,7 @@ impl Entry<'_> {
         Ok(queries.into_iter().map(custom).collect())
     }
 
-    fn counted(&self, metric: Builtin, window: Duration) -> Result<Measure, SpecError> {
+    fn builtin_measure(&self, metric: Builtin, window: Duration) -> Result<Measure, SpecError> {
         let min_requests = self
             .spec
             .min_requests
@@ -262,7 +262,7 @@ impl Entry<'_> {
     }
 }
 
-pub(super) fn access(access: &Option<MetricsAccess>) -> Result<MetricsAccess, SpecError> {
+pub(super) fn validate_access(access: &Option<MetricsAccess>) -> Result<MetricsAccess, SpecError> {
     let access = access.clone().unwrap_or_default();
     match access.labels.iter().flatten().find(|(name, _)| !is_label_name(name)) {
         Some((name, _)) => Err(SpecError::invalid(

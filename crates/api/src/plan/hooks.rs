@@ -31,7 +31,7 @@ impl Hooks {
         self.0.iter().filter(|hook| hook.kind == kind).cloned().collect()
     }
 
-    /// Whether the hook of this kind and name holds a release without an alert.
+    /// Whether the hook of this kind and name makes a release wait without an alert.
     pub fn is_muted(&self, kind: HookKind, name: &str) -> bool {
         self.0
             .iter()

@@ -113,7 +113,7 @@ pub fn escape_regex(text: &str) -> String {
 }
 
 impl Part {
-    fn is(&self, other: &Self) -> bool {
+    fn is_same_as(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::Header(ours), Self::Header(theirs)) => ours.eq_ignore_ascii_case(theirs),
             _ => self == other,
@@ -125,7 +125,11 @@ impl Match {
     /// Adds `clauses`. Routers keep one test for each part of a request, and would silently drop a second.
     pub fn and(mut self, clauses: impl IntoIterator<Item = Clause>) -> Result<Self, SpecError> {
         for clause in clauses {
-            match self.clauses.iter().find(|earlier| earlier.part.is(&clause.part)) {
+            match self
+                .clauses
+                .iter()
+                .find(|earlier| earlier.part.is_same_as(&clause.part))
+            {
                 None => self.clauses.push(clause),
                 Some(earlier) if earlier.test == clause.test => {}
                 Some(earlier) => {

@@ -46,7 +46,7 @@ use crate::{
 };
 
 /// The fields that say where traffic is routed.
-const ROUTING: [&str; 7] = [
+const ROUTING_FIELDS: [&str; 7] = [
     "targetRef",
     "provider",
     "service",
@@ -84,7 +84,7 @@ pub struct Plan {
     pub metrics_access: MetricsAccess,
     /// The names in `ingressRef` and `routeRef`, which queries may use whether or not the router does.
     pub template_names: [Option<String>; 2],
-    /// How long a backend's errors hold a release before they end it. With none, each is a failed check.
+    /// How long a release waits for a backend that returns errors, before it fails. With none, each is a failed check.
     pub error_tolerance: Option<Duration>,
     /// Whether the status carries `Ready`, `Reconciling` and `Stalled`.
     pub kstatus: bool,
@@ -99,7 +99,7 @@ pub struct Defaults {
     pub provider: Provider,
     /// For `spec.metricsServer`.
     pub metrics_server: Url,
-    /// The floor under `spec.analysis.interval`.
+    /// The minimum of `spec.analysis.interval`.
     pub min_interval: Duration,
     /// For `spec.analysis.drain`. With none, each router has its own.
     pub drain: Option<Duration>,
@@ -142,10 +142,10 @@ impl Plan {
         let choice = RouterChoice::new(&binding, &written);
         let mut router = routers(choice);
         router.weights |= binding.traffic_mode.is_by_pods();
-        support::check_workload_fields(&written, &mut warnings);
+        support::warn_of_ignored_workload_fields(&written, &mut warnings);
 
         fields["analysis"] = analysis_in(spec).clone();
-        support::keep_what_is_read(&mut fields, binding.traffic_mode, choice, &router, &mut warnings)?;
+        support::remove_unsupported_fields(&mut fields, binding.traffic_mode, choice, &router, &mut warnings)?;
         // A field that was removed has left a warning, so without one there is nothing to decode again.
         let spec = if warnings.is_empty() {
             written
@@ -184,7 +184,7 @@ impl Plan {
                 }
                 None => defaults.metrics_server.clone(),
             },
-            metrics_access: checks::access(&spec.metrics_access)?,
+            metrics_access: checks::validate_access(&spec.metrics_access)?,
             error_tolerance: optional_duration(
                 "spec.analysis.tolerateErrorsFor",
                 &analysis.and_then(|it| it.tolerate_errors_for.clone()),
@@ -210,7 +210,8 @@ impl Plan {
         self.hooks.has_test() || self.jobs.iter().any(|job| job.when != JobTime::After)
     }
 
-    /// The part of a valid `spec` that keeps traffic safe. It is a valid spec itself, with nothing to analyse.
+    /// The part of a valid `spec` that is needed to keep routing traffic if the spec later becomes invalid. It is a
+    /// valid spec itself, with nothing to analyse.
     pub fn last_good_spec(spec: &Value) -> Value {
         let analysis = analysis_in(spec);
         let is_by_pods = spec["targetRef"]["kind"] == TargetKind::StatefulSet.as_str() || !analysis["split"].is_null();
@@ -218,7 +219,7 @@ impl Plan {
         for field in ["drain", "maxCanaryReplicas", "jobs", "split"] {
             last_good_spec["analysis"][field] = analysis[field].clone();
         }
-        for field in ROUTING
+        for field in ROUTING_FIELDS
             .into_iter()
             .chain(["autoscalerRef", "progressDeadlineSeconds", "kstatus"])
         {
@@ -230,7 +231,7 @@ impl Plan {
     /// `spec` with its target and routing put back as `last_good_spec` had them, for a release that began under `binding`.
     pub fn with_binding(spec: &Value, last_good_spec: &Value, binding: &Binding) -> Value {
         let mut spec = spec.as_object().cloned().unwrap_or_default();
-        spec.extend(ROUTING.map(|field| (field.to_owned(), last_good_spec[field].clone())));
+        spec.extend(ROUTING_FIELDS.map(|field| (field.to_owned(), last_good_spec[field].clone())));
         let split = json!(binding.traffic_mode.shares_replicas().then_some(SplitBy::Pods));
         let field = if spec.get("analysis").is_none_or(Value::is_null) {
             "canaryAnalysis"
@@ -295,7 +296,7 @@ fn is_dns_label(text: &str) -> bool {
     (1..=63).contains(&text.len()) && text.bytes().all(is_allowed) && text.trim_matches('-') == text
 }
 
-/// `text`, unless it is unset. Flagger writes an unset string as an empty one.
+/// `text`, unless it is unset or empty. Flagger writes an unset string as an empty one.
 pub fn set(text: &Option<String>) -> Option<&str> {
     text.as_deref().filter(|text| !text.is_empty())
 }

@@ -16,7 +16,7 @@ const DEFAULT_SETTLE: Duration = Duration::from_secs(10);
 /// How a group's release proceeds.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct GroupPlan {
-    /// How long its members must go without a change.
+    /// How long its members must go without a change before the release starts or goes on.
     pub settle: Duration,
     /// When it may start.
     pub windows: Windows,
@@ -134,12 +134,12 @@ impl LabelExpression {
 
     fn problem(&self) -> Option<String> {
         let has_values = self.values.as_ref().is_some_and(|values| !values.is_empty());
-        let demand = if has_values {
+        let requirement = if has_values {
             "must be left out"
         } else {
             "needs a value"
         };
-        (has_values != self.takes_values()).then(|| format!("{demand} with the operator {}", self.operator))
+        (has_values != self.takes_values()).then(|| format!("{requirement} with the operator {}", self.operator))
     }
 }
 

@@ -28,7 +28,7 @@ pub struct Routing {
     pub service: ServiceSpec,
     /// The requests that reach the application: at least one alternative.
     pub requests: Vec<Match>,
-    /// Those among them to which a release is confined. With none, it is open to all.
+    /// Those among them that meet `analysis.match`, and so may reach the candidate. If this is empty, any request may.
     pub audience: Vec<Match>,
     /// Whether the audience is itself split by weight, and not sent to the candidate whole.
     pub audience_is_weighted: bool,

@@ -187,12 +187,12 @@ fn return_step(step: Option<i64>) -> Result<Percent, SpecError> {
     }
 }
 
-fn interval(analysis: &Analysis, floor: Duration, warnings: &mut Vec<String>) -> Duration {
+fn interval(analysis: &Analysis, min_interval: Duration, warnings: &mut Vec<String>) -> Duration {
     let (interval, problem) = match set(&analysis.interval).map(duration::parse) {
-        None => (DEFAULT_INTERVAL.max(floor), None),
-        Some(Ok(interval)) if interval >= floor => (interval, None),
-        Some(Ok(interval)) => (floor, Some(format!("{interval:?} is below --min-interval"))),
-        Some(Err(error)) => (DEFAULT_INTERVAL.max(floor), Some(error.to_string())),
+        None => (DEFAULT_INTERVAL.max(min_interval), None),
+        Some(Ok(interval)) if interval >= min_interval => (interval, None),
+        Some(Ok(interval)) => (min_interval, Some(format!("{interval:?} is below --min-interval"))),
+        Some(Err(error)) => (DEFAULT_INTERVAL.max(min_interval), Some(error.to_string())),
     };
     warnings.extend(problem.map(|problem| format!("spec.analysis.interval: {problem}; using {interval:?}")));
     interval

@@ -12,7 +12,7 @@ pub struct Steps(Vec<(Percent, Option<Pause>)>);
 /// What a step waits for besides a round of checks that passes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Pause {
-    /// Its share to have been in place for this long.
+    /// This much time since the step's split was put in place.
     For(Duration),
     /// A person's approval.
     Manual,
@@ -50,8 +50,12 @@ impl Steps {
         Self(vec![(weight, None)])
     }
 
-    /// No pause is shorter than `floor`.
-    pub(super) fn read(analysis: &Analysis, floor: Duration, warnings: &mut Vec<String>) -> Result<Self, SpecError> {
+    /// Reads the steps of `analysis`. No pause is shorter than `min_interval`.
+    pub(super) fn read(
+        analysis: &Analysis,
+        min_interval: Duration,
+        warnings: &mut Vec<String>,
+    ) -> Result<Self, SpecError> {
         let (field, weights) = match (analysis.step_weight, &analysis.step_weights, &analysis.steps) {
             (.., Some(steps)) => ("steps", steps.iter().map(|step| step.weight).collect()),
             (Some(step), list, _) if step > 0 => {
@@ -79,7 +83,7 @@ impl Steps {
         let pauses = analysis.steps.iter().flatten().enumerate().map(|(index, step)| {
             let field = format!("spec.analysis.steps[{index}].pause");
             set(&step.pause)
-                .map(|text| Pause::read(&field, text, floor, warnings))
+                .map(|text| Pause::read(&field, text, min_interval, warnings))
                 .transpose()
         });
         Ok(steps.with_pauses(pauses.collect::<Result<Vec<_>, _>>()?))
@@ -87,15 +91,17 @@ impl Steps {
 }
 
 impl Pause {
-    fn read(field: &str, text: &str, floor: Duration, warnings: &mut Vec<String>) -> Result<Self, SpecError> {
+    fn read(field: &str, text: &str, min_interval: Duration, warnings: &mut Vec<String>) -> Result<Self, SpecError> {
         if text == "manual" {
             return Ok(Self::Manual);
         }
         let span =
             duration::parse(text).map_err(|error| SpecError::invalid(field, format!("{error}, nor is it manual")))?;
-        if span < floor {
-            warnings.push(format!("{field}: {span:?} is below --min-interval; using {floor:?}"));
+        if span < min_interval {
+            warnings.push(format!(
+                "{field}: {span:?} is below --min-interval; using {min_interval:?}"
+            ));
         }
-        Ok(Self::For(span.max(floor)))
+        Ok(Self::For(span.max(min_interval)))
     }
 }

@@ -19,7 +19,7 @@ pub struct Capabilities {
     pub needs: Option<Field>,
     /// Refuses values of those fields that it cannot express.
     pub validate: fn(&Routing) -> Result<(), SpecError>,
-    /// How far it may be behind, under its own default settings.
+    /// How long it may take to follow a change, under its own default settings.
     pub lag: Lag,
 }
 
@@ -77,7 +77,7 @@ impl Field {
     }
 
     /// Removes it from `spec`, and says whether it was set.
-    fn take(self, spec: &mut Value) -> bool {
+    fn remove_from(self, spec: &mut Value) -> bool {
         if !self.is_set(spec) {
             return false;
         }
@@ -86,9 +86,9 @@ impl Field {
     }
 }
 
-pub(super) fn check_workload_fields(spec: &CanarySpec, warnings: &mut Vec<String>) {
+pub(super) fn warn_of_ignored_workload_fields(spec: &CanarySpec, warnings: &mut Vec<String>) {
     let kind = spec.target_ref.kind;
-    let unscaled = kind != TargetKind::Deployment;
+    let is_not_deployment = kind != TargetKind::Deployment;
     let is_service = kind == TargetKind::Service;
     let service = spec.service.clone().unwrap_or_default();
     let ceiling = spec.analysis.as_ref().and_then(|analysis| analysis.max_canary_replicas);
@@ -101,8 +101,11 @@ pub(super) fn check_workload_fields(spec: &CanarySpec, warnings: &mut Vec<String
     let ignored = [
         ("spec.service", in_place && spec.service.is_some()),
         ("spec.analysis.canaryReadyThreshold", in_place && pods_may_be_down),
-        ("spec.autoscalerRef", unscaled && spec.autoscaler_ref.is_some()),
-        ("spec.analysis.maxCanaryReplicas", unscaled && ceiling.is_some()),
+        ("spec.autoscalerRef", is_not_deployment && spec.autoscaler_ref.is_some()),
+        (
+            "spec.analysis.maxCanaryReplicas",
+            is_not_deployment && ceiling.is_some(),
+        ),
         (
             "spec.service.name",
             is_service && set(&service.name).is_some_and(|name| name != spec.target_ref.name),
@@ -120,7 +123,7 @@ pub(super) fn check_workload_fields(spec: &CanarySpec, warnings: &mut Vec<String
 }
 
 /// Removes from `spec` the routing fields that will have no effect, with a warning for each.
-pub(super) fn keep_what_is_read(
+pub(super) fn remove_unsupported_fields(
     spec: &mut Value,
     traffic_mode: TrafficMode,
     choice: RouterChoice,
@@ -148,7 +151,7 @@ pub(super) fn keep_what_is_read(
             format!("needs Gateway API or Istio, not {name}"),
         ));
     }
-    if !reads(Field::AUDIENCE) && Field::AUDIENCE.take(spec) {
+    if !reads(Field::AUDIENCE) && Field::AUDIENCE.remove_from(spec) {
         // Going on would give everyone the version that only matching requests were to see.
         if router.weights {
             return Err(SpecError::invalid(
@@ -162,7 +165,7 @@ pub(super) fn keep_what_is_read(
     }
 
     let mut ignore = |spec: &mut Value, field: Field, because: &str| {
-        if field.take(spec) {
+        if field.remove_from(spec) {
             warnings.push(format!("spec.{} has no effect with {because}", field.0));
         }
     };

@@ -4,7 +4,7 @@ use super::*;
 use crate::{Bounds, Owner, Percent, Side};
 use crate::{Builtin, BuiltinMeasure, Criterion, Measure};
 
-/// The plan for a valid spec with `edits` laid over its top-level fields.
+/// The plan for a valid spec whose top-level fields are replaced by those of `edits`.
 fn plan_with(edits: Value) -> Result<Plan, SpecError> {
     let mut spec = json!({
         "targetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"},
@@ -561,7 +561,7 @@ fn what_only_a_router_can_do_is_warned_of_in_a_split_by_pods() {
 }
 
 #[test]
-fn each_step_has_its_own_pause_and_none_is_below_the_floor() {
+fn each_step_has_its_own_pause_and_none_is_below_the_minimum_interval() {
     let steps = json!([{"weight": 5, "pause": "1s"}, {"weight": 20}, {"weight": 50, "pause": "manual"}, {"weight": 80, "pause": "1h"}]);
     let plan = plan(json!({"analysis": {"steps": steps}}));
     let Strategy::Weighted(steps) = plan.rules.strategy else {

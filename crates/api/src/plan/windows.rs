@@ -11,10 +11,10 @@ use crate::resources::{Day, Window};
 
 /// Hours of the week. With none, it is always open.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Windows(Vec<Hours>);
+pub struct Windows(Vec<WeeklyHours>);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-struct Hours {
+struct WeeklyHours {
     days: Vec<Day>,
     start: Time,
     /// On the next day, unless it is after `start`.
@@ -25,7 +25,7 @@ struct Hours {
 impl Windows {
     /// Validates `spec.windows`.
     pub fn new(windows: &[Window]) -> Result<Self, SpecError> {
-        let hours = |(index, window)| Hours::new(&format!("spec.windows[{index}]"), window);
+        let hours = |(index, window)| WeeklyHours::new(&format!("spec.windows[{index}]"), window);
         windows
             .iter()
             .enumerate()
@@ -55,7 +55,7 @@ impl Windows {
     }
 }
 
-impl Hours {
+impl WeeklyHours {
     fn new(field: &str, window: &Window) -> Result<Self, SpecError> {
         let invalid = |part: &str, problem: String| SpecError::invalid(format!("{field}.{part}"), problem);
         let time = |part: &str, text: Option<&str>| match text {
@@ -98,7 +98,10 @@ impl Hours {
             } else {
                 day.tomorrow().ok()?
             };
-            Some((self.moment(day, self.start)?, self.moment(last_day, self.end)?))
+            Some((
+                self.first_moment_at(day, self.start)?,
+                self.first_moment_at(last_day, self.end)?,
+            ))
         });
         spans.find(|(opens, closes)| opens < closes && closes.timestamp() > now)
     }
@@ -110,7 +113,7 @@ impl Hours {
     }
 
     /// The first moment at which the clocks show `time` or later. They may skip it, or show it twice.
-    fn moment(&self, day: Date, time: Time) -> Option<Zoned> {
+    fn first_moment_at(&self, day: Date, time: Time) -> Option<Zoned> {
         let wanted = day.to_datetime(time);
         let earlier = self.zone.to_ambiguous_zoned(wanted).earlier().ok()?;
         if earlier.datetime() == wanted {
@@ -137,7 +140,7 @@ mod tests {
     }
 
     #[track_caller]
-    fn opens(windows: Value, cases: &[(&str, &str)]) {
+    fn assert_next_opening(windows: Value, cases: &[(&str, &str)]) {
         let windows = read(windows).unwrap();
         for (now, expected) in cases {
             let opening = windows
@@ -150,7 +153,7 @@ mod tests {
     #[test]
     fn office_hours_open_on_monday_by_the_local_clock_across_a_change_of_the_clocks() {
         let days = ["Mon", "Tue", "Wed", "Thu", "Fri"];
-        opens(
+        assert_next_opening(
             json!([{"days": days, "start": "09:00", "end": "16:00", "timeZone": "Europe/Berlin"}]),
             &[
                 ("2027-03-26T08:59:59+01:00", "Fri 2027-03-26 09:00+01:00"),
@@ -164,7 +167,7 @@ mod tests {
 
     #[test]
     fn a_window_that_crosses_midnight_belongs_to_the_day_on_which_it_opens() {
-        opens(
+        assert_next_opening(
             json!([{"days": ["Fri"], "start": "22:00", "end": "02:00"}]),
             &[
                 ("2027-01-01T01:00:00Z", "Fri 2027-01-01 22:00+00:00"),
@@ -177,15 +180,15 @@ mod tests {
     #[test]
     fn a_time_that_the_clocks_skip_comes_with_the_change_and_one_that_they_repeat_comes_first() {
         let night = |start, end| json!([{"days": ["Sun"], "start": start, "end": end, "timeZone": "America/New_York"}]);
-        opens(
+        assert_next_opening(
             night("02:30", "04:00"),
             &[("2027-03-14T00:00:00-05:00", "Sun 2027-03-14 03:00-04:00")],
         );
-        opens(
+        assert_next_opening(
             night("02:15", "02:45"),
             &[("2027-03-07T03:00:00-05:00", "Sun 2027-03-21 02:15-04:00")],
         );
-        opens(
+        assert_next_opening(
             night("01:15", "01:45"),
             &[
                 ("2027-11-07T01:30:00-04:00", "open"),
@@ -198,7 +201,7 @@ mod tests {
     fn any_window_will_do_and_with_none_it_is_always_open() {
         let both =
             json!([{"days": ["Wed"]}, {"days": ["Tue"], "start": "09:00", "end": "24:00", "timeZone": "Asia/Tokyo"}]);
-        opens(
+        assert_next_opening(
             both,
             &[
                 ("2027-01-04T00:00:00Z", "Tue 2027-01-05 09:00+09:00"),
@@ -206,7 +209,7 @@ mod tests {
                 ("2027-01-06T23:59:59Z", "open"),
             ],
         );
-        opens(json!([]), &[("2027-01-04T00:00:00Z", "open")]);
+        assert_next_opening(json!([]), &[("2027-01-04T00:00:00Z", "open")]);
     }
 
     #[test]

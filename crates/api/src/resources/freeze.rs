@@ -4,7 +4,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-/// The Freeze of this name in [`CLUSTER_FREEZE_NAMESPACE`] holds in every namespace.
+/// The Freeze of this name in [`CLUSTER_FREEZE_NAMESPACE`] applies in every namespace.
 pub const CLUSTER_FREEZE: &str = "cluster";
 
 /// Only a cluster's administrators can write there, so no tenant can freeze another.

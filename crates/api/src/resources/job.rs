@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::wire::string_enum;
 
-/// Each has a place in the status.
+/// The limit on `spec.analysis.jobs`, since each Job takes up space in the status.
 pub(crate) const MOST_JOBS: usize = 10;
 
 /// A Job that is made from a CronJob once in each release.

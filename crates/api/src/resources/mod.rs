@@ -1,7 +1,7 @@
 //! The custom resources of `flagger.app/v1beta1` and `serin.dev/v1alpha1`, as users write them.
 //!
-//! These types mirror the JSON and judge nothing. The comment on a field is also its text in `kubectl explain`.
-//! The `crd()` that each kind derives has no schema: the installable definitions come from [`crate::crd`].
+//! These types mirror the JSON and validate nothing. The comment on a field is also its text in `kubectl explain`. The
+//! `crd()` that each kind derives has no schema: the installable definitions come from [`crate::crd`].
 
 mod alert_provider;
 mod analysis;

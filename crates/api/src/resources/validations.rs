@@ -1,4 +1,4 @@
-//! The CEL rules of the CRDs, which hold even while the admission webhook is down.
+//! The CEL rules of the CRDs, which apply even while the admission webhook is down.
 //!
 //! Each is about a field that is serin's alone, or refuses only what Flagger cannot run either. None depends on the
 //! operator's flags, which the API server cannot see.
@@ -9,18 +9,18 @@ const IS_KNATIVE: &str = "self.targetRef.kind == 'Service' && self.targetRef.api
 
 const IS_BY_PODS: &str = "self.targetRef.kind == 'StatefulSet' || self.?analysis.?split.hasValue() || self.?canaryAnalysis.?split.hasValue()";
 
-fn rule(field: &str, message: &str, holds: &str) -> Value {
-    json!({"fieldPath": format!(".{field}"), "message": message, "rule": holds})
+fn rule(field: &str, message: &str, expression: &str) -> Value {
+    json!({"fieldPath": format!(".{field}"), "message": message, "rule": expression})
 }
 
 /// A rule for one of Flagger's fields. An object that already breaks it may be stored, and must stay writable, so the
 /// rule applies only if the old object met it.
-fn ratcheting_rule(field: &str, message: &str, holds: &str) -> Value {
-    let held = holds.replace("self", "oldSelf.value()");
+fn ratcheting_rule(field: &str, message: &str, expression: &str) -> Value {
+    let on_old_object = expression.replace("self", "oldSelf.value()");
     let mut rule = rule(
         field,
         message,
-        &format!("({holds}) || (oldSelf.hasValue() && !({held}))"),
+        &format!("({expression}) || (oldSelf.hasValue() && !({on_old_object}))"),
     );
     rule["optionalOldSelf"] = true.into();
     rule
@@ -77,16 +77,16 @@ pub(super) fn spec() -> Value {
 }
 
 pub(super) fn jobs() -> Value {
-    let holds = "self.all(job, self.exists_one(other, other.name == job.name))";
-    json!([{"message": "must each have a name of their own", "rule": holds}])
+    let expression = "self.all(job, self.exists_one(other, other.name == job.name))";
+    json!([{"message": "must each have a name of their own", "rule": expression}])
 }
 
 pub(super) fn affinity() -> Value {
-    let holds = "!has(self.primaryCookieName) || self.primaryCookieName != self.cookieName";
+    let expression = "!has(self.primaryCookieName) || self.primaryCookieName != self.cookieName";
     json!([ratcheting_rule(
         "primaryCookieName",
         "must differ from cookieName",
-        holds
+        expression
     )])
 }
 

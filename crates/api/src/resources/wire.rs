@@ -9,7 +9,7 @@ use serde::{
 };
 use serde_json::{Value, json};
 
-/// Fixes only how a duration starts, because existing manifests rely on `500ms` and `1min` being admitted.
+/// Checks only how a duration starts, because existing manifests rely on `500ms` and `1min` being admitted.
 pub(super) const MINUTES_OR_SECONDS: &str = "^[0-9]+(m|s)";
 
 /// A duration in Go's syntax that is not negative.
