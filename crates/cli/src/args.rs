@@ -154,7 +154,7 @@ pub enum Command {
 
 impl Command {
     /// The name of the one Canary or Rollout that it is about.
-    pub fn subject(&self) -> Option<&str> {
+    pub fn object_name(&self) -> Option<&str> {
         use Command::*;
         match self {
             Get { canary, .. } | Status { canary, .. } | Undo { canary, .. } | Eject { canary, .. } => {

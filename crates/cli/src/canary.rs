@@ -17,7 +17,7 @@ use crate::{
     error::{Error, Result},
 };
 
-const LOOK_EVERY: Duration = Duration::from_millis(200);
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
 
 pub struct Canary {
     pub json: Value,
@@ -81,21 +81,26 @@ impl Canary {
     }
 
     /// The same Canary as it is now.
-    pub async fn again(&self, cluster: &Cluster) -> Result<Self> {
+    pub async fn reload(&self, cluster: &Cluster) -> Result<Self> {
         let now = cluster.get(crd::CANARY, self.name()).await?.map(Self::new);
         now.filter(|now| now.owner == self.owner)
             .ok_or_else(|| Error::Missing(format!("Canary {} was deleted", self.name())))
     }
 
-    /// Polls it until `holds` is true, or for `timeout`. Returns it as it last was.
-    pub async fn until(&self, cluster: &Cluster, timeout: Duration, holds: impl Fn(&Self) -> bool) -> Result<Self> {
+    /// Polls it until `condition` is true, or for `timeout`. Returns it as it last was.
+    pub async fn poll_until(
+        &self,
+        cluster: &Cluster,
+        timeout: Duration,
+        condition: impl Fn(&Self) -> bool,
+    ) -> Result<Self> {
         let began = Instant::now();
         loop {
-            let now = self.again(cluster).await?;
-            if holds(&now) || began.elapsed() >= timeout {
+            let now = self.reload(cluster).await?;
+            if condition(&now) || began.elapsed() >= timeout {
                 return Ok(now);
             }
-            sleep(LOOK_EVERY).await;
+            sleep(POLL_INTERVAL).await;
         }
     }
 
@@ -107,7 +112,7 @@ impl Canary {
     pub fn binding(&self) -> Result<&Binding> {
         match (&self.stored_binding, &self.plan) {
             (Some(binding), _) | (None, Ok(Plan { binding, .. })) => Ok(binding),
-            (None, Err(refusal)) => Err(Error::No(format!("Canary {} is invalid: {refusal}", self.name()))),
+            (None, Err(error)) => Err(Error::Failed(format!("Canary {} is invalid: {error}", self.name()))),
         }
     }
 

@@ -21,8 +21,8 @@ use crate::{
     spelling::did_you_mean,
 };
 
-const MANAGER: &str = "kubectl-serin";
-const PAGE: u32 = 500;
+const FIELD_MANAGER: &str = "kubectl-serin";
+const PAGE_SIZE: u32 = 500;
 
 /// The user's access to one namespace, or to all.
 #[derive(Clone)]
@@ -42,11 +42,13 @@ impl Cluster {
             ..KubeConfigOptions::default()
         };
         let config = match &options.kubeconfig {
-            Some(path) => Config::from_custom_kubeconfig(Kubeconfig::read_from(path).map_err(unusable)?, &choice).await,
+            Some(path) => {
+                Config::from_custom_kubeconfig(Kubeconfig::read_from(path).map_err(kubeconfig_error)?, &choice).await
+            }
             None if choice.context.is_some() => Config::from_kubeconfig(&choice).await,
-            None => Ok(Config::infer().await.map_err(unusable)?),
+            None => Ok(Config::infer().await.map_err(kubeconfig_error)?),
         };
-        let mut config = config.map_err(unusable)?;
+        let mut config = config.map_err(kubeconfig_error)?;
         config.default_retry = false;
         Ok(Self {
             url: config.cluster_url.to_string(),
@@ -56,13 +58,13 @@ impl Cluster {
                     .clone()
                     .unwrap_or_else(|| config.default_namespace.clone()),
             ),
-            client: Client::try_from(config).map_err(unusable)?,
+            client: Client::try_from(config).map_err(kubeconfig_error)?,
             timeout: options.request_timeout,
             is_dry_run: false,
         })
     }
 
-    pub fn within(&self, namespace: &str) -> Self {
+    pub fn in_namespace(&self, namespace: &str) -> Self {
         Self {
             namespace: Some(namespace.to_owned()),
             ..self.clone()
@@ -71,20 +73,20 @@ impl Cluster {
 
     pub fn scoped_to(&self, scope: &Scope) -> Self {
         if scope.all_namespaces {
-            self.everywhere()
+            self.in_all_namespaces()
         } else {
             self.clone()
         }
     }
 
-    pub fn everywhere(&self) -> Self {
+    pub fn in_all_namespaces(&self) -> Self {
         Self {
             namespace: None,
             ..self.clone()
         }
     }
 
-    /// The same access, with writes that are checked and not made.
+    /// A copy with writes that are checked and not made.
     pub fn dry_run(&self) -> Self {
         Self {
             is_dry_run: true,
@@ -93,7 +95,7 @@ impl Cluster {
     }
 
     /// "in namespace …", or "in any namespace".
-    pub fn place(&self) -> String {
+    pub fn scope_phrase(&self) -> String {
         self.namespace.as_ref().map_or("in any namespace".into(), |namespace| {
             format!("in namespace {namespace}")
         })
@@ -101,7 +103,10 @@ impl Cluster {
 
     pub async fn get(&self, kind: Kind, name: &str) -> Result<Option<Value>> {
         match self
-            .send(self.at(kind)?.get(as_name(name)?, &GetParams::default()))
+            .send(
+                self.request_builder(kind)?
+                    .get(validated_name(name)?, &GetParams::default()),
+            )
             .await
         {
             Err(Error::Missing(_)) => Ok(None),
@@ -132,7 +137,7 @@ impl Cluster {
         Err(Error::Missing(format!(
             "there is no {} {name} {}{hint}",
             kind.name,
-            self.place()
+            self.scope_phrase()
         )))
     }
 
@@ -142,10 +147,10 @@ impl Cluster {
 
     pub async fn list_by(&self, kind: Kind, mut params: ListParams) -> Result<Vec<Value>> {
         let mut objects = Vec::new();
-        params.limit = Some(PAGE);
+        params.limit = Some(PAGE_SIZE);
         loop {
             let mut page = self
-                .send(self.at(kind)?.list(&params))
+                .send(self.request_builder(kind)?.list(&params))
                 .await
                 .map_err(|error| match error {
                     Error::Missing(_) => {
@@ -187,68 +192,74 @@ impl Cluster {
     pub async fn patch(&self, kind: Kind, name: &str, patch: &Value) -> Result<Value> {
         let params = PatchParams {
             dry_run: self.is_dry_run,
-            field_manager: Some(MANAGER.into()),
+            field_manager: Some(FIELD_MANAGER.into()),
             ..Default::default()
         };
-        self.send(self.at(kind)?.patch(as_name(name)?, &params, &Patch::Merge(patch)))
-            .await
+        self.send(
+            self.request_builder(kind)?
+                .patch(validated_name(name)?, &params, &Patch::Merge(patch)),
+        )
+        .await
     }
 
     pub async fn create(&self, kind: Kind, object: &Value) -> Result<Value> {
         let params = PostParams {
             dry_run: self.is_dry_run,
-            field_manager: Some(MANAGER.into()),
+            field_manager: Some(FIELD_MANAGER.into()),
         };
-        self.send(self.at(kind)?.create(&params, object.to_string().into()))
+        self.send(self.request_builder(kind)?.create(&params, object.to_string().into()))
             .await
     }
 
     /// Deletes `object`, and no later one of its name.
     pub async fn delete(&self, kind: Kind, object: &Value) -> Result<()> {
-        let only = Preconditions {
+        let same_uid = Preconditions {
             uid: object["metadata"]["uid"].as_str().map(Into::into),
             resource_version: None,
         };
         let params = DeleteParams {
             dry_run: self.is_dry_run,
-            ..DeleteParams::background().preconditions(only)
+            ..DeleteParams::background().preconditions(same_uid)
         };
-        self.send(self.at(kind)?.delete(as_name(name_of(object))?, &params))
-            .await
-            .map(drop)
+        self.send(
+            self.request_builder(kind)?
+                .delete(validated_name(name_of(object))?, &params),
+        )
+        .await
+        .map(drop)
     }
 
     /// A pod's log. The deadline is for the start of the answer, since a log that is followed has no end.
     pub async fn log(&self, pod: &str, params: &LogParams) -> Result<impl AsyncBufRead + use<>> {
         let request = self
-            .at(Kind::POD)?
-            .logs(as_name(pod)?, params)
-            .map_err(|error| Error::No(error.to_string()))?;
-        self.answer(self.client.request_stream(request)).await
+            .request_builder(Kind::POD)?
+            .logs(validated_name(pod)?, params)
+            .map_err(|error| Error::Failed(error.to_string()))?;
+        self.await_reply(self.client.request_stream(request)).await
     }
 
     /// For a watcher, which has deadlines of its own.
-    pub fn watchable(&self, kind: Kind) -> Api<DynamicObject> {
+    pub fn dynamic_api(&self, kind: Kind) -> Api<DynamicObject> {
         match &self.namespace {
             Some(namespace) => Api::namespaced_with(self.client.clone(), namespace, &resource(kind)),
             None => Api::all_with(self.client.clone(), &resource(kind)),
         }
     }
 
-    fn at(&self, kind: Kind) -> Result<Request> {
+    fn request_builder(&self, kind: Kind) -> Result<Request> {
         let namespace = match &self.namespace {
-            Some(namespace) if kind.namespaced => Some(as_name(namespace)?),
+            Some(namespace) if kind.namespaced => Some(validated_name(namespace)?),
             _ => None,
         };
         Ok(Request::new(DynamicObject::url_path(&resource(kind), namespace)))
     }
 
     async fn send(&self, request: Result<http::Request<Vec<u8>>, kube::core::request::Error>) -> Result<Value> {
-        let request = request.map_err(|error| Error::No(error.to_string()))?;
-        self.answer(self.client.request(request)).await
+        let request = request.map_err(|error| Error::Failed(error.to_string()))?;
+        self.await_reply(self.client.request(request)).await
     }
 
-    async fn answer<T>(&self, call: impl Future<Output = kube::Result<T>>) -> Result<T> {
+    async fn await_reply<T>(&self, call: impl Future<Output = kube::Result<T>>) -> Result<T> {
         let Ok(reply) = tokio::time::timeout(self.timeout, call).await else {
             return Err(Error::Unavailable(format!(
                 "{} did not answer within {:?}",
@@ -261,7 +272,7 @@ impl Cluster {
                 403 => Error::Forbidden(status.message),
                 404 => Error::Missing(status.message),
                 409 | 429 | 500.. => Error::Unavailable(status.message),
-                _ => Error::No(status.message),
+                _ => Error::Failed(status.message),
             },
             other => Error::Unavailable(format!("cannot reach {}: {}", self.url, root_cause(&other))),
         })
@@ -289,7 +300,7 @@ fn resource(kind: Kind) -> ApiResource {
 }
 
 /// Checks a name, which goes into a URL unescaped.
-fn as_name(name: &str) -> Result<&str> {
+fn validated_name(name: &str) -> Result<&str> {
     let is_valid = name.starts_with(|first: char| first.is_ascii_alphanumeric())
         && name
             .bytes()
@@ -302,7 +313,7 @@ fn as_name(name: &str) -> Result<&str> {
 }
 
 /// Keeps only the first line. The rest of a YAML error quotes the kubeconfig, credentials included.
-fn unusable(error: impl ToString) -> Error {
+fn kubeconfig_error(error: impl ToString) -> Error {
     Error::Unavailable(format!(
         "found no cluster: {}",
         error.to_string().lines().next().unwrap_or_default()

@@ -6,7 +6,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub enum Error {
     /// A release failed, a request was refused, or a check found a problem.
     #[error("{0}")]
-    No(String),
+    Failed(String),
     /// The cluster lacks the object or the kind.
     #[error("{0}")]
     Missing(String),
@@ -24,7 +24,7 @@ impl Error {
     /// 2 is clap's, for a wrong command line.
     pub fn exit_code(&self) -> u8 {
         match self {
-            Self::No(_) => 1,
+            Self::Failed(_) => 1,
             Self::Missing(_) | Self::Forbidden(_) | Self::Unavailable(_) => 3,
             Self::Unanswered(_) => 4,
         }

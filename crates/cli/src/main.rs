@@ -27,7 +27,7 @@ async fn main() -> ExitCode {
     match commands::run().await {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            output::tell(output::Level::Error, &error);
+            output::print_message(output::Level::Error, &error);
             error.exit_code().into()
         }
     }

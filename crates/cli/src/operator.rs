@@ -16,11 +16,11 @@ use crate::{
 };
 
 /// Makes `request`, and waits for the answer. One that gets none is withdrawn, so that it cannot act days later. An
-/// abort is left: it does no harm.
+/// abort is not withdrawn, since a late one does no harm.
 pub async fn request(cluster: &Cluster, canary: &Canary, request: &Request) -> Result<RequestStatus> {
     if request.action != Action::Abort && has_pending_abort(canary) {
         let last = canary
-            .until(cluster, cluster.timeout, |now| !has_pending_abort(now))
+            .poll_until(cluster, cluster.timeout, |now| !has_pending_abort(now))
             .await?;
         if has_pending_abort(&last) {
             return Err(unanswered(
@@ -35,7 +35,7 @@ pub async fn request(cluster: &Cluster, canary: &Canary, request: &Request) -> R
     let is_replaced = |canary: &Canary| canary.annotation(REQUEST) != Some(&text);
     annotate(cluster, canary, REQUEST, json!(text)).await?;
     let last = canary
-        .until(cluster, cluster.timeout, |now| {
+        .poll_until(cluster, cluster.timeout, |now| {
             answer(now).is_some() || is_replaced(now)
         })
         .await?;
@@ -43,7 +43,7 @@ pub async fn request(cluster: &Cluster, canary: &Canary, request: &Request) -> R
         return Ok(answer);
     }
     if is_replaced(&last) {
-        return Err(Error::No(
+        return Err(Error::Failed(
             "someone else's request took the place of this one, which may not have been seen".into(),
         ));
     }
@@ -65,7 +65,7 @@ pub async fn request(cluster: &Cluster, canary: &Canary, request: &Request) -> R
 }
 
 fn has_pending_abort(canary: &Canary) -> bool {
-    let is_open = |text: &&str| {
+    let is_unanswered = |text: &&str| {
         canary
             .status
             .request
@@ -74,7 +74,7 @@ fn has_pending_abort(canary: &Canary) -> bool {
     };
     canary
         .annotation(REQUEST)
-        .filter(is_open)
+        .filter(is_unanswered)
         .is_some_and(|text| text.parse().is_ok_and(|it: Request| it.action == Action::Abort))
 }
 
@@ -83,12 +83,12 @@ pub async fn patch_and_wait(cluster: &Cluster, canary: &Canary, mut patch: Value
     patch["metadata"]["uid"] = json!(canary.owner.uid);
     let wanted = Canary::new(cluster.patch(crd::CANARY, canary.name(), &patch).await?);
     // Suspending by label does not change the generation, so the stored state has to show it.
-    let is_in_step = |now: &Canary| now.state.suspended_since.is_some() == wanted.is_suspended();
+    let shows_suspension = |now: &Canary| now.state.suspended_since.is_some() == wanted.is_suspended();
     let is_seen = |now: &Canary| {
         now.status.observed_generation >= wanted.generation()
-            && (patch["metadata"]["labels"].is_null() || is_in_step(now))
+            && (patch["metadata"]["labels"].is_null() || shows_suspension(now))
     };
-    let last = canary.until(cluster, cluster.timeout, is_seen).await?;
+    let last = canary.poll_until(cluster, cluster.timeout, is_seen).await?;
     if is_seen(&last) {
         Ok(last)
     } else {
@@ -109,7 +109,7 @@ pub async fn ensure_running(cluster: &Cluster, canary: &Canary) -> Result<()> {
 }
 
 pub async fn ping(cluster: &Cluster, canary: &Canary) -> Result<()> {
-    ask(cluster, canary, PING, cluster.timeout).await.map(drop)
+    request_probe(cluster, canary, PING, cluster.timeout).await.map(drop)
 }
 
 /// Has each metric check measured once, from where the operator runs and with its credentials.
@@ -118,10 +118,10 @@ pub async fn probe(cluster: &Cluster, canary: &Canary) -> Result<Vec<CheckStatus
     let timeout = cluster
         .timeout
         .saturating_mul(u32::try_from(checks + 1).unwrap_or(u32::MAX));
-    ask(cluster, canary, "checks", timeout).await
+    request_probe(cluster, canary, "checks", timeout).await
 }
 
-async fn ask(cluster: &Cluster, canary: &Canary, what: &str, timeout: Duration) -> Result<Vec<CheckStatus>> {
+async fn request_probe(cluster: &Cluster, canary: &Canary, what: &str, timeout: Duration) -> Result<Vec<CheckStatus>> {
     let text = format!("{what} {}", Timestamp::now());
     annotate(cluster, canary, PROBE, json!(text)).await?;
     // If someone else has asked the same meanwhile, their answer will do.
@@ -132,7 +132,7 @@ async fn ask(cluster: &Cluster, canary: &Canary, what: &str, timeout: Duration) 
             .clone()
             .filter(|it| is_new(now) && (what == PING || it.text.starts_with(what)))
     };
-    let last = canary.until(cluster, timeout, |now| answer(now).is_some()).await?;
+    let last = canary.poll_until(cluster, timeout, |now| answer(now).is_some()).await?;
     answer(&last)
         .map(|answer| answer.checks)
         .ok_or_else(|| unanswered(cluster, &last, ""))

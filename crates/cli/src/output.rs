@@ -23,7 +23,7 @@ pub fn show<T: Serialize>(format: Option<Format>, data: &T, text: impl FnOnce(&T
             .map_err(|it| it.to_string()),
         Some(Format::Yaml) => serde_saphyr::to_string(data).map_err(|it| it.to_string()),
     };
-    print(&printed.map_err(Error::No)?)
+    print(&printed.map_err(Error::Failed)?)
 }
 
 /// Colours are left out unless it goes to a terminal that wants them.
@@ -36,7 +36,7 @@ pub fn print(text: &str) -> Result<()> {
 }
 
 /// Prints a message with its level on standard error.
-pub fn tell(level: Level, message: impl Display) {
+pub fn print_message(level: Level, message: impl Display) {
     print_stderr([level.tone().of(format_args!("{level}: ")), plain(message)]);
 }
 
@@ -76,7 +76,9 @@ impl Display for Level {
 #[serde(rename_all = "lowercase")]
 pub enum Tone {
     Bad,
+    /// Waiting or suspended, and warnings.
     Held,
+    /// Under way, and notes.
     Busy,
     Good,
     Strong,

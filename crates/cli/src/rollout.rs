@@ -36,7 +36,7 @@ impl Rollout {
     }
 
     /// The same Rollout as it is now.
-    pub async fn again(&self, cluster: &Cluster) -> Result<Self> {
+    pub async fn reload(&self, cluster: &Cluster) -> Result<Self> {
         let now = cluster.get(crd::ROLLOUT, self.name()).await?;
         let now = now
             .filter(|now| now["metadata"]["uid"] == self.json["metadata"]["uid"])

@@ -35,7 +35,7 @@ struct Cluster {
 async fn answer(State(objects): State<Objects>, uri: Uri) -> (StatusCode, String) {
     let objects = objects.lock().unwrap();
     let query = uri.query().unwrap_or_default().trim_start_matches('&');
-    let refusal = |code: StatusCode, message: &str| {
+    let error_reply = |code: StatusCode, message: &str| {
         (
             code,
             json!({"kind": "Status", "status": "Failure", "code": code.as_u16(), "message": message}).to_string(),
@@ -43,12 +43,12 @@ async fn answer(State(objects): State<Objects>, uri: Uri) -> (StatusCode, String
     };
     let path = uri.path().split_once("/namespaces/shop/").unwrap().1;
     match Vec::from_iter(path.split('/'))[..] {
-        ["pods", pod, "log"] if pod.ends_with("pending") => refusal(StatusCode::BAD_REQUEST, "waiting to start"),
+        ["pods", pod, "log"] if pod.ends_with("pending") => error_reply(StatusCode::BAD_REQUEST, "waiting to start"),
         ["pods", pod, "log"] if pod.ends_with("noisy") => (StatusCode::OK, "\x1b[31ma\tb\x1b[0m\rc\r\nend".into()),
         ["pods", _, "log"] => (StatusCode::OK, format!("{query}\n")),
         [plural, name] => match objects.get(&(plural.into(), name.into())) {
             Some(object) => (StatusCode::OK, object.to_string()),
-            None => refusal(StatusCode::NOT_FOUND, "not found"),
+            None => error_reply(StatusCode::NOT_FOUND, "not found"),
         },
         _ => {
             let revision = query
@@ -127,7 +127,7 @@ impl Cluster {
         command
     }
 
-    /// The exit code, the output and the remarks.
+    /// The exit code, standard output and standard error.
     fn run(&self, flags: &str) -> (i32, String, String) {
         let ran = self.command(flags).output().unwrap();
         (

@@ -24,7 +24,7 @@ pub fn script(shell: clap_complete::Shell) -> Result<()> {
     output::print(&String::from_utf8_lossy(&script))
 }
 
-/// The words so far, of which the last is unfinished.
+/// If kubectl runs this program for completion, the words typed so far. The last is unfinished.
 pub fn asked_by_kubectl() -> Option<Vec<String>> {
     let mut words = env::args_os();
     let is_asked = Path::new(&words.next()?).file_stem()? == COMPLETER;

@@ -7,9 +7,9 @@ use serin_api::{crd, resources::Phase};
 use serin_release::Stage;
 
 use super::{
-    Subject,
-    restore::{applier, restore},
-    status::{Applied, Progress},
+    CommandContext,
+    restore::{managing_tool, restore},
+    status::{AppliedTarget, CanaryWait},
 };
 use crate::{
     args::RestoreOptions,
@@ -17,71 +17,70 @@ use crate::{
     cluster::Cluster,
     error::{Error, Result},
     operator,
-    output::{Level, tell},
+    output::{Level, print_message},
     view::history,
 };
 
-pub(super) async fn run(subject: Subject, timeout: Duration, options: RestoreOptions) -> Result<()> {
-    let Subject { cluster, canary, .. } = &subject;
+pub(super) async fn run(context: CommandContext, timeout: Duration, options: RestoreOptions) -> Result<()> {
+    let CommandContext { cluster, canary, .. } = &context;
     let target = canary.binding()?.target.clone();
     let is_deleted = !canary.json["metadata"]["deletionTimestamp"].is_null();
     if is_deleted && canary.json["spec"]["revertOnDeletion"] == false {
-        return Err(Error::No(format!(
+        return Err(Error::Failed(format!(
             "{} is already being deleted, with no hand-back",
             canary.name()
         )));
     }
-    let mut progress = Progress::new(cluster, canary.again(cluster).await?, timeout);
+    let mut wait = CanaryWait::new(cluster, canary.reload(cluster).await?, timeout);
     if !is_deleted {
-        make_ready(cluster, &mut progress, options).await?;
+        prepare_hand_back(cluster, &mut wait, options).await?;
         cluster.delete(crd::CANARY, &canary.json).await?;
     }
     loop {
-        match progress.next(Some("Handing the traffic back.")).await {
+        match wait.next(Some("Handing the traffic back.")).await {
             Ok(()) => {}
-            Err(Error::Missing(_)) => return subject.done(&format!("The Canary is gone, and {target} serves.")),
+            Err(Error::Missing(_)) => return context.print_done(&format!("The Canary is gone, and {target} serves.")),
             Err(error) => return Err(error),
         }
     }
 }
 
 /// Returns once a deletion would hand back the promoted revision. Secrets that were not restored may still differ.
-async fn make_ready(cluster: &Cluster, progress: &mut Progress<'_>, options: RestoreOptions) -> Result<()> {
-    let canary = &progress.canary;
+async fn prepare_hand_back(cluster: &Cluster, wait: &mut CanaryWait<'_>, options: RestoreOptions) -> Result<()> {
+    let canary = &wait.canary;
     if let Some(why) = wait_reason(canary) {
-        return Err(Error::No(format!("cannot eject {}: {why}", canary.name())));
+        return Err(Error::Failed(format!("cannot eject {}: {why}", canary.name())));
     }
     cluster.dry_run().delete(crd::CANARY, &canary.json).await?;
     operator::ping(cluster, canary).await?;
-    if let Some(applier) = applier(&canary.json) {
-        tell(Level::Warning, format_args!("the Canary is applied by {applier}"));
+    if let Some(managing_tool) = managing_tool(&canary.json) {
+        print_message(Level::Warning, format_args!("the Canary is applied by {managing_tool}"));
     }
     let canary = &operator::patch_and_wait(cluster, canary, json!({"spec": {"revertOnDeletion": true}})).await?;
     let promoted = canary.state.promoted.clone();
     if promoted.is_none() {
         return Ok(());
     }
-    let refusal = |why: &str| Error::No(format!("{} was not deleted: {why}", canary.name()));
+    let not_deleted = |why: &str| Error::Failed(format!("{} was not deleted: {why}", canary.name()));
     let mut expected = promoted.clone();
     if canary.state.latest() != promoted.as_ref() {
         let entries = history::read(cluster, canary).await?;
-        let lost = || refusal("the promoted revision is not in its history; apply that version first");
-        let entry = history::find(&entries, promoted.as_ref()).ok_or_else(lost)?;
+        let not_in_history = || not_deleted("the promoted revision is not in its history; apply that version first");
+        let entry = history::find(&entries, promoted.as_ref()).ok_or_else(not_in_history)?;
         expected = Some(restore(cluster, canary, &entries, entry, options).await?.revision);
     }
 
-    let applied = Applied::read(cluster, canary).await?;
+    let applied = AppliedTarget::read(cluster, canary).await?;
     loop {
-        progress
-            .next(Some("Waiting for the target to be at the promoted revision."))
+        wait.next(Some("Waiting for the target to be at the promoted revision."))
             .await?;
-        let now = &progress.canary;
+        let now = &wait.canary;
         let is_expected = now.state.applied == expected && [&promoted, &expected].contains(&&now.state.promoted);
         // A Secret that was not restored begins a release, which the hand-back does not wait for.
         let is_settled = matches!(now.state.stage, Stage::Resting { .. }) || expected != promoted;
         match applied.observed_revision(cluster, now).await? {
             Some(_) if !is_expected => {
-                return Err(refusal("another revision was applied or promoted meanwhile"));
+                return Err(not_deleted("another revision was applied or promoted meanwhile"));
             }
             Some(_) if is_settled && has_finalizer(now) => return Ok(()),
             _ => {}

@@ -20,72 +20,77 @@ use crate::{
 };
 
 const NAMESPACE_FREEZE: &str = "namespace";
-const AT_ONCE: usize = 16;
+const CONCURRENCY: usize = 16;
 
-pub(super) async fn freeze(cluster: &Cluster, is_everywhere: bool, reason: &str, format: Option<Format>) -> Result<()> {
-    if !is_everywhere {
-        place(cluster, NAMESPACE_FREEZE, reason).await?;
-        return done(
+pub(super) async fn freeze(
+    cluster: &Cluster,
+    all_namespaces: bool,
+    reason: &str,
+    format: Option<Format>,
+) -> Result<()> {
+    if !all_namespaces {
+        create_or_update(cluster, NAMESPACE_FREEZE, reason).await?;
+        return print_done(
             format,
             format!(
                 "No release {} starts or advances. Rollbacks still happen.",
-                cluster.place()
+                cluster.scope_phrase()
             ),
         );
     }
-    place(&cluster.within(CLUSTER_FREEZE_NAMESPACE), CLUSTER_FREEZE, reason).await?;
-    let canaries = cluster.everywhere().list(crd::CANARY, "").await?;
+    create_or_update(&cluster.in_namespace(CLUSTER_FREEZE_NAMESPACE), CLUSTER_FREEZE, reason).await?;
+    let canaries = cluster.in_all_namespaces().list(crd::CANARY, "").await?;
     let namespaces = BTreeSet::from_iter(canaries.iter().map(|canary| text(&canary["metadata"]["namespace"])));
-    let copy = async |namespace| place(&cluster.within(namespace), CLUSTER_FREEZE, reason).await;
-    each(namespaces, copy).await?;
-    done(
+    let copy = async |namespace| create_or_update(&cluster.in_namespace(namespace), CLUSTER_FREEZE, reason).await;
+    try_each(namespaces, copy).await?;
+    print_done(
         format,
         "No release in the cluster starts or advances. Rollbacks still happen.".into(),
     )
 }
 
-pub(super) async fn unfreeze(cluster: &Cluster, is_everywhere: bool, format: Option<Format>) -> Result<()> {
-    let scope = if is_everywhere {
-        cluster.everywhere()
+pub(super) async fn unfreeze(cluster: &Cluster, all_namespaces: bool, format: Option<Format>) -> Result<()> {
+    let scope = if all_namespaces {
+        cluster.in_all_namespaces()
     } else {
         cluster.clone()
     };
     let all = scope.list(crd::FREEZE, "").await?;
     let (lifted, kept): (Vec<_>, Vec<_>) = all
         .iter()
-        .partition(|it| (name_of(it) == CLUSTER_FREEZE) == is_everywhere);
+        .partition(|it| (name_of(it) == CLUSTER_FREEZE) == all_namespaces);
     let lift = async |freeze: &serde_json::Value| match cluster
-        .within(text(&freeze["metadata"]["namespace"]))
+        .in_namespace(text(&freeze["metadata"]["namespace"]))
         .delete(crd::FREEZE, freeze)
         .await
     {
         Err(Error::Missing(_)) => Ok(()),
         deleted => deleted,
     };
-    each(lifted.iter().copied(), lift).await?;
-    if is_everywhere {
+    try_each(lifted.iter().copied(), lift).await?;
+    if all_namespaces {
         let own = Freeze::notice(&Vec::from_iter(kept.into_iter().map(Freeze::of)));
         let message = if lifted.is_empty() {
             "The cluster had no freeze."
         } else {
             "The cluster's freeze is lifted."
         };
-        return done(format, own.map_or(message.into(), |own| format!("{message} {own}")));
+        return print_done(format, own.map_or(message.into(), |own| format!("{message} {own}")));
     }
     let clusters = cluster
-        .within(CLUSTER_FREEZE_NAMESPACE)
+        .in_namespace(CLUSTER_FREEZE_NAMESPACE)
         .get(crd::FREEZE, CLUSTER_FREEZE)
         .await;
     if !kept.is_empty() || if_allowed(clusters, &mut Vec::new())?.is_some() {
-        return Err(Error::No(
+        return Err(Error::Failed(
             "the whole cluster is still frozen; `kubectl serin unfreeze -A` lifts that".into(),
         ));
     }
     let message = if lifted.is_empty() { "were not frozen" } else { "go on" };
-    done(format, format!("Releases {} {message}.", cluster.place()))
+    print_done(format, format!("Releases {} {message}.", cluster.scope_phrase()))
 }
 
-async fn place(cluster: &Cluster, name: &str, reason: &str) -> Result<()> {
+async fn create_or_update(cluster: &Cluster, name: &str, reason: &str) -> Result<()> {
     let kind = crd::FREEZE;
     let freeze = json!({"apiVersion": kind.api_version(), "kind": kind.name, "metadata": {"name": name}, "spec": {"reason": reason}});
     // Unlike a create, a list gives a clear error if the CRD is missing.
@@ -97,16 +102,16 @@ async fn place(cluster: &Cluster, name: &str, reason: &str) -> Result<()> {
 }
 
 /// Tries them all, and then fails with the first error.
-async fn each<T>(all: impl IntoIterator<Item = T>, work: impl AsyncFn(T) -> Result<()>) -> Result<()> {
+async fn try_each<T>(all: impl IntoIterator<Item = T>, work: impl AsyncFn(T) -> Result<()>) -> Result<()> {
     stream::iter(all)
         .map(|it| work(it))
-        .buffered(AT_ONCE)
+        .buffered(CONCURRENCY)
         .collect::<Vec<_>>()
         .await
         .into_iter()
         .collect()
 }
 
-fn done(format: Option<Format>, message: String) -> Result<()> {
+fn print_done(format: Option<Format>, message: String) -> Result<()> {
     output::show(format, &json!({"message": message}), |_| Page::of([plain(&message)]))
 }

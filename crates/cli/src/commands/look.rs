@@ -11,7 +11,7 @@ use serde_json::Value;
 use serin_api::crd;
 use serin_release::Stage;
 
-use super::Subject;
+use super::CommandContext;
 use crate::{
     args::Scope,
     canary::Canary,
@@ -22,7 +22,8 @@ use crate::{
     view::{self, Freeze, Release, RolloutSummary, Summary, text},
 };
 
-const REFRESH: Duration = Duration::from_secs(1);
+const REFRESH_INTERVAL: Duration = Duration::from_secs(1);
+/// The most time that a round of checks is expected to take.
 const SLOWEST_ROUND: Duration = Duration::from_secs(120);
 
 pub async fn list(cluster: &Cluster, scope: &Scope, only_rollouts: bool, format: Option<Format>) -> Result<()> {
@@ -38,58 +39,63 @@ pub async fn list(cluster: &Cluster, scope: &Scope, only_rollouts: bool, format:
     let canaries = cluster.list(crd::CANARY, &scope.selector).await?;
     let rows = Vec::from_iter(canaries.into_iter().map(|json| Summary::of(&Canary::new(json))));
     if rows.is_empty() && format.is_none() {
-        output::print_stderr([plain(format_args!("No Canaries {}.", cluster.place()))]);
+        output::print_stderr([plain(format_args!("No Canaries {}.", cluster.scope_phrase()))]);
     } else {
         output::show(format, &rows, |rows| {
             text::list(rows, scope.all_namespaces, Timestamp::now())
         })?;
     }
     if format.is_none() {
-        let rollouts = summaries(view::extras(cluster, crd::ROLLOUT, &scope.selector).await?);
+        let rollouts = summaries(view::list_optional(cluster, crd::ROLLOUT, &scope.selector).await?);
         if !rollouts.is_empty() {
             output::print("\n").and_then(|()| output::show(None, &rollouts, rollouts_page))?;
         }
-        let freezes = Vec::from_iter(view::extras(cluster, crd::FREEZE, "").await?.iter().map(Freeze::of));
+        let freezes = Vec::from_iter(
+            view::list_optional(cluster, crd::FREEZE, "")
+                .await?
+                .iter()
+                .map(Freeze::of),
+        );
         Freeze::notice(&freezes)
             .into_iter()
-            .for_each(|notice| output::tell(Level::Warning, notice));
+            .for_each(|notice| output::print_message(Level::Warning, notice));
     }
     Ok(())
 }
 
 pub(super) async fn get(
-    Subject {
+    CommandContext {
         cluster,
         canary,
         format,
-    }: Subject,
+    }: CommandContext,
     watch: bool,
 ) -> Result<()> {
     let shown = Release::read(&cluster, &canary).await?;
     if is_overdue(&canary) {
-        output::tell(
+        output::print_message(
             Level::Warning,
             "the next round of checks is overdue, so this may be out of date. Is serin running?",
         );
     }
-    let again = async || Release::read(&cluster, &canary.again(&cluster).await?).await;
-    show(shown, text::release, format, watch.then_some(again)).await
+    let reload = async || Release::read(&cluster, &canary.reload(&cluster).await?).await;
+    show(shown, text::release, format, watch.then_some(reload)).await
 }
 
-/// Shows a view. With `again`, keeps reading it and shows each change.
-pub(super) async fn show<View: PartialEq + Serialize>(
-    mut shown: View,
-    text: fn(&View) -> Page,
+/// Prints `shown`. With `reload`, keeps reading it and shows each change.
+pub(super) async fn show<T: PartialEq + Serialize>(
+    mut shown: T,
+    text: fn(&T) -> Page,
     format: Option<Format>,
-    again: Option<impl AsyncFn() -> Result<View>>,
+    reload: Option<impl AsyncFn() -> Result<T>>,
 ) -> Result<()> {
-    let Some(again) = again else {
+    let Some(reload) = reload else {
         return output::show(format, &shown, text);
     };
     loop {
         start_frame(format)?;
         output::show(format, &shown, text)?;
-        shown = next_unlike(&shown, &again).await?;
+        shown = next_change(&shown, &reload).await?;
     }
 }
 
@@ -100,18 +106,18 @@ fn is_overdue(canary: &Canary) -> bool {
     let (Ok(plan), Some(written)) = (&canary.plan, &canary.status.last_transition_time) else {
         return false;
     };
-    let silence = Timestamp::now().duration_since(written.0).unsigned_abs();
-    is_checked && silence > 2 * plan.rules.interval + plan.rules.warm_up + SLOWEST_ROUND
+    let since_last_write = Timestamp::now().duration_since(written.0).unsigned_abs();
+    is_checked && since_last_write > 2 * plan.rules.interval + plan.rules.warm_up + SLOWEST_ROUND
 }
 
-async fn next_unlike<View: PartialEq>(shown: &View, read: &impl AsyncFn() -> Result<View>) -> Result<View> {
+async fn next_change<T: PartialEq>(shown: &T, read: &impl AsyncFn() -> Result<T>) -> Result<T> {
     let mut has_warned = false;
     loop {
-        tokio::time::sleep(REFRESH).await;
+        tokio::time::sleep(REFRESH_INTERVAL).await;
         match read().await {
             Ok(now) if now != *shown || has_warned => return Ok(now),
             Err(Error::Unavailable(why)) if !has_warned => {
-                output::tell(Level::Warning, format_args!("this is out of date: {why}"));
+                output::print_message(Level::Warning, format_args!("this is out of date: {why}"));
                 has_warned = true;
             }
             Ok(_) | Err(Error::Unavailable(_)) => {}
@@ -131,14 +137,14 @@ fn start_frame(format: Option<Format>) -> Result<()> {
 }
 
 pub(super) async fn history(
-    Subject {
+    CommandContext {
         cluster,
         canary,
         format,
-    }: Subject,
+    }: CommandContext,
 ) -> Result<()> {
     if canary.binding()?.is_knative() {
-        return Err(Error::No(
+        return Err(Error::Failed(
             "Knative keeps its own revisions: run `kubectl get revisions`".into(),
         ));
     }

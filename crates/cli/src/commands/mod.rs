@@ -38,15 +38,15 @@ pub async fn run() -> Result<()> {
         output: format,
     } = Arguments::parse();
     let connect = async || Cluster::connect(&connection).await;
-    let open = async |name: &str| {
+    let context_for = async |name: &str| {
         let cluster = connect().await?;
-        Ok(Subject {
+        Ok(CommandContext {
             canary: Canary::named(&cluster, name).await?,
             cluster,
             format,
         })
     };
-    if let Some(name) = command.subject().and_then(crate::rollout::name_in) {
+    if let Some(name) = command.object_name().and_then(crate::rollout::name_in) {
         return rollout::run(&connect().await?, name, &command, format).await;
     }
     match command {
@@ -57,27 +57,27 @@ pub async fn run() -> Result<()> {
             freeze::freeze(&connect().await?, all_namespaces, &reason, format).await
         }
         Command::Unfreeze { all_namespaces } => freeze::unfreeze(&connect().await?, all_namespaces, format).await,
-        Command::Get { canary, watch } => look::get(open(&canary.name).await?, watch).await,
-        Command::History(canary) => look::history(open(&canary.name).await?).await,
-        Command::Status { canary, timeout } => status::run(open(&canary.name).await?, timeout).await,
-        Command::Logs(options) => logs::run(open(&options.name).await?, &options).await,
-        Command::Abort(it) => steer::request(open(&it.name).await?, Action::Abort, it.revision).await,
-        Command::Retry(it) => steer::request(open(&it.name).await?, Action::Retry, it.revision).await,
-        Command::Approve(it) => steer::request(open(&it.name).await?, Action::Approve, it.revision).await,
-        Command::Promote(it) => steer::request(open(&it.name).await?, Action::Promote, it.revision).await,
-        Command::Suspend(canary) => steer::suspend(open(&canary.name).await?, true).await,
-        Command::Resume(canary) => steer::suspend(open(&canary.name).await?, false).await,
-        Command::Restart(canary) => steer::restart(open(&canary.name).await?).await,
+        Command::Get { canary, watch } => look::get(context_for(&canary.name).await?, watch).await,
+        Command::History(canary) => look::history(context_for(&canary.name).await?).await,
+        Command::Status { canary, timeout } => status::run(context_for(&canary.name).await?, timeout).await,
+        Command::Logs(options) => logs::run(context_for(&options.name).await?, &options).await,
+        Command::Abort(it) => steer::request(context_for(&it.name).await?, Action::Abort, it.revision).await,
+        Command::Retry(it) => steer::request(context_for(&it.name).await?, Action::Retry, it.revision).await,
+        Command::Approve(it) => steer::request(context_for(&it.name).await?, Action::Approve, it.revision).await,
+        Command::Promote(it) => steer::request(context_for(&it.name).await?, Action::Promote, it.revision).await,
+        Command::Suspend(canary) => steer::suspend(context_for(&canary.name).await?, true).await,
+        Command::Resume(canary) => steer::suspend(context_for(&canary.name).await?, false).await,
+        Command::Restart(canary) => steer::restart(context_for(&canary.name).await?).await,
         Command::Undo {
             canary,
             to_revision,
             options,
-        } => undo::run(open(&canary.name).await?, to_revision.as_deref(), options).await,
+        } => undo::run(context_for(&canary.name).await?, to_revision.as_deref(), options).await,
         Command::Eject {
             canary,
             timeout,
             options,
-        } => eject::run(open(&canary.name).await?, timeout, options).await,
+        } => eject::run(context_for(&canary.name).await?, timeout, options).await,
         Command::Init { deployment, provider } => init::run(&connect().await?, &deployment, provider, format).await,
         Command::Doctor { name, scope } => {
             doctor::run(
@@ -96,16 +96,16 @@ pub async fn run() -> Result<()> {
     }
 }
 
-/// The Canary that a command is about, as it was when the command began.
-struct Subject {
+/// What a command about one Canary works with. The Canary is as it was when the command began.
+struct CommandContext {
     cluster: Cluster,
     canary: Canary,
     format: Option<Format>,
 }
 
-impl Subject {
+impl CommandContext {
     /// Prints what a command has done.
-    fn done(&self, message: &str) -> Result<()> {
+    fn print_done(&self, message: &str) -> Result<()> {
         #[derive(Serialize)]
         struct Done<'a> {
             namespace: &'a str,

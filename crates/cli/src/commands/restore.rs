@@ -16,12 +16,12 @@ use crate::{
     cluster::{Cluster, name_of, text},
     error::{Error, Result},
     operator,
-    output::{Level, tell},
+    output::{Level, print_message},
     view::history::Entry,
 };
 
-/// Parts of the keys and field managers by which a tool marks what it applies, each with the warning for that tool.
-const APPLIERS: [(&str, &str); 7] = [
+/// Parts of the keys and field managers that show which tool applies an object, each with the warning for that tool.
+const MANAGING_TOOLS: [(&str, &str); 7] = [
     ("toolkit.fluxcd.io/", FLUX),
     ("kustomize-controller", FLUX),
     ("helm-controller", FLUX),
@@ -44,23 +44,23 @@ const RESTORED: &str = "is restored";
 struct Edit {
     kind: Kind,
     name: String,
-    /// Null if there is none.
+    /// The object in the cluster, or null if there is none.
     live: Value,
     before: Value,
     after: Value,
     /// What the user is told once the edit is made.
-    outcome: &'static str,
+    done_message: &'static str,
 }
 
 impl Edit {
-    async fn make(&self, cluster: &Cluster) -> Result<Value> {
+    async fn apply(&self, cluster: &Cluster) -> Result<Value> {
         match merge_patch(&self.before, &self.after) {
             _ if self.live.is_null() => cluster.create(self.kind, &without_nulls(&self.after)).await,
             patch => cluster.patch(self.kind, &self.name, &patch.unwrap_or(json!({}))).await,
         }
     }
 
-    async fn take_back(&self, cluster: &Cluster, made: &Value) -> Result<()> {
+    async fn undo(&self, cluster: &Cluster, made: &Value) -> Result<()> {
         match merge_patch(&self.after, &self.before) {
             _ if self.live.is_null() => cluster.delete(self.kind, made).await,
             patch => cluster
@@ -76,7 +76,7 @@ pub(super) struct Restored {
     /// The entry's revision, unless a Secret was not restored.
     pub revision: Revision,
     /// The keys of the Secrets that differ from the entry's, and were left as they are.
-    pub left: Vec<String>,
+    pub unrestored_secrets: Vec<String>,
     /// Whether anything had to change.
     pub changed: bool,
 }
@@ -97,31 +97,31 @@ pub(super) async fn restore(
     )
     .await?;
     for edit in &edits {
-        edit.make(&cluster.dry_run()).await?;
+        edit.apply(&cluster.dry_run()).await?;
     }
     warn(cluster, canary.binding()?, &edits).await;
-    for key in &restored.left {
+    for key in &restored.unrestored_secrets {
         let message = format!("{key} has changed since revision {}, and stays as it is", entry.number);
-        tell(
+        print_message(
             Level::Warning,
             format_args!("{message}; --restore-secrets would put the old content back"),
         );
     }
     if edits.len() < 2 {
-        return make_all(cluster, &edits).await?.map(|()| restored);
+        return apply_all(cluster, &edits).await?.map(|()| restored);
     }
 
     // Between two edits the target is a revision that nobody meant, and the operator must not release it.
     let (name, number) = (canary.name(), entry.number);
     let remedy =
         format!("run `kubectl serin undo {name} --to-revision {number}`, and then `kubectl serin resume {name}`");
-    tell(
+    print_message(
         Level::Note,
         format_args!("{name} is suspended for a moment. If this is cut short, {remedy}"),
     );
     let left_suspended = |error| Error::Unavailable(format!("{error}. The Canary is left suspended: {remedy}"));
     let made = match operator::patch_and_wait(cluster, canary, canary.suspension(true)).await {
-        Ok(_) => make_all(cluster, &edits).await.map_err(left_suspended)?,
+        Ok(_) => apply_all(cluster, &edits).await.map_err(left_suspended)?,
         Err(Error::Unanswered(_)) => Err(Error::Unanswered(format!(
             "no operator answered for {name}, so nothing was changed"
         ))),
@@ -130,7 +130,7 @@ pub(super) async fn restore(
     if made.is_ok() {
         let is_seen = |now: &Canary| now.state.latest() == Some(&restored.revision);
         canary
-            .until(cluster, cluster.timeout, is_seen)
+            .poll_until(cluster, cluster.timeout, is_seen)
             .await
             .map_err(left_suspended)?;
     }
@@ -144,31 +144,34 @@ pub(super) async fn restore(
 }
 
 /// Makes all the edits. An inner error means that they have been undone. After an outer one, the state is unknown.
-async fn make_all(cluster: &Cluster, edits: &[Edit]) -> Result<Result<()>> {
+async fn apply_all(cluster: &Cluster, edits: &[Edit]) -> Result<Result<()>> {
     let mut made: Vec<(&Edit, Value)> = Vec::new();
     for edit in edits {
-        match edit.make(cluster).await {
+        match edit.apply(cluster).await {
             Ok(object) => made.push((edit, object)),
             // It may have landed, or be about to.
             Err(error @ Error::Unavailable(_)) => return Err(error),
-            Err(refusal) => {
+            Err(error) => {
                 for (edit, object) in made.iter().rev() {
-                    edit.take_back(cluster, object).await?;
+                    edit.undo(cluster, object).await?;
                 }
-                return Ok(Err(refusal));
+                return Ok(Err(error));
             }
         }
     }
     for Edit {
-        kind, name, outcome, ..
+        kind,
+        name,
+        done_message,
+        ..
     } in edits
     {
-        tell(Level::Note, format_args!("{} {name} {outcome}", kind.name));
+        print_message(Level::Note, format_args!("{} {name} {done_message}", kind.name));
     }
     Ok(Ok(()))
 }
 
-/// The config comes first, and the template last.
+/// The edits that restore `entry`. The config comes first, and the template last.
 async fn edits(
     cluster: &Cluster,
     canary: &Canary,
@@ -177,13 +180,13 @@ async fn edits(
     options: RestoreOptions,
 ) -> Result<(Vec<Edit>, Restored)> {
     let binding = canary.binding()?;
-    let refusal = |why: String| refusal(entry, &why);
+    let cannot_restore = |why: String| cannot_restore(entry, &why);
     let live = cluster.named(binding.target_kind(), &binding.target).await?;
     let placed = |template: Value| revert::placed(binding.kind, template);
     let (before, after) = (placed(template_of(binding.kind, &live)), placed(entry.template.clone()));
 
     let mut edits = Vec::new();
-    let mut left = Vec::new();
+    let mut unrestored_secrets = Vec::new();
     let mut config = entry.config.clone();
     // A StatefulSet's config is no part of its revision, but its user may well think that it is.
     for reference in references(TargetKind::Deployment, &after) {
@@ -196,7 +199,7 @@ async fn edits(
         if kind == Kind::SECRET && !options.restore_secrets && (is_tracked || entry.config.contains_key(&key)) {
             let present = present_checksum(cluster, canary, entry, &reference).await?;
             if config.remove(&key) != present {
-                left.push(key.clone());
+                unrestored_secrets.push(key.clone());
             }
             config.extend(present.map(|checksum| (key, checksum)));
             continue;
@@ -204,9 +207,11 @@ async fn edits(
         let source = reference.source;
         let Some(checksum) = entry.config.get(&key) else {
             if is_tracked {
-                return Err(refusal(format!("it ran without a copy of {key}, which is now tracked")));
+                return Err(cannot_restore(format!(
+                    "it ran without a copy of {key}, which is now tracked"
+                )));
             }
-            tell(Level::Warning, format_args!("{key} is not tracked, and stays as it is"));
+            print_message(Level::Warning, format_args!("{key} is not tracked, and stays as it is"));
             continue;
         };
         let live = cluster.get(kind, &source.name).await?.unwrap_or_default();
@@ -214,7 +219,7 @@ async fn edits(
             continue;
         }
         let copy = copy_of(cluster, &source, &binding.target, checksum).await?;
-        let copy = copy.ok_or_else(|| refusal(format!("its copy of {key} is gone")))?;
+        let copy = copy.ok_or_else(|| cannot_restore(format!("its copy of {key} is gone")))?;
         let content = |object: &Value| json!({"data": object["data"], "binaryData": object["binaryData"]});
         let named = |object: &Value, name: &str| json!({"metadata": {"name": name}, "type": object["type"], "data": object["data"], "binaryData": object["binaryData"]});
         let after = if live.is_null() {
@@ -227,14 +232,14 @@ async fn edits(
         let backup_name = format!("{}-replaced-{present}", shortened(&source.name, 220));
         let is_promoted = serving.is_some_and(|serving| serving.config.get(&key) == Some(&present));
         if !live.is_null() && !is_promoted && cluster.get(kind, &backup_name).await?.is_none() {
-            let outcome = "keeps the content that was replaced; delete it when you are sure";
+            let done_message = "keeps the content that was replaced; delete it when you are sure";
             edits.push(Edit {
                 kind,
                 after: named(&live, &backup_name),
                 name: backup_name,
                 live: Value::Null,
                 before: Value::Null,
-                outcome,
+                done_message,
             });
         }
         edits.push(Edit {
@@ -243,7 +248,7 @@ async fn edits(
             before: content(&live),
             after,
             live,
-            outcome: RESTORED,
+            done_message: RESTORED,
         });
     }
     if merge_patch(&before, &after).is_some() {
@@ -253,10 +258,10 @@ async fn edits(
             live,
             before,
             after,
-            outcome: RESTORED,
+            done_message: RESTORED,
         });
     }
-    let revision = if left.is_empty() {
+    let revision = if unrestored_secrets.is_empty() {
         entry.revision.clone()
     } else {
         history::revision(&entry.template, &config)
@@ -266,14 +271,14 @@ async fn edits(
         edits,
         Restored {
             revision,
-            left,
+            unrestored_secrets,
             changed,
         },
     ))
 }
 
-fn refusal(entry: &Entry, why: &str) -> Error {
-    Error::No(format!(
+fn cannot_restore(entry: &Entry, why: &str) -> Error {
+    Error::Failed(format!(
         "cannot restore revision {}: {why}. Nothing was changed",
         entry.number
     ))
@@ -295,9 +300,9 @@ async fn present_checksum(
         Ok(None) if *optional => Ok(None),
         Ok(None) => {
             let why = format!("its pods need {key}, which is gone; create it, or pass --restore-secrets");
-            Err(refusal(entry, &why))
+            Err(cannot_restore(entry, &why))
         }
-        // To leave a Secret alone needs no permission to read it.
+        // The Secret is not changed, so the user need not be allowed to read it.
         Err(Error::Forbidden(_)) => {
             let tracked = canary
                 .status
@@ -311,7 +316,7 @@ async fn present_checksum(
 }
 
 async fn copy_of(cluster: &Cluster, source: &Source, target: &str, checksum: &str) -> Result<Option<Value>> {
-    // The second is Flagger's name for it.
+    // The second name is the one that Flagger gives its copy.
     for name in [source.copy_name(target, checksum), format!("{}-primary", source.name)] {
         if let Some(copy) = cluster
             .get(source.kind(), &name)
@@ -326,10 +331,10 @@ async fn copy_of(cluster: &Cluster, source: &Source, target: &str, checksum: &st
 
 async fn warn(cluster: &Cluster, binding: &Binding, edits: &[Edit]) {
     for edit in edits {
-        if let Some(applier) = applier(&edit.live) {
-            tell(
+        if let Some(managing_tool) = managing_tool(&edit.live) {
+            print_message(
                 Level::Warning,
-                format_args!("{} {} is applied by {applier}", edit.kind.name, edit.name),
+                format_args!("{} {} is applied by {managing_tool}", edit.kind.name, edit.name),
             );
         }
     }
@@ -350,7 +355,7 @@ async fn warn(cluster: &Cluster, binding: &Binding, edits: &[Edit]) {
                     .any(|edit| edit.kind == source.kind() && edit.name == source.name)
             };
             for source in used.filter(is_edited) {
-                tell(
+                print_message(
                     Level::Warning,
                     format_args!(
                         "{} {} also uses {}, and gets the same change",
@@ -365,18 +370,18 @@ async fn warn(cluster: &Cluster, binding: &Binding, edits: &[Edit]) {
 }
 
 /// The tool that applies `object`, and what that means for an edit.
-pub(super) fn applier(object: &Value) -> Option<&'static str> {
+pub(super) fn managing_tool(object: &Value) -> Option<&'static str> {
     let metadata = &object["metadata"];
     let keys = ["labels", "annotations"]
         .into_iter()
         .filter_map(|map| metadata[map].as_object())
         .flat_map(|map| map.keys());
-    let marks = Vec::from_iter(
+    let markers = Vec::from_iter(
         keys.map(String::as_str)
             .chain(items(&metadata["managedFields"]).map(|it| text(&it["manager"]))),
     );
-    APPLIERS
+    MANAGING_TOOLS
         .into_iter()
-        .find(|(mark, _)| marks.iter().any(|found| found.contains(mark)))
+        .find(|(marker, _)| markers.iter().any(|found| found.contains(marker)))
         .map(|(_, message)| message)
 }

@@ -8,7 +8,7 @@ use serin_api::{
     resources::{MemberState, Phase},
 };
 
-use super::{Subject, look, status::Applied, steer, waiter::Waiter};
+use super::{CommandContext, look, status::AppliedTarget, steer, waiter::Waiter};
 use crate::{
     args::{Command, RequestArgs},
     canary::Canary,
@@ -16,23 +16,23 @@ use crate::{
     error::{Error, Result},
     output::{self, Format, Page, Tone},
     rollout::Rollout,
-    view::{RolloutSummary, RolloutView, Summary, text},
+    view::{RolloutDetails, RolloutSummary, Summary, text},
 };
 
 pub(super) async fn run(cluster: &Cluster, name: &str, command: &Command, format: Option<Format>) -> Result<()> {
     let rollout = Rollout::named(cluster, name).await?;
     let ask = async |action, asked: &RequestArgs| match asked.revision {
-        Some(_) => Err(Error::No("--revision is for one Canary; name the member".into())),
+        Some(_) => Err(Error::Failed("--revision is for one Canary; name the member".into())),
         None => request(cluster, &rollout, action, format).await,
     };
     match command {
         Command::Get { watch, .. } => {
-            let again = async || RolloutView::read(cluster, &rollout.again(cluster).await?).await;
+            let reload = async || RolloutDetails::read(cluster, &rollout.reload(cluster).await?).await;
             look::show(
-                RolloutView::read(cluster, &rollout).await?,
+                RolloutDetails::read(cluster, &rollout).await?,
                 text::rollout,
                 format,
-                watch.then_some(again),
+                watch.then_some(reload),
             )
             .await
         }
@@ -43,34 +43,34 @@ pub(super) async fn run(cluster: &Cluster, name: &str, command: &Command, format
         Command::Promote(asked) => ask(Action::Promote, asked).await,
         Command::Suspend(_) | Command::Resume(_) => {
             for (_, canary) in rollout.members(cluster).await? {
-                let subject = Subject {
+                let context = CommandContext {
                     cluster: cluster.clone(),
                     canary,
                     format,
                 };
-                steer::suspend(subject, matches!(command, Command::Suspend(_))).await?;
+                steer::suspend(context, matches!(command, Command::Suspend(_))).await?;
             }
             Ok(())
         }
-        _ => Err(Error::No(format!(
+        _ => Err(Error::Failed(format!(
             "that is for one Canary; `kubectl serin get rollout/{name}` lists the members"
         ))),
     }
 }
 
 async fn request(cluster: &Cluster, rollout: &Rollout, action: Action, format: Option<Format>) -> Result<()> {
-    let view = RolloutView::read(cluster, rollout).await?;
-    let mut members = view.members_to_ask(action);
+    let details = RolloutDetails::read(cluster, rollout).await?;
+    let mut members = details.members_to_ask(action);
     if members.is_empty() {
-        let (name, message) = (rollout.name(), &view.summary.message);
-        return Err(Error::No(format!(
+        let (name, message) = (rollout.name(), &details.summary.message);
+        return Err(Error::Failed(format!(
             "no member of rollout/{name} has a release to {}. {message}",
             action.as_str()
         )));
     }
     if action == Action::Promote {
         // A member that failed before is part of this release, but can be promoted only after a retry.
-        for failed in view
+        for failed in details
             .members
             .iter()
             .filter(|it| it.state == MemberState::Failed)
@@ -89,27 +89,27 @@ async fn request(cluster: &Cluster, rollout: &Rollout, action: Action, format: O
 }
 
 async fn ask_member(cluster: &Cluster, member: &Summary, action: Action, format: Option<Format>) -> Result<()> {
-    let subject = Subject {
+    let context = CommandContext {
         canary: Canary::named(cluster, &member.name).await?,
         cluster: cluster.clone(),
         format,
     };
-    steer::request(subject, action, member.revision.clone()).await
+    steer::request(context, action, member.revision.clone()).await
 }
 
-/// Waits for the versions that its members have now, and for no others.
+/// Waits for the revisions that are applied to its members now. It fails if one is replaced first.
 async fn status(cluster: &Cluster, first: &Rollout, timeout: Duration, format: Option<Format>) -> Result<()> {
     let members = Vec::from_iter(first.members(cluster).await?.into_iter().map(|(_, canary)| canary));
-    let applied = try_join_all(members.iter().map(|canary| Applied::read(cluster, canary))).await?;
-    applied.iter().for_each(Applied::warn_of_unread);
+    let applied = try_join_all(members.iter().map(|canary| AppliedTarget::read(cluster, canary))).await?;
+    applied.iter().for_each(AppliedTarget::warn_of_forbidden_config);
     let mut waiter = Waiter::new(cluster, timeout);
     let mut revisions = vec![None; members.len()];
     let mut last = None;
     loop {
         let read = async || {
             Ok((
-                first.again(cluster).await?,
-                try_join_all(members.iter().map(|it| it.again(cluster))).await?,
+                first.reload(cluster).await?,
+                try_join_all(members.iter().map(|it| it.reload(cluster))).await?,
             ))
         };
         let (rollout, canaries) = Waiter::read_again(read).await?;
@@ -127,7 +127,7 @@ async fn status(cluster: &Cluster, first: &Rollout, timeout: Duration, format: O
             }
             return verdict;
         }
-        waiter.tell(match now.tone() {
+        waiter.print_if_changed(match now.tone() {
             Tone::Good => "Waiting for the operator to take the applied versions up.".to_owned(),
             _ => format!("{:<16} {:>5}   {}", now.status_word(), now.progress(), now.message),
         });
@@ -141,7 +141,7 @@ async fn status(cluster: &Cluster, first: &Rollout, timeout: Duration, format: O
 
 /// `first` are the `members` as they were when the wait began.
 fn verdict(rollout: &Rollout, first: &[Canary], members: &[Canary], revisions: &[&Revision]) -> Option<Result<()>> {
-    let fails = |why: &str| Some(Err(Error::No(format!("{}: {why}", rollout.name()))));
+    let fails = |why: &str| Some(Err(Error::Failed(format!("{}: {why}", rollout.name()))));
     for (canary, revision) in members.iter().zip(revisions) {
         if ![&canary.state.applied, &canary.state.promoted]
             .iter()

@@ -13,7 +13,7 @@ use serin_workload::{
     latest_revision, template_of,
 };
 
-use super::{Subject, waiter::Waiter};
+use super::{CommandContext, waiter::Waiter};
 use crate::{
     canary::Canary,
     cluster::Cluster,
@@ -23,19 +23,19 @@ use crate::{
 };
 
 pub(super) async fn run(
-    Subject {
+    CommandContext {
         cluster,
         canary,
         format,
-    }: Subject,
+    }: CommandContext,
     timeout: Duration,
 ) -> Result<()> {
-    let applied = Applied::read(&cluster, &canary).await?;
-    applied.warn_of_unread();
-    let mut progress = Progress::new(&cluster, canary, timeout);
+    let applied = AppliedTarget::read(&cluster, &canary).await?;
+    applied.warn_of_forbidden_config();
+    let mut wait = CanaryWait::new(&cluster, canary, timeout);
     let mut revision = None;
     loop {
-        let canary = &progress.canary;
+        let canary = &wait.canary;
         if revision.is_none() {
             revision = applied.observed_revision(&cluster, canary).await?;
         }
@@ -46,19 +46,19 @@ pub(super) async fn run(
             }
             return verdict;
         }
-        progress
-            .next(
-                revision
-                    .is_none()
-                    .then_some("Waiting for the operator to take the applied version up."),
-            )
-            .await?;
+        wait.next(
+            revision
+                .is_none()
+                .then_some("Waiting for the operator to take the applied version up."),
+        )
+        .await?;
     }
 }
 
+/// Whether `revision` was promoted, or `None` while that is undecided.
 fn verdict(canary: &Canary, revision: &Revision) -> Option<Result<()>> {
     let (state, name) = (&canary.state, canary.name());
-    let fails = |why: &str| Some(Err(Error::No(format!("{name}: {why}"))));
+    let fails = |why: &str| Some(Err(Error::Failed(format!("{name}: {why}"))));
     let (is_latest, is_promoted) = (
         state.applied.as_ref() == Some(revision),
         state.promoted.as_ref() == Some(revision),
@@ -76,12 +76,12 @@ fn verdict(canary: &Canary, revision: &Revision) -> Option<Result<()>> {
 }
 
 /// A Canary that a command is waiting for.
-pub(super) struct Progress<'a> {
+pub(super) struct CanaryWait<'a> {
     pub canary: Canary,
     waiter: Waiter<'a>,
 }
 
-impl<'a> Progress<'a> {
+impl<'a> CanaryWait<'a> {
     pub fn new(cluster: &'a Cluster, canary: Canary, timeout: Duration) -> Self {
         Self {
             canary,
@@ -95,7 +95,7 @@ impl<'a> Progress<'a> {
         let now = Summary::of(&self.canary);
         let cluster = self.waiter.cluster;
         let is_status_relevant = now.blocked || now.suspended || now.tone() == Tone::Busy;
-        self.waiter.tell(match waiting {
+        self.waiter.print_if_changed(match waiting {
             Some(waiting) if !is_status_relevant => waiting.to_owned(),
             _ => format!(
                 "{:<16} {:>5} {:>3}%   {}",
@@ -108,7 +108,7 @@ impl<'a> Progress<'a> {
         self.waiter
             .check_deadlines(&now.name, &now.message, Some(&self.canary))
             .await?;
-        let later = Waiter::read_again(async || self.canary.again(cluster).await).await?;
+        let later = Waiter::read_again(async || self.canary.reload(cluster).await).await?;
         self.waiter.postpone_ping_if(later.status != self.canary.status);
         self.canary = later;
         Ok(())
@@ -116,26 +116,27 @@ impl<'a> Progress<'a> {
 }
 
 /// The target and its config at one moment.
-pub(super) struct Applied {
+pub(super) struct AppliedTarget {
     binding: Binding,
     generation: Option<i64>,
     target: Value,
-    config: Vec<Used>,
+    config: Vec<UsedConfig>,
     /// The config that the user may not read.
-    unread: Vec<String>,
+    forbidden_config: Vec<String>,
 }
 
 /// A ConfigMap or Secret that the target uses.
 #[derive(PartialEq)]
-struct Used {
+struct UsedConfig {
     key: String,
     /// None if it is absent or not tracked.
     checksum: Option<String>,
-    /// As Flagger computes it, without binary data. That stays in the status until the first release after a takeover.
-    inherited: Option<String>,
+    /// The checksum as Flagger computes it, without binary data. It stays in the status until the first release after a
+    /// takeover.
+    flagger_checksum: Option<String>,
 }
 
-impl Applied {
+impl AppliedTarget {
     pub async fn read(cluster: &Cluster, canary: &Canary) -> Result<Self> {
         let binding = canary
             .plan
@@ -143,12 +144,12 @@ impl Applied {
             .map_or_else(|_| canary.binding(), |plan| Ok(&plan.binding))?
             .clone();
         let target = cluster.named(binding.target_kind(), &binding.target).await?;
-        let (mut config, mut unread) = (Vec::new(), Vec::new());
+        let (mut config, mut forbidden_config) = (Vec::new(), Vec::new());
         for reference in references(binding.kind, &target) {
             let key = reference.source.key();
             let checksum = |object: &Value| Some(Reading::of(object)).filter(|it| it.tracked).map(|it| it.checksum);
             match cluster.get(reference.source.kind(), &reference.source.name).await {
-                Err(Error::Forbidden(_)) => unread.push(key),
+                Err(Error::Forbidden(_)) => forbidden_config.push(key),
                 source => {
                     let mut source = source?;
                     let whole = source.as_ref().and_then(checksum);
@@ -156,10 +157,10 @@ impl Applied {
                         .iter_mut()
                         .filter_map(Value::as_object_mut)
                         .for_each(|it| drop(it.remove("binaryData")));
-                    config.push(Used {
+                    config.push(UsedConfig {
                         key,
                         checksum: whole,
-                        inherited: source.as_ref().and_then(checksum),
+                        flagger_checksum: source.as_ref().and_then(checksum),
                     });
                 }
             }
@@ -169,13 +170,13 @@ impl Applied {
             generation: canary.generation(),
             target,
             config,
-            unread,
+            forbidden_config,
         })
     }
 
-    pub fn warn_of_unread(&self) {
-        for key in &self.unread {
-            output::tell(
+    pub fn warn_of_forbidden_config(&self) {
+        for key in &self.forbidden_config {
+            output::print_message(
                 Level::Warning,
                 format_args!("you may not read {key}, so a change to it alone is not waited for"),
             );
@@ -196,18 +197,25 @@ impl Applied {
                 let service = cluster.named(self.binding.target_kind(), &self.binding.target).await?;
                 knative_revision(&service).is_some_and(|named| canary.state.latest() == Some(&named))
             }
-            // It has no generation.
+            // A plain Service has no generation.
             TargetKind::Service => seen["digest"] == Revision::of(&template(&self.target)).as_str(),
             _ => status.observed_target_generation >= metadata["generation"].as_i64(),
         };
         if status.observed_generation < self.generation || !has_target || !canary.state.is_current() {
             return Ok(None);
         }
-        let is_inherited = status.last_applied_spec.as_deref() != canary.state.applied.as_ref().map(Revision::as_str);
+        let has_flagger_checksums =
+            status.last_applied_spec.as_deref() != canary.state.applied.as_ref().map(Revision::as_str);
         let has_config = |tracked: &Checksums| {
-            self.config
-                .iter()
-                .all(|it| tracked.get(&it.key) == if is_inherited { &it.inherited } else { &it.checksum }.as_ref())
+            self.config.iter().all(|it| {
+                tracked.get(&it.key)
+                    == if has_flagger_checksums {
+                        &it.flagger_checksum
+                    } else {
+                        &it.checksum
+                    }
+                    .as_ref()
+            })
         };
         let is_taken_up = status.tracked_configs.as_ref().is_none_or(has_config);
         let now = Self::read(cluster, canary).await?;
@@ -218,7 +226,7 @@ impl Applied {
             template(&now.target) != template(&self.target)
         };
         if is_replaced || now.config != self.config {
-            return Err(Error::No(format!(
+            return Err(Error::Failed(format!(
                 "{}: The version was replaced by another before it was taken up.",
                 canary.name()
             )));

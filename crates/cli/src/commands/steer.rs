@@ -5,19 +5,19 @@ use serde_json::json;
 use serin_api::{Action, Request, Revision, Side, resources::TargetKind};
 use serin_release::Stage;
 
-use super::Subject;
+use super::CommandContext;
 use crate::{
     error::{Error, Result},
     operator,
     view::Summary,
 };
 
-pub(super) async fn request(subject: Subject, action: Action, revision: Option<String>) -> Result<()> {
-    let Subject { cluster, canary, .. } = &subject;
+pub(super) async fn request(context: CommandContext, action: Action, revision: Option<String>) -> Result<()> {
+    let CommandContext { cluster, canary, .. } = &context;
     let Some(revision) = revision.or(canary.status.last_applied_spec.clone()) else {
         let why = format!("{} has had no release. {}", canary.name(), Summary::of(canary).message);
         return Err(if canary.is_observed() {
-            Error::No(why)
+            Error::Failed(why)
         } else {
             Error::Unanswered(why)
         });
@@ -32,9 +32,9 @@ pub(super) async fn request(subject: Subject, action: Action, revision: Option<S
     )
     .await?;
     if answer.accepted {
-        return subject.done(&answer.message);
+        return context.print_done(&answer.message);
     }
-    Err(Error::No(format!(
+    Err(Error::Failed(format!(
         "cannot {} {}. {}",
         action.as_str(),
         canary.name(),
@@ -42,18 +42,18 @@ pub(super) async fn request(subject: Subject, action: Action, revision: Option<S
     )))
 }
 
-pub(super) async fn suspend(subject: Subject, suspends: bool) -> Result<()> {
-    let Subject { cluster, canary, .. } = &subject;
+pub(super) async fn suspend(context: CommandContext, suspends: bool) -> Result<()> {
+    let CommandContext { cluster, canary, .. } = &context;
     if canary.is_suspended() == suspends {
         operator::ensure_running(cluster, canary).await?;
-        return subject.done(if suspends {
+        return context.print_done(if suspends {
             "It is already suspended."
         } else {
             "It is not suspended."
         });
     }
     let now = Summary::of(&operator::patch_and_wait(cluster, canary, canary.suspension(suspends)).await?);
-    subject.done(&match (suspends, now.weight) {
+    context.print_done(&match (suspends, now.weight) {
         (true, 0) => now.message,
         (true, weight) => format!("{} The canary keeps its {weight}%, unchecked.", now.message),
         (false, _) => format!("Resumed. {}", now.message),
@@ -61,10 +61,10 @@ pub(super) async fn suspend(subject: Subject, suspends: bool) -> Result<()> {
 }
 
 /// The operator leaves an edit of the primary alone between releases, so this works without the operator.
-pub(super) async fn restart(subject: Subject) -> Result<()> {
-    let Subject { cluster, canary, .. } = &subject;
+pub(super) async fn restart(context: CommandContext) -> Result<()> {
+    let CommandContext { cluster, canary, .. } = &context;
     let binding = canary.binding()?;
-    let refuse = |why: &str| Err(Error::No(format!("cannot restart {}: {why}", canary.name())));
+    let refuse = |why: &str| Err(Error::Failed(format!("cannot restart {}: {why}", canary.name())));
     match binding.kind {
         TargetKind::Service => return refuse("a Service has no pods of its own"),
         TargetKind::StatefulSet => return refuse("a StatefulSet has no primary; delete its pods one at a time"),
@@ -78,15 +78,15 @@ pub(super) async fn restart(subject: Subject) -> Result<()> {
     if primary["spec"]["strategy"]["type"] == "Recreate" {
         return refuse("under the strategy Recreate all of its pods would stop at once; release a change instead");
     }
-    let mark = json!({"kubectl.kubernetes.io/restartedAt": format!("{:.3}", Timestamp::now())});
+    let annotation = json!({"kubectl.kubernetes.io/restartedAt": format!("{:.3}", Timestamp::now())});
     cluster
         .patch(
             kind,
             &name,
-            &json!({"spec": {"template": {"metadata": {"annotations": mark}}}}),
+            &json!({"spec": {"template": {"metadata": {"annotations": annotation}}}}),
         )
         .await?;
-    subject.done(&format!(
+    context.print_done(&format!(
         "The pods are being replaced. To wait, run `kubectl rollout status {}/{name}`.",
         kind.plural
     ))

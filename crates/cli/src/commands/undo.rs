@@ -1,24 +1,24 @@
 //! `undo`.
 
-use super::{Subject, restore::restore};
+use super::{CommandContext, restore::restore};
 use crate::{
     args::RestoreOptions,
     error::{Error, Result},
     operator,
-    output::{Level, tell},
+    output::{Level, print_message},
     view::history,
 };
 
-pub(super) async fn run(subject: Subject, wanted: Option<&str>, options: RestoreOptions) -> Result<()> {
-    let Subject { cluster, canary, .. } = &subject;
+pub(super) async fn run(context: CommandContext, wanted: Option<&str>, options: RestoreOptions) -> Result<()> {
+    let CommandContext { cluster, canary, .. } = &context;
     let name = canary.name();
     if canary.binding()?.is_knative() {
-        return Err(Error::No(
+        return Err(Error::Failed(
             "serin keeps no revisions of a Knative Service: apply its earlier manifest".into(),
         ));
     }
     operator::ensure_running(cluster, canary).await?;
-    let canary = &canary.again(cluster).await?;
+    let canary = &canary.reload(cluster).await?;
     let entries = history::read(cluster, canary).await?;
     let entry = match wanted {
         Some(wanted) => entries
@@ -29,45 +29,47 @@ pub(super) async fn run(subject: Subject, wanted: Option<&str>, options: Restore
                     "{name} has no revision {wanted}; `kubectl serin history {name}` lists them"
                 ))
             }),
-        None => history::before(&entries, canary.state.latest())
-            .ok_or_else(|| Error::No(format!("{name} has no earlier revision that was promoted"))),
+        None => history::last_promoted_except(&entries, canary.state.latest())
+            .ok_or_else(|| Error::Failed(format!("{name} has no earlier revision that was promoted"))),
     }?;
     let revision = format!("revision {} ({})", entry.number, entry.revision);
     let restored = restore(cluster, canary, &entries, entry, options).await?;
-    let left = restored.left.join(", ");
-    // To go further back unasked would take code away from someone who meant to undo a rotation.
-    if !restored.changed && !left.is_empty() && wanted.is_none() {
-        return Err(Error::No(format!(
-            "{revision} differs from the target only in {left}, so nothing was changed. \
+    let unrestored_secrets = restored.unrestored_secrets.join(", ");
+    // Do not fall back to an older revision: the user may have meant to undo only a change of a Secret, and would lose
+    // newer code.
+    if !restored.changed && !unrestored_secrets.is_empty() && wanted.is_none() {
+        return Err(Error::Failed(format!(
+            "{revision} differs from the target only in {unrestored_secrets}, so nothing was changed. \
              Pass --restore-secrets, or choose a revision with --to-revision"
         )));
     }
-    let revision = if left.is_empty() {
+    let revision = if unrestored_secrets.is_empty() {
         revision
     } else {
-        format!("{revision}, but for {left}")
+        format!("{revision}, but for {unrestored_secrets}")
     };
     if !restored.changed {
-        return subject.done(&format!("The target already has {revision}."));
+        return context.print_done(&format!("The target already has {revision}."));
     }
-    if !left.is_empty()
+    if !unrestored_secrets.is_empty()
         && entries
             .iter()
             .all(|it| it.revision != restored.revision || !it.has_served)
     {
-        let message = format!("it has never served with the present {left}, so it is released as a new revision");
-        tell(
+        let message =
+            format!("it has never served with the present {unrestored_secrets}, so it is released as a new revision");
+        print_message(
             Level::Note,
             format_args!("{message}; `kubectl serin promote {name}` skips the analysis"),
         );
     }
     if canary.is_suspended() {
-        tell(
+        print_message(
             Level::Warning,
             format_args!("{name} is suspended, so nothing happens until `kubectl serin resume {name}`"),
         );
     }
-    subject.done(&format!(
+    context.print_done(&format!(
         "The target is back at {revision}. To follow, run `kubectl serin status {name}`."
     ))
 }

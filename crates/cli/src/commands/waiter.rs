@@ -12,12 +12,13 @@ use crate::{
     output::{self, Tone, plain},
 };
 
-const LOOK_EVERY: Duration = Duration::from_millis(500);
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
 
-/// A pipeline should outlast a restart of the API server.
-const LONGEST_OUTAGE: Duration = Duration::from_secs(60);
+/// How long failed reads are retried, so that a CI pipeline survives a restart of the API server.
+const MAX_OUTAGE: Duration = Duration::from_secs(60);
 
-/// It should also outlast a crash of the operator: the expiry of its Lease, and its successor's start.
+/// How long a status may stay unchanged before the operator is pinged. After a crash, that is enough for its Lease to
+/// expire and its successor to start.
 const PING_AFTER: Duration = Duration::from_secs(120);
 
 pub(super) struct Waiter<'a> {
@@ -41,7 +42,7 @@ impl<'a> Waiter<'a> {
         }
     }
 
-    pub fn tell(&mut self, message: String) {
+    pub fn print_if_changed(&mut self, message: String) {
         if message != self.last_message {
             output::print_stderr([
                 Tone::Faint.of(format_args!("{:>4}s   ", self.began.elapsed().as_secs())),
@@ -74,13 +75,13 @@ impl<'a> Waiter<'a> {
         }
     }
 
-    /// Reads after a pause, and outlasts a short outage.
+    /// Reads after a pause, and retries through a short outage.
     pub async fn read_again<T>(read: impl AsyncFn() -> Result<T>) -> Result<T> {
-        let lost_at = Instant::now();
+        let began = Instant::now();
         loop {
-            sleep(LOOK_EVERY).await;
+            sleep(POLL_INTERVAL).await;
             match read().await {
-                Err(Error::Unavailable(_)) if lost_at.elapsed() < LONGEST_OUTAGE => {}
+                Err(Error::Unavailable(_)) if began.elapsed() < MAX_OUTAGE => {}
                 later => return later,
             }
         }

@@ -63,7 +63,7 @@ impl Guard {
     }
 }
 
-pub async fn admit(State(guard): State<Guard>, request: Request, next: Next) -> Response {
+pub async fn check_request(State(guard): State<Guard>, request: Request, next: Next) -> Response {
     let mut response = match guard.allows(&request) {
         true => next.run(request).await,
         false => (

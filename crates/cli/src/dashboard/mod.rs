@@ -31,10 +31,10 @@ use crate::{
     operator,
     output::{self, plain},
     rollout::Rollout,
-    view::{Freeze, Release, RolloutSummary, RolloutView, Summary, if_allowed},
+    view::{Freeze, Release, RolloutDetails, RolloutSummary, Summary, if_allowed},
 };
 
-struct Site {
+struct Dashboard {
     cluster: Cluster,
     canaries: Store<Summary>,
     rollouts: Store<RolloutSummary>,
@@ -43,7 +43,7 @@ struct Site {
     root: String,
 }
 
-type Shared = State<Arc<Site>>;
+type DashboardState = State<Arc<Dashboard>>;
 
 pub async fn serve(cluster: Cluster, labels: &str, port: u16) -> Result<()> {
     let canaries = Store::read(&cluster, crd::CANARY, labels, |json| Summary::of(&Canary::new(json))).await?;
@@ -52,11 +52,13 @@ pub async fn serve(cluster: Cluster, labels: &str, port: u16) -> Result<()> {
     })
     .await?;
     let freezes = Store::read(&cluster, crd::FREEZE, "", |json| Freeze::of(&json)).await?;
-    let unusable = |error| Error::Unavailable(format!("cannot serve on port {port}: {error}"));
-    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await.map_err(unusable)?;
-    let address = listener.local_addr().map_err(unusable)?;
+    let cannot_serve = |error| Error::Unavailable(format!("cannot serve on port {port}: {error}"));
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port))
+        .await
+        .map_err(cannot_serve)?;
+    let address = listener.local_addr().map_err(cannot_serve)?;
     let guard = Guard::new(address.port())?;
-    let site = Arc::new(Site {
+    let dashboard = Arc::new(Dashboard {
         cluster,
         canaries,
         rollouts,
@@ -75,65 +77,81 @@ pub async fn serve(cluster: Cluster, labels: &str, port: u16) -> Result<()> {
         )
         .route("/{token}/{namespace}/{name}", get(release))
         .route("/{token}/{namespace}/rollouts/{name}", get(rollout))
-        .route("/{token}/{namespace}/{name}/{action}/{revision}", post(ask))
-        .layer(middleware::from_fn_with_state(guard, guard::admit))
-        .with_state(site.clone());
+        .route("/{token}/{namespace}/{name}/{action}/{revision}", post(post_request))
+        .layer(middleware::from_fn_with_state(guard, guard::check_request))
+        .with_state(dashboard.clone());
 
-    output::print(&format!("http://{address}{}\n", site.root))?;
+    output::print(&format!("http://{address}{}\n", dashboard.root))?;
     output::print_stderr([plain(
         "Whoever has that address on this machine acts as you. Ctrl-C stops it.",
     )]);
-    let Site {
+    let Dashboard {
         cluster,
         canaries,
         rollouts,
         freezes,
         ..
-    } = &*site;
+    } = &*dashboard;
     tokio::select! {
-        served = axum::serve(listener, pages) => served.map_err(unusable),
-        _ = join3(canaries.follow(cluster), rollouts.follow(cluster), freezes.follow(cluster)) => Ok(()),
+        served = axum::serve(listener, pages) => served.map_err(cannot_serve),
+        _ = join3(
+            canaries.keep_current(cluster),
+            rollouts.keep_current(cluster),
+            freezes.keep_current(cluster),
+        ) => Ok(()),
     }
 }
 
-async fn overview(State(site): Shared) -> Html<String> {
-    let (mut canaries, mut rollouts) = (site.canaries.rows(), site.rollouts.rows());
+async fn overview(State(dashboard): DashboardState) -> Html<String> {
+    let (mut canaries, mut rollouts) = (dashboard.canaries.rows(), dashboard.rollouts.rows());
     // The most urgent come first.
     canaries.sort_by_key(Summary::tone);
     rollouts.sort_by_key(RolloutSummary::tone);
-    let problem = site
+    let problem = dashboard
         .canaries
         .problem()
-        .or(site.rollouts.problem())
-        .or(site.freezes.problem());
+        .or(dashboard.rollouts.problem())
+        .or(dashboard.freezes.problem());
     let notices = [
         problem.map(|why| format!("This is out of date: {why}")),
-        Freeze::notice(&site.freezes.rows()),
+        Freeze::notice(&dashboard.freezes.rows()),
     ];
     let notices = Vec::from_iter(notices.into_iter().flatten());
-    Html(pages::overview(&site.root, &site.cluster.place(), &canaries, &rollouts, &notices).into_string())
+    Html(
+        pages::overview(
+            &dashboard.root,
+            &dashboard.cluster.scope_phrase(),
+            &canaries,
+            &rollouts,
+            &notices,
+        )
+        .into_string(),
+    )
 }
 
 async fn release(
-    State(site): Shared,
+    State(dashboard): DashboardState,
     Path((_, namespace, name)): Path<(String, String, String)>,
 ) -> Result<Html<String>> {
-    let (cluster, canary) = site.open(&namespace, &name).await?;
+    let (cluster, canary) = dashboard.read_canary(&namespace, &name).await?;
     let (release, events) = tokio::join!(Release::read(&cluster, &canary), events_of(&cluster, &canary.json));
     let mut release = release?;
     let events = if_allowed(events, &mut release.unread)?;
-    Ok(Html(pages::release(&site.root, &release, events).into_string()))
+    Ok(Html(pages::release(&dashboard.root, &release, events).into_string()))
 }
 
-async fn rollout(State(site): Shared, Path([_, namespace, name]): Path<[String; 3]>) -> Result<Html<String>> {
-    let cluster = site.within(&namespace)?;
+async fn rollout(
+    State(dashboard): DashboardState,
+    Path([_, namespace, name]): Path<[String; 3]>,
+) -> Result<Html<String>> {
+    let cluster = dashboard.in_namespace(&namespace)?;
     let rollout = Rollout::named(&cluster, &name).await?;
-    let (view, events) = tokio::join!(
-        RolloutView::read(&cluster, &rollout),
+    let (details, events) = tokio::join!(
+        RolloutDetails::read(&cluster, &rollout),
         events_of(&cluster, &rollout.json)
     );
     Ok(Html(
-        pages::rollout(&site.root, &view?, if_allowed(events, &mut Vec::new())?).into_string(),
+        pages::rollout(&dashboard.root, &details?, if_allowed(events, &mut Vec::new())?).into_string(),
     ))
 }
 
@@ -145,9 +163,12 @@ async fn events_of(cluster: &Cluster, object: &Value) -> Result<Vec<Value>> {
 }
 
 /// A button names the revision that its page showed, so it cannot act on a later one.
-async fn ask(State(site): Shared, Path([_, namespace, name, action, revision]): Path<[String; 5]>) -> Result<String> {
+async fn post_request(
+    State(dashboard): DashboardState,
+    Path([_, namespace, name, action, revision]): Path<[String; 5]>,
+) -> Result<String> {
     let action = Action::named(&action).ok_or_else(|| Error::Missing("there is no such request".into()))?;
-    let (cluster, canary) = site.open(&namespace, &name).await?;
+    let (cluster, canary) = dashboard.read_canary(&namespace, &name).await?;
     let answer = operator::request(
         &cluster,
         &canary,
@@ -160,23 +181,23 @@ async fn ask(State(site): Shared, Path([_, namespace, name, action, revision]): 
     if answer.accepted {
         Ok(answer.message)
     } else {
-        Err(Error::No(answer.message))
+        Err(Error::Failed(answer.message))
     }
 }
 
-impl Site {
-    fn within(&self, namespace: &str) -> Result<Cluster> {
+impl Dashboard {
+    fn in_namespace(&self, namespace: &str) -> Result<Cluster> {
         if self.cluster.namespace.as_ref().is_some_and(|only| only != namespace) {
             return Err(Error::Missing(format!(
                 "this dashboard shows only the Canaries {}",
-                self.cluster.place()
+                self.cluster.scope_phrase()
             )));
         }
-        Ok(self.cluster.within(namespace))
+        Ok(self.cluster.in_namespace(namespace))
     }
 
-    async fn open(&self, namespace: &str, name: &str) -> Result<(Cluster, Canary)> {
-        let cluster = self.within(namespace)?;
+    async fn read_canary(&self, namespace: &str, name: &str) -> Result<(Cluster, Canary)> {
+        let cluster = self.in_namespace(namespace)?;
         let canary = Canary::named(&cluster, name).await?;
         Ok((cluster, canary))
     }
@@ -185,7 +206,7 @@ impl Site {
 impl IntoResponse for Error {
     fn into_response(self) -> Response {
         let status = match self {
-            Self::No(_) => StatusCode::CONFLICT,
+            Self::Failed(_) => StatusCode::CONFLICT,
             Self::Missing(_) => StatusCode::NOT_FOUND,
             Self::Forbidden(_) => StatusCode::FORBIDDEN,
             Self::Unavailable(_) => StatusCode::BAD_GATEWAY,

@@ -9,10 +9,10 @@ use super::plot;
 use crate::{
     cluster::{name_of, text},
     output::Tone,
-    view::{self, Release, RolloutSummary, RolloutView, Summary},
+    view::{self, Release, RolloutDetails, RolloutSummary, Summary},
 };
 
-const MOST_EVENTS: usize = 30;
+const MAX_EVENTS: usize = 30;
 
 fn page(root: &str, title: &str, controls: Markup, content: Markup) -> Markup {
     html! {
@@ -44,7 +44,13 @@ fn time(at: Option<Timestamp>) -> Markup {
     html! { td.faint.short { @if let Some(at) = at { (at.strftime("%b %-d %H:%M:%S")) } } }
 }
 
-pub fn overview(root: &str, place: &str, rows: &[Summary], rollouts: &[RolloutSummary], notices: &[String]) -> Markup {
+pub fn overview(
+    root: &str,
+    scope_phrase: &str,
+    rows: &[Summary],
+    rollouts: &[RolloutSummary],
+    notices: &[String],
+) -> Markup {
     let counts = [
         (Tone::Bad, "failed or blocked"),
         (Tone::Held, "waiting"),
@@ -66,7 +72,7 @@ pub fn overview(root: &str, place: &str, rows: &[Summary], rollouts: &[RolloutSu
     };
     page(
         root,
-        &format!("Canaries {place}"),
+        &format!("Canaries {scope_phrase}"),
         filter,
         html! {
             div #counts.wide {
@@ -100,7 +106,7 @@ pub fn release(root: &str, release: &Release, events: Vec<Value>) -> Markup {
         html! {
             section #summary.wide {
                 h1 { (it.name) " " span.pill.(it.tone()) { (it.status_word()) } }
-                p.faint { (view::text::facts(it)) }
+                p.faint { (view::text::subtitle(it)) }
                 p #message { (it.message) }
                 @for why in &release.unread { p.held { "Left out: " (why) } }
             }
@@ -108,8 +114,8 @@ pub fn release(root: &str, release: &Release, events: Vec<Value>) -> Markup {
             section #steps {
                 h2 { "Steps" }
                 ol { @for step in &release.steps {
-                    @let (mark, tone) = step.mark();
-                    li.(tone) aria-current=[step.is_marked().then_some("step")] { span.mark { (mark) } (step.name) }
+                    @let (symbol, tone) = step.symbol();
+                    li.(tone) aria-current=[step.is_current_or_failed().then_some("step")] { span.mark { (symbol) } (step.name) }
                 } }
             }
             section #sides {
@@ -141,15 +147,15 @@ pub fn release(root: &str, release: &Release, events: Vec<Value>) -> Markup {
                     tr title=(entry.revision) { td { (entry.number) } td.(tone) { (status_word) } td { (entry.images.join(", ")) } }
                 } }))
             }
-            section #events { (latest(events)) }
+            section #events { (latest_events(events)) }
         },
     )
 }
 
-pub fn rollout(root: &str, view: &RolloutView, events: Vec<Value>) -> Markup {
-    let it = &view.summary;
+pub fn rollout(root: &str, details: &RolloutDetails, events: Vec<Value>) -> Markup {
+    let it = &details.summary;
     let members = html! {
-        @for member in &view.members {
+        @for member in &details.members {
             tr {
                 td { (member.wave) }
                 td.short { a href={ (root) (it.namespace) "/" (member.name) } { (member.name) } }
@@ -168,20 +174,20 @@ pub fn rollout(root: &str, view: &RolloutView, events: Vec<Value>) -> Markup {
                 p #message { (it.message) }
             }
             div #requests.wide {
-                @for action in [Action::Abort, Action::Retry] { @for member in view.members_to_ask(action) { (button(root, member, action)) } }
+                @for action in [Action::Abort, Action::Retry] { @for member in details.members_to_ask(action) { (button(root, member, action)) } }
             }
             section #members.wide { (table(&["Wave", "Canary", "State", "Step", "Weight", "Message"], members)) }
-            section #events.wide { (latest(events)) }
+            section #events.wide { (latest_events(events)) }
         },
     )
 }
 
-fn latest(mut events: Vec<Value>) -> Markup {
+fn latest_events(mut events: Vec<Value>) -> Markup {
     // serin's names for Events sort in the order in which they happened.
     events.sort_by(|a, b| name_of(b).cmp(name_of(a)));
     html! {
         h2 { "Events (UTC)" }
-        table { @for event in events.iter().take(MOST_EVENTS) {
+        table { @for event in events.iter().take(MAX_EVENTS) {
             tr { (time(text(&event["lastTimestamp"]).parse().ok())) td.held[event["type"] == "Warning"] { (text(&event["message"])) } }
         } }
     }

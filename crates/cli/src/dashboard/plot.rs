@@ -39,7 +39,7 @@ pub fn check(check: &Check, rounds: &[RoundStatus]) -> Markup {
     )
 }
 
-/// The scale takes in every value, the bounds and `extent`.
+/// The y axis covers every value, the bounds and `extent`.
 fn plot(rounds: &[RoundStatus], value: impl Fn(&RoundStatus) -> Option<f64>, bounds: Bounds, extent: &[f64]) -> Markup {
     let limits = Vec::from_iter(bounds.min.into_iter().chain(bounds.max));
     let all = Vec::from_iter(
@@ -50,8 +50,10 @@ fn plot(rounds: &[RoundStatus], value: impl Fn(&RoundStatus) -> Option<f64>, bou
             .chain(extent.iter().copied()),
     );
     let [low, high] = [f64::min, f64::max].map(|pick| all.iter().copied().reduce(pick).unwrap_or(0.0));
-    let y = |value: f64| tenths(BOTTOM - (BOTTOM - TOP) * if high > low { (value - low) / (high - low) } else { 0.5 });
-    let x = |index: usize| tenths(LEFT + (RIGHT - LEFT) * (index as f64 + 0.5) / rounds.len().max(4) as f64);
+    let y = |value: f64| {
+        round_to_tenths(BOTTOM - (BOTTOM - TOP) * if high > low { (value - low) / (high - low) } else { 0.5 })
+    };
+    let x = |index: usize| round_to_tenths(LEFT + (RIGHT - LEFT) * (index as f64 + 0.5) / rounds.len().max(4) as f64);
     let points = Vec::from_iter(
         rounds
             .iter()
@@ -59,12 +61,12 @@ fn plot(rounds: &[RoundStatus], value: impl Fn(&RoundStatus) -> Option<f64>, bou
             .filter_map(|(index, round)| Some((x(index), value(round)?, round))),
     );
     let line = Vec::from_iter(points.iter().map(|(x, value, _)| format!("{x},{}", y(*value)))).join(" ");
-    let edges = if all.is_empty() { Vec::new() } else { vec![low, high] };
+    let grid_values = if all.is_empty() { Vec::new() } else { vec![low, high] };
     html! {
         svg viewBox="0 0 320 122" role="img" {
-            @for edge in edges {
-                line.grid x1=(LEFT) x2=(RIGHT) y1=(y(edge)) y2=(y(edge)) {}
-                text x=(LEFT - 6.0) y=(y(edge) + 3.0) text-anchor="end" { (short(edge)) }
+            @for grid_value in grid_values {
+                line.grid x1=(LEFT) x2=(RIGHT) y1=(y(grid_value)) y2=(y(grid_value)) {}
+                text x=(LEFT - 6.0) y=(y(grid_value) + 3.0) text-anchor="end" { (axis_label(grid_value)) }
             }
             @for limit in limits { line.bound x1=(LEFT) x2=(RIGHT) y1=(y(limit)) y2=(y(limit)) {} }
             polyline points=(line) {}
@@ -79,12 +81,12 @@ fn plot(rounds: &[RoundStatus], value: impl Fn(&RoundStatus) -> Option<f64>, bou
     }
 }
 
-fn tenths(value: f64) -> f64 {
+fn round_to_tenths(value: f64) -> f64 {
     (value * 10.0).round() / 10.0
 }
 
 /// At most three significant digits, which is what the margin has room for.
-fn short(value: f64) -> String {
+fn axis_label(value: f64) -> String {
     let scientific = format!("{value:.2e}");
     let rounded = scientific.parse::<f64>().unwrap_or(value).to_string();
     if rounded.len() <= 7 { rounded } else { scientific }

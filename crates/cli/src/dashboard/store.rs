@@ -15,19 +15,19 @@ use crate::{
     error::{Error, Result},
 };
 
-const RETRY: std::time::Duration = std::time::Duration::from_secs(5);
+const RETRY_DELAY: std::time::Duration = std::time::Duration::from_secs(5);
 
 type Key = (String, String);
 
 pub struct Store<Row> {
-    /// With none, there is nothing to watch.
+    /// `None` if the kind is forbidden or not installed, so that there is nothing to watch.
     kind: Option<Kind>,
     labels: String,
     row: fn(Value) -> Row,
-    known: Mutex<Known<Row>>,
+    contents: Mutex<Contents<Row>>,
 }
 
-struct Known<Row> {
+struct Contents<Row> {
     rows: BTreeMap<Key, Row>,
     /// Why they may be out of date.
     problem: Option<String>,
@@ -51,23 +51,26 @@ impl<Row: Clone> Store<Row> {
             kind,
             labels: labels.into(),
             row,
-            known: Mutex::new(Known { rows, problem: None }),
+            contents: Mutex::new(Contents { rows, problem: None }),
         })
     }
 
     pub fn rows(&self) -> Vec<Row> {
-        self.known().rows.values().cloned().collect()
+        self.contents().rows.values().cloned().collect()
     }
 
     pub fn problem(&self) -> Option<String> {
-        self.known().problem.clone()
+        self.contents().problem.clone()
     }
 
-    pub async fn follow(&self, cluster: &Cluster) {
+    pub async fn keep_current(&self, cluster: &Cluster) {
         let Some(kind) = self.kind else { return };
         let entry = |json: Value| [(key(&json), (self.row)(json))];
         loop {
-            let events = watcher::watcher(cluster.watchable(kind), watcher::Config::default().labels(&self.labels));
+            let events = watcher::watcher(
+                cluster.dynamic_api(kind),
+                watcher::Config::default().labels(&self.labels),
+            );
             let mut events = std::pin::pin!(events);
             let mut listed = BTreeMap::new();
             // A watch that recovers sends no event, so after an error only a new list shows that all is well.
@@ -76,24 +79,24 @@ impl<Row: Clone> Store<Row> {
                     Some(Ok(Event::Init)) => listed.clear(),
                     Some(Ok(Event::InitApply(object))) => listed.extend(entry(json!(object))),
                     Some(Ok(Event::InitDone)) => {
-                        *self.known() = Known {
+                        *self.contents() = Contents {
                             rows: std::mem::take(&mut listed),
                             problem: None,
                         }
                     }
-                    Some(Ok(Event::Apply(object))) => self.known().rows.extend(entry(json!(object))),
-                    Some(Ok(Event::Delete(object))) => drop(self.known().rows.remove(&key(&json!(object)))),
+                    Some(Ok(Event::Apply(object))) => self.contents().rows.extend(entry(json!(object))),
+                    Some(Ok(Event::Delete(object))) => drop(self.contents().rows.remove(&key(&json!(object)))),
                     Some(Err(error)) => break error.to_string(),
                     None => return,
                 }
             };
-            self.known().problem = Some(error);
-            tokio::time::sleep(RETRY).await;
+            self.contents().problem = Some(error);
+            tokio::time::sleep(RETRY_DELAY).await;
         }
     }
 
-    fn known(&self) -> MutexGuard<'_, Known<Row>> {
-        self.known.lock().unwrap_or_else(PoisonError::into_inner)
+    fn contents(&self) -> MutexGuard<'_, Contents<Row>> {
+        self.contents.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

@@ -6,10 +6,10 @@ use serde::de::{self, Deserialize, Deserializer, MapAccess, SeqAccess};
 use serde_json::Value;
 use serde_saphyr::{DuplicateKeyPolicy, Spanned};
 
-const MOST_MEBIBYTES: u64 = 8;
-const MOST_DEPTH: usize = 64;
-const MOST_NODES: usize = 1_000_000;
-const MOST_ALIASED: usize = 100_000;
+const MAX_MEBIBYTES: u64 = 8;
+const MAX_DEPTH: usize = 64;
+const MAX_NODES: usize = 1_000_000;
+const MAX_ALIASED_EVENTS: usize = 100_000;
 /// The parser recurses, and without optimisation its frames are too large for an ordinary stack at that depth.
 const STACK_BYTES: usize = 32 << 20;
 
@@ -21,19 +21,19 @@ pub struct Node {
 enum Content {
     Scalar(Value),
     List(Vec<Node>),
-    /// In order, repeated keys and all. Each value has the line of its key.
+    /// In order, including repeated keys. Each value has the line of its key.
     Map(Vec<(String, Node)>),
 }
 
 /// The line, if the error has one, and the message.
-type Unreadable = (Option<u64>, String);
+type ReadError = (Option<u64>, String);
 
-pub fn read(source: std::io::Result<impl Read>) -> Result<Vec<Node>, Unreadable> {
+pub fn read(source: std::io::Result<impl Read>) -> Result<Vec<Node>, ReadError> {
     let mut bytes = Vec::new();
-    let limit = MOST_MEBIBYTES << 20;
+    let limit = MAX_MEBIBYTES << 20;
     let size = source.and_then(|source| source.take(limit + 1).read_to_end(&mut bytes));
     if size.map_err(|error| (None, format!("cannot be read: {error}")))? as u64 > limit {
-        return Err((None, format!("is larger than {MOST_MEBIBYTES} MiB")));
+        return Err((None, format!("is larger than {MAX_MEBIBYTES} MiB")));
     }
     let (text, _, is_garbled) = encoding_rs::UTF_8.decode(&bytes);
     if is_garbled || text.contains('\0') {
@@ -47,7 +47,7 @@ pub fn read(source: std::io::Result<impl Read>) -> Result<Vec<Node>, Unreadable>
         ));
     }
     // Files that were joined with `cat` keep their byte-order marks.
-    let text = with_json_divided(&text.replace("\n\u{feff}", "\n"));
+    let text = split_json_documents(&text.replace("\n\u{feff}", "\n"));
     thread::scope(|scope| {
         let parser = thread::Builder::new()
             .stack_size(STACK_BYTES)
@@ -60,7 +60,7 @@ pub fn read(source: std::io::Result<impl Read>) -> Result<Vec<Node>, Unreadable>
 }
 
 /// kubectl also reads JSON objects that follow each other. Each becomes a document, and stays on its line.
-fn with_json_divided(text: &str) -> String {
+fn split_json_documents(text: &str) -> String {
     let mut values = serde_json::Deserializer::from_str(text).into_iter::<de::IgnoredAny>();
     let (mut divided, mut start) = (String::new(), 0);
     while text.trim_start().starts_with('{') && values.next().is_some_and(|value| value.is_ok()) {
@@ -80,16 +80,16 @@ fn with_json_divided(text: &str) -> String {
     divided + text.get(start..).unwrap_or_default()
 }
 
-fn parse(text: &str) -> Result<Vec<Node>, Unreadable> {
+fn parse(text: &str) -> Result<Vec<Node>, ReadError> {
     let options = serde_saphyr::options! {
         budget: serde_saphyr::budget! {
-            max_depth: MOST_DEPTH,
-            max_nodes: MOST_NODES,
-            max_events: 2 * MOST_NODES,
-            max_documents: MOST_NODES,
+            max_depth: MAX_DEPTH,
+            max_nodes: MAX_NODES,
+            max_events: 2 * MAX_NODES,
+            max_documents: MAX_NODES,
             enforce_alias_anchor_ratio: false,
         },
-        alias_limits: serde_saphyr::alias_limits! { max_total_replayed_events: MOST_ALIASED },
+        alias_limits: serde_saphyr::alias_limits! { max_total_replayed_events: MAX_ALIASED_EVENTS },
         duplicate_keys: DuplicateKeyPolicy::PassThrough,
         // kubectl reads `0644` as YAML 1.1 does.
         legacy_octal_numbers: true,
@@ -161,7 +161,7 @@ impl Node {
         child.map_or(self.line, |(child, rest)| child.line_of(rest))
     }
 
-    /// Each one's path, its first line, and the line that repeats it.
+    /// For each repeated key: its path, its first line, and the line that repeats it.
     pub fn repeated_keys(&self) -> Vec<(String, u64, u64)> {
         let mut found = Vec::new();
         self.find_repeats("", &mut found);

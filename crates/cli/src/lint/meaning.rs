@@ -4,25 +4,25 @@ use serde_json::Value;
 use serin_api::{GroupPlan, Plan, crd, items, without_nulls};
 use serin_gotemplate::Template;
 
-use super::Remark;
+use super::FieldDiagnostic;
 use crate::{args::Lint, canary, cluster::text, output::Level};
 
 const OLD_NAME: &str = "spec.canaryAnalysis";
 
 /// Flagger's warnings are kept word for word, and name no field. These are their beginnings, and what they are about.
-const FLAGGERS: [(&str, &[&str]); 3] = [
+const FLAGGER_WARNINGS: [(&str, &[&str]); 3] = [
     ("Progressive traffic is not supported", &["stepWeight", "stepWeights"]),
     ("Setting canaryAnalysis.iterations", &["stepWeight", "stepWeights"]),
     ("A/B testing is not supported", &["match"]),
 ];
 
-pub(super) fn of(kind: &str, spec: &Value, options: &Lint) -> Vec<Remark> {
+pub(super) fn of(kind: &str, spec: &Value, options: &Lint) -> Vec<FieldDiagnostic> {
     match kind {
         _ if kind == crd::CANARY.name => canary(&without_nulls(spec), options),
         _ if kind == crd::ROLLOUT.name => Vec::from_iter(
             GroupPlan::new(&without_nulls(spec))
                 .err()
-                .map(|it| Remark::error(&it.field, it.problem)),
+                .map(|it| FieldDiagnostic::error(&it.field, it.problem)),
         ),
         _ if kind == crd::METRIC_TEMPLATE.name => query("spec.query", &spec["query"])
             .into_iter()
@@ -35,17 +35,17 @@ pub(super) fn of(kind: &str, spec: &Value, options: &Lint) -> Vec<Remark> {
     }
 }
 
-fn canary(spec: &Value, options: &Lint) -> Vec<Remark> {
+fn canary(spec: &Value, options: &Lint) -> Vec<FieldDiagnostic> {
     let is_old = spec["analysis"].is_null() && !spec["canaryAnalysis"].is_null();
     let analysis = &spec[if is_old { "canaryAnalysis" } else { "analysis" }];
-    let mut remarks = match canary::plan(spec, options.mesh_provider, options.min_interval) {
+    let mut diagnostics = match canary::plan(spec, options.mesh_provider, options.min_interval) {
         Ok(plan) => canary::warnings(&plan)
             .map(|message| warning(message, analysis))
             .collect(),
-        Err(refusal) => vec![Remark::error(&refusal.field, refusal.problem)],
+        Err(error) => vec![FieldDiagnostic::error(&error.field, error.problem)],
     };
     let metrics = items(&analysis["metrics"]).enumerate();
-    remarks.extend(
+    diagnostics.extend(
         metrics.filter_map(|(index, it)| query(&format!("spec.analysis.metrics[{index}].query"), &it["query"])),
     );
     // The one CEL rule of the CRD that the operator does not repeat.
@@ -56,16 +56,16 @@ fn canary(spec: &Value, options: &Lint) -> Vec<Remark> {
         let is_service =
             text(&backend["group"]).is_empty() && backend["kind"].as_str().is_none_or(|it| it == "Service");
         if backend.is_object() && is_service && backend["port"].is_null() {
-            remarks.push(Remark::error(
+            diagnostics.push(FieldDiagnostic::error(
                 &format!("spec.service.mirror[{index}].backendRef.port"),
                 "is required for a Service",
             ));
         }
     }
     if is_old {
-        for remark in &mut remarks {
-            remark.field = remark.field.replace("spec.analysis", OLD_NAME);
-            remark.message = remark.message.replace("spec.analysis", OLD_NAME);
+        for diagnostic in &mut diagnostics {
+            diagnostic.field = diagnostic.field.replace("spec.analysis", OLD_NAME);
+            diagnostic.message = diagnostic.message.replace("spec.analysis", OLD_NAME);
         }
     }
     if !spec["canaryAnalysis"].is_null() {
@@ -74,25 +74,25 @@ fn canary(spec: &Value, options: &Lint) -> Vec<Remark> {
         } else {
             "has no effect beside spec.analysis"
         };
-        remarks.push(Remark {
+        diagnostics.push(FieldDiagnostic {
             level: Level::Warning,
-            ..Remark::error(OLD_NAME, problem)
+            ..FieldDiagnostic::error(OLD_NAME, problem)
         });
     }
-    remarks
+    diagnostics
 }
 
-fn warning(message: &str, analysis: &Value) -> Remark {
-    let about = FLAGGERS
+fn warning(message: &str, analysis: &Value) -> FieldDiagnostic {
+    let about = FLAGGER_WARNINGS
         .into_iter()
         .filter(|(beginning, _)| message.starts_with(beginning))
         .flat_map(|(_, fields)| fields);
     if let Some(field) = about.into_iter().find(|field| !analysis[field].is_null()) {
-        let ignored = Remark::error(
+        let ignored = FieldDiagnostic::error(
             &format!("spec.analysis.{field}"),
             format_args!("has no effect. {message}"),
         );
-        return Remark {
+        return FieldDiagnostic {
             level: Level::Warning,
             ..ignored
         };
@@ -101,36 +101,36 @@ fn warning(message: &str, analysis: &Value) -> Remark {
         .split([' ', ':'])
         .find(|word| word.starts_with("spec."))
         .unwrap_or("spec");
-    Remark {
+    FieldDiagnostic {
         level: Level::Warning,
         field: field.to_owned(),
         message: message.to_owned(),
     }
 }
 
-fn query(field: &str, source: &Value) -> Option<Remark> {
+fn query(field: &str, source: &Value) -> Option<FieldDiagnostic> {
     Template::parse(source.as_str()?)
         .err()
-        .map(|error| Remark::error(field, error))
+        .map(|error| FieldDiagnostic::error(field, error))
 }
 
-fn address(field: &str, url: &Value) -> Option<Remark> {
+fn address(field: &str, url: &Value) -> Option<FieldDiagnostic> {
     let problem = match text(url) {
         "" => return None,
         url if url.contains("{{") => "is not a template, so {{ }} would be sent as it is",
         url => Plan::http_url(url).err()?,
     };
-    Some(Remark::error(field, problem))
+    Some(FieldDiagnostic::error(field, problem))
 }
 
-fn retired_connector(url: &Value) -> Option<Remark> {
+fn retired_connector(url: &Value) -> Option<FieldDiagnostic> {
     let is_connector = Plan::http_url(text(url))
         .ok()?
         .host_str()?
         .ends_with(".webhook.office.com");
     let problem = "is an Office 365 connector, which Microsoft has retired; use the URL of a Teams workflow";
-    is_connector.then(|| Remark {
+    is_connector.then(|| FieldDiagnostic {
         level: Level::Warning,
-        ..Remark::error("spec.address", problem)
+        ..FieldDiagnostic::error("spec.address", problem)
     })
 }

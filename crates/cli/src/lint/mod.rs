@@ -25,17 +25,17 @@ use crate::{
     spelling,
 };
 
-const MOST_FOR_AN_OBJECT: usize = 50;
+const MAX_DIAGNOSTICS_PER_OBJECT: usize = 50;
 
 #[derive(Default, Serialize)]
 struct Report {
     /// How many of serin's objects there were.
     objects: usize,
-    findings: Vec<Finding>,
+    findings: Vec<Diagnostic>,
 }
 
 #[derive(Serialize)]
-struct Finding {
+struct Diagnostic {
     file: String,
     line: Option<u64>,
     level: Level,
@@ -45,7 +45,7 @@ struct Finding {
     message: String,
 }
 
-impl Finding {
+impl Diagnostic {
     fn of_file(file: &str, line: Option<u64>, message: String) -> Self {
         Self {
             file: file.into(),
@@ -58,15 +58,15 @@ impl Finding {
     }
 }
 
-/// Something about one field of an object.
-struct Remark {
+/// An error or warning about one field of an object.
+struct FieldDiagnostic {
     level: Level,
     field: String,
     /// It names the field.
     message: String,
 }
 
-impl Remark {
+impl FieldDiagnostic {
     fn error(field: &str, problem: impl std::fmt::Display) -> Self {
         Self {
             level: Level::Error,
@@ -89,7 +89,7 @@ pub fn run(options: &Lint, format: Option<Format>) -> Result<()> {
     }
     output::show(format, &report, |report| {
         let mut page = Page::default();
-        for Finding {
+        for Diagnostic {
             file,
             line,
             level,
@@ -100,9 +100,9 @@ pub fn run(options: &Lint, format: Option<Format>) -> Result<()> {
         {
             let line = line.map(|line| format!(":{line}")).unwrap_or_default();
             let object = object.as_ref().map(|object| format!(" ({object})")).unwrap_or_default();
-            let place = Tone::Strong.of(format_args!("{file}{line}: "));
+            let location = Tone::Strong.of(format_args!("{file}{line}: "));
             page.line([
-                place,
+                location,
                 level.tone().of(format_args!("{level}: ")),
                 plain(message),
                 Tone::Faint.of(object),
@@ -120,7 +120,7 @@ pub fn run(options: &Lint, format: Option<Format>) -> Result<()> {
         count(report.objects, "object")
     );
     if errors > 0 || (options.strict && warnings > 0) {
-        return Err(Error::No(total));
+        return Err(Error::Failed(total));
     }
     output::print_stderr([plain(total)]);
     Ok(())
@@ -133,12 +133,12 @@ impl Report {
             Ok(documents) => documents
                 .iter()
                 .for_each(|node| self.add_object(file, node, schemas, options)),
-            Err((line, message)) => self.findings.push(Finding::of_file(file, line, message)),
+            Err((line, message)) => self.findings.push(Diagnostic::of_file(file, line, message)),
         }
         self.findings
             .get_mut(first..)
             .unwrap_or_default()
-            .sort_by_key(|finding| finding.line);
+            .sort_by_key(|diagnostic| diagnostic.line);
     }
 
     fn add_object(&mut self, file: &str, node: &Node, schemas: &Schemas, options: &Lint) {
@@ -146,7 +146,7 @@ impl Report {
             let message = "is a bare list of objects, which kubectl refuses; put them under `items` of a `kind: List`";
             return self
                 .findings
-                .push(Finding::of_file(file, Some(item.line_of("")), message.into()));
+                .push(Diagnostic::of_file(file, Some(item.line_of("")), message.into()));
         }
         let header = |field| node.get(field).map(Node::json).unwrap_or_default();
         let (version, kind) = (header("apiVersion"), header("kind"));
@@ -160,7 +160,8 @@ impl Report {
                 .for_each(|item| self.add_object(file, item, schemas, options));
         }
         let group = version.split_once('/').map_or("", |(group, _)| group);
-        // Other projects have kinds of the same names, but hardly in groups so like ours.
+        // Other projects have kinds of the same names, but are unlikely to have an API group that is spelt like
+        // serin's.
         let groups = Gaps::GROUPS.map(|kind| kind.group);
         let is_misspelt = group.is_empty() || !spelling::did_you_mean(group, groups).is_empty();
         if !(groups.contains(&group) || groups.contains(&version) || (is_misspelt && schemas.kinds().contains(&kind))) {
@@ -172,39 +173,39 @@ impl Report {
         let repeats = node.repeated_keys().into_iter().map(|(field, first, line)| {
             (
                 line,
-                Remark::error(&field, format_args!("is given twice, first on line {first}")),
+                FieldDiagnostic::error(&field, format_args!("is given twice, first on line {first}")),
             )
         });
-        let mut remarks = remarks(&object, schemas, options);
-        remarks.sort_by_key(|remark| Reverse(remark.level));
-        let remarks = remarks.into_iter().map(|it| (node.line_of(&it.field), it));
+        let mut diagnostics = diagnostics(&object, schemas, options);
+        diagnostics.sort_by_key(|diagnostic| Reverse(diagnostic.level));
+        let diagnostics = diagnostics.into_iter().map(|it| (node.line_of(&it.field), it));
         self.findings
-            .extend(
-                repeats
-                    .chain(remarks)
-                    .take(MOST_FOR_AN_OBJECT)
-                    .map(|(line, Remark { level, field, message })| Finding {
-                        file: file.into(),
-                        line: Some(line),
-                        level,
-                        object: Some(name.clone()),
-                        field: Some(field),
-                        message,
-                    }),
-            );
+            .extend(repeats.chain(diagnostics).take(MAX_DIAGNOSTICS_PER_OBJECT).map(
+                |(line, FieldDiagnostic { level, field, message })| Diagnostic {
+                    file: file.into(),
+                    line: Some(line),
+                    level,
+                    object: Some(name.clone()),
+                    field: Some(field),
+                    message,
+                },
+            ));
     }
 }
 
-fn remarks(object: &Value, schemas: &Schemas, options: &Lint) -> Vec<Remark> {
+fn diagnostics(object: &Value, schemas: &Schemas, options: &Lint) -> Vec<FieldDiagnostic> {
     let kind = text(&object["kind"]);
     let is_serins = [crd::ROLLOUT.name, crd::FREEZE.name].contains(&kind);
     let version = if is_serins { crd::ROLLOUT } else { crd::CANARY }.api_version();
     let Some(violations) = schemas.check(kind, object) else {
-        return vec![Remark::error("kind", spelling::not_one_of(kind, &schemas.kinds()))];
+        return vec![FieldDiagnostic::error(
+            "kind",
+            spelling::not_one_of(kind, &schemas.kinds()),
+        )];
     };
-    let mut remarks = violations.unknown;
+    let mut diagnostics = violations.unknown;
     if object["apiVersion"] != *version {
-        remarks.push(Remark::error(
+        diagnostics.push(FieldDiagnostic::error(
             "apiVersion",
             format_args!("{} is not served; did you mean {version}?", object["apiVersion"]),
         ));
@@ -213,12 +214,12 @@ fn remarks(object: &Value, schemas: &Schemas, options: &Lint) -> Vec<Remark> {
         .iter()
         .all(|field| text(&object["metadata"][field]).is_empty())
     {
-        remarks.push(Remark::error("metadata.name", "is required"));
+        diagnostics.push(FieldDiagnostic::error("metadata.name", "is required"));
     }
     // The operator never sees an object that breaks the schema, and would only say the same again.
     if violations.invalid.is_empty() {
-        remarks.extend(meaning::of(kind, &object["spec"], options));
+        diagnostics.extend(meaning::of(kind, &object["spec"], options));
     }
-    remarks.extend(violations.invalid);
-    remarks
+    diagnostics.extend(violations.invalid);
+    diagnostics
 }

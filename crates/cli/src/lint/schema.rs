@@ -1,4 +1,4 @@
-//! An object against its CRD's schema, as the API server holds it under kubectl's strict validation.
+//! Validates an object against its CRD's schema, as the API server does under kubectl's strict validation.
 //!
 //! A JSON Schema crate would say that a `oneOf` failed, and not which two fields clash.
 
@@ -8,7 +8,7 @@ use regex_lite::Regex;
 use serde_json::{Value, json};
 use serin_api::{crd, duration, items};
 
-use super::{Remark, document::join};
+use super::{FieldDiagnostic, document::join};
 use crate::{
     cluster::text,
     spelling::{did_you_mean, not_one_of},
@@ -32,8 +32,8 @@ const METADATA: [&str; 15] = [
     "uid",
 ];
 
-const WORD: &str = "[a-z0-9]([-a-z0-9]*[a-z0-9])?";
-const LABEL: &str = "[A-Za-z0-9]([-_.A-Za-z0-9]*[A-Za-z0-9])?";
+const DNS_LABEL: &str = "[a-z0-9]([-a-z0-9]*[a-z0-9])?";
+const LABEL_VALUE: &str = "[A-Za-z0-9]([-_.A-Za-z0-9]*[A-Za-z0-9])?";
 
 pub struct Schemas {
     by_kind: BTreeMap<String, Value>,
@@ -43,8 +43,8 @@ pub struct Schemas {
 #[derive(Default)]
 pub(super) struct Violations {
     /// Fields that a lenient server would drop.
-    pub unknown: Vec<Remark>,
-    pub invalid: Vec<Remark>,
+    pub unknown: Vec<FieldDiagnostic>,
+    pub invalid: Vec<FieldDiagnostic>,
 }
 
 impl Schemas {
@@ -55,11 +55,11 @@ impl Schemas {
             let metadata = &mut schema["properties"]["metadata"]["properties"];
             METADATA.into_iter().for_each(|field| metadata[field] = json!({}));
             let text = |longest: u32, pattern: &str| json!({"type": "string", "maxLength": longest, "pattern": format!("^({pattern})?$")});
-            let keys = text(317, &format!(r"({WORD}(\.{WORD})*/)?{LABEL}"));
+            let keys = text(317, &format!(r"({DNS_LABEL}(\.{DNS_LABEL})*/)?{LABEL_VALUE}"));
             let map_of = |values: Value| json!({"type": "object", "propertyNames": keys, "additionalProperties": values});
-            metadata["name"] = text(253, &format!(r"{WORD}(\.{WORD})*"));
-            metadata["namespace"] = text(63, WORD);
-            metadata["labels"] = map_of(text(63, LABEL));
+            metadata["name"] = text(253, &format!(r"{DNS_LABEL}(\.{DNS_LABEL})*"));
+            metadata["namespace"] = text(63, DNS_LABEL);
+            metadata["labels"] = map_of(text(63, LABEL_VALUE));
             metadata["annotations"] = map_of(json!({"type": "string"}));
             metadata["finalizers"] = json!({"type": "array", "items": {"type": "string"}});
             // The server drops the status of what is applied.
@@ -81,7 +81,7 @@ impl Schemas {
     pub(super) fn check(&self, kind: &str, object: &Value) -> Option<Violations> {
         let mut violations = Violations::default();
         self.walk(
-            At {
+            Location {
                 path: "",
                 schema: self.by_kind.get(kind)?,
                 parent: &Value::Null,
@@ -92,18 +92,18 @@ impl Schemas {
         Some(violations)
     }
 
-    fn walk(&self, at: At, value: &Value, violations: &mut Violations) {
-        let At { path, schema, .. } = at;
+    fn walk(&self, location: Location, value: &Value, violations: &mut Violations) {
+        let Location { path, schema, .. } = location;
         if let Some(problem) = wrong_type(schema, value).or_else(|| self.out_of_range(schema, value)) {
-            return violations.invalid.push(Remark::error(path, problem));
+            return violations.invalid.push(FieldDiagnostic::error(path, problem));
         }
         if schema["items"].is_object() {
             for (index, item) in items(value).enumerate() {
                 self.walk(
-                    At {
+                    Location {
                         path: &format!("{path}[{index}]"),
                         schema: &schema["items"],
-                        ..at
+                        ..location
                     },
                     item,
                     violations,
@@ -115,15 +115,15 @@ impl Schemas {
             let (path, parent) = (&join(path, key), schema);
             violations.invalid.extend(
                 self.out_of_range(&schema["propertyNames"], &json!(key))
-                    .map(|it| Remark::error(path, it)),
+                    .map(|it| FieldDiagnostic::error(path, it)),
             );
             match schema["properties"].get(key).or(schema.get("additionalProperties")) {
                 Some(_) if field.is_null() => {}
-                Some(schema) => self.walk(At { path, schema, parent }, field, violations),
+                Some(schema) => self.walk(Location { path, schema, parent }, field, violations),
                 None if schema["properties"].is_object() => {
-                    violations.unknown.push(Remark::error(
+                    violations.unknown.push(FieldDiagnostic::error(
                         path,
-                        format_args!("is not a known field{}", at.hint(key)),
+                        format_args!("is not a known field{}", location.hint(key)),
                     ));
                 }
                 None => {}
@@ -138,20 +138,21 @@ impl Schemas {
             } else {
                 ""
             };
-            violations
-                .invalid
-                .push(Remark::error(&join(path, field), format_args!("is required{hint}")));
+            violations.invalid.push(FieldDiagnostic::error(
+                &join(path, field),
+                format_args!("is required{hint}"),
+            ));
         }
         if !self.meets_alternatives(schema, value) {
-            violations.invalid.push(clash(at, value));
+            violations.invalid.push(clash(location, value));
         }
     }
 
     fn meets_alternatives(&self, schema: &Value, value: &Value) -> bool {
-        let holds = |schema: &Value| {
+        let is_valid = |schema: &Value| {
             let mut violations = Violations::default();
             self.walk(
-                At {
+                Location {
                     path: "",
                     schema,
                     parent: &Value::Null,
@@ -164,9 +165,11 @@ impl Schemas {
         let met = |keyword: &str| {
             schema
                 .get(keyword)
-                .map(|branches| items(branches).filter(|it| holds(it)).count())
+                .map(|branches| items(branches).filter(|it| is_valid(it)).count())
         };
-        met("oneOf").is_none_or(|count| count == 1) && met("anyOf") != Some(0) && !schema.get("not").is_some_and(holds)
+        met("oneOf").is_none_or(|count| count == 1)
+            && met("anyOf") != Some(0)
+            && !schema.get("not").is_some_and(is_valid)
     }
 
     fn out_of_range(&self, schema: &Value, value: &Value) -> Option<String> {
@@ -206,10 +209,10 @@ impl Schemas {
             .as_ref()?;
         let problem = match duration::parse(text) {
             _ if pattern.is_match(text) => return None,
-            _ if pattern.as_str().contains(LABEL) => {
+            _ if pattern.as_str().contains(LABEL_VALUE) => {
                 "may have only letters and digits, with -, _ or . between them".into()
             }
-            _ if pattern.as_str().contains(WORD) => {
+            _ if pattern.as_str().contains(DNS_LABEL) => {
                 "is no valid name: use lower-case letters and digits, with - between them".into()
             }
             _ if !pattern.is_match("30s") || pattern.is_match("name") => format!("must match {pattern}"),
@@ -222,16 +225,17 @@ impl Schemas {
     }
 }
 
+/// Where a value is in its object, and the schema that applies there.
 #[derive(Clone, Copy)]
-struct At<'a> {
+struct Location<'a> {
     path: &'a str,
     schema: &'a Value,
-    /// That of the object around it.
+    /// The schema of the enclosing object.
     parent: &'a Value,
 }
 
-impl At<'_> {
-    /// A field that is spelt right is most often indented wrong.
+impl Location<'_> {
+    /// What an unknown `key` was meant to be. If it is known one level up or down, it is probably indented wrong.
     fn hint(self, key: &str) -> String {
         let known = self.schema["properties"].as_object().into_iter().flatten();
         if let Some((child, _)) = known.clone().find(|(_, child)| child["properties"].get(key).is_some()) {
@@ -270,14 +274,14 @@ fn wrong_type(schema: &Value, value: &Value) -> Option<String> {
 }
 
 /// Says which fields of a `oneOf` clash, or are missing.
-fn clash(At { path, schema, .. }: At, value: &Value) -> Remark {
+fn clash(Location { path, schema, .. }: Location, value: &Value) -> FieldDiagnostic {
     let branches = Vec::from_iter(items(&schema["oneOf"]).chain(items(&schema["anyOf"])).map(required_in));
     let mut choices = Vec::new();
     for field in branches.iter().flatten().map(String::as_str) {
         let is_set = field.split('.').fold(value, |value, key| &value[key]) != &Value::Null;
         let is_common = branches.iter().all(|branch| branch.iter().any(|it| it == field));
         if is_common && !is_set {
-            return Remark::error(&join(path, field), "is required");
+            return FieldDiagnostic::error(&join(path, field), "is required");
         }
         if !is_common && !choices.contains(&(field, is_set)) {
             choices.push((field, is_set));
@@ -286,7 +290,7 @@ fn clash(At { path, schema, .. }: At, value: &Value) -> Remark {
     let names =
         |only_set: bool| Vec::from_iter(choices.iter().filter(|(_, is_set)| *is_set || !only_set).map(|it| it.0));
     match names(true).as_slice() {
-        [others @ .., last] if !others.is_empty() => Remark::error(
+        [others @ .., last] if !others.is_empty() => FieldDiagnostic::error(
             &join(path, last),
             format_args!("cannot be used with {}; keep one", others.join(" or ")),
         ),
@@ -296,9 +300,9 @@ fn clash(At { path, schema, .. }: At, value: &Value) -> Remark {
                 .filter(|branch| branch.iter().any(|it| it == only))
                 .flatten();
             let missing = Vec::from_iter(needed.map(String::as_str).filter(|field| value[field].is_null()));
-            Remark::error(path, format_args!("needs {} beside {only}", missing.join(" and ")))
+            FieldDiagnostic::error(path, format_args!("needs {} beside {only}", missing.join(" and ")))
         }
-        _ => Remark::error(path, format_args!("needs one of {}", names(false).join(", "))),
+        _ => FieldDiagnostic::error(path, format_args!("needs one of {}", names(false).join(", "))),
     }
 }
 

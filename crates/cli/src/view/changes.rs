@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde_json::Value;
 use serin_workload::{config::Checksums, template_of};
 
-use super::{PolicyLookup, history};
+use super::{RelatedObjects, history};
 use crate::canary::Canary;
 
 #[derive(Debug, PartialEq, Serialize)]
@@ -28,14 +28,14 @@ impl Change {
     }
 }
 
-pub(super) fn in_latest(canary: &Canary, around: &PolicyLookup) -> Vec<Change> {
+pub(super) fn in_latest(canary: &Canary, related: &RelatedObjects) -> Vec<Change> {
     let applied = canary.state.applied.as_ref();
-    let Some(before) = history::before(&around.history, applied) else {
+    let Some(before) = history::last_promoted_except(&related.history, applied) else {
         return Vec::new();
     };
     let latest = match (
-        history::find(&around.history, applied),
-        &around.target,
+        history::find(&related.history, applied),
+        &related.target,
         canary.binding(),
     ) {
         (Some(entry), ..) => (entry.template.clone(), entry.config.clone()),
@@ -69,7 +69,7 @@ pub(super) fn between(old: (&Value, &Checksums), new: (&Value, &Checksums)) -> V
         .collect()
 }
 
-/// Items go by their names where they have them, so that one which is inserted does not shift the rest.
+/// List items are keyed by name where they have them, so that one which is inserted does not shift the rest.
 fn flatten(path: &str, value: &Value, leaves: &mut BTreeMap<String, String>) {
     match value {
         Value::Null => {}

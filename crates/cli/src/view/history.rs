@@ -82,7 +82,7 @@ pub fn find<'a>(entries: &'a [Entry], revision: Option<&Revision>) -> Option<&'a
 }
 
 /// The last revision to have been promoted, other than `latest`.
-pub fn before<'a>(entries: &'a [Entry], latest: Option<&Revision>) -> Option<&'a Entry> {
+pub fn last_promoted_except<'a>(entries: &'a [Entry], latest: Option<&Revision>) -> Option<&'a Entry> {
     let others = entries
         .iter()
         .filter(|entry| (entry.serving || entry.has_served) && Some(&entry.revision) != latest);

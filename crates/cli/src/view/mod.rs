@@ -17,7 +17,7 @@ use serin_api::{Kind, Side, resources::RoundStatus};
 use self::{changes::Change, history::Entry};
 pub use self::{
     parts::{Check, Pods},
-    rollout::{Freeze, RolloutSummary, RolloutView},
+    rollout::{Freeze, RolloutDetails, RolloutSummary},
     steps::Step,
     summary::Summary,
 };
@@ -44,9 +44,9 @@ pub struct Release {
     pub unread: Vec<String>,
 }
 
-/// The objects around a Canary.
+/// A Canary's target, primary and history, and the errors for those that the user may not read.
 #[derive(Default)]
-struct PolicyLookup {
+struct RelatedObjects {
     target: Option<Value>,
     primary: Option<Value>,
     history: Vec<Entry>,
@@ -55,7 +55,7 @@ struct PolicyLookup {
 
 impl Release {
     pub async fn read(cluster: &Cluster, canary: &Canary) -> Result<Self> {
-        let mut around = PolicyLookup::default();
+        let mut related = RelatedObjects::default();
         if let Ok(binding) = canary.binding() {
             let workload = async |side| cluster.get(binding.target_kind(), &binding.workload(side)).await;
             let (target, primary, history) = tokio::join!(
@@ -63,28 +63,28 @@ impl Release {
                 workload(Side::Stable),
                 history::read(cluster, canary)
             );
-            around.target = if_allowed(target, &mut around.unread)?;
-            around.primary = if_allowed(primary, &mut Vec::new())?;
-            around.history = if_allowed(history, &mut around.unread)?;
+            related.target = if_allowed(target, &mut related.unread)?;
+            related.primary = if_allowed(primary, &mut Vec::new())?;
+            related.history = if_allowed(history, &mut related.unread)?;
         }
-        Ok(Self::new(canary, around))
+        Ok(Self::new(canary, related))
     }
 
-    fn new(canary: &Canary, around: PolicyLookup) -> Self {
+    fn new(canary: &Canary, related: RelatedObjects) -> Self {
         Self {
             summary: Summary::of(canary),
             steps: steps::of(canary),
-            sides: parts::sides(canary, &around),
+            sides: parts::sides(canary, &related),
             checks: parts::checks(canary),
             rounds: canary.status.rounds.clone(),
-            changes: changes::in_latest(canary, &around),
-            history: around.history,
-            unread: around.unread,
+            changes: changes::in_latest(canary, &related),
+            history: related.history,
+            unread: related.unread,
         }
     }
 }
 
-/// What was read, or nothing and a note if it may not be.
+/// Turns a forbidden read into the default value, and adds its error to `unread`.
 pub fn if_allowed<T: Default>(reply: Result<T>, unread: &mut Vec<String>) -> Result<T> {
     if let Err(Error::Forbidden(why)) = reply {
         unread.push(why);
@@ -93,8 +93,8 @@ pub fn if_allowed<T: Default>(reply: Result<T>, unread: &mut Vec<String>) -> Res
     reply
 }
 
-/// The objects of a kind that only adds to what is shown, and so may be forbidden or not installed.
-pub async fn extras(cluster: &Cluster, kind: Kind, labels: &str) -> Result<Vec<Value>> {
+/// Lists a kind that the output can do without. The list is empty if the kind is forbidden or not installed.
+pub async fn list_optional(cluster: &Cluster, kind: Kind, labels: &str) -> Result<Vec<Value>> {
     match cluster.list(kind, labels).await {
         Err(Error::Forbidden(_) | Error::Missing(_)) => Ok(Vec::new()),
         objects => objects,

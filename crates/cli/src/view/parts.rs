@@ -8,7 +8,7 @@ use serin_api::{
 };
 use serin_workload::{Settings, View, template_of};
 
-use super::{PolicyLookup, history};
+use super::{RelatedObjects, history};
 use crate::{canary::Canary, output::Tone};
 
 #[derive(Debug, PartialEq, Serialize)]
@@ -29,7 +29,7 @@ impl Pods {
     }
 }
 
-pub(super) fn sides(canary: &Canary, around: &PolicyLookup) -> Vec<Pods> {
+pub(super) fn sides(canary: &Canary, related: &RelatedObjects) -> Vec<Pods> {
     let Ok(binding) = canary.binding() else {
         return Vec::new();
     };
@@ -39,8 +39,8 @@ pub(super) fn sides(canary: &Canary, around: &PolicyLookup) -> Vec<Pods> {
         _ => None,
     };
     let count = |view: &View| (view.capacity.ready, view.capacity.size);
-    let stable = view(&around.primary).as_ref().map(count);
-    let target = view(&around.target);
+    let stable = view(&related.primary).as_ref().map(count);
+    let target = view(&related.target);
     let (stable, candidate) = match target.as_ref().and_then(View::as_candidate).as_ref().map(count) {
         // A StatefulSet is both sides, and the stable one is what is left.
         Some(part) => (
@@ -55,12 +55,12 @@ pub(super) fn sides(canary: &Canary, around: &PolicyLookup) -> Vec<Pods> {
             .flat_map(|it| history::images(&template_of(kind, it)))
             .collect()
     };
-    let promoted = history::find(&around.history, canary.state.promoted.as_ref());
+    let promoted = history::find(&related.history, canary.state.promoted.as_ref());
     let stable_images = match kind {
         TargetKind::StatefulSet => promoted.map(|entry| entry.images.clone()).unwrap_or_default(),
-        _ => images(&around.primary),
+        _ => images(&related.primary),
     };
-    let stable_revision = view(&around.primary)
+    let stable_revision = view(&related.primary)
         .and_then(|it| it.revision)
         .map(|it| it.to_string());
     let pods = |name, side, count: Option<(u32, u32)>, revision, images| {
@@ -87,7 +87,7 @@ pub(super) fn sides(canary: &Canary, around: &PolicyLookup) -> Vec<Pods> {
             Side::Candidate,
             candidate,
             status.last_applied_spec.clone(),
-            images(&around.target),
+            images(&related.target),
         ),
     ]
 }

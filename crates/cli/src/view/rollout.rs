@@ -32,7 +32,7 @@ pub struct RolloutSummary {
 }
 
 #[derive(PartialEq, Serialize)]
-pub struct RolloutView {
+pub struct RolloutDetails {
     #[serde(flatten)]
     pub summary: RolloutSummary,
     pub members: Vec<Member>,
@@ -51,8 +51,8 @@ impl RolloutSummary {
         let status = &rollout.status;
         let message = match &status.message {
             None => "No serin operator has taken this Rollout up.".to_owned(),
-            Some(said) if rollout.is_observed() => said.clone(),
-            Some(said) => format!("The operator has yet to see the latest spec. Before that: {said}"),
+            Some(reported) if rollout.is_observed() => reported.clone(),
+            Some(reported) => format!("The operator has yet to see the latest spec. Before that: {reported}"),
         };
         Self {
             namespace: text(&rollout.json["metadata"]["namespace"]).into(),
@@ -80,7 +80,7 @@ impl RolloutSummary {
     }
 }
 
-impl RolloutView {
+impl RolloutDetails {
     pub async fn read(cluster: &Cluster, rollout: &Rollout) -> Result<Self> {
         let mut members = Vec::from_iter(rollout.members(cluster).await?.iter().map(|(wave, canary)| Member {
             wave: *wave,

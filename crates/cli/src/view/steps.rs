@@ -10,31 +10,32 @@ use crate::{canary::Canary, output::Tone};
 #[derive(Debug, PartialEq, Serialize)]
 pub struct Step {
     pub name: String,
-    pub state: Progress,
+    pub state: StepState,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Progress {
+pub enum StepState {
     Done,
     Current,
     Failed,
     Skipped,
+    /// Not reached yet.
     Ahead,
 }
 
 impl Step {
-    pub fn is_marked(&self) -> bool {
-        matches!(self.state, Progress::Current | Progress::Failed)
+    pub fn is_current_or_failed(&self) -> bool {
+        matches!(self.state, StepState::Current | StepState::Failed)
     }
 
-    pub fn mark(&self) -> (&'static str, Tone) {
+    pub fn symbol(&self) -> (&'static str, Tone) {
         match self.state {
-            Progress::Done => ("✔", Tone::Good),
-            Progress::Current => ("▶", Tone::Busy),
-            Progress::Failed => ("✖", Tone::Bad),
-            Progress::Skipped => ("–", Tone::Faint),
-            Progress::Ahead => ("·", Tone::Faint),
+            StepState::Done => ("✔", Tone::Good),
+            StepState::Current => ("▶", Tone::Busy),
+            StepState::Failed => ("✖", Tone::Bad),
+            StepState::Skipped => ("–", Tone::Faint),
+            StepState::Ahead => ("·", Tone::Faint),
         }
     }
 }
@@ -48,7 +49,7 @@ enum Position {
 }
 
 /// Iterations beyond this many are shown as one step.
-const MOST_ITERATIONS: u32 = 100;
+const MAX_ITERATIONS_SHOWN: u32 = 100;
 
 pub(super) fn of(canary: &Canary) -> Vec<Step> {
     let Ok(plan) = &canary.plan else { return Vec::new() };
@@ -66,21 +67,21 @@ pub(super) fn of(canary: &Canary) -> Vec<Step> {
         _ => None,
     });
     let promotion = index_of(Position::Promotion);
-    let (at, progress_there) = match &canary.state.stage {
-        Stage::Queued { .. } => (awaited, Progress::Current),
-        Stage::Starting { .. } => (last_begun(0), Progress::Current),
-        Stage::Analysing { .. } => (awaited.or(analysed), Progress::Current),
+    let (at, state_there) = match &canary.state.stage {
+        Stage::Queued { .. } => (awaited, StepState::Current),
+        Stage::Starting { .. } => (last_begun(0), StepState::Current),
+        Stage::Analysing { .. } => (awaited.or(analysed), StepState::Current),
         Stage::Resting {
             ending: Ending::Promoted | Ending::Skipped,
             ..
-        } => (promotion, Progress::Done),
+        } => (promotion, StepState::Done),
         Stage::Promoting { .. }
         | Stage::Returning { .. }
         | Stage::Withdrawing {
             ending: Ending::Promoted | Ending::Skipped,
             ..
-        } => (promotion, Progress::Current),
-        Stage::Stalled { .. } | Stage::Restoring { .. } => (promotion, Progress::Failed),
+        } => (promotion, StepState::Current),
+        Stage::Stalled { .. } | Stage::Restoring { .. } => (promotion, StepState::Failed),
         Stage::Resting {
             ending: Ending::Failed(_),
             ..
@@ -88,21 +89,21 @@ pub(super) fn of(canary: &Canary) -> Vec<Step> {
         | Stage::Withdrawing {
             ending: Ending::Failed(_),
             ..
-        } => (analysed.or(Some(0)), Progress::Failed),
-        _ => (None, Progress::Ahead),
+        } => (analysed.or(Some(0)), StepState::Failed),
+        _ => (None, StepState::Ahead),
     };
     let begun = analysed.max(last_begun(0));
     let state = |index: usize, position: Position| match at {
-        Some(at) if index == at => progress_there,
+        Some(at) if index == at => state_there,
         Some(at) if index < at => {
             let is_next_gate = matches!(position, Position::Gate(_)) && begun.map(|begun| begun + 1) == Some(index);
             if Some(index) <= begun || is_next_gate {
-                Progress::Done
+                StepState::Done
             } else {
-                Progress::Skipped
+                StepState::Skipped
             }
         }
-        _ => Progress::Ahead,
+        _ => StepState::Ahead,
     };
     all_steps
         .iter()
@@ -118,9 +119,9 @@ fn all_steps(rules: &Rules) -> Vec<(Position, String)> {
     let mut names = vec!["start the canary's pods".to_owned()];
     let mirror = rules.mirror.map(|share| format!("mirror {}% of requests", share.get()));
     let rounds = |what: &str, count: u32| {
-        let more = (count > MOST_ITERATIONS).then(|| format!("{what}, the other rounds"));
+        let more = (count > MAX_ITERATIONS_SHOWN).then(|| format!("{what}, the other rounds"));
         Vec::from_iter(
-            (1..=count.min(MOST_ITERATIONS))
+            (1..=count.min(MAX_ITERATIONS_SHOWN))
                 .map(|round| format!("{what}, round {round} of {count}"))
                 .chain(more),
         )

@@ -19,7 +19,7 @@ pub struct Summary {
     pub blocked: bool,
     pub awaits_approval: bool,
     pub weight: i64,
-    /// The place of the current step, from 1.
+    /// The position of the current step, from 1.
     pub step: Option<usize>,
     pub step_count: usize,
     pub failed_checks: i64,
@@ -50,7 +50,10 @@ impl Summary {
                 .as_ref()
                 .is_some_and(|wait| matches!(wait.on, WaitReason::Approval(_))),
             weight: status.canary_weight,
-            step: steps.iter().position(|step| step.is_marked()).map(|index| index + 1),
+            step: steps
+                .iter()
+                .position(|step| step.is_current_or_failed())
+                .map(|index| index + 1),
             step_count: steps.len(),
             failed_checks: status.failed_checks,
             threshold: canary.plan.as_ref().ok().map(|plan| plan.rules.threshold.get()),
@@ -88,11 +91,11 @@ pub(super) fn status_word(phase: Option<Phase>, is_suspended: bool, is_blocked: 
     text
 }
 
-pub(super) fn tone(phase: Option<Phase>, is_held: bool, is_blocked: bool) -> Tone {
+pub(super) fn tone(phase: Option<Phase>, is_waiting: bool, is_blocked: bool) -> Tone {
     match phase {
         Some(Phase::Failed) => Tone::Bad,
         _ if is_blocked => Tone::Bad,
-        _ if is_held => Tone::Held,
+        _ if is_waiting => Tone::Held,
         None | Some(Phase::Waiting | Phase::WaitingPromotion) => Tone::Held,
         Some(Phase::Initialized | Phase::Succeeded) => Tone::Good,
         Some(_) => Tone::Busy,
@@ -101,19 +104,19 @@ pub(super) fn tone(phase: Option<Phase>, is_held: bool, is_blocked: bool) -> Ton
 
 /// The operator's message. It reports no wait between rounds of checks, so that is added here.
 fn message(canary: &Canary) -> String {
-    let (Some(said), Some(_)) = (canary.status.message.as_deref(), canary.status.observed_generation) else {
+    let (Some(reported), Some(_)) = (canary.status.message.as_deref(), canary.status.observed_generation) else {
         return "No serin operator has taken this Canary up.".into();
     };
     if !canary.is_observed() {
-        return format!("The operator has yet to see the latest spec. Before that: {said}");
+        return format!("The operator has yet to see the latest spec. Before that: {reported}");
     }
-    let is_free = canary.state.wait.is_none() && !canary.is_suspended() && canary.blocker().is_none();
+    let has_nothing_to_wait_for = canary.state.wait.is_none() && !canary.is_suspended() && canary.blocker().is_none();
     let Stage::Analysing { step, .. } = &canary.state.stage else {
-        return said.into();
+        return reported.into();
     };
-    match (&step.failure, is_free) {
-        (Some(_), true) => format!("{said} Waiting for the next round of checks."),
-        (None, true) if said.starts_with("New revision") => "Waiting for the next round of checks.".into(),
-        _ => said.into(),
+    match (&step.failure, has_nothing_to_wait_for) {
+        (Some(_), true) => format!("{reported} Waiting for the next round of checks."),
+        (None, true) if reported.starts_with("New revision") => "Waiting for the next round of checks.".into(),
+        _ => reported.into(),
     }
 }

@@ -11,10 +11,10 @@ fn canary(analysis: Value, stage: Stage, step: Option<i64>) -> Canary {
     canary
 }
 
-fn marks(canary: &Canary) -> Vec<String> {
+fn step_lines(canary: &Canary) -> Vec<String> {
     steps::of(canary)
         .iter()
-        .map(|step| format!("{} {}", step.mark().0, step.name))
+        .map(|step| format!("{} {}", step.symbol().0, step.name))
         .collect()
 }
 
@@ -37,9 +37,9 @@ fn steps_show_where_a_release_failed_and_which_were_never_taken() {
         let expected = expected
             .iter()
             .zip([start, first, second, "promote"])
-            .map(|(mark, name)| format!("{mark} {name}"));
+            .map(|(symbol, name)| format!("{symbol} {name}"));
         assert_eq!(
-            marks(&canary(analysis.clone(), resting(ending), Some(1))),
+            step_lines(&canary(analysis.clone(), resting(ending), Some(1))),
             Vec::from_iter(expected)
         );
     }
@@ -48,7 +48,7 @@ fn steps_show_where_a_release_failed_and_which_were_never_taken() {
 #[test]
 fn blue_green_is_approved_before_its_switch_and_countless_rounds_are_folded() {
     let of = |rounds| {
-        marks(&canary(
+        step_lines(&canary(
             json!({"iterations": rounds, "approvals": {"promotion": true}}),
             resting(Ending::Promoted),
             Some(2),
@@ -83,7 +83,7 @@ fn a_change_is_named_by_its_item_and_not_by_its_place() {
 #[test]
 fn a_canary_that_cannot_be_understood_is_still_shown() {
     let json = json!({"metadata": {"name": "odd"}, "spec": {"analysis": 7}, "status": {"phase": 7, "release": []}});
-    let release = Release::new(&Canary::new(json), PolicyLookup::default());
+    let release = Release::new(&Canary::new(json), RelatedObjects::default());
     assert_eq!(
         (&*release.summary.name, &*release.summary.status_word()),
         ("odd", "Unseen")

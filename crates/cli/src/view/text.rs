@@ -5,10 +5,10 @@ use std::iter::once;
 use jiff::Timestamp;
 use serin_api::resources::Phase;
 
-use super::{Release, RolloutSummary, RolloutView, Summary, history::Entry};
+use super::{Release, RolloutDetails, RolloutSummary, Summary, history::Entry};
 use crate::output::{Cell, Page, Tone, plain, titles};
 
-const MOST_CHANGES: usize = 12;
+const MAX_CHANGES_SHOWN: usize = 12;
 const LONGEST_CHANGE: usize = 160;
 
 pub fn list(rows: &[Summary], with_namespace: bool, now: Timestamp) -> Page {
@@ -61,24 +61,24 @@ pub fn list_rollouts(rows: &[RolloutSummary], with_namespace: bool, now: Timesta
 }
 
 /// The first column is the namespace.
-fn listing(heading: &str, rows: impl Iterator<Item = Vec<Cell>>, with_namespace: bool) -> Page {
+fn listing(column_titles: &str, rows: impl Iterator<Item = Vec<Cell>>, with_namespace: bool) -> Page {
     let mut page = Page::default();
     page.table(
-        once(titles(heading))
+        once(titles(column_titles))
             .chain(rows)
             .map(|mut row| row.split_off(usize::from(!with_namespace))),
     );
     page
 }
 
-pub fn rollout(RolloutView { summary: it, members }: &RolloutView) -> Page {
+pub fn rollout(RolloutDetails { summary: it, members }: &RolloutDetails) -> Page {
     let name = Tone::Strong.of(format_args!("{}/rollout/{}   ", it.namespace, it.name));
     let mut page = Page::of([name, it.tone().of(it.status_word())]);
     page.line([plain(&it.message)]);
     page.section(
         once(titles("WAVE CANARY STATE STEP WEIGHT MESSAGE")).chain(members.iter().map(|member| {
-            let place = [plain(member.wave), plain(&member.name), member.tone().of(member.state)];
-            place.into_iter().chain(member.details().map(plain)).collect()
+            let first_cells = [plain(member.wave), plain(&member.name), member.tone().of(member.state)];
+            first_cells.into_iter().chain(member.details().map(plain)).collect()
         })),
     );
     page
@@ -89,14 +89,14 @@ pub fn release(release: &Release) -> Page {
     let mut page = Page::of([
         Tone::Strong.of(format_args!("{}/{}   ", it.namespace, it.name)),
         it.tone().of(it.status_word()),
-        Tone::Faint.of(format_args!("   {}", facts(it))),
+        Tone::Faint.of(format_args!("   {}", subtitle(it))),
     ]);
     page.line([plain(&it.message)]);
 
     if !release.steps.is_empty() {
         page.section(once(titles("STEPS")).chain(release.steps.iter().map(|step| {
-            let (mark, tone) = step.mark();
-            vec![tone.of(format_args!("{mark} {}", step.name))]
+            let (symbol, tone) = step.symbol();
+            vec![tone.of(format_args!("{symbol} {}", step.name))]
         })));
     }
     page.section(
@@ -134,11 +134,11 @@ pub fn release(release: &Release) -> Page {
         );
     }
     if !release.changes.is_empty() {
-        let shown = release.changes.iter().take(MOST_CHANGES);
+        let shown = release.changes.iter().take(MAX_CHANGES_SHOWN);
         page.section(
-            once(titles("CHANGED")).chain(shown.map(|it| vec![plain(&it.field), plain(cut(it.description()))])),
+            once(titles("CHANGED")).chain(shown.map(|it| vec![plain(&it.field), plain(truncated(it.description()))])),
         );
-        if let more @ 1.. = release.changes.len().saturating_sub(MOST_CHANGES) {
+        if let more @ 1.. = release.changes.len().saturating_sub(MAX_CHANGES_SHOWN) {
             page.line([Tone::Faint.of(format_args!("and {more} more, which -o yaml shows"))]);
         }
     }
@@ -150,7 +150,7 @@ pub fn release(release: &Release) -> Page {
 }
 
 /// The target, the run and its failed checks.
-pub fn facts(it: &Summary) -> String {
+pub fn subtitle(it: &Summary) -> String {
     // The status starts its count again when a release fails.
     let is_counting = it.step.is_some() && it.phase != Some(Phase::Failed);
     let run = it.run.map(|run| format!("release {run}"));
@@ -184,7 +184,7 @@ pub fn history(entries: &[Entry], now: Timestamp) -> Page {
     page
 }
 
-fn cut(text: String) -> String {
+fn truncated(text: String) -> String {
     if text.chars().count() > LONGEST_CHANGE {
         format!("{text:.LONGEST_CHANGE$}…")
     } else {

@@ -6,7 +6,7 @@ use serde_json::Value;
 use serin_api::{Kind, Plan, Recipients, crd, resources::CheckVerdict};
 use serin_traffic::Router;
 
-use super::{Finding, meshes};
+use super::{Diagnostic, meshes};
 use crate::{
     canary::{Canary, warnings},
     cluster::Cluster,
@@ -19,9 +19,9 @@ use crate::{
 /// one.
 const MAX_UNANSWERED: u32 = 3;
 
-type Verdict = (Level, String);
+type LevelAndMessage = (Level, String);
 
-/// What is read once for all Canaries.
+/// Examines Canaries. It keeps what they share: the kinds that are not served, and how many pings were answered.
 pub(super) struct Examiner<'a> {
     cluster: &'a Cluster,
     unserved: BTreeSet<Kind>,
@@ -45,46 +45,48 @@ impl<'a> Examiner<'a> {
         })
     }
 
-    pub async fn examine(&self, canary: &Canary) -> Vec<Finding> {
-        let cluster = self.cluster.within(&canary.owner.namespace);
-        let mut verdicts = Vec::from_iter(
+    pub async fn examine(&self, canary: &Canary) -> Vec<Diagnostic> {
+        let cluster = self.cluster.in_namespace(&canary.owner.namespace);
+        let mut results = Vec::from_iter(
             canary
                 .blocker()
                 .map(|blocker| (Level::Error, format!("blocked: {blocker}"))),
         );
         match &canary.plan {
             Ok(plan) => {
-                verdicts.extend(warnings(plan).map(|warning| (Level::Warning, warning.to_owned())));
-                verdicts.push(self.router(plan, canary));
-                verdicts.extend(match meshes::ignored(&cluster, &canary.owner.namespace, plan).await {
-                    Ok(found) => found.into_iter().map(|message| (Level::Warning, message)).collect(),
-                    Err(error) => unchecked("what its mesh ignores")(error),
-                });
+                results.extend(warnings(plan).map(|warning| (Level::Warning, warning.to_owned())));
+                results.push(self.router(plan, canary));
+                results.extend(
+                    match meshes::ignored_settings(&cluster, &canary.owner.namespace, plan).await {
+                        Ok(found) => found.into_iter().map(|message| (Level::Warning, message)).collect(),
+                        Err(error) => could_not_check("what its mesh ignores")(error),
+                    },
+                );
                 if canary.blocker().is_none() {
-                    verdicts.extend(
+                    results.extend(
                         self.queries(&cluster, canary)
                             .await
-                            .unwrap_or_else(unchecked("the operator and the queries")),
+                            .unwrap_or_else(could_not_check("the operator and the queries")),
                     );
                 }
-                verdicts.extend(protection(canary));
-                verdicts.extend(
+                results.extend(protection(canary));
+                results.extend(
                     alerts(&cluster, canary)
                         .await
-                        .unwrap_or_else(unchecked("its AlertProviders")),
+                        .unwrap_or_else(could_not_check("its AlertProviders")),
                 );
             }
-            Err(refusal) if verdicts.is_empty() => verdicts.push((Level::Error, refusal.to_string())),
+            Err(error) if results.is_empty() => results.push((Level::Error, error.to_string())),
             Err(_) => {}
         }
         let subject = format!("{}/{}", canary.owner.namespace, canary.name());
-        verdicts
+        results
             .into_iter()
-            .map(|(level, message)| Finding::new(level, &subject, message))
+            .map(|(level, message)| Diagnostic::new(level, &subject, message))
             .collect()
     }
 
-    fn router(&self, plan: &Plan, canary: &Canary) -> Verdict {
+    fn router(&self, plan: &Plan, canary: &Canary) -> LevelAndMessage {
         let provider = plan.binding.provider;
         let is_working = canary.is_observed() && canary.blocker().is_none() && canary.state.promoted.is_some();
         match router_kinds(plan).find(|kind| self.unserved.contains(kind)) {
@@ -104,7 +106,7 @@ impl<'a> Examiner<'a> {
         }
     }
 
-    async fn queries(&self, cluster: &Cluster, canary: &Canary) -> Result<Vec<Verdict>> {
+    async fn queries(&self, cluster: &Cluster, canary: &Canary) -> Result<Vec<LevelAndMessage>> {
         if self.answers.get() == 0 && self.unanswered.get() >= MAX_UNANSWERED {
             return Ok(Vec::new());
         }
@@ -115,11 +117,11 @@ impl<'a> Examiner<'a> {
         }
         answer?;
         self.answers.update(|count| count + 1);
-        let mut verdicts = vec![(Level::Ok, "an operator looks after it".into())];
+        let mut results = vec![(Level::Ok, "an operator looks after it".into())];
         if canary.plan.as_ref().is_ok_and(|plan| plan.checks.is_empty()) {
-            return Ok(verdicts);
+            return Ok(results);
         }
-        verdicts.extend(operator::probe(cluster, canary).await?.into_iter().map(|check| {
+        results.extend(operator::probe(cluster, canary).await?.into_iter().map(|check| {
             let (name, why) = (check.name, check.message.unwrap_or_default());
             match (check.verdict, check.value) {
                 (CheckVerdict::Failed, Some(value)) => (
@@ -134,12 +136,12 @@ impl<'a> Examiner<'a> {
                 (_, None) => (Level::Error, format!("{name} cannot be measured: {why}")),
             }
         }));
-        Ok(verdicts)
+        Ok(results)
     }
 }
 
 /// Taken from the operator's condition, since the operator may see policies in namespaces that the user cannot.
-fn protection(canary: &Canary) -> Option<Verdict> {
+fn protection(canary: &Canary) -> Option<LevelAndMessage> {
     let condition = canary.status.conditions.iter().find(|it| it.r#type == "Protected")?;
     Some((
         if condition.status == "True" {
@@ -152,14 +154,14 @@ fn protection(canary: &Canary) -> Option<Verdict> {
 }
 
 /// A mistyped `providerRef` would otherwise show only when an alert is lost.
-async fn alerts(cluster: &Cluster, canary: &Canary) -> Result<Vec<Verdict>> {
+async fn alerts(cluster: &Cluster, canary: &Canary) -> Result<Vec<LevelAndMessage>> {
     let Recipients::Listed(recipients) = Recipients::of(&canary.json["spec"], &canary.owner.namespace) else {
         return Ok(Vec::new());
     };
-    let mut verdicts = Vec::new();
+    let mut results = Vec::new();
     for recipient in recipients {
-        let (label, cluster) = (&recipient.label, cluster.within(&recipient.namespace));
-        verdicts.push(match cluster.named(crd::ALERT_PROVIDER, &recipient.provider).await {
+        let (label, cluster) = (&recipient.label, cluster.in_namespace(&recipient.namespace));
+        results.push(match cluster.named(crd::ALERT_PROVIDER, &recipient.provider).await {
             Ok(provider) => match provider["spec"]["secretRef"]["name"].as_str() {
                 Some(name) => secret(label, name, cluster.get(Kind::SECRET, name).await)?,
                 None => (Level::Ok, format!("alert {label} has its AlertProvider")),
@@ -168,11 +170,11 @@ async fn alerts(cluster: &Cluster, canary: &Canary) -> Result<Vec<Verdict>> {
             Err(error) => return Err(error),
         });
     }
-    Ok(verdicts)
+    Ok(results)
 }
 
-/// What `read`, of the Secret of this `name`, means for an alert. Many users may not read Secrets, which is no error.
-fn secret(label: &str, name: &str, read: Result<Option<Value>>) -> Result<Verdict> {
+/// Checks an alert's Secret, given the result of reading it. Many users may not read Secrets, which is no error.
+fn secret(label: &str, name: &str, read: Result<Option<Value>>) -> Result<LevelAndMessage> {
     let unsendable = |why| {
         (
             Level::Error,
@@ -197,7 +199,7 @@ fn router_kinds(plan: &Plan) -> impl Iterator<Item = Kind> {
     Router::of(plan.routing.choice).kinds.iter().copied()
 }
 
-fn unchecked(what: &str) -> impl FnOnce(Error) -> Vec<Verdict> {
+fn could_not_check(what: &str) -> impl FnOnce(Error) -> Vec<LevelAndMessage> {
     move |error| {
         let level = if matches!(error, Error::Forbidden(_)) {
             Level::Warning

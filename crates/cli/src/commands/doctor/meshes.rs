@@ -15,10 +15,10 @@ const SERVICE_PROFILE: Kind = Kind::mesh("linkerd.io", "v1alpha2", "ServiceProfi
 const USE_WAYPOINT: &str = "istio.io/use-waypoint";
 
 /// A warning for each setting of `plan` that its mesh ignores. `namespace` is the Canary's.
-pub(super) async fn ignored(cluster: &Cluster, namespace: &str, plan: &Plan) -> Result<Vec<String>> {
+pub(super) async fn ignored_settings(cluster: &Cluster, namespace: &str, plan: &Plan) -> Result<Vec<String>> {
     match plan.routing.choice.provider {
         Provider::GatewayApiV1 | Provider::GatewayApiV1beta1 | Provider::GatewayApiGrpc => {
-            by_linkerd(cluster, namespace, plan).await
+            ignored_by_linkerd(cluster, namespace, plan).await
         }
         Provider::Istio => {
             let Some(field) = source_labels(plan) else {
@@ -38,27 +38,27 @@ pub(super) async fn ignored(cluster: &Cluster, namespace: &str, plan: &Plan) -> 
 }
 
 /// A route on a Service is taken to be Linkerd's if the cluster has Linkerd's CRD.
-async fn by_linkerd(cluster: &Cluster, namespace: &str, plan: &Plan) -> Result<Vec<String>> {
+async fn ignored_by_linkerd(cluster: &Cluster, namespace: &str, plan: &Plan) -> Result<Vec<String>> {
     let is_service = |parent: &&GatewayRef| parent.kind.as_deref() == Some(Kind::SERVICE.name);
     let mut found = Vec::new();
     let mut is_meshed = false;
     for parent in plan.routing.service.gateway_refs.iter().flatten().filter(is_service) {
         let namespace = parent.namespace.as_deref().unwrap_or(namespace);
-        let profiles = match cluster.within(namespace).list(SERVICE_PROFILE, "").await {
+        let profiles = match cluster.in_namespace(namespace).list(SERVICE_PROFILE, "").await {
             Err(Error::Missing(_)) => continue,
             profiles => profiles?,
         };
         is_meshed = true;
-        found.extend(overriding(&profiles, &parent.name, namespace));
+        found.extend(overriding_profile(&profiles, &parent.name, namespace));
     }
     if is_meshed {
-        found.extend(filters(plan).map(|field| format!("{field} makes Linkerd ignore the route")));
+        found.extend(unsupported_filters(plan).map(|field| format!("{field} makes Linkerd ignore the route")));
     }
     Ok(found)
 }
 
 /// A ServiceProfile has the full DNS name of its Service.
-fn overriding(profiles: &[Value], service: &str, namespace: &str) -> Option<String> {
+fn overriding_profile(profiles: &[Value], service: &str, namespace: &str) -> Option<String> {
     let name = profiles
         .iter()
         .map(name_of)
@@ -69,7 +69,7 @@ fn overriding(profiles: &[Value], service: &str, namespace: &str) -> Option<Stri
 }
 
 /// The fields that ask for a filter which Linkerd lacks.
-fn filters(plan: &Plan) -> impl Iterator<Item = &'static str> {
+fn unsupported_filters(plan: &Plan) -> impl Iterator<Item = &'static str> {
     let service = &plan.routing.service;
     let fields = [
         ("spec.analysis.mirror", plan.rules.mirror.is_some()),
@@ -120,7 +120,8 @@ mod tests {
 
     #[test]
     fn only_the_parents_own_service_profile_overrides_a_route() {
-        let overrides = |name: &str| overriding(&[json!({"metadata": {"name": name}})], "web", "shop").is_some();
+        let overrides =
+            |name: &str| overriding_profile(&[json!({"metadata": {"name": name}})], "web", "shop").is_some();
         assert!(overrides("web.shop.svc.cluster.local"));
         assert!(!overrides("web-canary.shop.svc.cluster.local") && !overrides("web.other.svc.cluster.local"));
     }
@@ -129,7 +130,7 @@ mod tests {
     fn a_mirror_and_a_rewrite_are_named_as_filters_that_linkerd_lacks() {
         let mut service = json!({"port": 80, "gatewayRefs": [{"group": "core", "kind": "Service", "name": "web"}]});
         assert_eq!(
-            filters(&plan(Provider::GatewayApiV1, service.clone(), json!({"iterations": 1}))).count(),
+            unsupported_filters(&plan(Provider::GatewayApiV1, service.clone(), json!({"iterations": 1}))).count(),
             0
         );
         service["rewrite"] = json!({"uri": "/"});
@@ -139,7 +140,7 @@ mod tests {
             json!({"iterations": 1, "mirror": true}),
         );
         assert_eq!(
-            Vec::from_iter(filters(&plan)),
+            Vec::from_iter(unsupported_filters(&plan)),
             ["spec.analysis.mirror", "spec.service.rewrite"]
         );
     }

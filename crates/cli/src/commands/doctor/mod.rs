@@ -1,4 +1,4 @@
-//! `doctor`: all that can keep a release from working, found before one has to.
+//! `doctor`: finds what would keep a release from working, before one is started.
 
 mod canaries;
 mod meshes;
@@ -14,23 +14,23 @@ use crate::{
     error::{Error, Result},
     output::{self, Format, Level, Page, plain},
     rollout::Rollout,
-    view::{Freeze, RolloutSummary, extras},
+    view::{Freeze, RolloutSummary, list_optional},
 };
 
-const AT_ONCE: usize = 16;
+const CONCURRENCY: usize = 16;
 
 /// With more Canaries than this, text shows only what is wrong with them.
-const FEW: usize = 5;
+const MAX_CANARIES_SHOWN_IN_FULL: usize = 5;
 
 #[derive(Serialize)]
-struct Finding {
+struct Diagnostic {
     level: Level,
     /// A Canary, or a part of the cluster.
     subject: String,
     message: String,
 }
 
-impl Finding {
+impl Diagnostic {
     fn new(level: Level, subject: impl ToString, message: impl ToString) -> Self {
         Self {
             level,
@@ -41,12 +41,12 @@ impl Finding {
 }
 
 pub async fn run(cluster: &Cluster, name: Option<&str>, labels: &str, format: Option<Format>) -> Result<()> {
-    let mut findings = try_join_all(Gaps::GROUPS.map(|kind| setup::crds(cluster, kind))).await?;
-    findings.extend(setup::permissions(cluster).await?);
+    let mut diagnostics = try_join_all(Gaps::GROUPS.map(|kind| setup::crds(cluster, kind))).await?;
+    diagnostics.extend(setup::permissions(cluster).await?);
     let canaries = match name {
         Some(name) => vec![Canary::named(cluster, name).await?],
         None => match cluster.list(crd::CANARY, labels).await {
-            // The CRDs have a finding of their own.
+            // The CRDs have a diagnostic of their own.
             Err(Error::Missing(_)) => Vec::new(),
             canaries => canaries?.into_iter().map(Canary::new).collect(),
         },
@@ -54,46 +54,51 @@ pub async fn run(cluster: &Cluster, name: Option<&str>, labels: &str, format: Op
     let examiner = canaries::Examiner::new(cluster, &canaries).await?;
     let examined = stream::iter(&canaries)
         .map(|canary| examiner.examine(canary))
-        .buffered(AT_ONCE);
-    let is_shown = |it: &Finding| it.level > Level::Ok || canaries.len() <= FEW || format.is_some();
-    findings.extend(examined.concat().await.into_iter().filter(is_shown));
-    findings.extend(groups_and_freezes(cluster, labels).await?);
-    findings.push(Finding::new(
+        .buffered(CONCURRENCY);
+    let is_shown =
+        |it: &Diagnostic| it.level > Level::Ok || canaries.len() <= MAX_CANARIES_SHOWN_IN_FULL || format.is_some();
+    diagnostics.extend(examined.concat().await.into_iter().filter(is_shown));
+    diagnostics.extend(groups_and_freezes(cluster, labels).await?);
+    diagnostics.push(Diagnostic::new(
         Level::Note,
         "Canaries",
-        format_args!("{} examined {}", canaries.len(), cluster.place()),
+        format_args!("{} examined {}", canaries.len(), cluster.scope_phrase()),
     ));
 
-    output::show(format, &findings, |findings| {
+    output::show(format, &diagnostics, |diagnostics| {
         let mut page = Page::default();
         page.table(
-            findings
+            diagnostics
                 .iter()
                 .map(|it| vec![it.level.tone().of(it.level), plain(&it.subject), plain(&it.message)]),
         );
         page
     })?;
-    match findings.iter().filter(|finding| finding.level == Level::Error).count() {
+    match diagnostics
+        .iter()
+        .filter(|diagnostic| diagnostic.level == Level::Error)
+        .count()
+    {
         0 => Ok(()),
-        count => Err(Error::No(format!("{count} of the checks failed"))),
+        count => Err(Error::Failed(format!("{count} of the checks failed"))),
     }
 }
 
-/// Findings on the groups and Freezes that keep releases from going on.
-async fn groups_and_freezes(cluster: &Cluster, labels: &str) -> Result<Vec<Finding>> {
-    let rollouts = extras(cluster, crd::ROLLOUT, labels).await?.into_iter();
+/// Diagnostics for the groups and Freezes that keep releases from going on.
+async fn groups_and_freezes(cluster: &Cluster, labels: &str) -> Result<Vec<Diagnostic>> {
+    let rollouts = list_optional(cluster, crd::ROLLOUT, labels).await?.into_iter();
     let stuck = rollouts
         .map(|it| RolloutSummary::of(&Rollout::new(it)))
         .filter(|it| it.blocked || it.phase.is_none());
     let stuck = stuck.map(|it| {
-        Finding::new(
+        Diagnostic::new(
             Level::Error,
             format!("{}/rollout/{}", it.namespace, it.name),
             it.message,
         )
     });
-    let freezes = Vec::from_iter(extras(cluster, crd::FREEZE, "").await?.iter().map(Freeze::of));
+    let freezes = Vec::from_iter(list_optional(cluster, crd::FREEZE, "").await?.iter().map(Freeze::of));
     Ok(stuck
-        .chain(Freeze::notice(&freezes).map(|notice| Finding::new(Level::Warning, "freeze", notice)))
+        .chain(Freeze::notice(&freezes).map(|notice| Diagnostic::new(Level::Warning, "freeze", notice)))
         .collect())
 }

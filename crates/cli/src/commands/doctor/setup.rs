@@ -3,7 +3,7 @@
 use serde_json::json;
 use serin_api::{Kind, crd, without_nulls};
 
-use super::Finding;
+use super::Diagnostic;
 use crate::{
     cluster::Cluster,
     error::{Error, Result},
@@ -16,8 +16,8 @@ const ACCESS_REVIEW: Kind = Kind::global(
     "selfsubjectaccessreviews",
 );
 
-/// A permission, and the commands that need it.
-const NEEDS: [(&str, Kind, &str); 13] = [
+/// Each verb and kind, with the commands that need that permission.
+const REQUIRED_PERMISSIONS: [(&str, Kind, &str); 13] = [
     ("get", crd::CANARY, "every command"),
     ("watch", crd::CANARY, "dashboard"),
     (
@@ -37,7 +37,7 @@ const NEEDS: [(&str, Kind, &str); 13] = [
     ("create", crd::FREEZE, "freeze"),
 ];
 
-pub(super) async fn crds(cluster: &Cluster, of: Kind) -> Result<Finding> {
+pub(super) async fn crds(cluster: &Cluster, of: Kind) -> Result<Diagnostic> {
     let served = cluster
         .read(&format!("/openapi/v3/apis/{}", of.group), of.version)
         .await;
@@ -54,23 +54,23 @@ pub(super) async fn crds(cluster: &Cluster, of: Kind) -> Result<Finding> {
         Err(Error::Missing(_)) => (Level::Error, format!("not installed; run `{}`", crd::APPLY)),
         Err(error) => return Err(error.clone()),
     };
-    Ok(Finding::new(level, format_args!("CRDs of {}", of.group), message))
+    Ok(Diagnostic::new(level, format_args!("CRDs of {}", of.group), message))
 }
 
 /// Checks the user's permissions. The operator checks its own when it starts, and blocks a Canary for which it lacks
 /// one.
-pub(super) async fn permissions(cluster: &Cluster) -> Result<Vec<Finding>> {
-    let mut findings = Vec::new();
-    for (verb, kind, commands) in NEEDS {
+pub(super) async fn permissions(cluster: &Cluster) -> Result<Vec<Diagnostic>> {
+    let mut diagnostics = Vec::new();
+    for (verb, kind, commands) in REQUIRED_PERMISSIONS {
         let asked = json!({"namespace": cluster.namespace, "group": kind.group, "resource": kind.plural, "verb": verb});
         let review = without_nulls(&json!({"spec": {"resourceAttributes": asked}}));
         if cluster.create(ACCESS_REVIEW, &review).await?["status"]["allowed"] != true {
             let message = format!("you may not {verb} {}, which is needed for {commands}", kind.resource());
-            findings.push(Finding::new(Level::Warning, "permissions", message));
+            diagnostics.push(Diagnostic::new(Level::Warning, "permissions", message));
         }
     }
-    if findings.is_empty() {
-        findings.push(Finding::new(Level::Ok, "permissions", "yours allow every command"));
+    if diagnostics.is_empty() {
+        diagnostics.push(Diagnostic::new(Level::Ok, "permissions", "yours allow every command"));
     }
-    Ok(findings)
+    Ok(diagnostics)
 }

@@ -16,7 +16,7 @@ use crate::{
     canary,
     cluster::{Cluster, name_of},
     error::{Error, Result},
-    output::{self, Format, Level, Page, tell},
+    output::{self, Format, Level, Page, print_message},
 };
 
 pub async fn run(cluster: &Cluster, name: &str, provider: Option<Provider>, format: Option<Format>) -> Result<()> {
@@ -29,7 +29,7 @@ pub async fn run(cluster: &Cluster, name: &str, provider: Option<Provider>, form
     let view = View::of(TargetKind::Deployment, &deployment, &settings);
     let targets_it =
         |reference: &Value| reference["name"] == name && reference["kind"].as_str().is_none_or(|it| it == "Deployment");
-    let existing = present(cluster, crd::CANARY)
+    let existing = list_if_available(cluster, crd::CANARY)
         .await?
         .into_iter()
         .find(|it| targets_it(&it["spec"]["targetRef"]));
@@ -38,7 +38,7 @@ pub async fn run(cluster: &Cluster, name: &str, provider: Option<Provider>, form
         .map(name_of)
         .or(view.claim.as_ref().map(|claim| claim.name()))
     {
-        return Err(Error::No(format!(
+        return Err(Error::Failed(format!(
             "Deployment {name} already belongs to Canary {canary}"
         )));
     }
@@ -47,7 +47,7 @@ pub async fn run(cluster: &Cluster, name: &str, provider: Option<Provider>, form
         .iter()
         .any(|key| view.selects.contains_key(key))
     {
-        tell(
+        print_message(
             Level::Warning,
             format_args!("it selects on none of {SELECTOR_LABELS}: add its label to the operator's --selector-labels"),
         );
@@ -60,7 +60,7 @@ pub async fn run(cluster: &Cluster, name: &str, provider: Option<Provider>, form
     });
     // KEDA makes an autoscaler of its own, so it is looked for first.
     for kind in [Kind::SCALED_OBJECT, Kind::HPA] {
-        if let Some(scaler) = present(cluster, kind)
+        if let Some(scaler) = list_if_available(cluster, kind)
             .await?
             .iter()
             .find(|it| targets_it(&it["spec"]["scaleTargetRef"]))
@@ -81,11 +81,11 @@ pub async fn run(cluster: &Cluster, name: &str, provider: Option<Provider>, form
             );
             let routing = router::choose(cluster, &deployment, &main, provider).await?;
             apply_patch(&mut spec, routing.fields);
-            tell(Level::Note, routing.note);
+            print_message(Level::Note, routing.note);
         }
         None => {
             apply_patch(&mut spec, json!({"analysis": {"split": "pods"}}));
-            tell(
+            print_message(
                 Level::Note,
                 "it has no port, so it is released as a worker; add metrics or Jobs to judge it by",
             );
@@ -94,8 +94,10 @@ pub async fn run(cluster: &Cluster, name: &str, provider: Option<Provider>, form
 
     let spec = without_nulls(&spec);
     let plan = canary::plan(&spec, Provider::Kubernetes, Duration::ZERO);
-    let plan = plan.map_err(|refusal| Error::No(format!("no sound Canary can be made: {refusal}")))?;
-    plan.warnings.iter().for_each(|warning| tell(Level::Warning, warning));
+    let plan = plan.map_err(|error| Error::Failed(format!("no sound Canary can be made: {error}")))?;
+    plan.warnings
+        .iter()
+        .for_each(|warning| print_message(Level::Warning, warning));
     let metadata = json!({"name": name, "namespace": deployment["metadata"]["namespace"]});
     let canary =
         json!({"apiVersion": crd::CANARY.api_version(), "kind": crd::CANARY.name, "metadata": metadata, "spec": spec});
@@ -107,9 +109,9 @@ fn reference(kind: Kind, name: &str) -> Value {
 }
 
 /// The objects of a kind that the cluster may not have, or the user may not see.
-async fn present(cluster: &Cluster, kind: Kind) -> Result<Vec<Value>> {
+async fn list_if_available(cluster: &Cluster, kind: Kind) -> Result<Vec<Value>> {
     match cluster.list(kind, "").await {
-        Err(Error::Forbidden(_)) => tell(
+        Err(Error::Forbidden(_)) => print_message(
             Level::Warning,
             format_args!("you may not list {}, so none was considered", kind.resource()),
         ),

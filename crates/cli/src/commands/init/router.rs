@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use serin_api::{Kind, resources::Provider};
 use serin_traffic::Router;
 
-use super::{present, reference};
+use super::{list_if_available, reference};
 use crate::{
     cluster::{Cluster, name_of, text},
     error::{Error, Result},
@@ -67,7 +67,7 @@ pub struct Routing {
 
 pub async fn choose(cluster: &Cluster, deployment: &Value, service: &str, wanted: Option<Provider>) -> Result<Routing> {
     for (kind, provider, backends) in ROUTES {
-        let mut routes = present(cluster, kind).await?;
+        let mut routes = list_if_available(cluster, kind).await?;
         routes.retain(|route| leads_to(&route["spec"], backends, service, false));
         let provider = if kind == Kind::INGRESS {
             routes.first().and_then(ingress_provider).or(wanted)
@@ -83,7 +83,7 @@ pub async fn choose(cluster: &Cluster, deployment: &Value, service: &str, wanted
     let provider = match wanted {
         None => mesh(cluster, deployment).await?,
         Some(Provider::GatewayApiV1 | Provider::GatewayApiV1beta1 | Provider::GatewayApiGrpc) => {
-            return Err(Error::No(format!(
+            return Err(Error::Failed(format!(
                 "no Gateway API route leads to Service {service}; make one first"
             )));
         }
@@ -114,7 +114,9 @@ fn by_routes(kind: Kind, provider: Provider, first: &str, routes: &[Value], serv
             .map(|route| json!({"kind": kind.name, "name": name_of(route)})),
     );
     let (mut fields, to_do) = match provider {
-        Provider::Traefik if routes.iter().all(|route| is_steered(route, service)) => (json!({}), String::new()),
+        Provider::Traefik if routes.iter().all(|route| uses_only_traefik_service(route, service)) => {
+            (json!({}), String::new())
+        }
         Provider::Traefik => (
             json!({}),
             format!("; once the Canary is initialized, point that at TraefikService {service}"),
@@ -156,7 +158,7 @@ fn caveat(provider: Provider) -> &'static str {
 }
 
 /// Whether an IngressRoute reaches `service` only through the TraefikService of that name.
-fn is_steered(route: &Value, service: &str) -> bool {
+fn uses_only_traefik_service(route: &Value, service: &str) -> bool {
     let rules = route["spec"]["routes"].as_array().into_iter().flatten();
     let backends = rules.filter_map(|rule| rule["services"].as_array()).flatten();
     backends
@@ -197,14 +199,14 @@ async fn mesh(cluster: &Cluster, deployment: &Value) -> Result<Option<Provider>>
     let settings = [&deployment["spec"]["template"]["metadata"], &namespace["metadata"]]
         .into_iter()
         .flat_map(|metadata| {
-            let said = |key| {
+            let setting = |key| {
                 metadata["labels"][key]
                     .as_str()
                     .or(metadata["annotations"][key].as_str())
             };
             MESHES
                 .into_iter()
-                .filter_map(move |(key, provider)| Some((provider, !matches!(said(key)?, "disabled" | "false"))))
+                .filter_map(move |(key, provider)| Some((provider, !matches!(setting(key)?, "disabled" | "false"))))
         });
     let Some((provider, true)) = settings.into_iter().next() else {
         return Ok(None);

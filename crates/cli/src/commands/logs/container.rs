@@ -16,11 +16,11 @@ use crate::{
 };
 
 /// A longer line is printed in parts, so that memory stays bounded.
-const LONGEST_LINE: u64 = 1 << 20;
+const MAX_LINE_BYTES: u64 = 1 << 20;
 
 const DEFAULT_CONTAINER: &str = "kubectl.kubernetes.io/default-container";
 
-/// One run of one container. A restart begins another, with a log of its own.
+/// A container between two restarts. Each restart begins a new log.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) struct Container {
     pub pod: String,
@@ -98,7 +98,7 @@ impl Container {
         let mut log = pin!(cluster.log(&self.pod, params).await?);
         loop {
             let mut line = Vec::new();
-            let mut part = log.as_mut().take(LONGEST_LINE);
+            let mut part = log.as_mut().take(MAX_LINE_BYTES);
             let read = part.read_until(b'\n', &mut line);
             let read = if params.follow {
                 read.await
@@ -110,33 +110,33 @@ impl Container {
             if read.map_err(|error| Error::Unavailable(format!("its log broke off: {error}")))? == 0 {
                 return Ok(());
             }
-            output::print(&self.shown(String::from_utf8_lossy(&line).trim_end_matches(['\r', '\n']), format)?)?;
+            output::print(&self.formatted(String::from_utf8_lossy(&line).trim_end_matches(['\r', '\n']), format)?)?;
             params.tail_lines = None;
             params.since_time = Some(Timestamp::now());
         }
     }
 
-    fn shown(&self, line: &str, format: Option<Format>) -> Result<String> {
-        let record = Line {
+    fn formatted(&self, line: &str, format: Option<Format>) -> Result<String> {
+        let entry = Line {
             side: super::name(self.side),
             pod: &self.pod,
             container: &self.name,
             line,
         };
-        let shown = match format {
-            None => Ok(format!("[{} {}] {}\n", record.side, self.pod, printable(line))),
-            Some(Format::Json) => serde_json::to_string(&record)
+        let formatted = match format {
+            None => Ok(format!("[{} {}] {}\n", entry.side, self.pod, printable(line))),
+            Some(Format::Json) => serde_json::to_string(&entry)
                 .map(|it| it + "\n")
                 .map_err(|it| it.to_string()),
-            Some(Format::Yaml) => serde_saphyr::to_string(&record)
+            Some(Format::Yaml) => serde_saphyr::to_string(&entry)
                 .map(|it| format!("---\n{it}"))
                 .map_err(|it| it.to_string()),
         };
-        shown.map_err(Error::No)
+        formatted.map_err(Error::Failed)
     }
 }
 
-/// Without the codes by which a line could move the cursor, and so look like another pod's.
+/// Removes control codes, by which a line could move the cursor and so look like another pod's.
 fn printable(line: &str) -> String {
     anstream::adapter::strip_str(line)
         .to_string()

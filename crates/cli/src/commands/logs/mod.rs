@@ -15,22 +15,22 @@ use serde_json::Value;
 use serin_api::Side;
 
 use self::container::{Activity, Container};
-use super::{Subject, waiter::Waiter};
+use super::{CommandContext, waiter::Waiter};
 use crate::{
     args::{Logs, Sides},
     canary::Canary,
     cluster::{Cluster, name_of},
     error::{Error, Result},
-    output::{Level, tell},
+    output::{Level, print_message},
 };
 
 /// How often to look for new pods.
-const LOOK_EVERY: Duration = Duration::from_secs(1);
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
 type Pods = Vec<(Side, Value)>;
 
-pub(super) async fn run(subject: Subject, options: &Logs) -> Result<()> {
-    let Subject { cluster, canary, .. } = &subject;
+pub(super) async fn run(context: CommandContext, options: &Logs) -> Result<()> {
+    let CommandContext { cluster, canary, .. } = &context;
     let sides: &[Side] = match options.side {
         Some(Sides::Primary) => &[Side::Stable],
         Some(Sides::Canary) => &[Side::Candidate],
@@ -45,12 +45,12 @@ pub(super) async fn run(subject: Subject, options: &Logs) -> Result<()> {
         if !options.follow {
             return Err(Error::Missing(none));
         }
-        tell(Level::Note, format_args!("{none} yet"));
+        print_message(Level::Note, format_args!("{none} yet"));
     }
     if options.follow {
-        follow(&subject, options, sides, pods).await
+        follow(&context, options, sides, pods).await
     } else {
-        print_each(&subject, options, pods).await
+        print_each(&context, options, pods).await
     }
 }
 
@@ -68,7 +68,7 @@ async fn pods_of(cluster: &Cluster, canary: &Canary, sides: &[Side]) -> Result<P
 }
 
 /// Prints each pod's log. One that cannot be read is a warning, and the command fails only if none can.
-async fn print_each(subject: &Subject, options: &Logs, pods: Pods) -> Result<()> {
+async fn print_each(context: &CommandContext, options: &Logs, pods: Pods) -> Result<()> {
     let params = LogParams {
         previous: options.previous,
         tail_lines: options.tail.map(Into::into),
@@ -79,7 +79,7 @@ async fn print_each(subject: &Subject, options: &Logs, pods: Pods) -> Result<()>
         let print = async {
             let (container, _) = Container::of(pod, *side, options.container.as_deref())?;
             container
-                .print(&subject.cluster, &mut params.clone(), subject.format)
+                .print(&context.cluster, &mut params.clone(), context.format)
                 .await
         };
         match print.await {
@@ -94,7 +94,7 @@ async fn print_each(subject: &Subject, options: &Logs, pods: Pods) -> Result<()>
         None
     };
     for (pod, error) in failures {
-        tell(Level::Warning, format_args!("{pod}: {error}"));
+        print_message(Level::Warning, format_args!("{pod}: {error}"));
     }
     last.map_or(Ok(()), |(_, error)| Err(error))
 }
@@ -107,12 +107,12 @@ enum Stream {
 }
 
 /// Ends only with an error, such as the Canary's deletion.
-async fn follow(subject: &Subject, options: &Logs, sides: &[Side], mut pods: Pods) -> Result<()> {
-    let Subject {
+async fn follow(context: &CommandContext, options: &Logs, sides: &[Side], mut pods: Pods) -> Result<()> {
+    let CommandContext {
         cluster,
         canary,
         format,
-    } = subject;
+    } = context;
     let (mut streams, mut warned) = (HashMap::new(), HashSet::new());
     let mut printing = FuturesUnordered::new();
     // Pods that start later are printed from their first line.
@@ -122,10 +122,10 @@ async fn follow(subject: &Subject, options: &Logs, sides: &[Side], mut pods: Pod
             .iter()
             .map(|(side, pod)| Container::of(pod, *side, options.container.as_deref()));
         let found = Vec::from_iter(found);
-        if let Some(Err(lacking)) = found.first()
+        if let Some(Err(error)) = found.first()
             && found.iter().all(Result::is_err)
         {
-            return Err(lacking.clone());
+            return Err(error.clone());
         }
         let found = Vec::from_iter(found.into_iter().flatten());
         streams.retain(|known, stream| matches!(stream, Stream::Open) || found.iter().any(|(it, _)| it == known));
@@ -147,19 +147,19 @@ async fn follow(subject: &Subject, options: &Logs, sides: &[Side], mut pods: Pod
         }
         tail = None;
 
-        let mut look = pin!(async {
-            tokio::time::sleep(LOOK_EVERY).await;
-            Waiter::read_again(async || pods_of(cluster, &canary.again(cluster).await?, sides).await).await
+        let mut next_poll = pin!(async {
+            tokio::time::sleep(POLL_INTERVAL).await;
+            Waiter::read_again(async || pods_of(cluster, &canary.reload(cluster).await?, sides).await).await
         });
         pods = loop {
             let (container, rest, ended) = tokio::select! {
-                pods = &mut look => break pods?,
+                pods = &mut next_poll => break pods?,
                 Some(closed) = printing.next() => closed,
             };
             match ended {
                 Err(error @ Error::Forbidden(_)) => return Err(error),
                 Err(error) if warned.insert(container.clone()) => {
-                    tell(Level::Warning, format_args!("{}: {error}", container.pod));
+                    print_message(Level::Warning, format_args!("{}: {error}", container.pod));
                 }
                 _ => {}
             }

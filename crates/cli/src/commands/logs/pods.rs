@@ -1,7 +1,7 @@
 //! Which pods are a side's.
 //!
-//! A workload's are found by their owner. Its labels could also match a sibling's pods, such as those of another
-//! install of the same chart.
+//! A workload's pods are found by their owner references. Its labels could also match a sibling's pods, such as those
+//! of another install of the same chart.
 
 use serde_json::Value;
 use serin_api::{Binding, Expression, Kind, KubeSelector, Side, items, label_map, resources::TargetKind};
@@ -14,7 +14,7 @@ use crate::{
 
 const REPLICA_SET: Kind = Kind::new("apps", "v1", "ReplicaSet", "replicasets");
 
-/// In the order of their names.
+/// The pods of `side`, sorted by name.
 pub(super) async fn of(cluster: &Cluster, canary: &Canary, side: Side) -> Result<Vec<Value>> {
     let binding = canary.binding()?;
     let mut pods = match binding.kind {
