@@ -62,6 +62,7 @@ fn is_printable(c: char) -> bool {
     if c.is_ascii() {
         return !c.is_ascii_control();
     }
-    // Rust keeps the same classes in debug output, but for a mark that starts a string.
+    // Rust's debug output leaves the same classes unescaped, except for a combining mark that starts a string. The
+    // leading space avoids that case.
     String::from_iter([' ', c]).escape_debug().nth(1) == Some(c)
 }

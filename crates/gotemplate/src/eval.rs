@@ -1,19 +1,19 @@
-//! Walks the tree, and counts what that costs.
+//! Renders the tree, and counts the evaluation steps against their limit.
 
 use std::mem;
 
 use super::{
     BYTES_PER_STEP, MAX_BYTES, MAX_DEPTH, MAX_STEPS, Scope, Template, TemplateError,
     error::Problem,
-    functions::refusal,
-    tree::{Action, Binding, Call, Node, Operand, Pipeline, Slot, Term},
+    functions::wrong_arguments,
+    tree::{Action, Call, Expression, Node, Operand, Pipeline, Term, VariableIndex},
     value::{Buffer, Value},
     verb,
 };
 
 pub(super) fn render(template: &Template, scope: &Scope) -> Result<String, TemplateError> {
     let (out, variables) = (Buffer::default(), Vec::new());
-    let mut run = Run {
+    let mut evaluator = Evaluator {
         template,
         scope,
         out,
@@ -22,9 +22,10 @@ pub(super) fn render(template: &Template, scope: &Scope) -> Result<String, Templ
         depth: 0,
         steps_left: MAX_STEPS,
     };
-    run.nodes(&template.body, &Value::Nil)
-        .map_err(|problem| problem.at(run.line))?;
-    Ok(run.out.finish())
+    evaluator
+        .nodes(&template.body, &Value::Nil)
+        .map_err(|problem| problem.at(evaluator.line))?;
+    Ok(evaluator.out.finish())
 }
 
 #[derive(PartialEq)]
@@ -34,11 +35,11 @@ enum Flow {
     Continue,
 }
 
-struct Run<'a> {
+struct Evaluator<'a> {
     template: &'a Template,
     scope: &'a Scope,
     out: Buffer,
-    /// By slot, for the template being rendered. One that was never set is nil.
+    /// The variables of the template being rendered, by index. One that was never set is nil.
     variables: Vec<Value<'a>>,
     /// Where an error would be reported.
     line: usize,
@@ -46,7 +47,7 @@ struct Run<'a> {
     steps_left: usize,
 }
 
-impl<'a> Run<'a> {
+impl<'a> Evaluator<'a> {
     fn step(&mut self, bytes: usize) -> Result<(), Problem> {
         self.steps_left = self
             .steps_left
@@ -86,9 +87,9 @@ impl<'a> Run<'a> {
     fn action(&mut self, action: &'a Action, dot: &Value<'a>) -> Result<Flow, Problem> {
         match action {
             Action::Text(text) => self.out.push(text)?,
-            Action::Evaluate(binding) => {
-                let value = self.binding(binding, dot)?;
-                if binding.value.is_none() {
+            Action::Evaluate(expression) => {
+                let value = self.expression(expression, dot)?;
+                if expression.value.is_none() {
                     verb::print(&mut self.out, &value)?;
                 }
             }
@@ -98,7 +99,7 @@ impl<'a> Run<'a> {
                 otherwise,
             } => {
                 for (condition, body) in arms {
-                    let value = self.binding(condition, dot)?;
+                    let value = self.expression(condition, dot)?;
                     if value.is_true() {
                         return self.nodes(body, if *binds_dot { &value } else { dot });
                     }
@@ -121,7 +122,7 @@ impl<'a> Run<'a> {
                     .ok_or_else(|| Problem::UndefinedTemplate(name.clone()))?;
                 let dot = argument
                     .as_ref()
-                    .map_or(Ok(Value::Nil), |argument| self.binding(argument, dot))?;
+                    .map_or(Ok(Value::Nil), |argument| self.expression(argument, dot))?;
                 let outer = mem::take(&mut self.variables);
                 self.set(Some(0), &dot)?;
                 self.nodes(body, &dot)?;
@@ -131,10 +132,10 @@ impl<'a> Run<'a> {
         Ok(Flow::Next)
     }
 
-    /// Whether there was anything to range over.
-    fn range(&mut self, over: &'a Binding, body: &'a [Node], dot: &Value<'a>) -> Result<bool, Problem> {
+    /// Runs a `range`, and returns whether there was anything to range over.
+    fn range(&mut self, over: &'a Expression, body: &'a [Node], dot: &Value<'a>) -> Result<bool, Problem> {
         let text = |text: &String| Value::Text(text.clone());
-        let entries: Box<dyn Iterator<Item = (Value, Value)>> = match self.binding(over, dot)? {
+        let entries: Box<dyn Iterator<Item = (Value, Value)>> = match self.expression(over, dot)? {
             Value::Nil => return Ok(false),
             Value::Map(map) => Box::new(map.iter().map(|(key, value)| (text(key), text(value)))),
             Value::Int(count) if over.key.is_none() => Box::new((0..count).map(|n| (Value::Nil, Value::Int(n)))),
@@ -144,7 +145,7 @@ impl<'a> Run<'a> {
                     "two variables for an integer".into(),
                 ));
             }
-            other => return Err(refusal("range", &[other])),
+            other => return Err(wrong_arguments("range", &[other])),
         };
         let mut any = false;
         for (key, value) in entries {
@@ -159,23 +160,25 @@ impl<'a> Run<'a> {
         Ok(any)
     }
 
-    fn set(&mut self, slot: Option<Slot>, value: &Value<'a>) -> Result<(), Problem> {
-        let Some(slot) = slot else { return Ok(()) };
+    fn set(&mut self, variable_index: Option<VariableIndex>, value: &Value<'a>) -> Result<(), Problem> {
+        let Some(variable_index) = variable_index else {
+            return Ok(());
+        };
         let value = self.charge(value.clone())?;
-        match self.variables.get_mut(slot) {
+        match self.variables.get_mut(variable_index) {
             Some(variable) => *variable = value,
             None => {
-                self.variables.resize(slot, Value::Nil);
+                self.variables.resize(variable_index, Value::Nil);
                 self.variables.push(value);
             }
         }
         Ok(())
     }
 
-    fn binding(&mut self, binding: &'a Binding, dot: &Value<'a>) -> Result<Value<'a>, Problem> {
-        let value = self.pipeline(&binding.pipeline, dot)?;
-        self.set(binding.key, &value)?;
-        self.set(binding.value, &value)?;
+    fn expression(&mut self, expression: &'a Expression, dot: &Value<'a>) -> Result<Value<'a>, Problem> {
+        let value = self.pipeline(&expression.pipeline, dot)?;
+        self.set(expression.key, &value)?;
+        self.set(expression.value, &value)?;
         Ok(value)
     }
 
@@ -192,9 +195,11 @@ impl<'a> Run<'a> {
         let value = match &operand.term {
             Term::Literal(value) => self.charge(value.clone())?,
             Term::Dot => self.charge(dot.clone())?,
-            Term::Variable(slot) => self.charge(self.variables.get(*slot).cloned().unwrap_or(Value::Nil))?,
+            Term::Variable(variable_index) => {
+                self.charge(self.variables.get(*variable_index).cloned().unwrap_or(Value::Nil))?
+            }
             Term::Call(call) => self.call(call, None, dot)?,
-            Term::Group(pipeline) => self.step(0).and_then(|()| self.pipeline(pipeline, dot))?,
+            Term::Parenthesized(pipeline) => self.step(0).and_then(|()| self.pipeline(pipeline, dot))?,
         };
         operand.keys.iter().try_fold(value, |value, key| {
             self.step(key.len())?;

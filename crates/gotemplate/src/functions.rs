@@ -31,8 +31,9 @@ impl Function {
     }
 
     pub(super) fn apply<'a>(self, scope: &'a Scope, arguments: &[Value<'a>]) -> Result<Value<'a>, Problem> {
-        let refused = || refusal(self.0, arguments);
-        let ordered = |a, b, holds: fn(Ordering) -> bool| order(a, b).map(holds).map(Bool).ok_or_else(refused);
+        let arguments_error = || wrong_arguments(self.0, arguments);
+        let ordered =
+            |a, b, predicate: fn(Ordering) -> bool| order(a, b).map(predicate).map(Bool).ok_or_else(arguments_error);
         let count = |count: usize| Int(count.try_into().unwrap_or(i64::MAX));
         Ok(match (self.0, arguments) {
             ("name", []) => Text(scope.name.clone()),
@@ -54,9 +55,9 @@ impl Function {
                     .iter()
                     .map(|other| equal(value, other))
                     .find(|same| *same != Some(false));
-                Bool(decisive.unwrap_or(Some(false)).ok_or_else(refused)?)
+                Bool(decisive.unwrap_or(Some(false)).ok_or_else(arguments_error)?)
             }
-            ("ne", [a, b]) => Bool(!equal(a, b).ok_or_else(refused)?),
+            ("ne", [a, b]) => Bool(!equal(a, b).ok_or_else(arguments_error)?),
             ("lt", [a, b]) => ordered(a, b, Ordering::is_lt)?,
             ("le", [a, b]) => ordered(a, b, Ordering::is_le)?,
             ("gt", [a, b]) => ordered(a, b, Ordering::is_gt)?,
@@ -79,13 +80,13 @@ impl Function {
             ("html", _) => Text(escape::each(&join(arguments, false)?, escape::html)?),
             ("js", _) => Text(escape::each(&join(arguments, false)?, escape::js)?),
             // `call` always ends here, as in Flagger: no value is a function.
-            _ => return Err(refused()),
+            _ => return Err(arguments_error()),
         })
     }
 }
 
 /// The error when `name` is given the wrong number or kinds of arguments.
-pub(super) fn refusal(name: &str, arguments: &[Value]) -> Problem {
+pub(super) fn wrong_arguments(name: &str, arguments: &[Value]) -> Problem {
     let kinds: Vec<_> = arguments.iter().map(Value::kind).collect();
     let kinds = match kinds.len() {
         1..=4 => kinds.join(" and "),
@@ -136,7 +137,8 @@ fn slice(text: &str, from: i64, to: Option<i64>) -> Result<Value<'static>, Probl
     ))
 }
 
-/// A `line` has a space between all values, and otherwise only between two that are not strings.
+/// Go's `print`, which puts a space between two values that are not strings. With `line` it is `println`, which puts
+/// one between all values.
 fn join(values: &[Value], line: bool) -> Result<String, Problem> {
     let (mut out, mut previous) = (Buffer::default(), None);
     for value in values {

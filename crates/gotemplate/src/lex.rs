@@ -1,4 +1,4 @@
-//! Splits a query into text and the tokens of its actions. Comments and trimmed white space end here.
+//! Splits a query into text and the tokens of its actions. Comments and trimmed white space are dropped.
 
 use super::{MAX_BYTES, TemplateError, error::Problem, literal, value::Value};
 
@@ -20,7 +20,7 @@ pub(super) struct Token<'a> {
     pub kind: Kind,
     pub text: &'a str,
     pub line: usize,
-    /// Whether white space precedes it: `variables.a` is a lookup, and `variables .a` a call.
+    /// Whether white space precedes it: `variables.a` reads a key, and `variables .a` a call.
     pub spaced: bool,
 }
 

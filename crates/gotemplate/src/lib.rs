@@ -8,7 +8,7 @@
 //! What Go would render as an error text, such as `<no value>` or `%!d(MISSING)`, is an error here, and so is whatever
 //! is not supported. Tenants write these, so the limits below bound the time, stack and memory that one can take.
 //!
-//! The `gtmpl` crates do not serve: their functions cannot capture a scope, and a missing key must be an error.
+//! The `gtmpl` crates do not fit: their functions cannot capture a scope, and a missing key must be an error.
 
 mod error;
 mod escape;

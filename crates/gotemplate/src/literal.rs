@@ -4,34 +4,34 @@ use std::str::Chars;
 
 use super::{error::Problem, value::Value};
 
-type Read<'a> = Result<(Value<'static>, &'a str), Problem>;
+type ValueAndRest<'a> = Result<(Value<'static>, &'a str), Problem>;
 
-pub(super) fn raw_string(source: &str) -> Read<'_> {
+pub(super) fn raw_string(source: &str) -> ValueAndRest<'_> {
     let (text, rest) = source.split_once('`').ok_or(Problem::Unclosed("raw string"))?;
     Ok((Value::Text(text.replace('\r', "")), rest))
 }
 
-pub(super) fn string(source: &str) -> Read<'_> {
+pub(super) fn string(source: &str) -> ValueAndRest<'_> {
     let (mut chars, mut bytes) = (source.chars(), Vec::new());
-    while let Some(unit) = unit(&mut chars, '"')? {
-        match unit {
-            Unit::Byte(byte) => bytes.push(byte),
-            Unit::Char(c) => bytes.extend(c.encode_utf8(&mut [0; 4]).bytes()),
+    while let Some(element) = next_char_or_byte(&mut chars, '"')? {
+        match element {
+            CharOrByte::Byte(byte) => bytes.push(byte),
+            CharOrByte::Char(c) => bytes.extend(c.encode_utf8(&mut [0; 4]).bytes()),
         }
     }
     let text = String::from_utf8(bytes).map_err(|_| Problem::Unsupported("a string that is not UTF-8".into()))?;
     Ok((Value::Text(text), chars.as_str()))
 }
 
-pub(super) fn character(source: &str) -> Read<'_> {
+pub(super) fn character(source: &str) -> ValueAndRest<'_> {
     let invalid = || Problem::Literal {
         kind: "character:",
         text: "a string needs double quotes".into(),
     };
     let mut chars = source.chars();
-    let code = match unit(&mut chars, '\'')?.ok_or_else(invalid)? {
-        Unit::Byte(byte) => u32::from(byte),
-        Unit::Char(c) => u32::from(c),
+    let code = match next_char_or_byte(&mut chars, '\'')?.ok_or_else(invalid)? {
+        CharOrByte::Byte(byte) => u32::from(byte),
+        CharOrByte::Char(c) => u32::from(c),
     };
     Ok((
         Value::Int(code.into()),
@@ -39,13 +39,13 @@ pub(super) fn character(source: &str) -> Read<'_> {
     ))
 }
 
-enum Unit {
+enum CharOrByte {
     Byte(u8),
     Char(char),
 }
 
 /// The next character or escape, or `None` at the closing `quote`.
-fn unit(chars: &mut Chars, quote: char) -> Result<Option<Unit>, Problem> {
+fn next_char_or_byte(chars: &mut Chars, quote: char) -> Result<Option<CharOrByte>, Problem> {
     match chars.next() {
         None | Some('\n') => Err(Problem::Unclosed("quote")),
         Some('\\') => {
@@ -56,11 +56,11 @@ fn unit(chars: &mut Chars, quote: char) -> Result<Option<Unit>, Problem> {
             };
             escape(chars, quote).map(Some).ok_or(invalid)
         }
-        Some(c) => Ok((c != quote).then_some(Unit::Char(c))),
+        Some(c) => Ok((c != quote).then_some(CharOrByte::Char(c))),
     }
 }
 
-fn escape(chars: &mut Chars, quote: char) -> Option<Unit> {
+fn escape(chars: &mut Chars, quote: char) -> Option<CharOrByte> {
     let letter = chars.next()?;
     let mut code = |start: u32, digits: u8, radix: u32| {
         (0..digits).try_fold(start, |code, _| {
@@ -68,12 +68,12 @@ fn escape(chars: &mut Chars, quote: char) -> Option<Unit> {
         })
     };
     Some(match letter {
-        'x' => Unit::Byte(code(0, 2, 16)?.try_into().ok()?),
-        '0'..='7' => Unit::Byte(code(letter.to_digit(8)?, 2, 8)?.try_into().ok()?),
-        'u' => Unit::Char(char::from_u32(code(0, 4, 16)?)?),
-        'U' => Unit::Char(char::from_u32(code(0, 8, 16)?)?),
-        _ if letter == quote => Unit::Char(quote),
-        _ => Unit::Char(ESCAPES.iter().find(|(name, _)| *name == letter)?.1),
+        'x' => CharOrByte::Byte(code(0, 2, 16)?.try_into().ok()?),
+        '0'..='7' => CharOrByte::Byte(code(letter.to_digit(8)?, 2, 8)?.try_into().ok()?),
+        'u' => CharOrByte::Char(char::from_u32(code(0, 4, 16)?)?),
+        'U' => CharOrByte::Char(char::from_u32(code(0, 8, 16)?)?),
+        _ if letter == quote => CharOrByte::Char(quote),
+        _ => CharOrByte::Char(ESCAPES.iter().find(|(name, _)| *name == letter)?.1),
     })
 }
 
@@ -89,7 +89,7 @@ pub(super) const ESCAPES: [(char, char); 8] = [
     ('\\', '\\'),
 ];
 
-pub(super) fn number(source: &str) -> Read<'_> {
+pub(super) fn number(source: &str) -> ValueAndRest<'_> {
     let rest = source.trim_start_matches(|c: char| c.is_alphanumeric() || "_.+-".contains(c));
     let text = source.strip_suffix(rest).unwrap_or_default();
     let unsigned = text.strip_prefix(['+', '-']).unwrap_or(text).to_ascii_lowercase();

@@ -51,7 +51,7 @@ impl<'a> Reader<'a> {
         true
     }
 
-    fn span(&mut self, of: &str) -> &'a str {
+    fn take_any_of(&mut self, of: &str) -> &'a str {
         let rest = self.rest.trim_start_matches(|c| of.contains(c));
         mem::replace(&mut self.rest, rest)
             .strip_suffix(rest)
@@ -59,7 +59,7 @@ impl<'a> Reader<'a> {
     }
 
     fn number(&mut self) -> Option<usize> {
-        Some(self.span("0123456789"))
+        Some(self.take_any_of("0123456789"))
             .filter(|digits| !digits.is_empty())
             .map(|n| n.parse().unwrap_or(usize::MAX))
     }
@@ -87,7 +87,7 @@ impl<'a> Reader<'a> {
     }
 
     /// A width or precision, and whether it was negative.
-    fn amount(&mut self) -> Result<(Option<usize>, bool), Problem> {
+    fn width_or_precision(&mut self) -> Result<(Option<usize>, bool), Problem> {
         // An index belongs to the verb, unless a `*` follows it.
         if self
             .rest
@@ -109,12 +109,12 @@ impl<'a> Reader<'a> {
     }
 
     fn spec(&mut self) -> Result<Spec, Problem> {
-        let flags = self.span("+- 0#");
+        let flags = self.take_any_of("+- 0#");
         if flags.contains('#') {
             return Err(Problem::Unsupported("printf's flag #".into()));
         }
-        let (width, negative) = self.amount()?;
-        let precision = match self.eat('.').then(|| self.amount()).transpose()? {
+        let (width, negative) = self.width_or_precision()?;
+        let precision = match self.eat('.').then(|| self.width_or_precision()).transpose()? {
             Some((_, true)) => return Err(Problem::Format("a negative precision")),
             amount => amount.map(|(precision, _)| precision.unwrap_or(0)),
         };

@@ -19,13 +19,13 @@ fn pick(rng: &mut Rng, words: &'static str) -> &'static str {
     rng.choice(words.split(' ').collect::<Vec<_>>()).unwrap()
 }
 
-fn some(rng: &mut Rng, most: usize, mut part: impl FnMut(&mut Rng) -> String) -> String {
+fn repeat_up_to(rng: &mut Rng, most: usize, mut part: impl FnMut(&mut Rng) -> String) -> String {
     (0..rng.usize(..=most)).map(|_| part(rng)).collect()
 }
 
-/// Any text, rich in what means something to a template.
-fn noise(rng: &mut Rng) -> String {
-    some(rng, 12, |rng| match rng.u8(..4) {
+/// Any text, with many pieces of template syntax.
+fn random_text(rng: &mut Rng) -> String {
+    repeat_up_to(rng, 12, |rng| match rng.u8(..4) {
         0 => rng.char(..).into(),
         1 => rng.char('\0'..='\x7f').into(),
         _ => pick(
@@ -63,7 +63,7 @@ fn pipeline(rng: &mut Rng, depth: u8) -> String {
 }
 
 fn nodes(rng: &mut Rng, depth: u8) -> String {
-    some(rng, 3, |rng| {
+    repeat_up_to(rng, 3, |rng| {
         let value = pipeline(rng, 1);
         let head = match rng.u8(..if depth == 0 { 4 } else { 8 }) {
             0 => return pick(rng, "text } \n {{/**/}}").into(),
@@ -97,7 +97,7 @@ fn query(rng: &mut Rng) -> String {
     )
 }
 
-fn bounded(source: &str) -> Result<String, String> {
+fn run_within_limits(source: &str) -> Result<String, String> {
     let outcome = run(source, &scope());
     match &outcome {
         Ok(output) => assert!(output.len() <= MAX_BYTES, "{source:?}"),
@@ -126,7 +126,7 @@ fn a_well_formed_query_parses_and_ends_within_the_limits() {
     for_all(|rng| {
         let source = query(rng);
         Template::parse(&source).expect(&source);
-        outcomes.push(bounded(&source).err());
+        outcomes.push(run_within_limits(&source).err());
     });
     assert!(outcomes.iter().filter(|error| error.is_none()).count() > outcomes.len() / 4);
     for limit in ["longer than", "steps", "deep", "width"] {
@@ -143,15 +143,18 @@ fn a_damaged_query_gives_a_bounded_result_or_one_short_line() {
         let mut chars: Vec<_> = query(rng).chars().collect();
         let from = rng.usize(..chars.len());
         let to = (from + rng.usize(..8)).min(chars.len());
-        chars.splice(from..to, noise(rng).chars().take(rng.usize(..4)));
-        let (format, word) = (noise(rng).replace('`', ""), rng.alphabetic().to_string().repeat(300));
+        chars.splice(from..to, random_text(rng).chars().take(rng.usize(..4)));
+        let (format, word) = (
+            random_text(rng).replace('`', ""),
+            rng.alphabetic().to_string().repeat(300),
+        );
         for source in [
             String::from_iter(chars),
-            format!("{{{{ {} }}}}", noise(rng)),
+            format!("{{{{ {} }}}}", random_text(rng)),
             format!("{{{{ printf `%{format}` 1 name }}}}"),
             format!("{{{{ template `{format}{word}` }}}}"),
         ] {
-            bounded(&source).ok();
+            run_within_limits(&source).ok();
         }
     });
 }
@@ -159,7 +162,7 @@ fn a_damaged_query_gives_a_bounded_result_or_one_short_line() {
 #[test]
 fn text_without_an_action_is_unchanged() {
     for_all(|rng| {
-        let text = noise(rng).replace('{', "{ ");
+        let text = random_text(rng).replace('{', "{ ");
         assert_eq!(run(&text, &scope()), Ok(text));
     });
 }
@@ -169,7 +172,7 @@ fn values_are_neither_escaped_nor_rendered_again() {
     let source =
         "{{ name -}} {{ variables.a }}{{ printf `%s` name }}{{ block `t` index variables `a` }}{{ . }}{{ end }}";
     for_all(|rng| {
-        let (name, value) = (noise(rng), noise(rng));
+        let (name, value) = (random_text(rng), random_text(rng));
         let expected = format!("{name}{value}").repeat(2);
         assert_eq!(
             run(
@@ -189,7 +192,7 @@ fn values_are_neither_escaped_nor_rendered_again() {
 fn a_quoted_value_reads_back_as_itself() {
     for_all(|rng| {
         let scope = Scope {
-            name: noise(rng),
+            name: random_text(rng),
             ..scope()
         };
         let literal = run(pick(rng, "{{printf\t`%q`\tname}} {{printf\t`%+q`\tname}}"), &scope).unwrap();

@@ -1,9 +1,10 @@
-//! A query once it is parsed. Chains are lists, so the tree is no deeper than the source's nesting.
+//! A query once it is parsed. Pipelines, keys and `else if` chains are stored as lists, so the tree is no deeper than
+//! the source's nesting.
 
 use super::{functions::Function, value::Value};
 
 /// A `$variable`, by its position among those in scope. The first is `$`.
-pub(super) type Slot = usize;
+pub(super) type VariableIndex = usize;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Node {
@@ -15,15 +16,15 @@ pub(super) struct Node {
 pub(super) enum Action {
     Text(String),
     /// Prints the value, unless it goes to a variable.
-    Evaluate(Binding),
+    Evaluate(Expression),
     /// `if`, or `with`, which binds the dot. There is one more arm for each `else if` or `else with`.
     Branch {
         binds_dot: bool,
-        arms: Vec<(Binding, Vec<Node>)>,
+        arms: Vec<(Expression, Vec<Node>)>,
         otherwise: Vec<Node>,
     },
     Range {
-        over: Binding,
+        over: Expression,
         body: Vec<Node>,
         otherwise: Vec<Node>,
     },
@@ -31,16 +32,16 @@ pub(super) enum Action {
     Continue,
     Include {
         name: String,
-        dot: Option<Binding>,
+        dot: Option<Expression>,
     },
 }
 
 /// A pipeline, and the variables that it declares or assigns.
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct Binding {
+pub(super) struct Expression {
     /// The first of a range's two variables.
-    pub key: Option<Slot>,
-    pub value: Option<Slot>,
+    pub key: Option<VariableIndex>,
+    pub value: Option<VariableIndex>,
     pub pipeline: Pipeline,
 }
 
@@ -69,7 +70,7 @@ pub(super) struct Operand {
 pub(super) enum Term {
     Literal(Value<'static>),
     Dot,
-    Variable(Slot),
+    Variable(VariableIndex),
     Call(Call),
-    Group(Box<Pipeline>),
+    Parenthesized(Box<Pipeline>),
 }

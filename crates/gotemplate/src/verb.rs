@@ -87,7 +87,7 @@ impl Spec {
     }
 
     fn text(&self, out: &mut Buffer, text: &str) -> Result<(), Problem> {
-        // Anything longer than the limit fails all the same, and is not worth reading.
+        // Text longer than the limit fails anyway, so the rest is not read.
         let most = self.precision.unwrap_or(MAX_BYTES + 1);
         let kept = || text.chars().take(most).collect::<String>();
         let text = match self.verb {

@@ -29,7 +29,7 @@ impl Files {
         self.add(path, Entry::Program(content));
     }
 
-    /// Copies in the files under `source`, but for hidden ones. Links are followed, as Helm follows them.
+    /// Copies in the files under `source`, except hidden ones. Links are followed, as Helm follows them.
     pub fn folder(&mut self, path: &str, source: &Path) -> Result<()> {
         for entry in fs::read_dir(source).with_context(|| format!("listing {}", source.display()))? {
             let source = entry?.path();

@@ -26,7 +26,7 @@ fn properties<'a>(schema: &'a Value, path: &str) -> BTreeMap<String, &'a Value> 
 }
 
 /// The first part of `path` that `schema` would refuse.
-fn unknown<'a>(mut schema: &Value, path: &'a str) -> Option<&'a str> {
+fn first_unknown_part<'a>(mut schema: &Value, path: &'a str) -> Option<&'a str> {
     for name in path.split('.') {
         match schema.get("properties")?.get(name) {
             Some(property) => schema = property,
@@ -56,7 +56,11 @@ fn paths(values: &Value) -> Vec<String> {
 fn the_schema_has_every_default_and_describes_what_has_none() {
     let (schema, values): (_, Value) = (schema(), serde_saphyr::from_str(&text("values.yaml")).unwrap());
     for path in paths(&values) {
-        assert_eq!(unknown(&schema, &path), None, "values.schema.json lacks {path}");
+        assert_eq!(
+            first_unknown_part(&schema, &path),
+            None,
+            "values.schema.json lacks {path}"
+        );
     }
     for (path, property) in properties(&schema, "") {
         let is_explained = values.pointer(&path).is_some() || property["description"].is_string();
@@ -98,6 +102,10 @@ fn the_schema_has_every_value_that_a_template_reads() {
     assert!(read.contains(&"allowDestinations"));
     let schema = schema();
     for path in read {
-        assert_eq!(unknown(&schema, path), None, "values.schema.json lacks {path}");
+        assert_eq!(
+            first_unknown_part(&schema, path),
+            None,
+            "values.schema.json lacks {path}"
+        );
     }
 }

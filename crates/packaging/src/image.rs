@@ -12,14 +12,14 @@ use crate::{
 
 /// A number, because a kubelet cannot check `runAsNonRoot` against a name.
 const USER: u32 = 10001;
-const MEDIA: &str = "application/vnd.oci.image";
+const MEDIA_PREFIX: &str = "application/vnd.oci.image";
 
 fn files(binary: Vec<u8>) -> Files {
     let mut files = Files::default();
     files.program("serin", binary);
     files.file("LICENSE", include_str!("../../../LICENSE"));
     files.file("NOTICE", include_str!("../../../NOTICE"));
-    files.file("etc/ssl/certs/ca-certificates.crt", roots());
+    files.file("etc/ssl/certs/ca-certificates.crt", ca_roots());
     files.file("etc/passwd", format!("serin:x:{USER}:{USER}::/:/sbin/nologin\n"));
     files.file("etc/group", format!("serin:x:{USER}:\n"));
     // Without it, the order depends on glibc's version, and a pod's `hostAliases` may lose to DNS.
@@ -28,7 +28,7 @@ fn files(binary: Vec<u8>) -> Files {
 }
 
 /// Mozilla's CA roots, as `Cargo.lock` pins them. The build machine's own might include a private authority.
-fn roots() -> Vec<u8> {
+fn ca_roots() -> Vec<u8> {
     let mut pem = String::new();
     for certificate in webpki_root_certs::TLS_SERVER_ROOT_CERTS {
         pem += "-----BEGIN CERTIFICATE-----\n";
@@ -38,7 +38,7 @@ fn roots() -> Vec<u8> {
     pem.into()
 }
 
-fn settings() -> Value {
+fn container_config() -> Value {
     json!({
         "User": format!("{USER}:{USER}"),
         "Entrypoint": ["/serin"],
@@ -66,18 +66,18 @@ pub fn archive(platform: Platform, binary: Vec<u8>) -> Result<Vec<u8>> {
         let path = format!("blobs/sha256/{digest}");
         layout.file(&path, content);
         (
-            json!({"mediaType": format!("{MEDIA}.{kind}"), "digest": format!("sha256:{digest}"), "size": size}),
+            json!({"mediaType": format!("{MEDIA_PREFIX}.{kind}"), "digest": format!("sha256:{digest}"), "size": size}),
             path,
         )
     };
     let tar = files(binary).tar()?;
     let (layer, layer_path) = store("layer.v1.tar+gzip", gzip(&tar)?);
     let rootfs = json!({"type": "layers", "diff_ids": [format!("sha256:{}", sha256(&tar))]});
-    let config = json!({"os": os, "architecture": architecture, "config": settings(), "rootfs": rootfs});
+    let config = json!({"os": os, "architecture": architecture, "config": container_config(), "rootfs": rootfs});
     let (config, config_path) = store("config.v1+json", config.to_string().into());
     let manifest = json!({
         "schemaVersion": 2,
-        "mediaType": format!("{MEDIA}.manifest.v1+json"),
+        "mediaType": format!("{MEDIA_PREFIX}.manifest.v1+json"),
         "config": config,
         "layers": [layer],
     });
@@ -90,7 +90,8 @@ pub fn archive(platform: Platform, binary: Vec<u8>) -> Result<Vec<u8>> {
         "org.opencontainers.image.ref.name": tag,
         "io.containerd.image.name": format!("docker.io/library/serin:{tag}"),
     });
-    let index = json!({"schemaVersion": 2, "mediaType": format!("{MEDIA}.index.v1+json"), "manifests": [manifest]});
+    let index =
+        json!({"schemaVersion": 2, "mediaType": format!("{MEDIA_PREFIX}.index.v1+json"), "manifests": [manifest]});
     let docker = json!([{"Config": config_path, "RepoTags": [format!("serin:{tag}")], "Layers": [layer_path]}]);
     layout.file("oci-layout", json!({"imageLayoutVersion": "1.0.0"}).to_string());
     layout.file("index.json", index.to_string());
@@ -144,7 +145,7 @@ mod tests {
             root.values().all(|(mode, _)| mode & 0o006 == 0o004),
             "others read everything and write nothing"
         );
-        let roots = String::from_utf8_lossy(&root["etc/ssl/certs/ca-certificates.crt"].1);
-        assert!(roots.matches("BEGIN CERTIFICATE").count() > 50);
+        let ca_roots = String::from_utf8_lossy(&root["etc/ssl/certs/ca-certificates.crt"].1);
+        assert!(ca_roots.matches("BEGIN CERTIFICATE").count() > 50);
     }
 }

@@ -18,16 +18,16 @@ const PT_INTERP: u64 = 3;
 impl Platform {
     /// The platform of a Rust target.
     pub fn of(target: &str) -> Result<Self> {
-        let refusal = || format!("{target} is not Linux or macOS on x86_64 or aarch64");
+        let unsupported = || format!("{target} is not Linux or macOS on x86_64 or aarch64");
         let (architecture, elf_machine) = match target.split('-').next() {
             Some("x86_64") => ("amd64", 62),
             Some("aarch64") => ("arm64", 183),
-            _ => bail!(refusal()),
+            _ => bail!(unsupported()),
         };
         let os = ["linux", "darwin"]
             .into_iter()
             .find(|os| target.contains(os))
-            .with_context(refusal)?;
+            .with_context(unsupported)?;
         Ok(Self {
             os,
             architecture,
@@ -89,7 +89,7 @@ pub mod tests {
         elf
     }
 
-    fn refusal(target: &str, binary: &[u8]) -> String {
+    fn error_for(target: &str, binary: &[u8]) -> String {
         Platform::of(target)
             .and_then(|platform| platform.check(binary))
             .unwrap_err()
@@ -100,16 +100,16 @@ pub mod tests {
     fn a_binary_that_would_not_start_is_refused() {
         let (arm, elf) = ("aarch64-unknown-linux-gnu", static_arm64());
         Platform::of(arm).unwrap().check(&elf).unwrap();
-        assert!(refusal("x86_64-unknown-linux-gnu", &elf).contains("not for amd64"));
-        assert!(refusal(arm, &elf[..66]).contains("cut short"));
-        assert!(refusal(arm, b"#!/bin/sh").contains("ELF"));
-        assert!(refusal("x86_64-pc-windows-msvc", &elf).contains("not Linux or macOS"));
+        assert!(error_for("x86_64-unknown-linux-gnu", &elf).contains("not for amd64"));
+        assert!(error_for(arm, &elf[..66]).contains("cut short"));
+        assert!(error_for(arm, b"#!/bin/sh").contains("ELF"));
+        assert!(error_for("x86_64-pc-windows-msvc", &elf).contains("not Linux or macOS"));
     }
 
     #[test]
     #[cfg(all(target_os = "linux", not(target_feature = "crt-static")))]
     fn this_test_program_is_refused_as_dynamic() {
         let this = std::fs::read(std::env::current_exe().unwrap()).unwrap();
-        assert!(refusal(&format!("{}-linux", std::env::consts::ARCH), &this).contains("dynamically"));
+        assert!(error_for(&format!("{}-linux", std::env::consts::ARCH), &this).contains("dynamically"));
     }
 }

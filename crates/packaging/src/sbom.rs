@@ -3,8 +3,8 @@
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
-/// `generated`, which is cargo-cyclonedx's JSON for a crate under `crates/`, as it is shipped beside the binary for
-/// `target` that has this `sha256`.
+/// The SBOM that is shipped beside a binary, which was built for `target` and has this `sha256`. `generated` is
+/// cargo-cyclonedx's JSON for a crate under `crates/`.
 pub fn complete(generated: &str, target: &str, sha256: &str) -> Result<Value> {
     let mut sbom: Value = serde_json::from_str(&without_checkout_path(generated)?)?;
     let program = sbom

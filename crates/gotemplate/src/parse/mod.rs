@@ -1,4 +1,4 @@
-//! Builds the tree from tokens: here the actions and their blocks.
+//! Builds the tree from tokens. This file parses actions and their blocks.
 
 mod pipeline;
 
@@ -53,7 +53,7 @@ impl<'a> Parser<'a> {
     }
 
     /// Whether one of these keywords or symbols comes next.
-    fn sees(&self, texts: &[&str]) -> bool {
+    fn next_is(&self, texts: &[&str]) -> bool {
         self.rest
             .first()
             .is_some_and(|token| token.kind != Kind::Text && texts.contains(&token.text))
@@ -108,7 +108,7 @@ impl<'a> Parser<'a> {
                     line,
                     action: Action::Text(token.text.into()),
                 });
-            } else if self.sees(&["else", "end"]) {
+            } else if self.next_is(&["else", "end"]) {
                 break;
             } else if self.nesting == 0 && self.eat("define") {
                 let name = self.name()?;
@@ -132,17 +132,17 @@ impl<'a> Parser<'a> {
         } else if self.eat("range") {
             return self.nested(|parser| parser.range(line));
         } else if self.eat("block") {
-            let (name, dot) = (self.name()?, Some(self.binding(false)?));
+            let (name, dot) = (self.name()?, Some(self.expression(false)?));
             self.define(name.clone(), "block", line)?;
             return Ok(Action::Include { name, dot });
         } else if self.eat("template") {
             let name = self.name()?;
             Action::Include {
                 name,
-                dot: if self.sees(&["}}"]) {
+                dot: if self.next_is(&["}}"]) {
                     None
                 } else {
-                    Some(self.binding(false)?)
+                    Some(self.expression(false)?)
                 },
             }
         } else if self.eat("break") {
@@ -154,7 +154,7 @@ impl<'a> Parser<'a> {
                 .then_some(Action::Continue)
                 .ok_or(Problem::OutsideLoop("continue").at(line))?
         } else {
-            Action::Evaluate(self.binding(false)?)
+            Action::Evaluate(self.expression(false)?)
         };
         self.expect("}}")?;
         Ok(action)
@@ -177,7 +177,7 @@ impl<'a> Parser<'a> {
     fn branch(&mut self, keyword: &'static str, line: usize) -> Parsed<Action> {
         let mut arms = Vec::new();
         let otherwise = loop {
-            arms.push((self.binding(false)?, self.body()?));
+            arms.push((self.expression(false)?, self.body()?));
             if !self.eat("else") {
                 break Vec::new();
             } else if !self.eat(keyword) {
@@ -193,7 +193,7 @@ impl<'a> Parser<'a> {
     }
 
     fn range(&mut self, line: usize) -> Parsed<Action> {
-        let over = self.binding(true)?;
+        let over = self.expression(true)?;
         let outer = mem::replace(&mut self.in_loop, true);
         let body = self.body()?;
         // In the `else` of an inner range, Go's `break` and `continue` disagree on which loop they mean.

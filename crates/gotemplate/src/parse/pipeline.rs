@@ -1,4 +1,4 @@
-//! What stands inside an action: variables, pipelines and operands.
+//! Parses the inside of an action: variables, pipelines and operands.
 
 use super::{Parsed, Parser};
 use crate::{
@@ -6,7 +6,7 @@ use crate::{
     error::Problem,
     functions::Function,
     lex::{Kind, Token},
-    tree::{Binding, Call, Operand, Pipeline, Slot, Term},
+    tree::{Call, Expression, Operand, Pipeline, Term, VariableIndex},
     value::Value,
 };
 
@@ -16,7 +16,7 @@ const KEYWORDS: [&str; 10] = [
 
 impl<'a> Parser<'a> {
     /// A pipeline, after an optional `$a :=` or `$a =`. Only a range may have a `pair` of variables.
-    pub(super) fn binding(&mut self, pair: bool) -> Parsed<Binding> {
+    pub(super) fn expression(&mut self, pair: bool) -> Parsed<Expression> {
         let binds = |name: &Token, sign: &Token| name.kind == Kind::Variable && matches!(sign.text, ":=" | "=");
         let (key, value, sign, rest) = match self.rest {
             [value, sign, rest @ ..] if binds(value, sign) => (None, value, sign, rest),
@@ -26,7 +26,7 @@ impl<'a> Parser<'a> {
                 (Some(key), value, sign, rest)
             }
             _ => {
-                return Ok(Binding {
+                return Ok(Expression {
                     key: None,
                     value: None,
                     pipeline: self.pipeline()?,
@@ -36,37 +36,37 @@ impl<'a> Parser<'a> {
         self.rest = rest;
         // The pipeline comes first, so that `$a := $a` reads the outer variable.
         let pipeline = self.pipeline()?;
-        let mut slot = |name| {
+        let mut variable_index = |name| {
             if sign.text == ":=" {
                 self.declare(name)
             } else {
                 self.find(name)
             }
         };
-        Ok(Binding {
-            key: key.map(&mut slot).transpose()?,
-            value: Some(slot(value)?),
+        Ok(Expression {
+            key: key.map(&mut variable_index).transpose()?,
+            value: Some(variable_index(value)?),
             pipeline,
         })
     }
 
-    fn declare(&mut self, name: &Token<'a>) -> Parsed<Slot> {
-        let slot = self.variables.len();
+    fn declare(&mut self, name: &Token<'a>) -> Parsed<VariableIndex> {
+        let variable_index = self.variables.len();
         self.variables.push(name.text);
-        if slot > MAX_VARIABLES {
+        if variable_index > MAX_VARIABLES {
             Err(Problem::TooManyVariables.at(name.line))
         } else {
-            Ok(slot)
+            Ok(variable_index)
         }
     }
 
-    fn find(&self, name: &Token) -> Parsed<Slot> {
-        let slot = self.variables.iter().rposition(|known| *known == name.text);
-        slot.ok_or_else(|| Problem::UndefinedVariable(name.text.into()).at(name.line))
+    fn find(&self, name: &Token) -> Parsed<VariableIndex> {
+        let variable_index = self.variables.iter().rposition(|known| *known == name.text);
+        variable_index.ok_or_else(|| Problem::UndefinedVariable(name.text.into()).at(name.line))
     }
 
     fn pipeline(&mut self) -> Parsed<Pipeline> {
-        if self.sees(&["nil"]) {
+        if self.next_is(&["nil"]) {
             return Err(self.expected("a value"));
         }
         let (first, mut rest) = (self.command(false)?, Vec::new());
@@ -84,7 +84,7 @@ impl<'a> Parser<'a> {
         let mut head = self.operand()?;
         let taken = start.len() - self.rest.len();
         let mut arguments = Vec::new();
-        while !self.sees(&["|", ")", "}}"]) {
+        while !self.next_is(&["|", ")", "}}"]) {
             if !self.rest.first().is_some_and(|token| token.spaced) {
                 return Err(self.expected("a space"));
             }
@@ -105,7 +105,7 @@ impl<'a> Parser<'a> {
         let key = |token: &Token| token.text.trim_start_matches('.').to_owned();
         let term = match (&token.kind, token.text) {
             (Kind::Literal(value), _) => Term::Literal(value.clone()),
-            (Kind::Variable, _) if self.sees(&[":=", "="]) => {
+            (Kind::Variable, _) if self.next_is(&[":=", "="]) => {
                 return Err(Problem::Unsupported("an assignment inside a pipeline".into()).at(line));
             }
             (Kind::Variable, _) => Term::Variable(self.find(token)?),
@@ -123,7 +123,7 @@ impl<'a> Parser<'a> {
             (_, "(") => {
                 let pipeline = self.nested(Self::pipeline)?;
                 self.expect(")")?;
-                Term::Group(Box::new(pipeline))
+                Term::Parenthesized(Box::new(pipeline))
             }
             (_, "nil") => Term::Literal(Value::Nil),
             (_, word @ ("true" | "false")) => Term::Literal(Value::Bool(word == "true")),
