@@ -10,7 +10,7 @@ use super::{
     run::{Report, run},
     scenario::{
         Act::{self, *},
-        App, Flaw, GroupFixture, Routing, Scenario,
+        App, Defect, GroupFixture, Routing, Scenario,
         Trigger::{self, *},
     },
 };
@@ -49,15 +49,15 @@ fn run_without_breach(script: &[(Trigger, Act)]) -> Report {
     report
 }
 
-fn ends_so_after_a_crash_at_any_write(web: &str, ending: &str) {
+fn assert_ending_after_a_crash_at_any_write(web: &str, ending: &str) {
     let crashes = (0..).take_while(|writes| {
         let report = run_without_breach(&[(Rest, CrashAfter(*writes, DOWNTIME)), (Rest, sync("v2", web))]);
         assert!(
-            report.tally.has("endings of a Rollout", ending),
+            report.coverage.has("endings of a Rollout", ending),
             "after write {writes}:\n{}",
             report.trace
         );
-        assert!(report.tally.has("compared with what a sync applied", "rests"));
+        assert!(report.coverage.has("compared with what a sync applied", "rests"));
         report.trace.contains(&format!("down for {DOWNTIME:?}"))
     });
     assert!(crashes.count() > 30);
@@ -65,27 +65,27 @@ fn ends_so_after_a_crash_at_any_write(web: &str, ending: &str) {
 
 #[test]
 fn all_are_promoted_whichever_write_a_crash_follows() {
-    ends_so_after_a_crash_at_any_write("v2", "Promoted");
+    assert_ending_after_a_crash_at_any_write("v2", "Promoted");
 }
 
 #[test]
 fn none_is_promoted_whichever_write_a_crash_follows() {
-    ends_so_after_a_crash_at_any_write(&Flaw::FailsChecks.mark("v2"), "Failed");
+    assert_ending_after_a_crash_at_any_write(&Defect::FailsChecks.append_to("v2"), "Failed");
 }
 
 #[test]
 fn a_member_that_votes_to_abort_after_a_commit_that_it_has_yet_to_see_is_still_promoted() {
     // The commit is stored, but neither its reply nor its event arrives.
-    let blind = [
+    let hide_commit = [
         StallWatch(crd::ROLLOUT, DOWNTIME),
         HoldUp("update", crd::ROLLOUT, Duration::from_millis(1)),
     ];
     let mut script = vec![(Rest, sync("v2", "v2"))];
-    script.extend([Passed(Duration::ZERO), NOW].into_iter().zip(blind));
+    script.extend([Passed(Duration::ZERO), NOW].into_iter().zip(hide_commit));
     script.push((After(Duration::from_millis(100)), SetImage("v3".into())));
     let report = run_without_breach(&script);
     assert!(
-        report.tally.has("members", "objected after they had passed"),
+        report.coverage.has("members", "objected after they had passed"),
         "{}",
         report.trace
     );
@@ -135,7 +135,7 @@ fn workers_that_vote_to_abort_stay_until_the_primary_has_its_pods_back() {
         true,
     );
     assert!(
-        report.breach.is_none() && report.tally.has("members", "objected after they had passed"),
+        report.breach.is_none() && report.coverage.has("members", "objected after they had passed"),
         "{}",
         report.trace
     );
@@ -149,7 +149,10 @@ fn a_stateful_set_that_skips_its_analysis_fails_the_others_if_its_pods_cannot_st
         ..APP
     }
     .by_pods(Routing::InPlace);
-    for (web, ending) in [(Flaw::NeverReady.mark("v2"), "Failed"), ("v2".to_owned(), "Promoted")] {
+    for (web, ending) in [
+        (Defect::NeverReady.append_to("v2"), "Failed"),
+        ("v2".to_owned(), "Promoted"),
+    ] {
         let script = vec![(Rest, sync("v2", &web))];
         let report = run(
             &Scenario {
@@ -161,7 +164,7 @@ fn a_stateful_set_that_skips_its_analysis_fails_the_others_if_its_pods_cannot_st
             true,
         );
         assert!(
-            report.breach.is_none() && report.tally.has("endings of a Rollout", ending),
+            report.breach.is_none() && report.coverage.has("endings of a Rollout", ending),
             "{}",
             report.trace
         );
@@ -195,7 +198,7 @@ fn promote_excuses_a_stateful_set_with_a_pod_down_from_showing_a_new_one() {
             true,
         );
         assert!(
-            report.breach.is_none() && report.tally.has("endings of a Rollout", "Promoted"),
+            report.breach.is_none() && report.coverage.has("endings of a Rollout", "Promoted"),
             "{}",
             report.trace
         );

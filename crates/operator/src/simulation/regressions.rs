@@ -1,4 +1,5 @@
-//! Races and bugs, each as the shortest scenario that shows it. Those outlive the changes that reshuffle every seed.
+//! Races and bugs, each as the shortest scenario that shows it. Unlike a seed, a script still means the same after the
+//! random choices have changed.
 
 use std::time::Duration;
 
@@ -11,7 +12,7 @@ use super::{
     run::run,
     scenario::{
         Act::{self, *},
-        App, DRAIN, Flaw, Routing, Scenario,
+        App, DRAIN, Defect, Routing, Scenario,
         Trigger::{self, *},
     },
 };
@@ -27,12 +28,12 @@ fn image(name: &str) -> Act {
 }
 
 #[track_caller]
-fn holds(app: App, script: &[(Trigger, Act)]) {
-    holds_in(FaultSchedule::default(), app, script);
+fn assert_no_breach(app: App, script: &[(Trigger, Act)]) {
+    assert_no_breach_with_faults(FaultSchedule::default(), app, script);
 }
 
 #[track_caller]
-fn holds_in(fault_schedule: FaultSchedule, app: App, script: &[(Trigger, Act)]) {
+fn assert_no_breach_with_faults(fault_schedule: FaultSchedule, app: App, script: &[(Trigger, Act)]) {
     let report = run(
         &Scenario {
             seed: 0,
@@ -52,12 +53,12 @@ fn a_crash_after_every_write_that_outlasts_the_deadline_fails_no_release() {
         ..App::PLAIN
     };
     let fault_schedule = |odds| FaultSchedule::of([(Fault::LongCrash, odds)]);
-    (1..=2).for_each(|odds| holds_in(fault_schedule(odds), app.clone(), &[(Rest, image("v2"))]));
+    (1..=2).for_each(|odds| assert_no_breach_with_faults(fault_schedule(odds), app.clone(), &[(Rest, image("v2"))]));
 }
 
 #[test]
 fn config_that_cannot_be_read_at_first_is_not_taken_for_another_revision() {
-    holds_in(
+    assert_no_breach_with_faults(
         FaultSchedule::of([(Fault::Refused, 1)]),
         App {
             has_config: true,
@@ -69,20 +70,23 @@ fn config_that_cannot_be_read_at_first_is_not_taken_for_another_revision() {
 
 #[test]
 fn a_restart_does_not_begin_the_wait_of_a_stalled_initialization_again() {
-    holds(App::PLAIN, &[(NOW, image(&Flaw::NeverReadyAsPrimary.mark("v2")))]);
+    assert_no_breach(
+        App::PLAIN,
+        &[(NOW, image(&Defect::NeverReadyAsPrimary.append_to("v2")))],
+    );
 }
 
 #[test]
 fn a_step_sends_nothing_to_a_target_whose_deletion_the_watch_has_yet_to_show() {
-    let stall = (
+    let watch_delay = (
         Stage("Analysing", seconds(1)),
         StallWatch(Kind::DEPLOYMENT, seconds(60)),
     );
-    holds(
+    assert_no_breach(
         App::PLAIN,
         &[
             (Rest, image("v2")),
-            stall,
+            watch_delay,
             (After(seconds(9) + Duration::from_millis(100)), DeleteTarget),
         ],
     );
@@ -90,15 +94,15 @@ fn a_step_sends_nothing_to_a_target_whose_deletion_the_watch_has_yet_to_show() {
 
 #[test]
 fn a_rollback_sends_nothing_to_a_primary_whose_deletion_the_watch_has_yet_to_show() {
-    let stall = (
+    let watch_delay = (
         Stage("Analysing", seconds(1)),
         StallWatch(Kind::DEPLOYMENT, seconds(60)),
     );
-    holds(
+    assert_no_breach(
         App::PLAIN,
         &[
-            (Rest, image(&Flaw::FailsChecks.mark("v2"))),
-            stall,
+            (Rest, image(&Defect::FailsChecks.append_to("v2"))),
+            watch_delay,
             (NOW, DeletePrimary),
         ],
     );
@@ -112,7 +116,7 @@ fn a_deletion_spares_a_primary_that_has_become_the_last_healthy_copy() {
         ..App::PLAIN
     };
     let crash = (Stage("Terminating", Duration::ZERO), Crash(seconds(1)));
-    holds(app, &[(Rest, DeleteCanary), crash, (NOW, Evict(Side::Candidate, 2))]);
+    assert_no_breach(app, &[(Rest, DeleteCanary), crash, (NOW, Evict(Side::Candidate, 2))]);
 }
 
 #[test]
@@ -126,14 +130,14 @@ fn a_deletion_does_not_finish_the_first_hand_over_to_a_primary_that_has_lost_pod
             ..App::PLAIN
         };
         // The target is paused meanwhile, and cannot take over until its controller is seen to have noticed.
-        let stall = (
+        let watch_delay = (
             Stage("Withdrawing", Duration::ZERO),
             StallWatch(Kind::DEPLOYMENT, seconds(15)),
         );
-        holds(
+        assert_no_breach(
             app,
             &[
-                stall,
+                watch_delay,
                 (NOW, Evict(Side::Stable, 2)),
                 (After(Duration::from_millis(60)), DeleteCanary),
             ],
@@ -143,29 +147,34 @@ fn a_deletion_does_not_finish_the_first_hand_over_to_a_primary_that_has_lost_pod
 
 #[test]
 fn a_delete_that_is_held_up_spares_the_primary_of_the_next_canary() {
-    let hold_up = (Rest, HoldUp("delete", Kind::DEPLOYMENT, seconds(120)));
-    holds(
+    let delayed_call = (Rest, HoldUp("delete", Kind::DEPLOYMENT, seconds(120)));
+    assert_no_breach(
         App {
             reverts: true,
             ..App::PLAIN
         },
-        &[hold_up, (NOW, DeleteCanary), (After(seconds(60)), CreateCanary)],
+        &[delayed_call, (NOW, DeleteCanary), (After(seconds(60)), CreateCanary)],
     );
 }
 
 #[test]
 fn a_write_to_the_history_that_is_held_up_does_not_undo_a_later_one() {
-    let bad = Flaw::FailsChecks.mark("v2");
-    let hold_up = (Rest, HoldUp("patch", Kind::CONTROLLER_REVISION, seconds(120)));
-    holds(
+    let bad = Defect::FailsChecks.append_to("v2");
+    let delayed_call = (Rest, HoldUp("patch", Kind::CONTROLLER_REVISION, seconds(120)));
+    assert_no_breach(
         App::PLAIN,
-        &[(Rest, image(&bad)), (Rest, image("v1")), hold_up, (NOW, image(&bad))],
+        &[
+            (Rest, image(&bad)),
+            (Rest, image("v1")),
+            delayed_call,
+            (NOW, image(&bad)),
+        ],
     );
 }
 
 #[test]
 fn a_status_write_that_is_held_up_does_not_undo_a_later_one() {
-    holds(
+    assert_no_breach(
         App::PLAIN,
         &[(Rest, HoldUp("update", crd::CANARY, seconds(30))), (NOW, image("v2"))],
     );
@@ -177,18 +186,18 @@ fn a_template_is_never_saved_under_the_revision_of_the_one_before_it() {
         (Rest, Refuse(Kind::CONTROLLER_REVISION, seconds(10))),
         (NOW, image("v2")),
         (After(seconds(9)), StallWatch(Kind::DEPLOYMENT, seconds(30))),
-        (NOW, image(&Flaw::FailsChecks.mark("v3"))),
+        (NOW, image(&Defect::FailsChecks.append_to("v3"))),
         (Rest, image("v2")),
         // What was saved is used only once the target has moved on.
-        (Rest, image(&Flaw::FailsChecks.mark("v4"))),
+        (Rest, image(&Defect::FailsChecks.append_to("v4"))),
         (Rest, DeletePrimary),
     ];
-    holds(App::PLAIN, &script);
+    assert_no_breach(App::PLAIN, &script);
 }
 
 #[test]
 fn initialization_moves_no_traffic_to_a_primary_that_was_deleted_once_it_was_ready() {
-    holds(
+    assert_no_breach(
         App::PLAIN,
         &[
             (Stage("Withdrawing", Duration::ZERO), Crash(seconds(1))),
@@ -204,7 +213,7 @@ fn an_autoscaler_is_let_go_although_its_canary_was_deleted_while_the_operator_wa
         replicas: 4,
         ..App::PLAIN
     };
-    holds(
+    assert_no_breach(
         app,
         &[
             (Rest, image("v2")),
@@ -216,7 +225,7 @@ fn an_autoscaler_is_let_go_although_its_canary_was_deleted_while_the_operator_wa
 
 #[test]
 fn a_restart_does_not_begin_the_wait_for_a_valid_spec_again() {
-    holds(
+    assert_no_breach(
         App::PLAIN,
         &[(Rest, image("v2")), (Stage("Starting", seconds(1)), BreakSpec)],
     );
@@ -230,7 +239,7 @@ fn a_hand_back_never_routes_through_a_main_service_that_still_selects_a_dead_pri
         (NOW, DeletePrimary),
         (NOW, DeleteCanary),
     ];
-    holds(
+    assert_no_breach(
         App {
             reverts: true,
             ..App::PLAIN
@@ -247,7 +256,7 @@ fn initialization_from_a_target_at_zero_does_not_wait_for_pods_that_nobody_will_
         (Stage("Adopting", seconds(1)), Crash(seconds(20))),
         (NOW, image("v2")),
     ];
-    holds(
+    assert_no_breach(
         App {
             recreates: true,
             ..App::PLAIN
@@ -258,28 +267,28 @@ fn initialization_from_a_target_at_zero_does_not_wait_for_pods_that_nobody_will_
 
 #[test]
 fn pods_are_not_analysed_as_if_they_had_config_that_a_lagging_watch_still_shows() {
-    let stall = (Rest, StallWatch(Kind::CONFIG_MAP, seconds(100)));
-    holds(
+    let watch_delay = (Rest, StallWatch(Kind::CONFIG_MAP, seconds(100)));
+    assert_no_breach(
         App {
             has_config: true,
             ..App::PLAIN
         },
-        &[stall, (NOW, Configure("c2".into())), (NOW, image("v2"))],
+        &[watch_delay, (NOW, Configure("c2".into())), (NOW, image("v2"))],
     );
 }
 
 #[test]
 fn a_hand_back_that_needs_a_stalled_primary_to_stand_in_says_that_it_waits_for_the_primary() {
-    let stall = (Rest, image(&Flaw::NeverReadyAsPrimary.mark("v2")));
+    let stalled_promotion = (Rest, image(&Defect::NeverReadyAsPrimary.append_to("v2")));
     let app = App {
         reverts: true,
         recreates: true,
         ..App::PLAIN
     };
-    holds(
+    assert_no_breach(
         app,
         &[
-            stall,
+            stalled_promotion,
             (Rest, Crash(seconds(1))),
             (NOW, image("v3")),
             (NOW, DeleteCanary),
@@ -296,7 +305,7 @@ fn initialization_does_not_restart_a_primary_that_an_earlier_canarys_service_sti
         (Stage("Adopting", seconds(1)), Crash(seconds(20))),
         (NOW, image("v2")),
     ];
-    holds(
+    assert_no_breach(
         App {
             recreates: true,
             ..App::PLAIN
@@ -307,7 +316,7 @@ fn initialization_does_not_restart_a_primary_that_an_earlier_canarys_service_sti
 
 #[test]
 fn a_hand_back_that_needs_the_primary_to_stand_in_makes_its_service_again() {
-    let (release, crash) = ((Rest, image(&Flaw::FailsChecks.mark("v2"))), Crash(seconds(10)));
+    let (release, crash) = ((Rest, image(&Defect::FailsChecks.append_to("v2"))), Crash(seconds(10)));
     let rollback = Stage("Withdrawing", Duration::ZERO);
     let (app, deletions) = (
         App {
@@ -317,7 +326,7 @@ fn a_hand_back_that_needs_the_primary_to_stand_in_makes_its_service_again() {
         [DeleteService("web-primary"), DeleteCanary],
     );
     let script = [release, (rollback, crash)];
-    holds(app, &[&script[..], &deletions.map(|act| (NOW, act))].concat());
+    assert_no_breach(app, &[&script[..], &deletions.map(|act| (NOW, act))].concat());
 }
 
 #[test]
@@ -336,32 +345,33 @@ fn a_hand_back_replaces_no_pods_beside_a_primary_whose_deletion_the_watch_has_ye
         (NOW, image("v3")),
         (NOW, DeleteCanary),
     ];
-    holds(
+    assert_no_breach(
         app,
         &[&[(Rest, image("v2"))], &edit[..], &[drained, (NOW, DeletePrimary)]].concat(),
     );
 }
 
-/// The next write to a workload in `stage` lands `late`, and before it can be retried comes `acts`.
+/// The next write to a workload in `stage` fails, and takes effect `late`. The user does `acts` before it can be
+/// retried.
 #[track_caller]
-fn holds_with_a_late_write(app: &App, stage: &'static str, late: Duration, acts: &[Act]) {
+fn assert_no_breach_with_a_late_write(app: &App, stage: &'static str, late: Duration, acts: &[Act]) {
     // The write comes at once or after the drain, give or take the latency of the calls before it.
     for delay in [Duration::ZERO, DRAIN]
         .into_iter()
         .flat_map(|it| (1..8).map(move |n| it + n * seconds(1) / 10))
     {
-        let hold_up = (Stage(stage, Duration::ZERO), HoldUp("patch", Kind::DEPLOYMENT, late));
-        let cues = [After(delay)].into_iter().chain(std::iter::repeat(NOW));
-        let script = [(Rest, image("v2")), hold_up]
+        let delayed_call = (Stage(stage, Duration::ZERO), HoldUp("patch", Kind::DEPLOYMENT, late));
+        let triggers = [After(delay)].into_iter().chain(std::iter::repeat(NOW));
+        let script = [(Rest, image("v2")), delayed_call]
             .into_iter()
-            .chain(cues.zip(acts.iter().cloned()));
-        holds(app.clone(), &script.collect::<Vec<_>>());
+            .chain(triggers.zip(acts.iter().cloned()));
+        assert_no_breach(app.clone(), &script.collect::<Vec<_>>());
     }
 }
 
 #[test]
 fn a_scale_to_zero_that_is_held_up_spares_a_canary_that_has_the_traffic_again() {
-    holds_with_a_late_write(&App::PLAIN, "Withdrawing", seconds(2), &[Evict(Side::Stable, 2)]);
+    assert_no_breach_with_a_late_write(&App::PLAIN, "Withdrawing", seconds(2), &[Evict(Side::Stable, 2)]);
 }
 
 #[test]
@@ -370,8 +380,8 @@ fn a_promotion_that_is_held_up_spares_a_primary_that_has_the_traffic_again() {
         recreates: true,
         ..App::PLAIN
     };
-    holds_with_a_late_write(&app, "Promoting", seconds(2), &[Evict(Side::Candidate, 2)]);
-    holds_with_a_late_write(&app, "Promoting", seconds(2), &[DeleteTarget]);
+    assert_no_breach_with_a_late_write(&app, "Promoting", seconds(2), &[Evict(Side::Candidate, 2)]);
+    assert_no_breach_with_a_late_write(&app, "Promoting", seconds(2), &[DeleteTarget]);
 }
 
 #[test]
@@ -380,7 +390,7 @@ fn a_promotion_that_lands_after_it_was_given_up_is_released_over() {
         routing: Routing::BlueGreen,
         ..App::PLAIN
     };
-    holds_with_a_late_write(&app, "Promoting", seconds(60), &[DeleteTarget, Apply("v1".into())]);
+    assert_no_breach_with_a_late_write(&app, "Promoting", seconds(60), &[DeleteTarget, Apply("v1".into())]);
 }
 
 #[test]
@@ -391,18 +401,18 @@ fn a_deletion_during_initialization_hands_back_a_service_that_already_leads_to_t
     };
     let crash = (Stage("Adopting", seconds(1)), Crash(seconds(20)));
     let again = [(Rest, DeleteCanary), (Rest, ToggleRevert), (NOW, CreateCanary), crash];
-    holds(app, &[&again[..], &[(After(seconds(15)), DeleteCanary)]].concat());
+    assert_no_breach(app, &[&again[..], &[(After(seconds(15)), DeleteCanary)]].concat());
 }
 
 #[test]
 fn a_deletion_during_initialization_hands_back_a_route_that_already_leads_to_the_primary() {
     let again = [
-        (Rest, image(&Flaw::NeverReadyAsPrimary.mark("v2"))),
+        (Rest, image(&Defect::NeverReadyAsPrimary.append_to("v2"))),
         (NOW, DeleteCanary),
         (Rest, CreateCanary),
     ];
     let deletion = [(Rest, EditRoute(0)), (After(seconds(1)), DeleteCanary)];
-    holds(
+    assert_no_breach(
         App {
             reverts: true,
             ..App::PLAIN
@@ -425,11 +435,11 @@ fn a_step_is_not_sized_from_a_primary_that_its_autoscaler_has_since_enlarged() {
         (Rest, CreateCanary),
         (Stage("Withdrawing", Duration::ZERO), image("v2")),
     ];
-    let stall = (
+    let watch_delay = (
         Stage("Analysing", seconds(1)),
         StallWatch(Kind::DEPLOYMENT, seconds(60)),
     );
-    holds(app, &[&again[..], &[stall]].concat());
+    assert_no_breach(app, &[&again[..], &[watch_delay]].concat());
 }
 
 #[test]
@@ -451,7 +461,7 @@ fn a_pod_that_worked_beside_a_primary_of_one_is_counted_once_that_has_grown() {
         },
         true,
     );
-    let is_excused = report.tally.has(
+    let is_excused = report.coverage.has(
         "excused",
         "a run began with too small a primary, whose size hid the load",
     );
@@ -473,7 +483,7 @@ fn a_hand_back_replaces_no_pod_that_an_unseen_edit_of_the_route_gives_traffic() 
         (Stage("HandingBack", seconds(2)), StallWatch(ROUTE, seconds(20))),
         (NOW, EditRoute(70)),
     ];
-    holds(app, &[&held_edit[..], &[(NOW, DeleteCanary)], &unseen].concat());
+    assert_no_breach(app, &[&held_edit[..], &[(NOW, DeleteCanary)], &unseen].concat());
 }
 
 #[test]
@@ -484,10 +494,10 @@ fn an_invalid_spec_takes_no_worker_from_a_stalled_promotion() {
         ..App::PLAIN
     }
     .by_pods(Routing::Workers);
-    holds(
+    assert_no_breach(
         app,
         &[
-            (Rest, image(&Flaw::NeverReadyAsPrimary.mark("v2"))),
+            (Rest, image(&Defect::NeverReadyAsPrimary.append_to("v2"))),
             (Rest, Evict(Side::Stable, 2)),
             (Rest, BreakSpec),
         ],
@@ -501,7 +511,7 @@ fn pods_that_the_user_started_and_pointed_the_service_at_are_drained_before_a_ru
         StallWatch(Kind::SERVICE, seconds(60)),
         StallWatch(Kind::DEPLOYMENT, seconds(20)),
     );
-    holds(
+    assert_no_breach(
         app,
         &[
             (Rest, services),
@@ -519,7 +529,7 @@ fn a_stateful_set_is_not_held_before_its_canary_has_the_finalizer_that_lets_it_g
         (After(Duration::from_millis(100)), Crash(seconds(60))),
         (NOW, DeleteCanary),
     ];
-    holds(
+    assert_no_breach(
         App::PLAIN.by_pods(Routing::InPlace),
         &[&[(NOW, slow_finalizer)], &gone_unseen[..]].concat(),
     );
@@ -527,7 +537,7 @@ fn a_stateful_set_is_not_held_before_its_canary_has_the_finalizer_that_lets_it_g
 
 #[test]
 fn the_users_workers_stay_until_a_primary_that_lost_a_pod_is_whole_again() {
-    holds(
+    assert_no_breach(
         App::PLAIN.by_pods(Routing::Workers),
         &[(Stage("Withdrawing", Duration::ZERO), Evict(Side::Stable, 1))],
     );
@@ -540,24 +550,24 @@ fn a_hand_back_after_a_failure_or_in_a_release_serves_the_promoted_version_in_ev
         has_config: true,
         ..App::PLAIN
     };
-    let bad = Flaw::FailsChecks.mark("2");
+    let bad = Defect::FailsChecks.append_to("2");
     for app in Routing::BY_PODS
         .map(|routing| routed.clone().by_pods(routing))
         .into_iter()
         .chain([routed.clone()])
     {
         let config = app.has_config.then(|| Configure(bad.clone()));
-        for release in [image(&bad), image(&Flaw::NeverReady.mark("2"))]
+        for release in [image(&bad), image(&Defect::NeverReady.append_to("2"))]
             .into_iter()
             .chain(config)
         {
             for moment in [Rest, Stage("Analysing", seconds(5))] {
-                holds(
+                assert_no_breach(
                     app.clone(),
                     &[(Rest, release.clone()), (moment, DeleteCanaryInForeground)],
                 );
             }
-            holds(
+            assert_no_breach(
                 app.clone(),
                 &[(Rest, release), (Rest, DeleteHistory), (NOW, DeleteCanary)],
             );

@@ -1,4 +1,4 @@
-//! Rollbacks that could be kept waiting. The monitor of P11 times each.
+//! Rollbacks that could be kept waiting. `checks::rollback` times each.
 
 use std::time::Duration;
 
@@ -10,7 +10,7 @@ use super::{
     run::{Report, run},
     scenario::{
         Act::{self, *},
-        App, Flaw, GroupFixture, Routing, Scenario,
+        App, Defect, GroupFixture, Routing, Scenario,
         Trigger::{self, *},
     },
 };
@@ -45,7 +45,7 @@ fn app() -> App {
     }
 }
 
-fn play(app: App, script: Vec<(Trigger, Act)>) -> Report {
+fn run_script(app: App, script: Vec<(Trigger, Act)>) -> Report {
     run(
         &Scenario {
             seed: 0,
@@ -68,14 +68,14 @@ fn restart_in_a_release(image: String, kind: Kind) -> Vec<(Trigger, Act)> {
 
 #[track_caller]
 fn assert_timed(report: &Report, reason: &str) {
-    let was_timed = report.tally.has("rollbacks that were timed", reason) && report.trace.contains("hangs for 900s");
+    let was_timed = report.coverage.has("rollbacks that were timed", reason) && report.trace.contains("hangs for 900s");
     assert!(report.breach.is_none() && was_timed, "\n{}", report.trace);
 }
 
 #[test]
 fn a_failing_canary_is_rolled_back_after_a_restart_whichever_list_hangs() {
     for kind in LISTED {
-        let report = play(app(), restart_in_a_release(Flaw::FailsChecks.mark("v2"), kind));
+        let report = run_script(app(), restart_in_a_release(Defect::FailsChecks.append_to("v2"), kind));
         assert_timed(&report, "FailingChecks");
         assert_timed(&report, "Decided");
     }
@@ -87,15 +87,15 @@ fn an_abort_is_carried_out_after_a_restart_whichever_list_hangs() {
     for (app, kind) in LISTED.map(|kind| (app(), kind)).into_iter().chain(split_by_pods) {
         let mut script = restart_in_a_release("v2".into(), kind);
         script.push((After(5 * SECOND), Request("abort")));
-        assert_timed(&play(app, script), "Abort");
+        assert_timed(&run_script(app, script), "Abort");
     }
 }
 
 #[test]
 fn checks_that_panic_count_as_failed() {
-    let report = play(App::PLAIN, vec![(Rest, BreakChecks), (NOW, SetImage("v2".into()))]);
+    let report = run_script(App::PLAIN, vec![(Rest, BreakChecks), (NOW, SetImage("v2".into()))]);
     assert_eq!(report.breach.as_deref(), Some("a task panicked"));
-    assert!(report.tally.has("rollbacks", "Checks"), "\n{}", report.trace);
+    assert!(report.coverage.has("rollbacks", "Checks"), "\n{}", report.trace);
 }
 
 #[test]
@@ -107,12 +107,12 @@ fn a_stored_time_in_the_future_does_not_keep_a_failing_canary_from_its_checks() 
     ];
     for edit in edits {
         let script = vec![
-            (Rest, SetImage(Flaw::FailsChecks.mark("v2"))),
+            (Rest, SetImage(Defect::FailsChecks.append_to("v2"))),
             (Stage("Analysing", 8 * SECOND), EditState(edit)),
         ];
-        let report = play(App::PLAIN, script);
+        let report = run_script(App::PLAIN, script);
         assert!(
-            report.breach.is_none() && report.tally.has("rollbacks", "Checks"),
+            report.breach.is_none() && report.coverage.has("rollbacks", "Checks"),
             "\n{}",
             report.trace
         );
@@ -128,9 +128,9 @@ fn a_group_rolls_back_although_a_member_with_nothing_to_release_waits_for_a_list
     let mut script = restart_in_a_release(String::new(), ROUTE);
     script[0] = (
         Rest,
-        Sync(vec![("api", "v2".into()), ("web", Flaw::FailsChecks.mark("v2"))]),
+        Sync(vec![("api", "v2".into()), ("web", Defect::FailsChecks.append_to("v2"))]),
     );
-    let report = play(
+    let report = run_script(
         App {
             group_fixture,
             ..App::PLAIN

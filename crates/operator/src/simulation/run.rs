@@ -8,39 +8,39 @@ use serin_promises::Side;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::{
-    checks::{Checked, ending::Ending, group_checks, rest, stage_name, stored_state},
+    checks::{CheckResult, ending::FinalState, group_checks, rest, stage_name, stored_state},
     faults::FaultSchedule,
     model, operator,
     scenario::{Act, Scenario, Trigger, Version},
-    tally::Tally,
+    tally::Coverage,
     trace::Trace,
     world::Shared,
     write_log::WriteLog,
 };
 
-/// No change for this long is rest. It outlasts every timer that the operator has.
-const QUIET: Duration = Duration::from_secs(2 * 3600);
+/// The cluster is at rest once nothing has changed for this long, which is longer than any timer of the operator.
+const QUIET_PERIOD: Duration = Duration::from_secs(2 * 3600);
 
 /// How long calls may go on after the last change, which is enough to send the Events about it.
-const LAST_CALLS: Duration = Duration::from_secs(60);
+const CALLS_ALLOWED_FOR: Duration = Duration::from_secs(60);
 
 /// How long the cluster may keep changing after an act. The faults that follow one act take less than half of it.
-const LONGEST_UNREST: Duration = Duration::from_secs(3 * 3600);
+const MAX_TIME_TO_REST: Duration = Duration::from_secs(3 * 3600);
 
 pub(crate) struct Report {
     pub breach: Option<String>,
-    pub tally: Tally,
+    pub coverage: Coverage,
     /// Empty unless it was asked for.
     pub trace: String,
     pub writes: WriteLog,
 }
 
-/// Plays `scenario`, after playing it undisturbed if the two can be compared.
+/// Runs `scenario`. A patient one is first run without faults, and the final states are compared.
 pub(crate) fn run(scenario: &Scenario, traced: bool) -> Report {
-    let mut undisturbed = Vec::new();
+    let mut without_faults = Vec::new();
     if scenario.is_patient() {
         let report;
-        (report, undisturbed) = play(
+        (report, without_faults) = run_once(
             &Scenario {
                 fault_schedule: FaultSchedule::default(),
                 ..scenario.clone()
@@ -52,15 +52,15 @@ pub(crate) fn run(scenario: &Scenario, traced: bool) -> Report {
             return report;
         }
     }
-    play(scenario, undisturbed, traced).0
+    run_once(scenario, without_faults, traced).0
 }
 
 /// What the operator writes in `scenario`.
 pub(crate) fn writes(scenario: &Scenario) -> WriteLog {
-    play(scenario, Vec::new(), false).0.writes
+    run_once(scenario, Vec::new(), false).0.writes
 }
 
-fn play(scenario: &Scenario, undisturbed: Vec<Ending>, traced: bool) -> (Report, Vec<Ending>) {
+fn run_once(scenario: &Scenario, without_faults: Vec<FinalState>, traced: bool) -> (Report, Vec<FinalState>) {
     // The operator draws its jitter from this thread's generator.
     fastrand::seed(scenario.seed);
     let panics = panics_on_this_thread();
@@ -78,57 +78,58 @@ fn play(scenario: &Scenario, undisturbed: Vec<Ending>, traced: bool) -> (Report,
         } = scenario.clone();
         let world = Shared::new(app, fault_schedule, Rng::with_seed(seed), Trace::new(traced));
         world.lock().note(|| format!("{scenario:?}"));
-        let mut play = Play {
+        let mut runner = ScenarioRunner {
             world,
-            endings: Vec::new(),
-            undisturbed,
+            final_states: Vec::new(),
+            without_faults,
             awaits_promotion: false,
             before_sync: None,
         };
         let began = Instant::now();
-        let result = play.all(script).await;
+        let result = runner.run_script(script).await;
 
-        let mut world = play.world.lock();
+        let mut world = runner.world.lock();
         if panics_on_this_thread() > panics {
             world.fail("a task panicked".to_owned());
         }
-        // Without that template it cannot rest: it keeps looking for it, and checking a canary. But it must not spin.
-        let is_calm = world.line.calls < began.elapsed().as_secs();
+        // If the promoted template is lost, the operator never comes to rest: it keeps looking for the template, and
+        // checking a canary. Even so, it must make less than one call a second.
+        let has_low_call_rate = world.line.calls < began.elapsed().as_secs();
         match result {
-            Err(_) if is_calm && world.breach.is_none() && rest::has_lost_the_promoted_template(&world) => {
+            Err(_) if has_low_call_rate && world.breach.is_none() && rest::has_lost_the_promoted_template(&world) => {
                 world
-                    .tally
+                    .coverage
                     .count_named("excused", "the promoted template was deleted, and then needed");
             }
             Err(breach) => world.fail(breach),
             Ok(()) => {}
         }
-        let tally = std::mem::take(&mut world.tally);
+        let coverage = std::mem::take(&mut world.coverage);
         (
             Report {
                 breach: world.breach.take(),
-                tally,
+                coverage,
                 trace: world.trace.take(),
                 writes: world.writes.clone(),
             },
-            play.endings,
+            runner.final_states,
         )
     })
 }
 
-struct Play {
+struct ScenarioRunner {
     world: Shared,
     /// One for each rest so far.
-    endings: Vec<Ending>,
-    undisturbed: Vec<Ending>,
+    final_states: Vec<FinalState>,
+    without_faults: Vec<FinalState>,
     /// Whether the last act brought a new image to a cluster at rest.
     awaits_promotion: bool,
-    /// What a Rollout's members ran, if the last act was a sync that nothing stood in the way of.
+    /// What a Rollout's members ran, if the last act was a sync that nothing kept from being released.
     before_sync: Option<Vec<Option<Version>>>,
 }
 
-impl Play {
-    async fn all(&mut self, script: Vec<(Trigger, Act)>) -> Checked {
+impl ScenarioRunner {
+    async fn run_script(&mut self, script: Vec<(Trigger, Act)>) -> CheckResult {
         model::start(&self.world);
         self.world.lock().install_app();
         sleep(Duration::from_secs(10)).await;
@@ -145,8 +146,8 @@ impl Play {
     fn perform(&mut self, act: &Act, at_rest: bool) {
         let mut world = self.world.lock();
         let stage = world.storage.canary().map_or("no Canary", stage_name).to_owned();
-        world.tally.count("acts", act);
-        world.tally.count_named("acts by the stage that they met", &stage);
+        world.coverage.count("acts", act);
+        world.coverage.count_named("acts by the stage that they met", &stage);
         world.note(|| format!("ACT {act:?}"));
         let target = world.storage.target();
         self.awaits_promotion = match act {
@@ -157,11 +158,11 @@ impl Play {
             _ => false,
         };
         let has_new_version = matches!(act, Act::Sync(images) if group_checks::has_new_version(&world, images));
-        self.before_sync =
-            (at_rest && has_new_version && group_checks::is_free(&world)).then(|| group_checks::promoted(&world));
-        world.fault_schedule.renew();
+        self.before_sync = (at_rest && has_new_version && group_checks::group_can_release(&world))
+            .then(|| group_checks::promoted(&world));
+        world.fault_schedule.reset_fault_count();
         world.close_gates();
-        world.disturb(Duration::ZERO);
+        world.note_activity_for(Duration::ZERO);
         world.act(act);
     }
 
@@ -171,11 +172,11 @@ impl Play {
         let mut changes = self.world.lock().subscribe(&[crd::CANARY]);
         let mut status_writes = 0;
         loop {
-            self.free_the_stuck()?;
+            self.unblock_stuck_releases()?;
             let (delay, rest_at) = {
                 let world = self.world.lock();
                 world.breach.clone().map_or(Ok(()), Err)?;
-                if world.last_activity > began + LONGEST_UNREST {
+                if world.last_activity > began + MAX_TIME_TO_REST {
                     return Err("it never comes to rest (P4)".to_owned());
                 }
                 let delay = match trigger {
@@ -189,7 +190,7 @@ impl Play {
                     }
                     _ => None,
                 };
-                (delay, world.last_activity + QUIET)
+                (delay, world.last_activity + QUIET_PERIOD)
             };
             if let Some(delay) = delay {
                 (self.awaits_promotion, self.before_sync) = (false, None);
@@ -197,14 +198,15 @@ impl Play {
                 return Ok(false);
             }
             if rest_at <= Instant::now() {
-                return self.judge_rest().map(|()| true);
+                return self.check_at_rest().map(|()| true);
             }
             status_writes += u32::from(timeout(rest_at - Instant::now(), changes.recv()).await.is_ok());
         }
     }
 
-    /// A release that is held goes on being checked, and so would never rest. Its user sees why, and gives up on the rest.
-    fn free_the_stuck(&mut self) -> Checked {
+    /// A member that waits for its group goes on being checked, so the cluster would never come to rest. If the wait
+    /// has a reason, the user ends it by deleting the Rollout and the Freeze.
+    fn unblock_stuck_releases(&mut self) -> CheckResult {
         let mut world = self.world.lock();
         if world.app.group_fixture.is_none() || !world.group_checks.is_stuck() {
             return Ok(());
@@ -212,7 +214,7 @@ impl Play {
         if !group_checks::has_reason_to_wait(&world) {
             return Err("a release is held for no reason (P4)".to_owned());
         }
-        world.tally.count_named("members", "were freed by their user");
+        world.coverage.count_named("members", "were freed by their user");
         [Act::DeleteRollout, Act::Unfreeze]
             .iter()
             .for_each(|act| world.act(act));
@@ -220,13 +222,13 @@ impl Play {
         Ok(())
     }
 
-    fn judge_rest(&mut self) -> Checked {
+    fn check_at_rest(&mut self) -> CheckResult {
         let mut world = self.world.lock();
         if let Some((at, call)) = world
             .line
             .last_call
             .as_ref()
-            .filter(|(at, _)| *at > world.last_activity + LAST_CALLS)
+            .filter(|(at, _)| *at > world.last_activity + CALLS_ALLOWED_FOR)
         {
             return Err(format!(
                 "it called {call} {:?} after the last change (P6)",
@@ -242,32 +244,32 @@ impl Play {
                 Vec::from_iter(served.iter().map(|it| (&it.image, &it.config)))
             )
         });
-        world.tally.count_named("rests", &description);
+        world.coverage.count_named("rests", &description);
         if self.awaits_promotion {
-            rest::sound_version_got_through(&world)?;
+            rest::sound_version_was_promoted(&world)?;
         }
         group_checks::at_rest(&world)?;
         if let Some(before) = self.before_sync.take() {
-            world.tally.count_named("compared with what a sync applied", "rests");
+            world.coverage.count_named("compared with what a sync applied", "rests");
             group_checks::all_or_nothing(&world, &before)?;
         }
-        let ending = Ending::of(&world);
-        if let Some(undisturbed) = self.undisturbed.get(self.endings.len()) {
-            world.tally.count_named("compared with the undisturbed run", "rests");
-            ending.check_against(undisturbed)?;
+        let final_state = FinalState::of(&world);
+        if let Some(without_faults) = self.without_faults.get(self.final_states.len()) {
+            world.coverage.count_named("compared with the undisturbed run", "rests");
+            final_state.check_against(without_faults)?;
         }
-        self.endings.push(ending);
+        self.final_states.push(final_state);
         Ok(())
     }
 
-    async fn restart_writes_nothing(&mut self) -> Checked {
+    async fn restart_writes_nothing(&mut self) -> CheckResult {
         let writes = {
             let mut world = self.world.lock();
             world.fault_schedule = FaultSchedule::default();
             world.crash(Duration::ZERO);
             world.line.writes
         };
-        sleep_until(Instant::now() + QUIET).await;
+        sleep_until(Instant::now() + QUIET_PERIOD).await;
         match self.world.lock().line.writes - writes {
             0 => Ok(()),
             writes => Err(format!("a restart at rest made {writes} writes (P6)")),
@@ -275,7 +277,7 @@ impl Play {
     }
 }
 
-/// tokio and the work queue both outlive a task that panics, so only the hook hears of it.
+/// tokio and the work queue both carry on after a task panics, so panics are counted in a panic hook.
 fn panics_on_this_thread() -> u32 {
     thread_local!(static PANICS: Cell<u32> = const { Cell::new(0) });
     static HOOK: Once = Once::new();

@@ -6,16 +6,16 @@ use std::{
     thread,
 };
 
-use super::{run::run, scenario::Scenario, tally::Tally};
+use super::{run::run, scenario::Scenario, tally::Coverage};
 
 /// The search stops once about this many seeds have failed.
 const MAX_FAILURES: u64 = 20;
 
 /// Runs `seeds`, or `only` those with the named routings, and panics with the trace of the first that breaks a promise.
-pub(crate) fn search(seeds: Range<u64>, only: Option<&str>) -> Tally {
+pub(crate) fn search(seeds: Range<u64>, only: Option<&str>) -> Coverage {
     let (next, failed) = (AtomicU64::new(seeds.start), AtomicU64::new(0));
     let work = || {
-        let (mut tally, mut failures) = (Tally::default(), Vec::new());
+        let (mut coverage, mut failures) = (Coverage::default(), Vec::new());
         while let seed = next.fetch_add(1, Ordering::Relaxed)
             && seed < seeds.end
             && failed.load(Ordering::Relaxed) < MAX_FAILURES
@@ -29,24 +29,24 @@ pub(crate) fn search(seeds: Range<u64>, only: Option<&str>) -> Tally {
                 continue;
             }
             let report = run(&scenario, false);
-            tally.add(report.tally);
+            coverage.add(report.coverage);
             failed.fetch_add(report.breach.is_some().into(), Ordering::Relaxed);
             failures.extend(report.breach.map(|breach| (seed, breach)));
         }
-        (tally, failures)
+        (coverage, failures)
     };
-    let (mut tally, mut failures) = (Tally::default(), Vec::new());
+    let (mut coverage, mut failures) = (Coverage::default(), Vec::new());
     thread::scope(|scope| {
         let cores = thread::available_parallelism().map_or(1, usize::from);
         for worker in (0..cores).map(|_| scope.spawn(work)).collect::<Vec<_>>() {
             let (counted, found) = worker.join().unwrap();
-            tally.add(counted);
+            coverage.add(counted);
             failures.extend(found);
         }
     });
     failures.sort();
     let Some((first, _)) = failures.first() else {
-        return tally;
+        return coverage;
     };
     let list: Vec<_> = failures
         .iter()

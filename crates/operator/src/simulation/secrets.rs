@@ -7,7 +7,7 @@ use super::{
     run::run,
     scenario::{
         Act::{self, *},
-        App, DEADLINE, Flaw, Routing, Scenario,
+        App, DEADLINE, Defect, Routing, Scenario,
         Trigger::{self, *},
     },
 };
@@ -20,7 +20,7 @@ const APP: App = App {
 
 /// Runs `script`, and requires that the primary's pods end up ready with `image` and `content`. Returns the trace.
 #[track_caller]
-fn ends_on(app: &App, script: &[(Trigger, Act)], image: &str, content: &str) -> String {
+fn assert_primary_ends_with(app: &App, script: &[(Trigger, Act)], image: &str, content: &str) -> String {
     let report = run(
         &Scenario {
             seed: 0,
@@ -38,7 +38,7 @@ fn ends_on(app: &App, script: &[(Trigger, Act)], image: &str, content: &str) -> 
 }
 
 fn failure() -> (Trigger, Act) {
-    (Rest, SetImage(Flaw::FailsChecks.mark("v2")))
+    (Rest, SetImage(Defect::FailsChecks.append_to("v2")))
 }
 
 #[test]
@@ -56,10 +56,10 @@ fn a_rotated_password_reaches_the_primary_at_rest_mid_release_and_after_a_failur
             recreates: routing == Routing::Weighted,
             ..APP
         };
-        ends_on(&app, &[rotation(Rest)], "v1", "c2");
-        ends_on(&app, &[failure(), rotation(Rest)], "v1", "c2");
+        assert_primary_ends_with(&app, &[rotation(Rest)], "v1", "c2");
+        assert_primary_ends_with(&app, &[failure(), rotation(Rest)], "v1", "c2");
         for stage in ["Analysing", "Promoting"] {
-            ends_on(
+            assert_primary_ends_with(
                 &app,
                 &[
                     (Rest, SetImage("v2".into())),
@@ -81,22 +81,22 @@ fn a_later_secret_reaches_the_promoted_template_whichever_write_a_crash_follows(
             (Rest, CrashAfter(*writes, downtime)),
             (Rest, Configure("c2".into())),
         ];
-        ends_on(&app, &script, "v1", "c2").contains(&format!("down for {downtime:?}"))
+        assert_primary_ends_with(&app, &script, "v1", "c2").contains(&format!("down for {downtime:?}"))
     });
     assert!(crashes.count() > 5);
 }
 
 #[test]
 fn a_secret_that_fails_with_its_template_or_starts_no_pod_does_not_stay_on_the_primary() {
-    ends_on(
+    assert_primary_ends_with(
         &APP,
         &[(Rest, Configure("c2".into())), (After(Duration::ZERO), failure().1)],
         "v1",
         "c1",
     );
-    ends_on(
+    assert_primary_ends_with(
         &APP,
-        &[failure(), (Rest, Configure(Flaw::NeverReady.mark("c2")))],
+        &[failure(), (Rest, Configure(Defect::NeverReady.append_to("c2")))],
         "v1",
         "c1",
     );

@@ -3,18 +3,18 @@
 use std::{collections::BTreeMap, fmt};
 
 #[derive(Default)]
-pub(crate) struct Tally(BTreeMap<(&'static str, String), u64>);
+pub(crate) struct Coverage(BTreeMap<(&'static str, String), u64>);
 
-impl Tally {
+impl Coverage {
     /// Counts `what` under its variant's name.
-    pub fn count(&mut self, group: &'static str, what: impl fmt::Debug) {
+    pub fn count(&mut self, category: &'static str, what: impl fmt::Debug) {
         let mut name = format!("{what:?}");
         name.truncate(name.find(['(', '{']).unwrap_or(name.len()));
-        self.count_named(group, name.trim_end());
+        self.count_named(category, name.trim_end());
     }
 
-    pub fn count_named(&mut self, group: &'static str, name: &str) {
-        *self.0.entry((group, name.to_owned())).or_default() += 1;
+    pub fn count_named(&mut self, category: &'static str, name: &str) {
+        *self.0.entry((category, name.to_owned())).or_default() += 1;
     }
 
     pub fn add(&mut self, other: Self) {
@@ -24,17 +24,17 @@ impl Tally {
             .for_each(|(key, times)| *self.0.entry(key).or_default() += times);
     }
 
-    pub fn has(&self, group: &'static str, name: &str) -> bool {
-        self.0.contains_key(&(group, name.to_owned()))
+    pub fn has(&self, category: &'static str, name: &str) -> bool {
+        self.0.contains_key(&(category, name.to_owned()))
     }
 }
 
-impl fmt::Display for Tally {
+impl fmt::Display for Coverage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut last = "";
-        for ((group, name), times) in &self.0 {
-            if std::mem::replace(&mut last, group) != *group {
-                writeln!(f, "{group}")?;
+        for ((category, name), times) in &self.0 {
+            if std::mem::replace(&mut last, category) != *category {
+                writeln!(f, "{category}")?;
             }
             writeln!(f, "{times:>12}  {name}")?;
         }

@@ -1,4 +1,4 @@
-//! The searches, and what makes them worth trusting.
+//! The tests that run many seeds, and those which show that the seeds cover every fault and replay exactly.
 
 use std::{env, process::Command, time::Instant};
 
@@ -11,7 +11,7 @@ use super::{
 
 const SEEDS: &str = "SERIN_SEEDS";
 
-/// What the quick set must meet, beside every fault.
+/// What must occur in the first 100 seeds, beside every fault: each category, with the names that are counted in it.
 const COVERED: [(&str, &str); 9] = [
     ("rollbacks that were timed", "FailingChecks Decided"),
     ("stages of a Rollout", "Gathering Analysing Promoting RollingBack"),
@@ -38,16 +38,16 @@ const COVERED: [(&str, &str); 9] = [
 
 #[test]
 fn every_promise_holds_under_every_fault_for_the_first_seeds() {
-    let tally = search(0..100, None);
-    println!("{tally}");
+    let coverage = search(0..100, None);
+    println!("{coverage}");
     let faults = Fault::ALL.map(|fault| format!("{fault:?}")).join(" ");
-    for (group, names) in COVERED
+    for (category, names) in COVERED
         .into_iter()
         .chain([("faults", &*faults), ("compared with the undisturbed run", "rests")])
     {
         names
             .split(' ')
-            .for_each(|name| assert!(tally.has(group, name), "{group}: {name} never occurred"));
+            .for_each(|name| assert!(coverage.has(category, name), "{category}: {name} never occurred"));
     }
 }
 
@@ -68,12 +68,15 @@ fn soak() {
     };
     let (seeds, began) = (number(start)..number(end), Instant::now());
     assert!(!seeds.is_empty(), "SERIN_SEEDS names no seed");
-    let tally = search(seeds.clone(), env::var("SERIN_ROUTINGS").ok().as_deref());
+    let coverage = search(seeds.clone(), env::var("SERIN_ROUTINGS").ok().as_deref());
     assert!(
-        tally.has("acts", "CreateCanary"),
+        coverage.has("acts", "CreateCanary"),
         "SERIN_ROUTINGS matches none of these seeds"
     );
-    println!("{tally}seeds {seeds:?} kept every promise, in {:.0?}", began.elapsed());
+    println!(
+        "{coverage}seeds {seeds:?} kept every promise, in {:.0?}",
+        began.elapsed()
+    );
 }
 
 /// Prints a line for each seed, to compare before and after a change that is meant to keep behaviour.

@@ -1,4 +1,4 @@
-//! All that exists outside the operator. Every write passes through [`World::call`], and so before the checks.
+//! All that exists outside the operator. Every write passes through [`World::call`], which runs the checks.
 
 use std::{
     sync::{Arc, Mutex, MutexGuard, PoisonError},
@@ -20,13 +20,13 @@ use super::{
     checks::{GroupChecks, Safety, harm, progress, rollback},
     faults::{FaultSchedule, Line},
     model::{
-        backends::Receivers,
+        backends::HookServers,
         deployments::DeploymentPods,
-        objects::is_webs,
+        objects::belongs_to_web,
         storage::{Change, Storage},
     },
     scenario::App,
-    tally::Tally,
+    tally::Coverage,
     trace::{self, Trace},
     write_log::WriteLog,
 };
@@ -35,18 +35,22 @@ const EPOCH: Timestamp = Timestamp::constant(1_893_456_000, 0);
 
 /// Who makes a write.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Actor {
+pub(crate) enum Writer {
     Operator,
-    /// The operator, when someone else has changed what it had only just confirmed. No guard spans two objects.
+    /// The operator, when someone else has changed a workload or route since it confirmed that. A write's precondition
+    /// cannot cover a second object.
     Overtaken {
         on_pods: bool,
         on_routes: bool,
     },
     User,
+    /// The garbage collector.
     Collector,
+    /// One of the cluster's own controllers.
     Controller,
 }
 
+/// The world, shared between the tasks of a simulation.
 #[derive(Clone)]
 pub(crate) struct Shared(Arc<Mutex<World>>);
 
@@ -55,16 +59,16 @@ pub(crate) struct World {
     pub rng: Rng,
     pub storage: Storage,
     pub pods: DeploymentPods,
-    pub receivers: Receivers,
+    pub hook_servers: HookServers,
     pub fault_schedule: FaultSchedule,
     pub line: Line,
     pub safety: Safety,
     pub group_checks: GroupChecks,
     pub rollback: rollback::Monitor,
-    harms: Namespace,
+    harm_monitor: Namespace,
     pub trace: Trace,
     pub writes: WriteLog,
-    pub tally: Tally,
+    pub coverage: Coverage,
     /// The first promise to be broken.
     pub breach: Option<String>,
     /// When an object last changed, or a fault was last in force.
@@ -79,17 +83,17 @@ impl Shared {
             safety: Safety::new(&app),
             group_checks: GroupChecks::default(),
             rollback: rollback::Monitor::default(),
-            harms: Namespace::default(),
+            harm_monitor: Namespace::default(),
             app,
             rng,
             storage: Storage::default(),
             pods: DeploymentPods::default(),
-            receivers: Receivers::default(),
+            hook_servers: HookServers::default(),
             fault_schedule,
             line: Line::default(),
             trace,
             writes: WriteLog::default(),
-            tally: Tally::default(),
+            coverage: Coverage::default(),
             breach: None,
             last_activity: Instant::now(),
             began: Instant::now(),
@@ -115,8 +119,8 @@ impl World {
         any_duration(&mut self.rng, longest)
     }
 
-    pub fn call(&mut self, by: Actor, call: Call) -> Result<Value, ApiError> {
-        if matches!(by, Actor::Operator | Actor::Overtaken { .. }) {
+    pub fn call(&mut self, by: Writer, call: Call) -> Result<Value, ApiError> {
+        if matches!(by, Writer::Operator | Writer::Overtaken { .. }) {
             self.writes.add(self.began.elapsed(), &call);
         }
         let (reply, change) = self.storage.answer(call, self.now());
@@ -125,21 +129,21 @@ impl World {
         self.note(|| format!("{by:?} {}", trace::describe(&change)));
         self.line.note_change(by, &change, self.storage.version());
         let at = self.elapsed();
-        let safe = if is_webs(&change.name) {
-            self.safety.check(by, &change, &self.storage, at, &mut self.tally)
+        let safety_result = if belongs_to_web(&change.name) {
+            self.safety.check(by, &change, &self.storage, at, &mut self.coverage)
         } else {
             Ok(())
         };
-        let as_one = self
+        let group_result = self
             .group_checks
-            .check(&self.app, &change, &self.storage, &mut self.tally);
-        let harmless = harm::check(&mut self.harms, by, &change, at);
-        let prompt = rollback::check(self);
-        if let Err(breach) = safe
-            .and(as_one)
-            .and(harmless)
-            .and(prompt)
-            .and_then(|()| progress::check(&change, &mut self.tally))
+            .check(&self.app, &change, &self.storage, &mut self.coverage);
+        let harm_result = harm::check(&mut self.harm_monitor, by, &change, at);
+        let rollback_result = rollback::check(self);
+        if let Err(breach) = safety_result
+            .and(group_result)
+            .and(harm_result)
+            .and(rollback_result)
+            .and_then(|()| progress::check(&change, &mut self.coverage))
         {
             self.fail(breach);
         }
@@ -150,7 +154,7 @@ impl World {
     }
 
     /// Makes a call of the model's own, which has no reason to fail.
-    pub fn must(&mut self, by: Actor, call: Call) {
+    pub fn call_or_panic(&mut self, by: Writer, call: Call) {
         self.call(by, call).expect("the model makes only valid calls");
     }
 
@@ -177,6 +181,6 @@ impl World {
 /// From a millisecond to `longest`, with each order of magnitude about as likely as another.
 pub(crate) fn any_duration(rng: &mut Rng, longest: Duration) -> Duration {
     let longest = longest.as_millis() as u64;
-    let ceiling = longest >> rng.u32(0..=longest.ilog2());
-    Duration::from_millis(rng.u64(ceiling.div_ceil(2)..=ceiling))
+    let upper_bound = longest >> rng.u32(0..=longest.ilog2());
+    Duration::from_millis(rng.u64(upper_bound.div_ceil(2)..=upper_bound))
 }

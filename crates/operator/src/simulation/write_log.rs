@@ -1,4 +1,4 @@
-//! A digest of all that the operator writes in a run, which shows that a refactoring has changed no behaviour.
+//! A digest of all that the operator writes in a scenario, which shows that a refactoring has changed no behaviour.
 
 use std::{
     fmt,
@@ -15,7 +15,7 @@ pub(crate) struct WriteLog {
 }
 
 impl WriteLog {
-    /// Takes in when `call` reached the API server, and all that it said. A read is left out.
+    /// Hashes `call`, with the time at which it reached the API server. A read is left out.
     pub fn add(&mut self, at: Duration, call: &Call) {
         let (object, body) = match call {
             Call::Create(to, body) | Call::Patch(to, body) | Call::PutStatus(to, body) => (to, Some(body)),

@@ -5,22 +5,22 @@
 use serin_api::Kind;
 
 use crate::simulation::model::{
-    objects::{SETTINGS, text},
+    objects::{CONFIG_NAME, text},
     storage::Change,
 };
 
 #[derive(Default)]
-pub(super) struct BlindSpot {
+pub(super) struct UnseenConfigEdits {
     /// The ConfigMap's contents since the status last recorded a revision.
     unnoticed: Vec<String>,
     /// Each content that the operator never saw, with the content that it believed was there.
     mistaken: Vec<(String, String)>,
 }
 
-impl BlindSpot {
-    pub fn follow(&mut self, change: &Change) {
+impl UnseenConfigEdits {
+    pub fn observe(&mut self, change: &Change) {
         let revision = "/status/release/state/sighting/withConfig";
-        if matches!(change.kind, Kind::CONFIG_MAP | Kind::SECRET) && change.name == SETTINGS {
+        if matches!(change.kind, Kind::CONFIG_MAP | Kind::SECRET) && change.name == CONFIG_NAME {
             let content = text(&change.object["data"]["content"]).to_owned();
             let between = self.unnoticed.iter().skip_while(|earlier| **earlier != content).skip(1);
             self.mistaken
@@ -32,7 +32,7 @@ impl BlindSpot {
     }
 
     /// The contents that pods may have run while the operator believed that they ran `content`.
-    pub fn taken_for<'a>(&'a self, content: &'a str) -> impl Iterator<Item = &'a String> {
+    pub fn mistaken_for<'a>(&'a self, content: &'a str) -> impl Iterator<Item = &'a String> {
         self.mistaken
             .iter()
             .filter(move |(_, believed)| believed == content)

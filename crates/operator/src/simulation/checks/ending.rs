@@ -1,4 +1,5 @@
-//! P5: the final state of a simulation, without times or counts of writes. Injected faults must not change it.
+//! P5 (a crash changes nothing): the final state of a simulation, without times or counts of writes. Injected faults
+//! must not change it.
 
 use serde_json::{Value, json};
 use serin_api::{
@@ -7,14 +8,14 @@ use serin_api::{
     merge_patch,
 };
 
-use super::Checked;
+use super::CheckResult;
 use crate::simulation::world::World;
 
-pub(crate) struct Ending(Value);
+pub(crate) struct FinalState(Value);
 
-impl Ending {
+impl FinalState {
     pub fn of(world: &World) -> Self {
-        let mut all = json!({"reported to hooks": world.receivers.reports});
+        let mut all = json!({"reported to hooks": world.hook_servers.reports});
         for (kind, name, object) in world.storage.all() {
             let mut object = Value::clone(object);
             // Generations count writes, so only whether this annotation is up to date can be compared.
@@ -51,10 +52,10 @@ impl Ending {
         Self(all)
     }
 
-    pub fn check_against(&self, undisturbed: &Self) -> Checked {
+    pub fn check_against(&self, without_faults: &Self) -> CheckResult {
         match (
-            merge_patch(&undisturbed.0, &self.0),
-            merge_patch(&self.0, &undisturbed.0),
+            merge_patch(&without_faults.0, &self.0),
+            merge_patch(&self.0, &without_faults.0),
         ) {
             (Some(ours), Some(theirs)) => Err(format!("it ended with {ours}, and undisturbed with {theirs} (P5)")),
             _ => Ok(()),

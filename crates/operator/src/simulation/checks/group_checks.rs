@@ -8,14 +8,14 @@ use serin_api::{Kind, crd};
 use serin_promises::Side;
 use serin_release::{Cause, Ending, GroupStage, GroupState, Outcome, Stage, State, WaitReason};
 
-use super::{Checked, in_place, require, rest, stage_name, stored_state};
+use super::{CheckResult, in_place, require, rest, stage_name, stored_state};
 use crate::simulation::{
     model::{
         objects::{FREEZE, ROLLOUT, WEB, items, text},
         storage::{Change, Storage},
     },
-    scenario::{App, Flaw, GroupFixture, ROUNDS, Version},
-    tally::Tally,
+    scenario::{App, Defect, GroupFixture, ROUNDS, Version},
+    tally::Coverage,
     world::World,
 };
 
@@ -47,13 +47,13 @@ impl GroupChecks {
         is_stuck
     }
 
-    pub fn check(&mut self, app: &App, change: &Change, storage: &Storage, tally: &mut Tally) -> Checked {
+    pub fn check(&mut self, app: &App, change: &Change, storage: &Storage, coverage: &mut Coverage) -> CheckResult {
         let Some((group_fixture, before)) = app.group_fixture.zip(change.before.as_deref()) else {
             return Ok(());
         };
         match change.kind {
-            crd::ROLLOUT => self.check_group(app, &group_of(before), &group_of(&change.object), storage, tally),
-            crd::CANARY => self.check_member(group_fixture, change, &stored_state(before), storage, tally),
+            crd::ROLLOUT => self.check_group(app, &group_of(before), &group_of(&change.object), storage, coverage),
+            crd::CANARY => self.check_member(group_fixture, change, &stored_state(before), storage, coverage),
             _ => Ok(()),
         }
     }
@@ -64,14 +64,14 @@ impl GroupChecks {
         old: &GroupState,
         new: &GroupState,
         storage: &Storage,
-        tally: &mut Tally,
-    ) -> Checked {
+        coverage: &mut Coverage,
+    ) -> CheckResult {
         if std::mem::discriminant(&old.stage) == std::mem::discriminant(&new.stage) {
             return Ok(());
         }
         match &new.stage {
-            GroupStage::Resting { ending } => tally.count("endings of a Rollout", ending),
-            stage => tally.count("stages of a Rollout", stage),
+            GroupStage::Resting { ending } => coverage.count("endings of a Rollout", ending),
+            stage => coverage.count("stages of a Rollout", stage),
         }
         match (&old.stage, &new.stage) {
             (GroupStage::Promoting { .. }, GroupStage::RollingBack { .. }) => Err("a commit was taken back".into()),
@@ -96,14 +96,14 @@ impl GroupChecks {
         change: &Change,
         old: &State,
         storage: &Storage,
-        tally: &mut Tally,
-    ) -> Checked {
+        coverage: &mut Coverage,
+    ) -> CheckResult {
         let (name, new) = (change.name.as_str(), stored_state(&change.object));
         if new.runs != old.runs {
             self.rounds.remove(name);
         }
         if old.vote.is_some() && new.vote.as_ref().is_some_and(|it| it.abort_vote.is_some()) {
-            tally.count_named("members", "objected after they had passed");
+            coverage.count_named("members", "objected after they had passed");
         }
         let is_member = group_fixture.members().any(|(member, _)| member == name);
         let starts = is_under_test(&new) && (!is_under_test(old) || new.runs != old.runs);
@@ -138,13 +138,13 @@ pub(crate) fn promoted(world: &World) -> Vec<Option<Version>> {
 }
 
 /// After one `Act::Sync` that began and ended at rest: every member runs what was applied, or each runs what it did `before`.
-pub(crate) fn all_or_nothing(world: &World, before: &[Option<Version>]) -> Checked {
+pub(crate) fn all_or_nothing(world: &World, before: &[Option<Version>]) -> CheckResult {
     let now = promoted(world);
     let applied = Vec::from_iter(members(world).map(|it| version(world, it, Side::Candidate)));
     let is_sound =
-        applied.iter().flatten().all(Version::is_sound) && !before.iter().flatten().any(|it| it.has(Flaw::Vetoed));
+        applied.iter().flatten().all(Version::is_sound) && !before.iter().flatten().any(|it| it.has(Defect::Vetoed));
     // A Canary outside the group counts too, since it keeps its slot.
-    let is_stalled = GroupFixture::everyone()
+    let is_stalled = GroupFixture::all_apps()
         .iter()
         .any(|name| has_stalled(&world.storage, name));
     require(now == applied || (now == before && !is_sound) || is_stalled, || {
@@ -153,12 +153,13 @@ pub(crate) fn all_or_nothing(world: &World, before: &[Option<Version>]) -> Check
 }
 
 /// Whether there is a group, and it has no reason to wait.
-pub(crate) fn is_free(world: &World) -> bool {
+pub(crate) fn group_can_release(world: &World) -> bool {
     world.storage.get(crd::ROLLOUT, ROLLOUT).is_some() && !has_reason_to_wait(world)
 }
 
-/// P4 for the group and every Canary: all have ended, unless something that the user did holds them.
-pub(crate) fn at_rest(world: &World) -> Checked {
+/// P4 (nothing hangs in silence) for the group and every Canary: all have ended, unless they wait because of something
+/// that the user did.
+pub(crate) fn at_rest(world: &World) -> CheckResult {
     if world.app.group_fixture.is_none() || has_reason_to_wait(world) {
         return Ok(());
     }
@@ -178,7 +179,7 @@ pub(crate) fn at_rest(world: &World) -> Checked {
 
 pub(crate) fn has_reason_to_wait(world: &World) -> bool {
     let storage = &world.storage;
-    let is_stuck = |canary: &Value| {
+    let waits_or_is_blocked = |canary: &Value| {
         let is_own = |on: &WaitReason| {
             !matches!(
                 on,
@@ -189,9 +190,9 @@ pub(crate) fn has_reason_to_wait(world: &World) -> bool {
     };
     storage.get(crd::FREEZE, FREEZE).is_some()
         || world.app.is_suspended
-        || storage.canary().is_none_or(is_stuck)
+        || storage.canary().is_none_or(waits_or_is_blocked)
         || in_place::lacks_pods(storage)
-        || GroupFixture::everyone().iter().any(|name| has_stalled(storage, name))
+        || GroupFixture::all_apps().iter().any(|name| has_stalled(storage, name))
 }
 
 fn has_stalled(storage: &Storage, name: &str) -> bool {
@@ -200,7 +201,7 @@ fn has_stalled(storage: &Storage, name: &str) -> bool {
         .is_some_and(|canary| stage_name(canary) == "Stalled")
 }
 
-fn check_cap(group_fixture: Option<GroupFixture>, entering: &[&str], storage: &Storage) -> Checked {
+fn check_cap(group_fixture: Option<GroupFixture>, entering: &[&str], storage: &Storage) -> CheckResult {
     let others = storage
         .of_kind(crd::CANARY)
         .filter(|(name, _)| !entering.contains(&name.as_str()));

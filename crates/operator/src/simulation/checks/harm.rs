@@ -1,15 +1,16 @@
-//! P9, as far as a model with no Deployment pods can show it: whose pods a Service selects, and its ports.
+//! P9 (a Canary never leaves an application worse off), as far as a model with no Deployment pods can show it: whose
+//! pods a Service selects, and its ports.
 
 use std::time::Duration;
 
 use serde_json::Value;
 use serin_promises::{Namespace, Write};
 
-use super::Checked;
-use crate::simulation::{model::storage::Change, world::Actor};
+use super::CheckResult;
+use crate::simulation::{model::storage::Change, world::Writer};
 
-pub(crate) fn check(monitor: &mut Namespace, by: Actor, change: &Change, at: Duration) -> Checked {
-    let by_serin = matches!(by, Actor::Operator | Actor::Overtaken { .. });
+pub(crate) fn check(monitor: &mut Namespace, by: Writer, change: &Change, at: Duration) -> CheckResult {
+    let by_serin = matches!(by, Writer::Operator | Writer::Overtaken { .. });
     let object = if change.is_deletion {
         &Value::Null
     } else {

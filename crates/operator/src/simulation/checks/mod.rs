@@ -1,4 +1,5 @@
-//! The promises. P1 to P3, P9, P11 and the stored progress are judged at each change, and the rest whenever all is quiet.
+//! Checks of the promises, which docs/architecture.md numbers P1 to P11. P1 to P3, P9, P11 and the stored progress are
+//! checked at each change. The others are checked at rest, which is when nothing changes any more.
 
 mod blind_spot;
 pub(super) mod ending;
@@ -17,7 +18,7 @@ use serin_release::State;
 pub(super) use self::{group_checks::GroupChecks, safety::Safety};
 
 /// The error describes the promise that was broken.
-pub(super) type Checked = Result<(), String>;
+pub(super) type CheckResult = Result<(), String>;
 
 pub(super) fn stored_state(canary: &Value) -> State {
     canary
@@ -32,6 +33,6 @@ pub(super) fn stage_name(canary: &Value) -> &str {
         .unwrap_or("Unseen")
 }
 
-fn require(holds: bool, breach: impl FnOnce() -> String) -> Checked {
-    if holds { Ok(()) } else { Err(breach()) }
+fn require(condition: bool, breach: impl FnOnce() -> String) -> CheckResult {
+    if condition { Ok(()) } else { Err(breach()) }
 }

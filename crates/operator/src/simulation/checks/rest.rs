@@ -1,4 +1,5 @@
-//! P4 once nothing changes any more: the release has ended and left things right, or its status names the real wait.
+//! P4 (nothing hangs in silence), once nothing changes any more: the release has ended and left things right, or its
+//! status names the real wait.
 
 use std::sync::Arc;
 
@@ -7,9 +8,9 @@ use serin_api::{Kind, hold::Marks};
 use serin_promises::Side;
 use serin_release::{Cause, Ending, Stage, WaitReason};
 
-use super::{Checked, in_place, require, stage_name, stored_state};
+use super::{CheckResult, in_place, require, stage_name, stored_state};
 use crate::simulation::{
-    model::objects::{CANARY_SERVICE, PRIMARY, WEB, count, is_webs, items, text},
+    model::objects::{CANARY_SERVICE, PRIMARY, WEB, belongs_to_web, count, items, text},
     scenario::{Routing, Version},
     world::World,
 };
@@ -21,18 +22,21 @@ pub(crate) fn check(world: &World) -> Result<String, String> {
     };
     let (status, state) = (&canary["status"], stored_state(canary));
     let message = text(&status["message"]);
-    let untrue = || {
+    let wrong_status = || {
         format!(
             "it rests in {} and says {message:?}, which is not why (P4)",
             stage_name(canary)
         )
     };
-    require(status["observedGeneration"] == canary["metadata"]["generation"], untrue)?;
+    require(
+        status["observedGeneration"] == canary["metadata"]["generation"],
+        wrong_status,
+    )?;
     if let Some(reason) = blocked_by(canary) {
-        return require(is_blocked(world, reason), untrue).map(|()| format!("Blocked: {reason}"));
+        return require(is_blocked(world, reason), wrong_status).map(|()| format!("Blocked: {reason}"));
     }
     if world.app.is_suspended && canary["metadata"]["deletionTimestamp"].is_null() {
-        return require(message.contains("Suspended since"), untrue).map(|()| "Suspended".into());
+        return require(message.contains("Suspended since"), wrong_status).map(|()| "Suspended".into());
     }
     if matches!(state.stage, Stage::Resting { .. })
         && let Some(target) = world.storage.workload(Side::Candidate)
@@ -46,24 +50,26 @@ pub(crate) fn check(world: &World) -> Result<String, String> {
     match (&state.wait, &state.stage) {
         (Some(wait), _) => require(
             message.contains("Waiting since") && is_real_wait(world, &wait.on),
-            untrue,
+            wrong_status,
         )
         .map(|()| format!("{}, waiting", stage_name(canary))),
         (None, Stage::Resting { ending, .. }) => has_ended(world, ending).map(|()| text(&status["phase"]).to_owned()),
-        (None, _) => Err(untrue()),
+        (None, _) => Err(wrong_status()),
     }
 }
 
-/// A sound version that was applied at rest, with nothing to hold it, must have been promoted.
-pub(crate) fn sound_version_got_through(world: &World) -> Checked {
-    let is_free = |canary: &Value| {
-        let is_held = world.app.is_suspended || world.app.is_invalid || is_blocked(world, "InvalidTarget");
+/// A sound version that was applied at rest, with nothing to prevent its release, must have been promoted.
+pub(crate) fn sound_version_was_promoted(world: &World) -> CheckResult {
+    let can_release = |canary: &Value| {
+        let is_prevented = world.app.is_suspended || world.app.is_invalid || is_blocked(world, "InvalidTarget");
         // A StatefulSet whose promoted pods are down is released only by force.
-        canary["metadata"]["deletionTimestamp"].is_null() && !is_held && !in_place::lacks_pods(&world.storage)
+        canary["metadata"]["deletionTimestamp"].is_null() && !is_prevented && !in_place::lacks_pods(&world.storage)
     };
     let latest = version_of(world, Side::Candidate).filter(Version::is_sound);
     require(
-        !world.storage.canary().is_some_and(is_free) || latest.is_none() || latest == version_of(world, Side::Stable),
+        !world.storage.canary().is_some_and(can_release)
+            || latest.is_none()
+            || latest == version_of(world, Side::Stable),
         || format!("{latest:?} is sound, and was never promoted (P4)"),
     )
 }
@@ -109,7 +115,7 @@ fn is_real_wait(world: &World, wait_reason: &WaitReason) -> bool {
         WaitReason::OwnUpdate => return in_place::lacks_pods(&world.storage),
         WaitReason::Pods(serin_api::Side::Stable) => Side::Stable,
         WaitReason::Pods(serin_api::Side::Candidate) => Side::Candidate,
-        // These depend on the other applications, so `unity::at_rest` checks them.
+        // These depend on the other applications, so `group_checks::at_rest` checks them.
         WaitReason::Schedule(_) | WaitReason::Wave(_) | WaitReason::Verdict(_) => {
             return world.app.group_fixture.is_some();
         }
@@ -119,7 +125,7 @@ fn is_real_wait(world: &World, wait_reason: &WaitReason) -> bool {
     world.storage.workload(side).is_some() && !is_rolled_out(world, side)
 }
 
-fn has_ended(world: &World, ending: &Ending) -> Checked {
+fn has_ended(world: &World, ending: &Ending) -> CheckResult {
     let storage = &world.storage;
     let unfinished = |what: &'static str| move || format!("it rests after {ending:?}, but {what} (P4)");
     let routing = world.app.routing;
@@ -150,8 +156,8 @@ fn has_ended(world: &World, ending: &Ending) -> Checked {
     )?;
     let entries = || storage.history().map(|(_, entry)| entry);
     let runs = storage.canary().map(|canary| stored_state(canary).runs);
-    let is_open = |entry: &Arc<Value>| entry["metadata"]["annotations"]["serin.dev/outcome"].is_null();
-    let has_outcome = !entries().any(|entry| Some(count(&entry["revision"])) == runs && is_open(entry));
+    let lacks_outcome = |entry: &Arc<Value>| entry["metadata"]["annotations"]["serin.dev/outcome"].is_null();
+    let has_outcome = !entries().any(|entry| Some(count(&entry["revision"])) == runs && lacks_outcome(entry));
     // A run that was cut short may have ended before its entry was created.
     let was_judged = matches!(ending, Ending::Promoted | Ending::Failed(Cause::Checks { .. }));
     require(
@@ -171,12 +177,13 @@ fn has_ended(world: &World, ending: &Ending) -> Checked {
     }
 }
 
-fn nothing_is_left_behind(world: &World) -> Checked {
-    let mut made_in_time = world
+fn nothing_is_left_behind(world: &World) -> CheckResult {
+    let mut created_before_deletion = world
         .storage
         .all()
-        .filter(|(_, name, it)| is_webs(name) && !world.line.late_creates.contains(&it["metadata"]["uid"]));
-    let labelled = made_in_time.find(|(.., object)| !object["metadata"]["labels"]["serin.dev/canary"].is_null());
+        .filter(|(_, name, it)| belongs_to_web(name) && !world.line.late_creates.contains(&it["metadata"]["uid"]));
+    let labelled =
+        created_before_deletion.find(|(.., object)| !object["metadata"]["labels"]["serin.dev/canary"].is_null());
     if let Some((kind, name, _)) = labelled {
         return Err(format!("{} {name} has outlived its Canary (P4)", kind.name));
     }
@@ -189,7 +196,7 @@ fn holds_nothing(world: &World) -> bool {
     world
         .storage
         .all()
-        .filter(|(_, name, _)| is_webs(name))
+        .filter(|(_, name, _)| belongs_to_web(name))
         .all(|(.., object)| {
             let partition = count(&object["spec"]["updateStrategy"]["rollingUpdate"]["partition"]);
             object["spec"]["paused"] != true
@@ -199,7 +206,7 @@ fn holds_nothing(world: &World) -> bool {
 }
 
 pub(crate) fn version_of(world: &World, side: Side) -> Option<Version> {
-    if let Some(set) = world.storage.members(world.elapsed()) {
+    if let Some(set) = world.storage.stateful_set_state(world.elapsed()) {
         return Some(if side == Side::Stable { set.current } else { set.latest });
     }
     Version::of(&world.storage.workload(side)?["spec"]["template"], &world.storage)

@@ -1,4 +1,5 @@
-//! P11 at each change: once there is a reason to roll back, the rollback comes within a bound, whatever list hangs.
+//! P11 (a rollback waits for nothing that it does not need), at each change: once there is a reason to roll back, the
+//! rollback comes within a bound, whatever list hangs.
 
 use std::time::Duration;
 
@@ -8,15 +9,15 @@ use serin_promises::Side;
 use serin_release::{Ending, Stage};
 use tokio::time::Instant;
 
-use super::{Checked, require, stored_state};
+use super::{CheckResult, require, stored_state};
 use crate::simulation::{
     model::objects::{count, text},
-    scenario::Flaw,
+    scenario::Defect,
     world::World,
 };
 
-/// After a fault, for the operator's longest backoff, and then for its direct reads.
-const RECOVERY: Duration = Duration::from_secs(25);
+/// The time allowed after a fault: the operator's longest backoff, and then its direct reads.
+const RECOVERY_TIME: Duration = Duration::from_secs(25);
 
 /// Why traffic must leave the candidate.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,23 +34,23 @@ enum Reason {
 pub(crate) struct Monitor {
     pending: Option<(Reason, Instant)>,
     /// When the last fault ended, or the user last acted.
-    excused_until: Option<Instant>,
+    last_fault_or_act: Option<Instant>,
 }
 
 impl Monitor {
-    pub fn excuse_until(&mut self, end: Instant) {
-        self.excused_until = self.excused_until.max(Some(end));
+    pub fn postpone_until(&mut self, end: Instant) {
+        self.last_fault_or_act = self.last_fault_or_act.max(Some(end));
     }
 }
 
-pub(crate) fn check(world: &mut World) -> Checked {
+pub(crate) fn check(world: &mut World) -> CheckResult {
     let (now, reason) = (Instant::now(), reason(world));
     let Some((pending, since)) = world.rollback.pending else {
         world.rollback.pending = reason.map(|reason| (reason, now));
         return Ok(());
     };
     if reason != Some(pending) {
-        world.tally.count("rollbacks that were timed", pending);
+        world.coverage.count("rollbacks that were timed", pending);
         world.rollback.pending = reason.map(|reason| (reason, now));
     }
     let allowed = Duration::from_secs(match pending {
@@ -61,8 +62,8 @@ pub(crate) fn check(world: &mut World) -> Checked {
     });
     let start = world
         .rollback
-        .excused_until
-        .map_or(since, |end| since.max(end + RECOVERY));
+        .last_fault_or_act
+        .map_or(since, |end| since.max(end + RECOVERY_TIME));
     require(now <= start + allowed, || {
         format!("a rollback waited {:?} after {pending:?} (P11)", now - since)
     })
@@ -71,8 +72,8 @@ pub(crate) fn check(world: &mut World) -> Checked {
 /// `None` also where the operator must not, or cannot, roll back yet.
 fn reason(world: &World) -> Option<Reason> {
     let (canary, app) = (world.storage.canary()?, &world.app);
-    let is_held = app.is_suspended || app.is_invalid || world.storage.is_canary_going();
-    if is_held || !world.storage.workload(Side::Stable).is_some_and(is_ready) {
+    let cannot_roll_back = app.is_suspended || app.is_invalid || world.storage.is_canary_deleted();
+    if cannot_roll_back || !world.storage.workload(Side::Stable).is_some_and(is_ready) {
         return None;
     }
     let is_aborted = text(&canary["metadata"]["annotations"][REQUEST]).starts_with("abort");
@@ -90,7 +91,7 @@ fn reason(world: &World) -> Option<Reason> {
             let fails = world
                 .serving(Side::Candidate)
                 .iter()
-                .any(|version| version.has(Flaw::FailsChecks));
+                .any(|version| version.has(Defect::FailsChecks));
             (fails && world.storage.target().is_some_and(is_ready)).then_some(Reason::FailingChecks)
         }
         _ => None,

@@ -1,4 +1,5 @@
-//! P1 to P3: shows each change to the monitor, as the cluster has it and not as the operator believes it.
+//! P1 to P3: no dropped request, no promotion without analysis, and the last healthy copy keeps running. The monitor is
+//! given the cluster's real state after each change, not the operator's cache.
 
 mod hand_back;
 mod rotation;
@@ -10,26 +11,27 @@ use serin_api::{Kind, crd};
 use serin_promises::{Breach, Monitor, Pods, Pool, Side, Snapshot};
 
 use self::{hand_back::HandBack, rotation::Rotations};
-use super::{Checked, blind_spot::BlindSpot, in_place::Partition, require, stage_name, stored_state};
+use super::{CheckResult, blind_spot::UnseenConfigEdits, in_place::InPlaceChecks, require, stage_name, stored_state};
 use crate::simulation::{
     model::{
         deployments::guaranteed,
         objects::{POOL, PRIMARY, WEB, count, items},
         storage::{Change, Storage},
     },
-    scenario::{App, DRAIN, Flaw, ROUNDS, Routing, Version},
-    tally::Tally,
-    world::Actor,
+    scenario::{App, DRAIN, Defect, ROUNDS, Routing, Version},
+    tally::Coverage,
+    world::Writer,
 };
 
 pub(crate) struct Safety {
     app: App,
     monitor: Monitor<Version>,
-    partition: Partition,
+    in_place_checks: InPlaceChecks,
+    /// Traffic and pods after the last change.
     last: Snapshot<Version>,
     /// The rounds of checks that pods of each version have passed in the current run.
     rounds: BTreeMap<Version, u32>,
-    blind_spot: BlindSpot,
+    unseen_config_edits: UnseenConfigEdits,
     rotations: Rotations,
     hand_back: HandBack,
     canaries: u32,
@@ -40,9 +42,9 @@ pub(crate) struct Safety {
     /// Whether `revertOnDeletion` has been turned on, and the primary has yet to lose its owner reference.
     awaits_owner_removal: bool,
     /// Whether pods that their user started have done the work of some of the primary's.
-    users_pods_stood_in: bool,
+    users_pods_replaced_primarys: bool,
     /// Whether its user has changed the target, or its pods, since it was handed back.
-    is_disturbed_after_hand_back: bool,
+    user_edited_after_hand_back: bool,
     /// Whether the primary's autoscaler had yet to catch up with the load when the latest run began.
     began_undersized: bool,
 }
@@ -58,18 +60,18 @@ impl Safety {
         Self {
             app: app.clone(),
             monitor,
-            partition: Partition::default(),
+            in_place_checks: InPlaceChecks::default(),
             last: Snapshot::default(),
             rounds: BTreeMap::new(),
-            blind_spot: BlindSpot::default(),
+            unseen_config_edits: UnseenConfigEdits::default(),
             hand_back: HandBack::default(),
             rotations: Rotations::default(),
             canaries: 0,
             target_is_under_test: false,
             has_no_hand_back: false,
             awaits_owner_removal: false,
-            users_pods_stood_in: false,
-            is_disturbed_after_hand_back: false,
+            users_pods_replaced_primarys: false,
+            user_edited_after_hand_back: false,
             began_undersized: false,
         }
     }
@@ -78,7 +80,7 @@ impl Safety {
         let rounds = self.rounds.entry(version.clone()).or_default();
         *rounds += 1;
         if *rounds >= ROUNDS {
-            self.partition.monitor.passed(version.clone());
+            self.in_place_checks.monitor.passed(version.clone());
             self.monitor.passed(version);
         }
     }
@@ -93,7 +95,14 @@ impl Safety {
         &self.last
     }
 
-    pub fn check(&mut self, by: Actor, change: &Change, storage: &Storage, at: Duration, tally: &mut Tally) -> Checked {
+    pub fn check(
+        &mut self,
+        by: Writer,
+        change: &Change,
+        storage: &Storage,
+        at: Duration,
+        coverage: &mut Coverage,
+    ) -> CheckResult {
         let runs = |canary: &Value| canary["status"]["release"]["state"]["runs"].as_u64();
         if change.kind == crd::CANARY && change.before.as_deref().and_then(runs) != storage.canary().and_then(runs) {
             self.rounds.values_mut().for_each(|rounds| *rounds = 0);
@@ -102,25 +111,25 @@ impl Safety {
         if self.app.skips_analysis
             && let Some(set) = storage.stateful_set()
         {
-            self.partition
+            self.in_place_checks
                 .monitor
                 .passed(Version::image_of(&set["spec"]["template"]));
         }
         self.hand_back.check(by, change, storage)?;
         match self.app.routing {
-            Routing::InPlace => self.partition.check(by, change, storage, at, tally),
-            _ => self.check_sides(by, change, storage, at, tally),
+            Routing::InPlace => self.in_place_checks.check(by, change, storage, at, coverage),
+            _ => self.check_sides(by, change, storage, at, coverage),
         }
     }
 
     fn check_sides(
         &mut self,
-        by: Actor,
+        by: Writer,
         change: &Change,
         storage: &Storage,
         at: Duration,
-        tally: &mut Tally,
-    ) -> Checked {
+        coverage: &mut Coverage,
+    ) -> CheckResult {
         let workers = (self.app.routing == Routing::Workers).then_some(Pool::Workers);
         let now = Snapshot {
             at,
@@ -140,12 +149,12 @@ impl Safety {
                 self.monitor.set_full_size(Some(1));
             }
         }
-        self.has_no_hand_back |= storage.is_canary_going()
+        self.has_no_hand_back |= storage.is_canary_deleted()
             && storage
                 .canary()
                 .is_some_and(|canary| canary["spec"]["revertOnDeletion"] == false);
-        let target_goes = change.kind == Kind::DEPLOYMENT && change.name == WEB && change.is_deletion;
-        self.has_no_hand_back |= target_goes && storage.is_canary_going();
+        let is_target_deletion = change.kind == Kind::DEPLOYMENT && change.name == WEB && change.is_deletion;
+        self.has_no_hand_back |= is_target_deletion && storage.is_canary_deleted();
         let reverts = |canary: &Value| canary["spec"]["revertOnDeletion"] != false;
         self.awaits_owner_removal |= change
             .before
@@ -153,19 +162,19 @@ impl Safety {
             .is_some_and(|was| reverts(&change.object) && !reverts(was));
         let primary = storage.workload(Side::Stable);
         self.awaits_owner_removal &=
-            storage.is_canary_going() || primary.is_none_or(|it| belongs_to_canary(it, storage));
-        self.blind_spot.follow(change);
-        if let Some(rotated) = self.rotations.follow(storage, &before, &now) {
+            storage.is_canary_deleted() || primary.is_none_or(|it| belongs_to_canary(it, storage));
+        self.unseen_config_edits.observe(change);
+        if let Some(rotated) = self.rotations.observe(storage, &before, &now) {
             self.monitor.passed(rotated);
         }
-        // With `skipAnalysis`, whatever the user applies is excused from analysis.
+        // With `skipAnalysis`, whatever the user applies counts as analysed.
         if self.app.skips_analysis
             && let Some(target) = storage.workload(Side::Candidate)
             && let Some(version) = Version::of(&target["spec"]["template"], storage)
         {
             self.monitor.passed(version);
         }
-        // So is a first primary, even if an earlier Canary has left the main Service pointing at its name.
+        // So does a first primary, even if an earlier Canary has left the main Service pointing at its name.
         if change.name == PRIMARY
             && storage
                 .canary()
@@ -177,40 +186,41 @@ impl Safety {
 
         let is_target = change.kind == Kind::DEPLOYMENT && change.name == WEB;
         let gained = now.share(Side::Candidate) > before.share(Side::Candidate);
-        self.target_is_under_test |= by == Actor::Operator && gained;
+        self.target_is_under_test |= by == Writer::Operator && gained;
         let is_new_target = is_target && change.before.is_none();
-        self.target_is_under_test &= !storage.is_canary_going() && !is_new_target && now.candidate.wanted > 0;
+        self.target_is_under_test &= !storage.is_canary_deleted() && !is_new_target && now.candidate.wanted > 0;
         let is_scaled_up = self.app.has_autoscaler && now.candidate.wanted > before.candidate.wanted;
         let has_users_size = |target: &Value| {
             let ours = &target["metadata"]["annotations"]["serin.dev/sized-to"];
             now.candidate.wanted > 0 && *ours != *now.candidate.wanted.to_string()
         };
-        let primary_goes = change.kind == Kind::DEPLOYMENT && change.name == PRIMARY && change.is_deletion;
-        let stands_in = primary_goes || (is_target && now.stable.ready == 0);
-        self.users_pods_stood_in |= by == Actor::User
+        let is_primary_deletion = change.kind == Kind::DEPLOYMENT && change.name == PRIMARY && change.is_deletion;
+        let replaces_primary = is_primary_deletion || (is_target && now.stable.ready == 0);
+        self.users_pods_replaced_primarys |= by == Writer::User
             && self.canaries > 0
             && ((self.app.routing.shares_replicas() && is_new_target)
-                || (stands_in && storage.workload(Side::Candidate).is_some_and(has_users_size)));
-        self.users_pods_stood_in |= matches!(by, Actor::User | Actor::Controller) && workers.is_some() && is_scaled_up;
-        self.users_pods_stood_in &=
+                || (replaces_primary && storage.workload(Side::Candidate).is_some_and(has_users_size)));
+        self.users_pods_replaced_primarys |=
+            matches!(by, Writer::User | Writer::Controller) && workers.is_some() && is_scaled_up;
+        self.users_pods_replaced_primarys &=
             before.candidate.wanted + now.candidate.wanted > 0 || now.stable.wanted < self.app.replicas;
-        self.is_disturbed_after_hand_back |= by == Actor::User && is_target;
-        self.is_disturbed_after_hand_back &= storage.canary().map(stage_name) == Some("Terminating");
+        self.user_edited_after_hand_back |= by == Writer::User && is_target;
+        self.user_edited_after_hand_back &= storage.canary().map(stage_name) == Some("Terminating");
         let is_judged = match by {
             // The target is the user's again, and an edit that the pause held back rolls out as any other would.
             _ if is_target && storage.canary().map(stage_name) == Some("Terminating") => false,
-            // What an earlier Canary left behind goes because its user asked for that.
-            Actor::Collector if !belongs_to_canary(&change.object, storage) => false,
-            Actor::Collector if self.awaits_owner_removal => {
-                tally.count_named("excused", "a foreground deletion came before its objects were retied");
+            // What an earlier Canary left behind is deleted because its user asked for that.
+            Writer::Collector if !belongs_to_canary(&change.object, storage) => false,
+            Writer::Collector if self.awaits_owner_removal => {
+                coverage.count_named("excused", "a foreground deletion came before its objects were retied");
                 self.has_no_hand_back = true;
                 false
             }
-            Actor::Operator | Actor::Overtaken { .. } | Actor::Collector => {
-                !is_abandoned(storage) && !self.has_no_hand_back
+            Writer::Operator | Writer::Overtaken { .. } | Writer::Collector => {
+                !is_deleted_without_hand_back(storage) && !self.has_no_hand_back
             }
-            Actor::User => is_target && self.target_is_under_test && is_edit_of_template(&before, &now),
-            Actor::Controller => false,
+            Writer::User => is_target && self.target_is_under_test && is_edit_of_template(&before, &now),
+            Writer::Controller => false,
         };
         if !is_judged {
             self.monitor.accept(now);
@@ -220,7 +230,7 @@ impl Safety {
             let excuse = self
                 .excuse(by, &violation.breach, change, storage)
                 .ok_or_else(|| violation.to_string())?;
-            tally.count_named("excused", excuse);
+            coverage.count_named("excused", excuse);
         }
         let is_outside = |side| {
             storage
@@ -242,20 +252,20 @@ impl Safety {
     }
 
     /// Why no operator could have avoided `breach`, if that is so. docs/reliability.md lists these as known gaps.
-    fn excuse(&self, by: Actor, breach: &Breach<Version>, change: &Change, storage: &Storage) -> Option<&'static str> {
+    fn excuse(&self, by: Writer, breach: &Breach<Version>, change: &Change, storage: &Storage) -> Option<&'static str> {
         let version = match (breach, by) {
             (Breach::Unanalysed(version), _) => version,
             (
                 Breach::TrafficBeforePods { .. } | Breach::Dip { .. } | Breach::LastCopyStopped,
-                Actor::Overtaken { on_pods: true, .. },
+                Writer::Overtaken { on_pods: true, .. },
             ) => {
                 return Some("pods changed between their confirmation and the write");
             }
-            (Breach::Undrained { .. }, Actor::Overtaken { on_routes: true, .. }) => {
+            (Breach::Undrained { .. }, Writer::Overtaken { on_routes: true, .. }) => {
                 return Some("a route was edited between its confirmation and the write");
             }
             (Breach::Dip { .. }, _)
-                if (self.app.has_autoscaler || self.is_disturbed_after_hand_back)
+                if (self.app.has_autoscaler || self.user_edited_after_hand_back)
                     && storage.canary().map(stage_name) == Some("Terminating") =>
             {
                 return Some("workers that were handed back lost pods before their primary had gone");
@@ -267,7 +277,7 @@ impl Safety {
                         .stable
                         .version
                         .as_ref()
-                        .is_some_and(|it| it.has(Flaw::NeverReadyAsPrimary)) =>
+                        .is_some_and(|it| it.has(Defect::NeverReadyAsPrimary)) =>
             {
                 return Some("a hand-back gave up on a primary that had stalled");
             }
@@ -279,16 +289,20 @@ impl Safety {
             {
                 return Some("a hand-back left the pool while its primary was growing again");
             }
-            (Breach::Dip { .. }, _) if self.users_pods_stood_in => {
+            (Breach::Dip { .. }, _) if self.users_pods_replaced_primarys => {
                 return Some("pods that their user or its autoscaler had started were stopped");
             }
             (Breach::Undrained { .. }, _) if self.app.routing.shares_replicas() && takes_back_unready_pods(change) => {
                 return Some("pods that their user or its autoscaler had started were stopped");
             }
-            (Breach::Dip { .. }, _) if self.app.routing == Routing::Workers && edit_had_reached(change, storage) => {
+            (Breach::Dip { .. }, _)
+                if self.app.routing == Routing::Workers && edit_had_reached_pods(change, storage) =>
+            {
                 return Some("workers that an edit had reached were stopped while the primary was short of pods");
             }
-            (Breach::TrafficBeforePods { .. } | Breach::Dip { .. }, _) if self.load_is_hidden(breach, storage) => {
+            (Breach::TrafficBeforePods { .. } | Breach::Dip { .. }, _)
+                if self.load_was_underestimated(breach, storage) =>
+            {
                 return Some("a run began with too small a primary, whose size hid the load");
             }
             _ => return None,
@@ -299,14 +313,14 @@ impl Safety {
                 ..version.clone()
             })
         };
-        self.blind_spot
-            .taken_for(&version.config)
+        self.unseen_config_edits
+            .mistaken_for(&version.config)
             .any(was_analysed)
             .then_some("config was changed and put back unseen")
     }
 
     /// Whether the run has enough pods for the load that the primary's autoscaler showed, but the real load is higher.
-    fn load_is_hidden(&self, breach: &Breach<Version>, storage: &Storage) -> bool {
+    fn load_was_underestimated(&self, breach: &Breach<Version>, storage: &Storage) -> bool {
         let state = storage.canary().map(stored_state).unwrap_or_default();
         let Some(run) = state.run().filter(|run| run.size < self.app.replicas) else {
             return false;
@@ -358,7 +372,7 @@ fn takes_back_unready_pods(change: &Change) -> bool {
 }
 
 /// Whether `change` is to a target that was not paused, and has another template than its run.
-fn edit_had_reached(change: &Change, storage: &Storage) -> bool {
+fn edit_had_reached_pods(change: &Change, storage: &Storage) -> bool {
     let was_unheld = change.name == WEB && change.before.as_ref().is_some_and(|it| it["spec"]["paused"] != true);
     was_unheld
         && storage
@@ -375,7 +389,7 @@ fn belongs_to_canary(object: &Value, storage: &Storage) -> bool {
 }
 
 /// Whoever deletes the Canary with no hand-back, or with no target to hand back to, has asked for the app to end.
-fn is_abandoned(storage: &Storage) -> bool {
+fn is_deleted_without_hand_back(storage: &Storage) -> bool {
     let hands_back = |canary: &Value| {
         let has_finalizer = items(&canary["metadata"]["finalizers"])
             .iter()

@@ -14,61 +14,65 @@ use tokio::{
 use super::Fault::{self, *};
 use crate::simulation::{
     model::{
-        objects::{ROUTE, is_webs},
+        objects::{ROUTE, belongs_to_web},
         storage::Change,
     },
     scenario::DEADLINE,
-    world::{Actor, Shared, World},
+    world::{Shared, World, Writer},
 };
 
-/// Shorter than the drain. A route that lands later than that is beyond any client's control.
-const LATEST_WRITE_SECONDS: u64 = 3;
+/// The longest delay of a `LateWrite`. It is shorter than the drain, since no client can guard against a write to a
+/// route that takes effect later than that.
+const MAX_WRITE_DELAY_SECONDS: u64 = 3;
 
-/// The store's version when the operator read each object.
-type Premises = BTreeMap<(Kind, String), u64>;
+/// A version of the storage for each object, by kind and name.
+type ObjectVersions = BTreeMap<(Kind, String), u64>;
 
-/// The state of the connection.
+/// The state of the network between the operator and the API server, and of the faults that are in force on it.
 #[derive(Default)]
 pub(crate) struct Line {
-    /// Counts the operator's deaths. A process that was started before the last one is not heard.
+    /// Counts the operator's crashes. Calls from a process that was started before the last crash never return.
     pub life: u32,
     /// Ends the process, and says for how long.
     pub kill: Option<oneshot::Sender<Duration>>,
     pub last_call: Option<(Instant, String)>,
     pub calls: u64,
     pub writes: u32,
-    /// The uids of objects whose creation was held up until their Canary was being deleted. A create has no guard.
+    /// The uids of objects whose creation was delayed until their Canary was being deleted. A create cannot have a
+    /// precondition.
     pub late_creates: Vec<Value>,
-    pub(super) stalled_until: BTreeMap<Kind, Instant>,
+    pub(super) watch_delayed_until: BTreeMap<Kind, Instant>,
     /// The next list of this kind hangs for so long.
     pub hung_list: Option<(Kind, Duration)>,
-    pub held_up: Option<(&'static str, Kind, Duration)>,
+    /// The next call with this verb and kind fails, and takes effect this much later.
+    pub delayed_call: Option<(&'static str, Kind, Duration)>,
     pub crash_after: Option<(u32, Duration)>,
+    /// Calls about this kind fail until then.
     pub refused: Option<(Kind, Instant)>,
     down_until: Option<Instant>,
-    /// What has been read in the present run of calls, each of which followed the last without a pause.
-    premises: Premises,
+    /// The version at which the operator read each object, since the last pause in its calls.
+    read_versions: ObjectVersions,
     busy_until: Option<Instant>,
     /// The version at which each object was last edited or deleted by someone else, or its ready pods changed.
-    changed_by_others: Premises,
+    changed_by_others: ObjectVersions,
 }
 
 impl Line {
-    pub fn note_change(&mut self, by: Actor, change: &Change, version: u64) {
+    pub fn note_change(&mut self, by: Writer, change: &Change, version: u64) {
         let ready = |object: &Value| object["status"]["availableReplicas"].as_u64();
         let is_by_others = match by {
-            Actor::User | Actor::Collector => true,
-            Actor::Controller => change.before.as_deref().and_then(ready) != ready(&change.object),
-            Actor::Operator | Actor::Overtaken { .. } => false,
+            Writer::User | Writer::Collector => true,
+            Writer::Controller => change.before.as_deref().and_then(ready) != ready(&change.object),
+            Writer::Operator | Writer::Overtaken { .. } => false,
         };
-        if is_by_others && is_webs(&change.name) {
+        if is_by_others && belongs_to_web(&change.name) {
             self.changed_by_others
                 .insert((change.kind, change.name.clone()), version);
         }
     }
 }
 
-/// One process's connection.
+/// One operator process's client for the simulated API server and backends.
 #[derive(Clone)]
 pub(crate) struct Link {
     pub world: Shared,
@@ -82,8 +86,8 @@ impl Cluster for Link {
             let arrival = self.world.lock().send(&call);
             sleep_until(arrival).await;
             self.while_alive().await;
-            let (reply, back) = self.serve(call);
-            sleep_until(back).await;
+            let (reply, reply_at) = self.serve(call);
+            sleep_until(reply_at).await;
             self.while_alive().await;
             reply
         }
@@ -101,22 +105,22 @@ impl Link {
 
     fn serve(&self, call: Call) -> (Result<Value, ApiError>, Instant) {
         let (mut world, kind) = (self.world.lock(), call.kind());
-        let held_up = world
+        let delayed_call = world
             .line
-            .held_up
+            .delayed_call
             .take_if(|(verb, of, _)| (*verb, *of) == (call.verb(), kind));
-        let fault = if held_up.is_some() {
+        let fault = if delayed_call.is_some() {
             Some(LateWrite)
         } else {
             world.fault_for(&call)
         };
-        let premises = world.line.premises.clone();
-        let lost = || Err(ApiError::retriable("the API server cannot be reached"));
+        let read_versions = world.line.read_versions.clone();
+        let connection_error = || Err(ApiError::retriable("the API server cannot be reached"));
         let mut delay = world.latency();
         let reply = match fault {
             None => {
                 let is_counted = call.is_write() && kind != Kind::EVENT;
-                let reply = world.carry_out(call, &premises);
+                let reply = world.execute(call, &read_versions);
                 match world.line.crash_after.take_if(|_| is_counted) {
                     Some((0, downtime)) => world.crash(downtime),
                     Some((writes, downtime)) => world.line.crash_after = Some((writes - 1, downtime)),
@@ -124,28 +128,29 @@ impl Link {
                 }
                 reply
             }
-            Some(Refused) => lost(),
+            Some(Refused) => connection_error(),
             Some(Outage) => {
                 let span = world.fault_duration(30);
-                world.line.down_until = Some(world.disturb(span));
-                lost()
+                world.line.down_until = Some(world.note_activity_for(span));
+                connection_error()
             }
             Some(LateWrite) => {
-                let span = held_up.map_or_else(|| world.fault_duration(LATEST_WRITE_SECONDS), |(.., span)| span);
+                let span =
+                    delayed_call.map_or_else(|| world.fault_duration(MAX_WRITE_DELAY_SECONDS), |(.., span)| span);
                 let shared = self.world.clone();
-                tokio::spawn(sleep(span).map(move |()| shared.lock().land_late(call, &premises)));
-                lost()
+                tokio::spawn(sleep(span).map(move |()| shared.lock().execute_late(call, &read_versions)));
+                connection_error()
             }
             Some(LostReply) => {
                 delay = world.any_duration(Duration::from_secs(15));
-                world.carry_out(call, &premises).and(lost())
+                world.execute(call, &read_versions).and(connection_error())
             }
             Some(SlowReply) => {
                 delay = world.fault_duration(10);
-                world.carry_out(call, &premises)
+                world.execute(call, &read_versions)
             }
             Some(fault) => {
-                let reply = world.carry_out(call, &premises);
+                let reply = world.execute(call, &read_versions);
                 let downtime = world.any_duration(Duration::from_secs(30));
                 world.crash(if fault == LongCrash {
                     DEADLINE + downtime
@@ -155,15 +160,15 @@ impl Link {
                 reply
             }
         };
-        let back = if fault.is_some() {
-            world.disturb(delay)
+        let reply_at = if fault.is_some() {
+            world.note_activity_for(delay)
         } else {
             Instant::now() + delay
         };
         if kind != Kind::EVENT {
-            world.line.busy_until = world.line.busy_until.max(Some(back));
+            world.line.busy_until = world.line.busy_until.max(Some(reply_at));
         }
-        (reply, back)
+        (reply, reply_at)
     }
 }
 
@@ -172,7 +177,7 @@ impl World {
         if let Some(kill) = self.line.kill.take() {
             self.note(|| format!("the operator is down for {downtime:?}"));
             self.line.life += 1;
-            self.disturb(downtime);
+            self.note_activity_for(downtime);
             kill.send(downtime).expect("the supervisor waits for this");
         }
     }
@@ -185,11 +190,11 @@ impl World {
             .map(|(_, end)| end);
         match call.is_write() {
             _ if self.line.down_until.max(refused_until) > Some(Instant::now()) => Some(Refused),
-            true => self.draw(
+            true => self.pick_fault(
                 &[Crash, LongCrash, Refused, Outage, LostReply, LateWrite, SlowReply],
                 call.kind(),
             ),
-            false => self.draw(&[Refused, Outage, LostReply, SlowReply], call.kind()),
+            false => self.pick_fault(&[Refused, Outage, LostReply, SlowReply], call.kind()),
         }
     }
 
@@ -199,38 +204,38 @@ impl World {
         self.line.last_call = Some((now, format!("{} {}", call.verb(), call.kind().plural)));
         self.line.calls += 1;
         self.line.writes += u32::from(call.is_write());
-        // Events are sent beside the reconciliation, and a wait for a token is no pause.
+        // Events are sent beside the reconciliation, and a wait for the rate limiter does not count as a pause.
         let token = self
             .fault_schedule
             .rate
             .map_or(Duration::ZERO, |rate| Duration::from_secs(1) / rate.per_second.get());
         if call.kind() != Kind::EVENT && self.line.busy_until.is_some_and(|end| end + token < now) {
-            self.line.premises.clear();
+            self.line.read_versions.clear();
         }
         now + self.latency()
     }
 
-    fn land_late(&mut self, call: Call, premises: &Premises) {
+    fn execute_late(&mut self, call: Call, read_versions: &ObjectVersions) {
         let is_late_create =
-            matches!(call, Call::Create(..)) && call.kind() != Kind::EVENT && self.storage.is_canary_going();
-        if let Ok(object) = self.carry_out(call, premises)
+            matches!(call, Call::Create(..)) && call.kind() != Kind::EVENT && self.storage.is_canary_deleted();
+        if let Ok(object) = self.execute(call, read_versions)
             && is_late_create
         {
-            self.tally
+            self.coverage
                 .count_named("excused", "a create landed after its Canary's deletion");
             self.line.late_creates.push(object["metadata"]["uid"].clone());
         }
     }
 
-    fn carry_out(&mut self, call: Call, premises: &Premises) -> Result<Value, ApiError> {
+    fn execute(&mut self, call: Call, read_versions: &ObjectVersions) -> Result<Value, ApiError> {
         if let Call::Get(address) = &call {
             self.note(|| format!("Operator reads {address}"));
             self.line
-                .premises
+                .read_versions
                 .insert((address.kind, address.name.name.to_string()), self.storage.version());
         }
         let is_overtaken = |kinds: &[Kind]| {
-            premises
+            read_versions
                 .iter()
                 .any(|(object, read)| kinds.contains(&object.0) && self.line.changed_by_others.get(object) > Some(read))
         };
@@ -239,9 +244,9 @@ impl World {
             is_overtaken(&[Kind::SERVICE, ROUTE]),
         );
         let by = if on_pods || on_routes {
-            Actor::Overtaken { on_pods, on_routes }
+            Writer::Overtaken { on_pods, on_routes }
         } else {
-            Actor::Operator
+            Writer::Operator
         };
         let verb = call.verb();
         let patched = if let Call::Patch(address, _) = &call {
@@ -253,7 +258,7 @@ impl World {
         // The reply to a write confirms a workload's pods as well as a read does.
         if let Some(address) = patched.filter(|it| reply.is_ok() && it.kind == Kind::DEPLOYMENT) {
             self.line
-                .premises
+                .read_versions
                 .insert((address.kind, address.name.name.into()), self.storage.version());
         }
         if let Err(api_error) = &reply {

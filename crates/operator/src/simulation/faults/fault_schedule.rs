@@ -1,4 +1,4 @@
-//! Which faults strike, and how often.
+//! Which faults are injected, and how often.
 
 use std::{collections::BTreeMap, num::NonZeroU32, time::Duration};
 
@@ -9,18 +9,18 @@ use tokio::time::Instant;
 
 use crate::simulation::world::World;
 
-/// Faults must end, or nothing could be said of how a run does.
+/// The number of faults is limited, since the operator cannot be required to finish while they go on.
 const FAULTS_PER_ACT: u32 = 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Fault {
-    /// The operator dies just after a write took effect.
+    /// The operator crashes just after a write took effect.
     Crash,
     /// The same, and it stays down for longer than the progress deadline.
     LongCrash,
     /// A call fails and has no effect.
     Refused,
-    /// So does every call for a while.
+    /// Every call fails for a while, with no effect.
     Outage,
     /// A call takes effect, and the operator is told that it failed.
     LostReply,
@@ -28,7 +28,7 @@ pub(crate) enum Fault {
     LateWrite,
     /// A reply arrives after events that are newer than it.
     SlowReply,
-    /// One kind's events are held up, so that other kinds' and replies overtake them.
+    /// One kind's events are delayed, so that other kinds' and replies overtake them.
     StaleWatch,
     /// One kind's events are lost until it is listed again.
     BrokenWatch,
@@ -54,10 +54,11 @@ impl Fault {
 /// The default has none.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct FaultSchedule {
-    /// Each fault strikes at one in so many of its chances.
+    /// A fault with the value `n` occurs at one in `n` of the points where it can.
     odds: BTreeMap<Fault, u32>,
+    /// How many faults were injected since the last act.
     spent: u32,
-    /// A limit on calls, so tight that reconciliations find no token.
+    /// A rate limit on calls, so low that reconciliations have to wait for it.
     pub rate: Option<Rate>,
 }
 
@@ -84,34 +85,35 @@ impl FaultSchedule {
         }
     }
 
-    pub fn renew(&mut self) {
+    pub fn reset_fault_count(&mut self) {
         self.spent = 0;
     }
 }
 
 impl World {
-    /// Picks which of `faults`, if any, strikes something about `kind`.
-    pub(super) fn draw(&mut self, faults: &[Fault], kind: Kind) -> Option<Fault> {
+    /// Picks which of `faults`, if any, affects a call or watch of `kind`.
+    pub(super) fn pick_fault(&mut self, faults: &[Fault], kind: Kind) -> Option<Fault> {
         let Self {
             fault_schedule, rng, ..
         } = self;
-        let strikes = |fault: &Fault| fault_schedule.odds.get(fault).is_some_and(|odds| rng.u32(..*odds) == 0);
+        let occurs = |fault: &Fault| fault_schedule.odds.get(fault).is_some_and(|odds| rng.u32(..*odds) == 0);
         let fault = faults
             .iter()
             .copied()
-            .find(strikes)
+            .find(occurs)
             .filter(|_| fault_schedule.spent < FAULTS_PER_ACT)?;
         self.fault_schedule.spent += 1;
-        self.tally.count("faults", fault);
+        self.coverage.count("faults", fault);
         self.note(|| format!("FAULT {fault:?} on {}", kind.name));
         Some(fault)
     }
 
-    /// Notes that a fault is in force for `span`, and returns when it ends.
-    pub fn disturb(&mut self, span: Duration) -> Instant {
+    /// Notes that a fault or an act lasts for `span`, and returns when it ends. Until then the cluster is not at rest,
+    /// and a rollback is not timed.
+    pub fn note_activity_for(&mut self, span: Duration) -> Instant {
         let end = Instant::now() + span;
         self.last_activity = self.last_activity.max(end);
-        self.rollback.excuse_until(end);
+        self.rollback.postpone_until(end);
         end
     }
 

@@ -1,4 +1,4 @@
-//! What comes between the operator and the cluster.
+//! The faults that are injected into the operator's calls and watches.
 
 mod calls;
 mod fault_schedule;

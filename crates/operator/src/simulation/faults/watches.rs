@@ -36,21 +36,25 @@ pub(crate) async fn watch(world: Shared, context: Arc<Context>, watch_key: Watch
         };
         delay(&world, kind).await;
         let hang = world.lock().list_hangs_for(kind);
-        // A Canary that no page has brought cannot be known to need anything.
-        let early = if hang.is_none() || kind == crd::CANARY {
+        // All Canaries arrive before the hang, since the operator cannot roll back one that it has not seen.
+        let before_hang = if hang.is_none() || kind == crd::CANARY {
             listed.len()
         } else {
             listed.len() / 2
         };
-        listed[..early].iter().for_each(|object| cache.watched(kind, object));
+        listed[..before_hang]
+            .iter()
+            .for_each(|object| cache.watched(kind, object));
         if let Some(span) = hang {
             sleep(span).await;
         }
-        listed[early..].iter().for_each(|object| cache.watched(kind, object));
+        listed[before_hang..]
+            .iter()
+            .for_each(|object| cache.watched(kind, object));
         cache.list_ended(&watch_key, Some(&version));
 
         while let Some(change) = changes.recv().await
-            && world.lock().draw(&[BrokenWatch], kind).is_none()
+            && world.lock().pick_fault(&[BrokenWatch], kind).is_none()
         {
             delay(&world, kind).await;
             if change.is_deletion {
@@ -60,7 +64,7 @@ pub(crate) async fn watch(world: Shared, context: Arc<Context>, watch_key: Watch
             }
         }
         let span = world.lock().fault_duration(30);
-        world.lock().disturb(span);
+        world.lock().note_activity_for(span);
         sleep(span).await;
         world.lock().note(|| format!("{} are listed again", kind.plural));
     }
@@ -72,17 +76,18 @@ async fn delay(world: &Shared, kind: Kind) {
 }
 
 impl World {
-    pub fn stall_watch(&mut self, kind: Kind, span: Duration) {
+    pub fn delay_watch(&mut self, kind: Kind, span: Duration) {
         self.note(|| format!("the watch of {} stalls for {span:?}", kind.plural));
-        let end = self.disturb(span);
-        self.line.stalled_until.insert(kind, end);
+        let end = self.note_activity_for(span);
+        self.line.watch_delayed_until.insert(kind, end);
     }
 
-    /// This is no excuse for a late rollback, so it is not noted as a disturbance.
+    /// How long this list hangs, if it does. A rollback must still be on time, so this does not call
+    /// `note_activity_for`.
     fn list_hangs_for(&mut self, kind: Kind) -> Option<Duration> {
         let span = match self.line.hung_list.take_if(|(hung, _)| *hung == kind) {
             Some((_, span)) => span,
-            None => self.draw(&[HungList], kind).map(|_| self.fault_duration(60))?,
+            None => self.pick_fault(&[HungList], kind).map(|_| self.fault_duration(60))?,
         };
         self.note(|| format!("the list of {} hangs for {span:?}", kind.plural));
         self.last_activity = self.last_activity.max(Instant::now() + span);
@@ -91,16 +96,19 @@ impl World {
 
     /// When the next event of `kind` reaches the operator.
     fn arrival(&mut self, kind: Kind) -> Instant {
-        let is_stalled = self
+        let is_delayed = self
             .line
-            .stalled_until
+            .watch_delayed_until
             .get(&kind)
             .is_some_and(|end| *end > Instant::now());
-        if !is_stalled && self.draw(&[StaleWatch], kind).is_some() {
+        if !is_delayed && self.pick_fault(&[StaleWatch], kind).is_some() {
             let span = self.fault_duration(20);
-            self.stall_watch(kind, span);
+            self.delay_watch(kind, span);
         }
         let usual = Instant::now() + self.latency();
-        self.line.stalled_until.get(&kind).map_or(usual, |end| usual.max(*end))
+        self.line
+            .watch_delayed_until
+            .get(&kind)
+            .map_or(usual, |end| usual.max(*end))
     }
 }

@@ -8,8 +8,8 @@ use serin_promises::Side;
 use serin_runtime::Call;
 use tokio::time::sleep;
 
-use super::objects::{ROUTE, at, count, workload_of};
-use crate::simulation::world::{Actor, Shared, World};
+use super::objects::{ROUTE, address_of, count, workload_of};
+use crate::simulation::world::{Shared, World, Writer};
 
 const PERIOD: Duration = Duration::from_secs(15);
 
@@ -48,9 +48,12 @@ impl World {
             None => (self.app.replicas * u32::from(now.share(side))).div_ceil(100),
         };
         let replicas = load.min(count(&spec["maxReplicas"])).max(count(&spec["minReplicas"]));
-        self.must(
-            Actor::Controller,
-            Call::Patch(at(Kind::DEPLOYMENT, name), json!({"spec": {"replicas": replicas}})),
+        self.call_or_panic(
+            Writer::Controller,
+            Call::Patch(
+                address_of(Kind::DEPLOYMENT, name),
+                json!({"spec": {"replicas": replicas}}),
+            ),
         );
     }
 }

@@ -15,17 +15,17 @@ use crate::{
         checks::rest::version_of,
         faults::Link,
         model::objects::WEB,
-        scenario::{Flaw, Version},
+        scenario::{Defect, Version},
         world::World,
     },
 };
 
 /// The servers that the hooks call.
 #[derive(Default)]
-pub(crate) struct Receivers {
+pub(crate) struct HookServers {
     gates_open_at: Duration,
     pub are_checks_broken: bool,
-    /// The outcomes that they were told, each at least once.
+    /// The outcomes that the post-rollout hook has received, each at least once.
     pub reports: BTreeSet<String>,
 }
 
@@ -63,14 +63,17 @@ impl Link {
 impl World {
     /// Closes the gates for 0, 15 or 30 seconds, as if a person had to review each change.
     pub fn close_gates(&mut self) {
-        self.receivers.gates_open_at = self.elapsed() + Duration::from_secs(self.rng.u64(..3) * 15);
+        self.hook_servers.gates_open_at = self.elapsed() + Duration::from_secs(self.rng.u64(..3) * 15);
     }
 
     fn verdict(&mut self, target: &str, checks: &[Check]) -> Verdict {
         let Some(metric) = checks.first().map(Check::signal) else {
             return Verdict::Pass;
         };
-        assert!(!self.receivers.are_checks_broken, "the scenario has broken the checks");
+        assert!(
+            !self.hook_servers.are_checks_broken,
+            "the scenario has broken the checks"
+        );
         let versions = BTreeSet::from_iter(if target == WEB {
             self.serving(Side::Candidate)
         } else {
@@ -78,7 +81,7 @@ impl World {
         });
         let verdict = if versions.is_empty() {
             Verdict::Fail(CheckFailure::NoData { metric })
-        } else if versions.iter().any(|version| version.has(Flaw::FailsChecks)) {
+        } else if versions.iter().any(|version| version.has(Defect::FailsChecks)) {
             Verdict::Fail(CheckFailure::Backend {
                 metric,
                 error: "too many errors".to_owned(),
@@ -96,18 +99,18 @@ impl World {
     }
 
     fn says_yes(&mut self, kind: HookKind, payload: &Payload) -> bool {
-        let is_open = self.elapsed() >= self.receivers.gates_open_at;
+        let is_open = self.elapsed() >= self.hook_servers.gates_open_at;
         match kind {
             HookKind::ConfirmRollout => is_open,
             HookKind::ConfirmTrafficIncrease | HookKind::ConfirmPromotion => is_open || self.rng.bool(),
             HookKind::Rollback => {
                 // Pods that are left from an earlier template say nothing of this release.
-                let is_vetoed = |version: &Version| version.has(Flaw::Vetoed);
+                let is_vetoed = |version: &Version| version.has(Defect::Vetoed);
                 version_of(self, Side::Candidate).iter().any(is_vetoed)
                     && self.serving(Side::Candidate).iter().any(is_vetoed)
             }
             HookKind::PostRollout => {
-                self.receivers
+                self.hook_servers
                     .reports
                     .insert(format!("{:?} {:?}", payload.revision, payload.phase));
                 true

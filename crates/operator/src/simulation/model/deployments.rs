@@ -8,23 +8,23 @@ use serin_promises::Side;
 use serin_runtime::Call;
 use tokio::time::{Instant, sleep, timeout_at};
 
-use super::objects::{SETTINGS, at, count, text, workload_of};
+use super::objects::{CONFIG_NAME, address_of, count, text, workload_of};
 use crate::simulation::{
-    scenario::{Flaw, Version},
-    world::{Actor, Shared, World},
+    scenario::{Defect, Version},
+    world::{Shared, World, Writer},
 };
 
 #[derive(Default)]
 pub(crate) struct DeploymentPods {
     /// The pods of each Deployment.
-    by_uid: BTreeMap<String, Fleet>,
+    by_uid: BTreeMap<String, PodSet>,
     /// The contents of config with which no pod is ready.
     revoked: Vec<String>,
 }
 
 /// The pods of one Deployment.
 #[derive(Default)]
-struct Fleet {
+struct PodSet {
     /// What new pods are made from, which an edit does not change while the Deployment is paused.
     template: Option<Arc<Value>>,
     pods: Vec<Pod>,
@@ -49,8 +49,8 @@ pub(super) async fn control(world: Shared) {
             None => changes.recv().await.is_some(),
         };
         if changed {
-            let lag = world.lock().any_duration(Duration::from_secs(2));
-            sleep(lag).await;
+            let delay = world.lock().any_duration(Duration::from_secs(2));
+            sleep(delay).await;
             while changes.try_recv().is_ok() {}
         }
     }
@@ -59,7 +59,7 @@ pub(super) async fn control(world: Shared) {
 impl World {
     /// What each ready pod of `side` runs.
     pub fn serving(&self, side: Side) -> Vec<Version> {
-        if let Some(set) = self.storage.members(self.elapsed()) {
+        if let Some(set) = self.storage.stateful_set_state(self.elapsed()) {
             let pods = set
                 .pods
                 .into_iter()
@@ -75,11 +75,11 @@ impl World {
 
     /// What each ready pod of the Deployment `name` runs.
     pub fn serving_in(&self, name: &str) -> Vec<Version> {
-        let fleet = self
+        let pod_set = self
             .storage
             .get(Kind::DEPLOYMENT, name)
             .and_then(|it| self.pods.by_uid.get(text(&it["metadata"]["uid"])));
-        let pods = fleet.into_iter().flat_map(|fleet| &fleet.pods);
+        let pods = pod_set.into_iter().flat_map(|pod_set| &pod_set.pods);
         pods.filter(|pod| pod.is_ready)
             .filter_map(|pod| pod.runs.clone())
             .collect()
@@ -90,24 +90,27 @@ impl World {
         let Some(deployment) = self.storage.get(Kind::DEPLOYMENT, workload_of(side)).cloned() else {
             return;
         };
-        let Some(fleet) = self.pods.by_uid.get_mut(text(&deployment["metadata"]["uid"])) else {
+        let Some(pod_set) = self.pods.by_uid.get_mut(text(&deployment["metadata"]["uid"])) else {
             return;
         };
-        fleet.pods.drain(..pods.min(fleet.pods.len()));
-        let status = fleet.status(&deployment, &deployment["status"]["observedGeneration"]);
-        self.must(
-            Actor::User,
-            Call::PutStatus(at(Kind::DEPLOYMENT, workload_of(side)), json!({"status": status})),
+        pod_set.pods.drain(..pods.min(pod_set.pods.len()));
+        let status = pod_set.status(&deployment, &deployment["status"]["observedGeneration"]);
+        self.call_or_panic(
+            Writer::User,
+            Call::PutStatus(
+                address_of(Kind::DEPLOYMENT, workload_of(side)),
+                json!({"status": status}),
+            ),
         );
     }
 
     /// Makes every pod that runs the current content of the user's config unready, as a revoked password does.
     pub fn revoke_config(&mut self) {
-        let Some(config) = self.storage.get(self.app.config_kind(), SETTINGS) else {
+        let Some(config) = self.storage.get(self.app.config_kind(), CONFIG_NAME) else {
             return;
         };
         let content = text(&config["data"]["content"]).to_owned();
-        for pod in self.pods.by_uid.values_mut().flat_map(|fleet| &mut fleet.pods) {
+        for pod in self.pods.by_uid.values_mut().flat_map(|pod_set| &mut pod_set.pods) {
             if pod.runs.as_ref().is_some_and(|runs| runs.config == content) {
                 pod.ready_at = None;
             }
@@ -130,27 +133,27 @@ impl World {
                 text(&deployment["metadata"]["name"]),
                 text(&deployment["metadata"]["uid"]),
             );
-            let mut fleet = self.pods.by_uid.remove(uid).unwrap_or_default();
-            fleet.roll(&deployment["spec"]);
-            for pod in fleet.pods.iter_mut().filter(|pod| pod.runs.is_none()) {
+            let mut pod_set = self.pods.by_uid.remove(uid).unwrap_or_default();
+            pod_set.reconcile(&deployment["spec"]);
+            for pod in pod_set.pods.iter_mut().filter(|pod| pod.runs.is_none()) {
                 self.start_pod(pod, name.ends_with("-primary"));
             }
-            let status = fleet.status(&deployment, &deployment["metadata"]["generation"]);
-            self.pods.by_uid.insert(uid.to_owned(), fleet);
+            let status = pod_set.status(&deployment, &deployment["metadata"]["generation"]);
+            self.pods.by_uid.insert(uid.to_owned(), pod_set);
             if status != deployment["status"] {
-                self.must(
-                    Actor::Controller,
-                    Call::PutStatus(at(Kind::DEPLOYMENT, name), json!({"status": status})),
+                self.call_or_panic(
+                    Writer::Controller,
+                    Call::PutStatus(address_of(Kind::DEPLOYMENT, name), json!({"status": status})),
                 );
             }
         }
-        let pods = self.pods.by_uid.values().flat_map(|fleet| &fleet.pods);
+        let pods = self.pods.by_uid.values().flat_map(|pod_set| &pod_set.pods);
         pods.filter(|pod| !pod.is_ready).filter_map(|pod| pod.ready_at).min()
     }
 
     fn start_pod(&mut self, pod: &mut Pod, is_primarys: bool) {
         pod.runs = Version::of(&pod.template, &self.storage);
-        let starts = |it: &Version| !(it.has(Flaw::NeverReady) || is_primarys && it.has(Flaw::NeverReadyAsPrimary));
+        let starts = |it: &Version| !(it.has(Defect::NeverReady) || is_primarys && it.has(Defect::NeverReadyAsPrimary));
         if pod
             .runs
             .as_ref()
@@ -161,13 +164,13 @@ impl World {
     }
 }
 
-impl Fleet {
-    fn roll(&mut self, spec: &Value) {
+impl PodSet {
+    fn reconcile(&mut self, spec: &Value) {
         let now = Instant::now();
         self.pods
             .iter_mut()
             .for_each(|pod| pod.is_ready = pod.ready_at.is_some_and(|time| time <= now));
-        // Pods go from the end, and so the unready ones first.
+        // Pods are removed from the end, so this makes the unready ones go first.
         self.pods.sort_by_key(|pod| !pod.is_ready);
         let wanted = count(&spec["replicas"]) as usize;
         let is_paused = spec["paused"] == true;
@@ -181,10 +184,10 @@ impl Fleet {
             .partition(|pod| is_paused || pod.template == template);
         new.truncate(wanted);
 
-        let floor = guaranteed(spec) as usize;
+        let min_ready = guaranteed(spec) as usize;
         let ready = new.iter().filter(|pod| pod.is_ready).count();
         old.retain(|pod| pod.is_ready);
-        old.truncate(floor.saturating_sub(ready));
+        old.truncate(min_ready.saturating_sub(ready));
         let room = (wanted + surge(spec) as usize).saturating_sub(old.len());
         new.resize_with(wanted.min(room).max(new.len()), || Pod {
             template: template.clone(),

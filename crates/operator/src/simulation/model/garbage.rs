@@ -8,10 +8,10 @@ use serin_runtime::Call;
 use tokio::time::sleep;
 
 use super::{
-    objects::{at, deletion, items},
+    objects::{address_of, deletion, items},
     storage::Storage,
 };
-use crate::simulation::world::{Actor, Shared};
+use crate::simulation::world::{Shared, Writer};
 
 const FOREGROUND: &str = "foregroundDeletion";
 
@@ -21,26 +21,26 @@ pub(super) async fn collect(world: Shared) {
     while let Some(change) = changes.recv().await {
         anything_deleted |= change.object["metadata"].get("deletionTimestamp").is_some();
         while anything_deleted && changes.is_empty() && !pending_calls(&world.lock().storage).is_empty() {
-            let lag = world.lock().any_duration(Duration::from_secs(1));
-            sleep(lag).await;
+            let delay = world.lock().any_duration(Duration::from_secs(1));
+            sleep(delay).await;
             let mut world = world.lock();
             let pending_calls = pending_calls(&world.storage);
             if let Some(call) = world.rng.choice(pending_calls) {
-                world.must(Actor::Collector, call);
+                world.call_or_panic(Writer::Collector, call);
             }
         }
     }
 }
 
 fn pending_calls(storage: &Storage) -> Vec<Call> {
-    let keeps = |owner: &Value| {
+    let is_live_owner = |owner: &Value| {
         storage
             .all()
             .any(|(.., it)| it["metadata"]["uid"] == owner["uid"] && !waits_for_dependents(it))
     };
     let orphans = storage
         .all()
-        .filter(|(.., object)| !owners(object).is_empty() && !owners(object).iter().any(keeps));
+        .filter(|(.., object)| !owners(object).is_empty() && !owners(object).iter().any(is_live_owner));
     let deletions = orphans.map(|(kind, _, object)| deletion(kind, object));
     let finished = storage
         .all()
@@ -58,7 +58,10 @@ fn finish_foreground_deletion(storage: &Storage, kind: Kind, name: &str, object:
         .iter()
         .filter(|it| *it != FOREGROUND)
         .collect();
-    Some(Call::Patch(at(kind, name), json!({"metadata": {"finalizers": others}})))
+    Some(Call::Patch(
+        address_of(kind, name),
+        json!({"metadata": {"finalizers": others}}),
+    ))
 }
 
 fn owners(object: &Value) -> &[Value] {

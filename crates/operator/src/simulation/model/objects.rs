@@ -10,14 +10,14 @@ use serin_runtime::{Address, Call, Name};
 use super::storage::Storage;
 
 pub(crate) const NAMESPACE: &str = "shop";
-/// The Canary, its target, the main Service, the route and the user's autoscaler.
+/// The name of the Canary, its target, the main Service, the route and the user's autoscaler.
 pub(crate) const WEB: &str = "web";
 pub(crate) const PRIMARY: &str = "web-primary";
 pub(crate) const CANARY_SERVICE: &str = "web-canary";
 /// The label that both sides' pods have in a split by pods.
 pub(crate) const POOL: &str = "serin.dev/pool";
-/// The user's ConfigMap.
-pub(crate) const SETTINGS: &str = "settings";
+/// The user's ConfigMap or Secret.
+pub(crate) const CONFIG_NAME: &str = "settings";
 /// The other applications, if there are any.
 pub(crate) const NEIGHBOURS: [&str; 2] = ["api", "db"];
 pub(crate) const ROLLOUT: &str = "all";
@@ -25,12 +25,12 @@ pub(crate) const FREEZE: &str = "incident";
 
 pub(crate) const ROUTE: Kind = Kind::mesh("traefik.io", "v1alpha1", "TraefikService", "traefikservices");
 
-pub(crate) fn at(kind: Kind, name: &str) -> Address {
+pub(crate) fn address_of(kind: Kind, name: &str) -> Address {
     Name::new(NAMESPACE, name).at(kind)
 }
 
 pub(crate) fn deletion(kind: Kind, object: &Value) -> Call {
-    Call::guarded_delete(at(kind, text(&object["metadata"]["name"])), object)
+    Call::guarded_delete(address_of(kind, text(&object["metadata"]["name"])), object)
 }
 
 pub(crate) fn items(list: &Value) -> &[Value] {
@@ -46,8 +46,8 @@ pub(crate) fn count(value: &Value) -> u32 {
 }
 
 /// Whether the object of this name has to do with `web` alone.
-pub(crate) fn is_webs(name: &str) -> bool {
-    name.starts_with(WEB) || name.starts_with(SETTINGS)
+pub(crate) fn belongs_to_web(name: &str) -> bool {
+    name.starts_with(WEB) || name.starts_with(CONFIG_NAME)
 }
 
 pub(crate) fn workload_of(side: Side) -> &'static str {
@@ -64,11 +64,11 @@ impl Storage {
 
     pub fn history(&self) -> impl Iterator<Item = (&String, &Arc<Value>)> {
         self.of_kind(Kind::CONTROLLER_REVISION)
-            .filter(|(name, _)| is_webs(name))
+            .filter(|(name, _)| belongs_to_web(name))
     }
 
     /// Whether the Canary is being deleted, or is gone.
-    pub fn is_canary_going(&self) -> bool {
+    pub fn is_canary_deleted(&self) -> bool {
         self.canary()
             .is_none_or(|canary| !canary["metadata"]["deletionTimestamp"].is_null())
     }

@@ -11,12 +11,12 @@ use serin_runtime::Call;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::{
-    objects::{WEB, at, count, deletion, text},
+    objects::{WEB, address_of, count, deletion, text},
     storage::Storage,
 };
 use crate::simulation::{
-    scenario::{Flaw, Version},
-    world::{Actor, Shared, World},
+    scenario::{Defect, Version},
+    world::{Shared, World, Writer},
 };
 
 const REVISION: &str = "controller-revision-hash";
@@ -31,15 +31,15 @@ pub(super) async fn control(world: Shared) {
     let mut changes = world.lock().subscribe(&[Kind::STATEFUL_SET, Kind::POD]);
     let mut timers = Timers::new();
     loop {
-        world.lock().sync_set();
+        world.lock().sync_stateful_set();
         let next = world.lock().run_pods(&mut timers);
         let changed = match next {
             Some(time) => timeout_at(time, changes.recv()).await.is_ok(),
             None => changes.recv().await.is_some(),
         };
         if changed {
-            let lag = world.lock().any_duration(Duration::from_secs(2));
-            sleep(lag).await;
+            let delay = world.lock().any_duration(Duration::from_secs(2));
+            sleep(delay).await;
             while changes.try_recv().is_ok() {}
         }
     }
@@ -93,14 +93,14 @@ impl Storage {
         pod.filter(|pod| pod["metadata"]["ownerReferences"][0]["uid"] == set["metadata"]["uid"])
     }
 
-    pub fn members(&self, at: Duration) -> Option<Set<Version>> {
+    pub fn stateful_set_state(&self, at: Duration) -> Option<Set<Version>> {
         let set = self.stateful_set()?;
-        let member = |pod: &Value| Member {
+        let pod_state = |pod: &Value| Member {
             version: version(revision(pod)),
             is_ready: is_ready(pod),
         };
         let pods = (0..count(&set["spec"]["replicas"]))
-            .map(|it| self.pod(set, it).filter(|pod| !is_stopping(pod)).map(member));
+            .map(|it| self.pod(set, it).filter(|pod| !is_stopping(pod)).map(pod_state));
         let [current, latest] = revisions(set).map(|revision| version(&revision));
         Some(Set {
             at,
@@ -114,25 +114,25 @@ impl Storage {
 
 impl World {
     /// Deletes the pod at `index`, modulo the replicas, as the loss of a node does.
-    pub fn evict_member(&mut self, index: usize) {
+    pub fn evict_stateful_set_pod(&mut self, index: usize) {
         let Some(set) = self.storage.stateful_set() else { return };
         let pod = self
             .storage
             .pod(set, index as u32 % count(&set["spec"]["replicas"]).max(1));
         if let Some(call) = pod.map(|pod| deletion(Kind::POD, pod)) {
-            self.must(Actor::User, call);
+            self.call_or_panic(Writer::User, call);
         }
     }
 
-    fn sync_set(&mut self) {
+    fn sync_stateful_set(&mut self) {
         let Some(set) = self.storage.stateful_set().cloned() else {
             return;
         };
         for call in self.pod_calls(&set) {
-            self.must(Actor::Controller, call);
+            self.call_or_panic(Writer::Controller, call);
         }
         let pods = Vec::from_iter((0..MAX_PODS).filter_map(|ordinal| self.storage.pod(&set, ordinal)));
-        let on = |wanted: &str| {
+        let pods_on = |wanted: &str| {
             pods.iter()
                 .filter(|pod| !is_stopping(pod) && revision(pod) == wanted)
                 .count()
@@ -144,7 +144,7 @@ impl World {
             .count();
         let [current, latest] = revisions(&set);
         let size = count(&set["spec"]["replicas"]) as usize;
-        let current = if on(&latest) >= size && ready >= size {
+        let current = if pods_on(&latest) >= size && ready >= size {
             &latest
         } else {
             &current
@@ -154,13 +154,13 @@ impl World {
             "currentRevision": current,
             "updateRevision": latest,
             "replicas": pods.len(),
-            "currentReplicas": on(current),
-            "updatedReplicas": on(&latest),
+            "currentReplicas": pods_on(current),
+            "updatedReplicas": pods_on(&latest),
             "availableReplicas": ready,
         });
-        self.must(
-            Actor::Controller,
-            Call::PutStatus(at(Kind::STATEFUL_SET, WEB), json!({"status": status})),
+        self.call_or_panic(
+            Writer::Controller,
+            Call::PutStatus(address_of(Kind::STATEFUL_SET, WEB), json!({"status": status})),
         );
     }
 
@@ -180,7 +180,7 @@ impl World {
                     "finalizers": ["node"],
                 });
                 pod_calls.push(Call::Create(
-                    at(Kind::POD, &pod_name(ordinal)),
+                    address_of(Kind::POD, &pod_name(ordinal)),
                     json!({"metadata": metadata}),
                 ));
             }
@@ -212,11 +212,11 @@ impl World {
         let pods = Vec::from_iter(
             self.storage
                 .of_kind(Kind::POD)
-                .map(|(name, pod)| (at(Kind::POD, name), pod.clone())),
+                .map(|(name, pod)| (address_of(Kind::POD, name), pod.clone())),
         );
         let mut pending = Timers::new();
         for (address, pod) in pods {
-            if !is_stopping(&pod) && (is_ready(&pod) || version(revision(&pod)).has(Flaw::NeverReady)) {
+            if !is_stopping(&pod) && (is_ready(&pod) || version(revision(&pod)).has(Defect::NeverReady)) {
                 continue;
             }
             let key = (text(&pod["metadata"]["uid"]).to_owned(), is_stopping(&pod));
@@ -226,13 +226,13 @@ impl World {
             if due > Instant::now() {
                 pending.insert(key, due);
             } else if is_stopping(&pod) {
-                self.must(
-                    Actor::Controller,
+                self.call_or_panic(
+                    Writer::Controller,
                     Call::Patch(address, json!({"metadata": {"finalizers": []}})),
                 );
             } else {
                 let status = json!({"conditions": [{"type": "Ready", "status": "True"}]});
-                self.must(Actor::Controller, Call::PutStatus(address, json!({"status": status})));
+                self.call_or_panic(Writer::Controller, Call::PutStatus(address, json!({"status": status})));
             }
         }
         *timers = pending;

@@ -86,7 +86,7 @@ impl Storage {
     fn create(&mut self, address: &Address, mut object: Value, now: Timestamp) -> Result<Value, ApiError> {
         let (kind, name) = (address.kind, &address.name.name);
         if self.get(kind, name).is_some() {
-            return Err(refusal(address, 409, "already exists"));
+            return Err(api_error(address, 409, "already exists"));
         }
         let creations = self.creations.entry((kind, name.to_string())).or_default();
         *creations += 1;
@@ -99,11 +99,11 @@ impl Storage {
         });
         apply_patch(&mut object["metadata"], metadata);
         fill_in_defaults(kind, &mut object);
-        Ok(self.commit(address, object))
+        Ok(self.persist(address, object))
     }
 
     fn patch(&mut self, address: &Address, mut patch: Value) -> Result<Value, ApiError> {
-        let old = self.guarded(address, &patch)?;
+        let old = self.get_with_preconditions(address, &patch)?;
         // Every kind here that has a status has the subresource.
         patch.as_object_mut().and_then(|patch| patch.remove("status"));
         let mut new = Value::clone(&old);
@@ -111,40 +111,40 @@ impl Storage {
         fill_in_defaults(address.kind, &mut new);
         let is_immutable = address.kind == Kind::CONTROLLER_REVISION || old["immutable"] == true;
         if is_immutable && new["data"] != old["data"] {
-            return Err(refusal(address, 422, "is invalid: data: field is immutable"));
+            return Err(api_error(address, 422, "is invalid: data: field is immutable"));
         }
         let is_annotated = new["metadata"]["annotations"] != old["metadata"]["annotations"];
         if new["spec"] != old["spec"] || (address.kind == Kind::DEPLOYMENT && is_annotated) {
             next_generation(&mut new);
         }
-        Ok(self.commit(address, new))
+        Ok(self.persist(address, new))
     }
 
     /// A real server insists on a version here for a custom resource. This one does not, so that leaving it out
     /// shows up as a broken promise.
     fn put_status(&mut self, address: &Address, mut object: Value) -> Result<Value, ApiError> {
-        let mut new = Value::clone(&*self.guarded(address, &object)?);
+        let mut new = Value::clone(&*self.get_with_preconditions(address, &object)?);
         new["status"] = object["status"].take();
-        Ok(self.commit(address, new))
+        Ok(self.persist(address, new))
     }
 
-    fn delete(&mut self, address: &Address, guards: Value, now: Timestamp) -> Result<Value, ApiError> {
-        let mut object = Value::clone(&*self.guarded(address, &json!({"metadata": guards}))?);
+    fn delete(&mut self, address: &Address, preconditions: Value, now: Timestamp) -> Result<Value, ApiError> {
+        let mut object = Value::clone(&*self.get_with_preconditions(address, &json!({"metadata": preconditions}))?);
         if object["metadata"]["deletionTimestamp"].is_null() {
             object["metadata"]["deletionTimestamp"] = json!(format!("{now:.0}"));
             next_generation(&mut object);
         }
-        Ok(self.commit(address, object))
+        Ok(self.persist(address, object))
     }
 
     fn existing(&self, address: &Address) -> Result<Arc<Value>, ApiError> {
         self.get(address.kind, &address.name.name)
             .cloned()
-            .ok_or_else(|| refusal(address, 404, "not found"))
+            .ok_or_else(|| api_error(address, 404, "not found"))
     }
 
-    /// The object, provided that it is the one that `request` names.
-    fn guarded(&self, address: &Address, request: &Value) -> Result<Arc<Value>, ApiError> {
+    /// The object, provided that it has the uid and `resourceVersion` that `request` gives.
+    fn get_with_preconditions(&self, address: &Address, request: &Value) -> Result<Arc<Value>, ApiError> {
         let object = self.existing(address)?;
         let differs = |field| {
             request["metadata"]
@@ -152,12 +152,12 @@ impl Storage {
                 .is_some_and(|named| *named != object["metadata"][field])
         };
         if differs("resourceVersion") || differs("uid") {
-            return Err(refusal(address, 409, "has been modified"));
+            return Err(api_error(address, 409, "has been modified"));
         }
         Ok(object)
     }
 
-    fn commit(&mut self, address: &Address, mut object: Value) -> Value {
+    fn persist(&mut self, address: &Address, mut object: Value) -> Value {
         let (kind, name) = (address.kind, address.name.name.to_string());
         let metadata = object["metadata"].as_object_mut().expect("every object has metadata");
         metadata.retain(|_, field| *field != json!({}) && *field != json!([]));
@@ -188,7 +188,7 @@ impl Storage {
 }
 
 /// An error in the server's form, classified by the operator's own code.
-pub(crate) fn refusal(address: &Address, code: u16, message: &str) -> ApiError {
+pub(crate) fn api_error(address: &Address, code: u16, message: &str) -> ApiError {
     let status =
         json!({"code": code, "message": format!("{address} {message}"), "details": {"name": address.name.name}});
     ApiError::of_status(address.kind, &serde_json::from_value(status).expect("it is a status"))

@@ -7,14 +7,15 @@ use serde_json::{Value, json};
 use serin_api::{Kind, without_nulls};
 
 use super::GroupFixture;
-use crate::simulation::model::objects::{SETTINGS, WEB};
+use crate::simulation::model::objects::{CONFIG_NAME, WEB};
 
 pub(crate) const DRAIN: Duration = Duration::from_secs(5);
 
 /// The fewest rounds of checks that come before a promotion.
 pub(crate) const ROUNDS: u32 = 2;
 
-/// Longer than any lag of a watch, which could otherwise hide ready pods until their release had failed.
+/// The progress deadline. It is longer than any delay of a watch, which could otherwise hide ready pods until their
+/// release had failed.
 pub(crate) const DEADLINE: Duration = Duration::from_secs(180);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,7 +54,7 @@ impl Routing {
 pub(crate) struct App {
     pub routing: Routing,
     pub replicas: u32,
-    /// For a StatefulSet, this stands for `podManagementPolicy: Parallel`.
+    /// Whether the strategy is `Recreate`. For a StatefulSet, this stands for `podManagementPolicy: Parallel`.
     pub recreates: bool,
     pub has_service: bool,
     pub has_config: bool,
@@ -63,6 +64,7 @@ pub(crate) struct App {
     /// Whether serin's admission webhook sees the user's edits. It always sees those of a StatefulSet.
     pub has_webhook: bool,
     pub skips_analysis: bool,
+    /// `revertOnDeletion`.
     pub reverts: bool,
     pub is_suspended: bool,
     pub is_invalid: bool,
@@ -175,9 +177,9 @@ impl App {
 
     pub fn template(&self, image: &str) -> Value {
         let volume = if self.config_is_secret {
-            json!({"name": "config", "secret": {"secretName": SETTINGS}})
+            json!({"name": "config", "secret": {"secretName": CONFIG_NAME}})
         } else {
-            json!({"name": "config", "configMap": {"name": SETTINGS}})
+            json!({"name": "config", "configMap": {"name": CONFIG_NAME}})
         };
         let volumes = self.has_config.then(|| json!([volume]));
         let spec = json!({"containers": [{"name": WEB, "image": image}], "volumes": volumes});

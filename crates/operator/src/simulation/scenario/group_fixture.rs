@@ -12,7 +12,7 @@ use crate::simulation::{
     world::{World, any_duration},
 };
 
-/// The neighbours are plain, since `web` has every variation.
+/// The other applications use no optional feature, since `web` has every variation.
 const NEIGHBOUR: App = App {
     replicas: 1,
     ..App::PLAIN
@@ -35,12 +35,12 @@ impl GroupFixture {
         }
     }
 
-    pub fn everyone() -> [&'static str; 3] {
+    pub fn all_apps() -> [&'static str; 3] {
         [WEB, NEIGHBOURS[0], NEIGHBOURS[1]]
     }
 
     pub fn members(self) -> impl Iterator<Item = (&'static str, u32)> {
-        Self::everyone()
+        Self::all_apps()
             .into_iter()
             .zip(self.waves)
             .filter_map(|(name, wave)| Some((name, wave?)))
@@ -124,7 +124,7 @@ impl ScriptBuilder<'_> {
         if self.rng.bool() {
             script.push((
                 Trigger::Rest,
-                Act::Sync(GroupFixture::everyone().map(|name| (name, "last".to_owned())).into()),
+                Act::Sync(GroupFixture::all_apps().map(|name| (name, "last".to_owned())).into()),
             ));
         }
         script
@@ -139,10 +139,10 @@ impl ScriptBuilder<'_> {
         }
     }
 
-    /// New images for several applications. Flaws are rarer than for one, or few group releases would succeed.
+    /// New images for several applications. Defects are rarer than for one, or few group releases would succeed.
     fn any_sync(&mut self) -> Act {
         let mut images = Vec::new();
-        for name in GroupFixture::everyone() {
+        for name in GroupFixture::all_apps() {
             match self.rng.u8(..5) {
                 0 => {}
                 1 | 2 => images.push((name, any_name(&mut self.rng, &mut self.images, 'v'))),

@@ -14,7 +14,7 @@ pub(crate) use self::{
     app::{App, DEADLINE, DRAIN, ROUNDS, Routing},
     group_fixture::GroupFixture,
     user::Act,
-    version::{Flaw, Version},
+    version::{Defect, Version},
 };
 use super::{
     faults::FaultSchedule,
@@ -136,7 +136,7 @@ impl ScriptBuilder<'_> {
                 script.push((self.any_trigger(), undo));
             }
         }
-        // Whatever has happened, a sound version must still get through.
+        // Whatever has happened, a sound version must still be promoted.
         if self.rng.u8(..3) == 0 {
             script.push((Trigger::Rest, Act::Apply("last".into())));
         }
@@ -203,15 +203,15 @@ impl ScriptBuilder<'_> {
     }
 }
 
-/// A new name, perhaps with a flaw, or else one that has been `used`.
+/// A new name, perhaps with a defect, or else one that has been `used`.
 fn any_name(rng: &mut Rng, used: &mut Vec<String>, prefix: char) -> String {
     if used.len() > 1 && rng.u8(..3) == 0 {
         return used[rng.usize(..used.len() - 1)].clone();
     }
     let name = format!("{prefix}{}", used.len() + 1);
-    let name = Flaw::ALL
+    let name = Defect::ALL
         .get(rng.usize(..9))
-        .map_or(name.clone(), |flaw| flaw.mark(&name));
+        .map_or(name.clone(), |defect| defect.append_to(&name));
     used.push(name.clone());
     name
 }

@@ -12,8 +12,10 @@ use crate::{
     admission::admit,
     simulation::{
         checks::stage_name,
-        model::objects::{CANARY_SERVICE, FREEZE, POOL, PRIMARY, ROLLOUT, ROUTE, SETTINGS, WEB, at, deletion, items},
-        world::{Actor, World},
+        model::objects::{
+            CANARY_SERVICE, CONFIG_NAME, FREEZE, POOL, PRIMARY, ROLLOUT, ROUTE, WEB, address_of, deletion, items,
+        },
+        world::{World, Writer},
     },
 };
 
@@ -24,12 +26,15 @@ pub(crate) enum Act {
     Apply(String),
     /// Sets a StatefulSet's replicas.
     Scale(u32),
+    /// Sets the content of the user's ConfigMap or Secret.
     Configure(String),
     /// The same, and no pod is ready with the content that it replaces. Only scripted tests do this.
     Rotate(String),
     ChangeInterval,
     ToggleRevert,
+    /// Makes the Canary's spec invalid.
     BreakSpec,
+    /// Makes it valid again.
     MendSpec,
     Suspend,
     Resume,
@@ -100,9 +105,11 @@ impl World {
             ),
             Act::Apply(image) => self.apply(self.app.kind(), WEB, self.app.workload(image)),
             Act::Scale(replicas) => self.patch(Kind::STATEFUL_SET, WEB, json!({"spec": {"replicas": replicas}})),
-            Act::Configure(content) => {
-                self.apply(self.app.config_kind(), SETTINGS, json!({"data": {"content": content}}))
-            }
+            Act::Configure(content) => self.apply(
+                self.app.config_kind(),
+                CONFIG_NAME,
+                json!({"data": {"content": content}}),
+            ),
             Act::Rotate(content) => {
                 self.revoke_config();
                 self.act(&Act::Configure(content.clone()));
@@ -142,7 +149,7 @@ impl World {
             Act::DeleteCanary => self.delete(crd::CANARY, WEB),
             Act::DeleteCanaryInForeground => self.delete_canary_in_foreground(),
             Act::CreateCanary => self.create(crd::CANARY, WEB, json!({"spec": self.app.canary_spec()})),
-            Act::Evict(_, index) if self.app.kind() == Kind::STATEFUL_SET => self.evict_member(*index),
+            Act::Evict(_, index) if self.app.kind() == Kind::STATEFUL_SET => self.evict_stateful_set_pod(*index),
             Act::Evict(side, pods) => self.evict(*side, *pods),
             Act::Sync(images) => self.sync(images),
             Act::DeleteRollout => self.delete(crd::ROLLOUT, ROLLOUT),
@@ -162,7 +169,7 @@ impl World {
             Act::Freeze => self.create(crd::FREEZE, FREEZE, json!({"spec": {}})),
             Act::Unfreeze => self.delete(crd::FREEZE, FREEZE),
             Act::CrashAfter(writes, downtime) => self.line.crash_after = Some((*writes, *downtime)),
-            Act::StallWatch(kind, span) => self.stall_watch(*kind, *span),
+            Act::StallWatch(kind, span) => self.delay_watch(*kind, *span),
             Act::HangList(kind, span) => self.line.hung_list = Some((*kind, *span)),
             Act::EditState(patch) => {
                 let Some(mut canary) = self.storage.canary().cloned() else {
@@ -170,12 +177,12 @@ impl World {
                 };
                 let patch = serde_json::from_str(patch).expect("the patch is JSON");
                 apply_patch(&mut canary["status"]["release"]["state"], patch);
-                self.must(Actor::User, Call::PutStatus(at(crd::CANARY, WEB), canary));
+                self.call_or_panic(Writer::User, Call::PutStatus(address_of(crd::CANARY, WEB), canary));
             }
-            Act::BreakChecks => self.receivers.are_checks_broken = true,
+            Act::BreakChecks => self.hook_servers.are_checks_broken = true,
             Act::Crash(downtime) => self.crash(*downtime),
-            Act::HoldUp(verb, kind, span) => self.line.held_up = Some((verb, *kind, *span)),
-            Act::Refuse(kind, span) => self.line.refused = Some((*kind, self.disturb(*span))),
+            Act::HoldUp(verb, kind, span) => self.line.delayed_call = Some((verb, *kind, *span)),
+            Act::Refuse(kind, span) => self.line.refused = Some((*kind, self.note_activity_for(*span))),
         }
     }
 
@@ -201,7 +208,7 @@ impl World {
 
     pub(super) fn create(&mut self, kind: Kind, name: &str, object: Value) {
         if self.storage.get(kind, name).is_none() {
-            self.must(Actor::User, Call::Create(at(kind, name), object));
+            self.call_or_panic(Writer::User, Call::Create(address_of(kind, name), object));
         }
     }
 
@@ -217,12 +224,12 @@ impl World {
         } else {
             patch
         };
-        self.must(Actor::User, Call::Patch(at(kind, name), patch));
+        self.call_or_panic(Writer::User, Call::Patch(address_of(kind, name), patch));
     }
 
     fn delete(&mut self, kind: Kind, name: &str) {
         if let Some(call) = self.storage.get(kind, name).map(|object| deletion(kind, object)) {
-            self.must(Actor::User, call);
+            self.call_or_panic(Writer::User, call);
         }
     }
 }

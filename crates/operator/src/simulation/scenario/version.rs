@@ -6,7 +6,7 @@ use serin_api::Kind;
 use crate::simulation::model::{objects::text, storage::Storage};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Flaw {
+pub(crate) enum Defect {
     FailsChecks,
     NeverReady,
     NeverReadyAsPrimary,
@@ -14,7 +14,7 @@ pub(crate) enum Flaw {
     Vetoed,
 }
 
-impl Flaw {
+impl Defect {
     pub const ALL: [Self; 4] = [
         Self::FailsChecks,
         Self::NeverReady,
@@ -22,8 +22,8 @@ impl Flaw {
         Self::Vetoed,
     ];
 
-    /// The name of an image or config that has this flaw.
-    pub fn mark(self, name: &str) -> String {
+    /// The name of an image or config that has this defect.
+    pub fn append_to(self, name: &str) -> String {
         format!("{name}-{self:?}")
     }
 }
@@ -60,12 +60,12 @@ impl Version {
         }
     }
 
-    pub fn has(&self, flaw: Flaw) -> bool {
-        let mark = flaw.mark("");
-        self.image.ends_with(&mark) || self.config.ends_with(&mark)
+    pub fn has(&self, defect: Defect) -> bool {
+        let suffix = defect.append_to("");
+        self.image.ends_with(&suffix) || self.config.ends_with(&suffix)
     }
 
     pub fn is_sound(&self) -> bool {
-        !Flaw::ALL.into_iter().any(|flaw| self.has(flaw))
+        !Defect::ALL.into_iter().any(|defect| self.has(defect))
     }
 }

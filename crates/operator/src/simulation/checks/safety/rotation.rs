@@ -1,5 +1,5 @@
-//! The one exception to P2: the promoted image may get the user's Secret unanalysed, if the primary was down or if
-//! the Secret has changed since a failure.
+//! The one exception to P2 (only what was analysed is promoted): the promoted image may get the user's Secret
+//! unanalysed, if the primary was down or if the Secret has changed since a failure.
 
 use std::{collections::BTreeSet, time::Duration};
 
@@ -12,33 +12,33 @@ use serin_workload::config::Reading;
 use crate::simulation::{
     checks::stored_state,
     model::{
-        objects::{SETTINGS, text},
+        objects::{CONFIG_NAME, text},
         storage::Storage,
     },
     scenario::Version,
 };
 
 /// How long the operator may still believe that the primary is down after it has recovered.
-const LONGEST_LAG: Duration = Duration::from_secs(60);
+const MAX_STALENESS: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
 pub(super) struct Rotations {
     last_down: Option<Duration>,
     /// While the latest run is a failed one, the checksum of the Secret that failed with it.
-    held: Option<Value>,
+    failed_checksum: Option<Value>,
     /// The contents that may reach the primary without analysis.
     allowed: BTreeSet<String>,
 }
 
 impl Rotations {
     /// The primary's version `now`, if it may be the result of a rotation.
-    pub fn follow(
+    pub fn observe(
         &mut self,
         storage: &Storage,
         before: &Snapshot<Version>,
         now: &Snapshot<Version>,
     ) -> Option<Version> {
-        let (secret, canary) = storage.get(Kind::SECRET, SETTINGS).zip(storage.canary())?;
+        let (secret, canary) = storage.get(Kind::SECRET, CONFIG_NAME).zip(storage.canary())?;
         if now.stable.wanted > 0 && now.stable.ready == 0 {
             self.last_down = Some(now.at);
         }
@@ -51,16 +51,16 @@ impl Rotations {
                 ending: Ending::Failed(_),
                 ..
             } => {
-                self.held
-                    .get_or_insert_with(|| canary["status"]["trackedConfigs"][format!("secret/{SETTINGS}")].clone());
+                self.failed_checksum
+                    .get_or_insert_with(|| canary["status"]["trackedConfigs"][format!("secret/{CONFIG_NAME}")].clone());
             }
-            _ => self.held = None,
+            _ => self.failed_checksum = None,
         }
-        let is_later = self
-            .held
+        let has_changed_since_failure = self
+            .failed_checksum
             .as_ref()
-            .is_some_and(|held| *held != Reading::of(secret).checksum);
-        if is_later || self.last_down.is_some_and(|down| now.at <= down + LONGEST_LAG) {
+            .is_some_and(|failed_checksum| *failed_checksum != Reading::of(secret).checksum);
+        if has_changed_since_failure || self.last_down.is_some_and(|down| now.at <= down + MAX_STALENESS) {
             self.allowed.insert(text(&secret["data"]["content"]).to_owned());
         }
         let (old, new) = before.stable.version.as_ref().zip(now.stable.version.as_ref())?;
