@@ -12,7 +12,7 @@ use serin_runtime::{Name, Permit, Priority};
 
 use crate::{
     context::Context,
-    references::{data_of, referred},
+    references::{data_of, get_referenced},
     report::{Audience, EventMessage},
 };
 
@@ -63,7 +63,10 @@ impl AlertProviders {
         let (from, permit) = (&self.audience.payload.namespace, Permit::waiting(Priority::Background));
         let mut pauses = serin_runtime::backoff::bounded();
         loop {
-            match (referred(&self.context, &permit, from, kind, name).await, pauses.next()) {
+            match (
+                get_referenced(&self.context, &permit, from, kind, name).await,
+                pauses.next(),
+            ) {
                 (Err(error), Some(pause)) if error.blame == Blame::Cluster => tokio::time::sleep(pause).await,
                 (reply, _) => return reply.map_err(|error| error.message),
             }

@@ -38,9 +38,9 @@ pub(crate) struct Context {
     pub shard: Option<Shard>,
     pub waker: Waker,
     pub heartbeat: Heartbeat,
-    /// Asks again which kinds of policy the cluster serves, where no watch would tell.
+    /// Triggers API discovery of the optional kinds again, for when no watch would report a new CRD.
     pub rediscover: Arc<Notify>,
-    pub terminating: Terminating,
+    pub terminating: TerminatingNamespaces,
     pub defaults: Defaults,
     pub workloads: serin_workload::Settings,
     pub routers: serin_traffic::Settings,
@@ -85,7 +85,7 @@ pub(crate) struct Queues {
     pub needs: Needs,
 }
 
-/// How the operator's own Prometheus is asked. No other server is ever sent any of this.
+/// How the Prometheus of `--metrics-server` is queried. No other server is ever sent any of this.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct OwnServer {
     pub credentials: Option<PathBuf>,
@@ -93,15 +93,15 @@ pub(crate) struct OwnServer {
     pub labels: BTreeMap<String, String>,
     /// Taken to be that of every Prometheus.
     pub scrape_interval: Duration,
-    /// The same.
+    /// How long a sample may take to be stored. This too is taken to be that of every Prometheus.
     pub delay: Duration,
 }
 
 /// The namespaces whose Canaries and groups have had their finalizers removed. `None` stands for all.
 #[derive(Default)]
-pub(crate) struct Terminating(Mutex<BTreeSet<Option<String>>>);
+pub(crate) struct TerminatingNamespaces(Mutex<BTreeSet<Option<String>>>);
 
-impl Terminating {
+impl TerminatingNamespaces {
     pub fn covers(&self, namespace: &str) -> bool {
         self.lock()
             .iter()
@@ -159,7 +159,7 @@ impl Context {
             waker,
             heartbeat: Heartbeat::default(),
             rediscover: Arc::default(),
-            terminating: Terminating::default(),
+            terminating: TerminatingNamespaces::default(),
             defaults,
             workloads,
             routers,

@@ -13,7 +13,7 @@ pub(crate) struct OtherApis {
     pub config: Config,
 }
 
-fn unanswered(error: impl ToString) -> KubeError {
+fn error_without_status(error: impl ToString) -> KubeError {
     KubeError {
         status: None,
         message: error.to_string(),
@@ -30,7 +30,7 @@ impl OtherApis {
             token: Some(token.into()),
             ..AuthInfo::default()
         };
-        Client::try_from(config).map_err(unanswered)
+        Client::try_from(config).map_err(error_without_status)
     }
 
     async fn send(&self, method: Method, path: &str, token: Option<&str>, body: Vec<u8>) -> Result<String, KubeError> {
@@ -38,18 +38,18 @@ impl OtherApis {
             .method(method)
             .uri(path)
             .header(CONTENT_TYPE, "application/json");
-        let request = request.body(Body::from(body)).map_err(unanswered)?;
+        let request = request.body(Body::from(body)).map_err(error_without_status)?;
         let (head, mut body) = self
             .client_with(token)?
             .send(request)
             .await
-            .map_err(unanswered)?
+            .map_err(error_without_status)?
             .into_parts();
         let mut bytes = Vec::new();
         while bytes.len() <= MAX_REPLY_BYTES
             && let Some(frame) = body.frame().await
         {
-            bytes.extend(frame.map_err(unanswered)?.data_ref().into_iter().flatten());
+            bytes.extend(frame.map_err(error_without_status)?.data_ref().into_iter().flatten());
         }
         if head.status.is_success() {
             return Ok(String::from_utf8_lossy(&bytes).into_owned());

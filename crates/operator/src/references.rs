@@ -16,7 +16,7 @@ use crate::context::Context;
 pub(crate) type SecretData = BTreeMap<String, Vec<u8>>;
 
 /// Why a Canary in the namespace `from` may not refer to an object in `to`, if it may not.
-pub(crate) fn out_of_bounds(context: &Context, from: &str, to: &str) -> Option<&'static str> {
+pub(crate) fn namespace_restriction(context: &Context, from: &str, to: &str) -> Option<&'static str> {
     if from != to && !context.cross_namespace_refs {
         return Some("is in another namespace, which --no-cross-namespace-refs forbids");
     }
@@ -24,7 +24,7 @@ pub(crate) fn out_of_bounds(context: &Context, from: &str, to: &str) -> Option<&
 }
 
 /// The object that a Canary in the namespace `from` refers to.
-pub(crate) async fn referred(
+pub(crate) async fn get_referenced(
     context: &Context,
     permit: &Permit,
     from: &str,
@@ -35,7 +35,7 @@ pub(crate) async fn referred(
     if !is_name(&name.namespace) || !is_name(&name.name) {
         return Err(CheckError::permanent(format!("no {} can be named {name}", kind.name)));
     }
-    if let Some(problem) = out_of_bounds(context, from, &name.namespace) {
+    if let Some(problem) = namespace_restriction(context, from, &name.namespace) {
         return Err(CheckError::permanent(with_name(problem)));
     }
     context

@@ -1,4 +1,4 @@
-//! Where one Canary's checks find their backends, and the credentials for them.
+//! Where one Canary's checks find their metric backends, and the credentials for them.
 
 use std::{collections::BTreeMap, io, path::Path, sync::Arc, time::Duration};
 
@@ -17,7 +17,7 @@ use url::Url;
 
 use crate::{
     context::{Context, OwnServer},
-    references::{SecretData, data_of, referred},
+    references::{SecretData, data_of, get_referenced},
 };
 
 /// The files of a mounted Secret that a Prometheus can use.
@@ -112,7 +112,7 @@ impl CanarySources {
     async fn read_server(&self) -> Result<Source, CheckError> {
         let mut url = self.url.clone();
         let may_sign_in_as_operator =
-            is_asked_as_operator(&self.url, &self.context.defaults.metrics_server, &self.access);
+            may_use_operators_identity(&self.url, &self.context.defaults.metrics_server, &self.access);
         let (secret, headers) = match self.own_server() {
             Some(own) if may_sign_in_as_operator => (
                 own.credentials.as_deref().map(read_folder).transpose()?,
@@ -181,7 +181,7 @@ impl CanarySources {
     }
 
     async fn get(&self, kind: Kind, name: &Name) -> Result<Value, CheckError> {
-        referred(
+        get_referenced(
             &self.context,
             &Permit::waiting(Priority::Underway),
             &self.canary.namespace,
@@ -220,7 +220,7 @@ impl Sources for CanarySources {
 
 /// The operator's credentials and cloud identity go only to its `own` server, and never with a tenant's headers, which
 /// could name another tenant.
-fn is_asked_as_operator(server: &Url, own: &Url, access: &MetricsAccess) -> bool {
+fn may_use_operators_identity(server: &Url, own: &Url, access: &MetricsAccess) -> bool {
     server == own && access.secret_ref.is_none() && access.headers.is_none()
 }
 
@@ -309,7 +309,7 @@ mod tests {
         };
         let cases = [(&own, &labels), (&other, &labels), (&own, &secret), (&own, &headers)];
         assert_eq!(
-            cases.map(|(server, access)| is_asked_as_operator(server, &own, access)),
+            cases.map(|(server, access)| may_use_operators_identity(server, &own, access)),
             [true, false, false, false]
         );
     }

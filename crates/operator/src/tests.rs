@@ -1,4 +1,4 @@
-//! The shape of the crate.
+//! Tests that the crate's top-level modules form no dependency cycle.
 
 use std::{
     collections::{BTreeMap, BTreeSet},

@@ -1,7 +1,7 @@
 //! The certificates that serin issues to itself, and when each is trusted, served and dropped.
 //!
-//! Each signs itself, so there is no authority's key to keep. A successor is trusted for weeks before it is served,
-//! and its predecessor for weeks after, so replicas need not agree on the moment.
+//! Each is self-signed, so there is no CA key to keep. A successor is trusted for weeks before it is served, and its
+//! predecessor for weeks after, so replicas need not agree on the moment.
 
 use std::collections::BTreeMap;
 
@@ -15,9 +15,9 @@ use crate::references::data_of;
 
 const LIFETIME_DAYS: i32 = 90;
 /// With this many days left, a certificate gets a successor.
-const RENEWED_AT: i32 = 30;
+const DAYS_LEFT_AT_RENEWAL: i32 = 30;
 /// With this many days left, it is no longer served, and its successor is.
-const RETIRED_AT: i32 = 15;
+const DAYS_LEFT_AT_RETIREMENT: i32 = 15;
 
 /// A certificate and its key, in PEM.
 #[derive(Clone, PartialEq, Eq)]
@@ -66,14 +66,14 @@ impl Certificates {
     fn needs_successor(&self, today: Date) -> bool {
         self.0
             .keys()
-            .all(|expiry| *expiry <= today.saturating_add(RENEWED_AT.days()))
+            .all(|expiry| *expiry <= today.saturating_add(DAYS_LEFT_AT_RENEWAL.days()))
     }
 
     /// The certificate to serve: the oldest that is not retired.
     pub fn current(&self, today: Date) -> Option<&Pair> {
         self.0
             .iter()
-            .find(|(expiry, _)| **expiry > today.saturating_add(RETIRED_AT.days()))
+            .find(|(expiry, _)| **expiry > today.saturating_add(DAYS_LEFT_AT_RETIREMENT.days()))
             .map(|(_, pair)| pair)
     }
 

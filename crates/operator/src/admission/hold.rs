@@ -1,7 +1,7 @@
 //! The mutating webhook: the patch that keeps serin's changes to a held object through someone else's update.
 //!
-//! A server-side apply is a conflict only where someone else owns a field. So serin owns none of a user's object, and
-//! this puts its values back into each edit.
+//! A server-side apply conflicts only on a field that someone else owns. So serin owns no field of a user's object, and
+//! this webhook puts serin's values back into each edit.
 
 use jiff::Timestamp;
 use json_patch::{AddOperation, Patch, PatchOperation, jsonptr::Pointer};
@@ -17,7 +17,7 @@ use super::request::Request;
 
 /// The kinds that are held while they have the [`HELD`] label. A route is held while an annotation on it lists what
 /// serin has replaced.
-const LABELLED: [Kind; 7] = [
+const KINDS_HELD_BY_LABEL: [Kind; 7] = [
     Kind::DEPLOYMENT,
     Kind::DAEMON_SET,
     Kind::STATEFUL_SET,
@@ -28,7 +28,7 @@ const LABELLED: [Kind; 7] = [
 ];
 
 /// The only paths that the webhook may change.
-const PATCHED: [&Pointer; 4] = [
+const PATCHABLE_PATHS: [&Pointer; 4] = [
     Pointer::from_static("/metadata/labels"),
     Pointer::from_static("/metadata/annotations"),
     Pointer::from_static("/metadata/managedFields"),
@@ -41,13 +41,14 @@ pub(super) fn response(request: &Request, now: Timestamp) -> Result<AdmissionRes
         old_object: old,
         ..
     } = request;
-    // The chart's registration sends only updates of whole objects, but one that was written by hand may send more.
+    // The chart's webhook configuration sends only updates of whole objects, but one that was written by hand may send
+    // more.
     let is_update = request.header.operation == Operation::Update && !request.is_for_subresource();
     if !is_update || !is_well_formed(new) || !is_well_formed(old) {
         return Ok(request.allow());
     }
-    let admitted = match request.kind_among(&LABELLED) {
-        _ if is_serins_own(request) => Ok(disowned(new)),
+    let admitted = match request.kind_among(&KINDS_HELD_BY_LABEL) {
+        _ if is_serins_own(request) => Ok(without_serins_managed_fields(new)),
         Some(kind) => admit(kind, old, new, now),
         None => Ok(serin_traffic::admission::admit_route(old, new)),
     };
@@ -69,9 +70,9 @@ fn is_serins_own(request: &Request) -> bool {
         .is_some_and(|options| options.0["fieldManager"] == FIELD_MANAGER)
 }
 
-/// Sets each of [`PATCHED`] that differs. `add` also replaces what is there.
+/// Sets each of [`PATCHABLE_PATHS`] that differs. `add` also replaces what is there.
 fn patch(from: &Value, to: &Value) -> Patch {
-    let changed = PATCHED
+    let changed = PATCHABLE_PATHS
         .into_iter()
         .filter(|path| from.pointer(path.as_str()) != to.pointer(path.as_str()));
     let operations = changed.map(|path| {
@@ -108,7 +109,7 @@ fn is_well_formed(object: &Value) -> bool {
 }
 
 /// `object` without serin's entries in `managedFields`.
-fn disowned(object: &Value) -> Value {
+fn without_serins_managed_fields(object: &Value) -> Value {
     let mut object = object.clone();
     if let Some(others) = without_operators_fields(&object) {
         object["metadata"]["managedFields"] = others;

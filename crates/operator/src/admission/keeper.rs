@@ -20,7 +20,7 @@ const RETRY: Duration = Duration::from_secs(5);
 const FOLDER_POLL: Duration = Duration::from_secs(2);
 
 /// Serves what is in `folder`. While that cannot be used, the last good certificate stays.
-pub(super) async fn follow(folder: &Path, identity: &Identity) {
+pub(super) async fn serve_from_folder(folder: &Path, identity: &Identity) {
     let mut error_log = ErrorLog::default();
     let mut served: Option<(Vec<u8>, Vec<u8>)> = None;
     loop {
@@ -39,23 +39,25 @@ pub(super) async fn follow(folder: &Path, identity: &Identity) {
     }
 }
 
-/// Issues and renews certificates in the Secret `name`, and has the registrations `name` trust them.
+/// Issues and renews certificates in the Secret `name`, and puts them in the `caBundle` of the two webhook
+/// configurations (the registrations) called `name`.
 ///
-/// Every replica does so, leader or not. Each write names the version that it read, so one wins and the rest follow.
+/// Every replica does so, leader or not. Each write names the version that it read, so one succeeds and the other
+/// replicas read what it wrote.
 pub(super) async fn issue(server: &ApiServer, clock: &Clock, name: &str, identity: &Identity) {
     let own = Name::new(server.own_namespace(), name);
-    let keeper = Keeper {
+    let issuer = SelfIssuer {
         server,
         host: format!("{name}.{}.svc", own.namespace),
         secret: own.at(Kind::SECRET),
         registrations: [Kind::VALIDATING_WEBHOOKS, Kind::MUTATING_WEBHOOKS].map(|kind| own.sibling(kind, name)),
     };
-    let watched = keeper.registrations.iter().chain([&keeper.secret]);
+    let watched = issuer.registrations.iter().chain([&issuer.secret]);
     let mut changes = stream::select_all(watched.map(|address| Box::pin(server.changes(address))));
     let mut error_log = ErrorLog::default();
     let today = || Offset::UTC.to_datetime(clock.now()).date();
     loop {
-        let stored = match keeper.sync(today(), identity).await {
+        let stored = match issuer.sync(today(), identity).await {
             Ok(stored) => stored,
             Err(api_error) => {
                 if api_error.class != ErrorClass::Conflict {
@@ -72,14 +74,14 @@ pub(super) async fn issue(server: &ApiServer, clock: &Clock, name: &str, identit
     }
 }
 
-struct Keeper<'a> {
+struct SelfIssuer<'a> {
     server: &'a ApiServer,
     host: String,
     secret: Address,
     registrations: [Address; 2],
 }
 
-impl Keeper<'_> {
+impl SelfIssuer<'_> {
     /// Renews the stored certificates if that is due, serves the current one, and has the registrations trust them all.
     async fn sync(&self, today: Date, identity: &Identity) -> Result<Certificates, ApiError> {
         let secret = self.get(&self.secret).await?;

@@ -41,7 +41,8 @@ const DEADLINE: Duration = Duration::from_secs(10);
 /// Where the webhook's certificate comes from.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Issuer {
-    /// serin itself, for the Service of this name in its own namespace. A Secret and the registrations share the name.
+    /// serin itself, for the Service of this name in its own namespace. A Secret and the webhook configurations share
+    /// the name.
     Own(String),
     /// Something else, such as cert-manager, which keeps `tls.crt` and `tls.key` in this folder.
     Folder(PathBuf),
@@ -58,7 +59,7 @@ pub(crate) async fn serve(
     let keep = async {
         match issuer {
             Issuer::Own(name) => keeper::issue(&server, &context.clock, &name, &identity).await,
-            Issuer::Folder(folder) => keeper::follow(&folder, &identity).await,
+            Issuer::Folder(folder) => keeper::serve_from_folder(&folder, &identity).await,
         }
     };
     let routes = Router::new()
@@ -103,11 +104,11 @@ async fn validate(State(context): State<Arc<Context>>, body: Body) -> Result<imp
         scope: context.cache.scope.clone(),
         shard: context.shard.clone(),
     };
-    let verdict = review.judge(&selection, validate);
-    if let Err(error) = &verdict {
+    let validation = review.judge(&selection, validate);
+    if let Err(error) = &validation {
         let key = if is_group { QueueKey::Group } else { QueueKey::Canary };
         let _span = key(review.name.clone()).span().entered();
         tracing::warn!("denied {review}: {error}");
     }
-    Ok(reply(review.response(verdict)))
+    Ok(reply(review.response(validation)))
 }

@@ -11,7 +11,7 @@ use super::request::Request;
 use crate::shard::Selection;
 
 /// The warnings with which a request is admitted, or why it is not.
-pub(super) type Verdict = Result<Vec<String>, SpecError>;
+pub(super) type Validation = Result<Vec<String>, SpecError>;
 
 pub(super) struct Review {
     pub name: Name,
@@ -34,8 +34,8 @@ impl Review {
         Self { name, kind, request }
     }
 
-    pub fn judge(&self, selection: &Selection, validate: impl Fn(&Value) -> Verdict) -> Verdict {
-        if !self.is_ours(selection) {
+    pub fn judge(&self, selection: &Selection, validate: impl Fn(&Value) -> Validation) -> Validation {
+        if !self.needs_validation(selection) {
             return Ok(Vec::new());
         }
         let old = &self.request.old_object;
@@ -43,12 +43,13 @@ impl Review {
         let is_known = |error: &SpecError| !old.is_null() && validate(&old["spec"]).err().as_ref() == Some(error);
         match validate(&self.request.object["spec"]) {
             Err(error) if is_known(&error) => Ok(vec![format!("the {} stays blocked: {error}", self.noun())]),
-            verdict => verdict,
+            validation => validation,
         }
     }
 
-    /// The chart's registration sends no other requests, but one that was written by hand may.
-    fn is_ours(&self, selection: &Selection) -> bool {
+    /// Whether the request changes the spec of one of this operator's Canaries or Rollouts. The chart's webhook
+    /// configuration sends no other requests, but one that was written by hand may.
+    fn needs_validation(&self, selection: &Selection) -> bool {
         let Request {
             object: new,
             old_object: old,
@@ -66,8 +67,8 @@ impl Review {
         self.kind.map_or("object", |kind| kind.name)
     }
 
-    pub fn response(&self, verdict: Verdict) -> AdmissionResponse {
-        match verdict {
+    pub fn response(&self, validation: Validation) -> AdmissionResponse {
+        match validation {
             Ok(warnings) => {
                 let mut response = self.request.allow();
                 response.warnings = Some(warnings);
@@ -123,8 +124,8 @@ mod tests {
     #[test]
     fn a_new_error_is_refused_and_a_stored_one_only_warned_of() {
         let was = |spec: Value| judged(json!({"oldObject": {"spec": spec}}));
-        for verdict in [judged(json!({})), was(json!({})), was(json!({"error": "b"}))] {
-            assert_eq!(verdict, Err("spec.error: a".into()));
+        for validation in [judged(json!({})), was(json!({})), was(json!({"error": "b"}))] {
+            assert_eq!(validation, Err("spec.error: a".into()));
         }
         assert_eq!(
             was(json!({"error": "a", "suspend": true})),

@@ -1,4 +1,4 @@
-//! What ties releases to each other: groups, freezes and the cap.
+//! What makes one release wait for others: groups, Freezes, and the cap that `--max-concurrent-releases` sets.
 //!
 //! These are shared by thousands of Canaries, so reading them records no dependency, and the rules here say whom a
 //! change wakes. A Canary with nothing to release is not woken.
@@ -20,7 +20,7 @@ use super::{Cache, Cached, Reader, State, View};
 use crate::queue_key::QueueKey;
 
 /// No release starts until all of these have been listed.
-const COORDINATED: [Kind; 3] = [crd::CANARY, crd::ROLLOUT, crd::FREEZE];
+const COORDINATION_KINDS: [Kind; 3] = [crd::CANARY, crd::ROLLOUT, crd::FREEZE];
 
 /// Why a Canary's status may not show a change that this process can see. Its group waits until it does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -117,7 +117,7 @@ impl Cache {
         true
     }
 
-    /// The status of `key` now says whether it has a slot.
+    /// Ends what [`Self::reserve`] began. From now on, only the status of `key` says whether it has a slot.
     pub fn end_reservation(&self, key: &QueueKey) {
         let mut state = self.lock();
         if state
@@ -160,14 +160,14 @@ impl Cache {
     }
 }
 
-/// Follows a change to an object of any kind.
+/// Updates the slots, and wakes whatever a change to an object affects.
 pub(super) fn changed(state: &mut State, change: &Change<View>) {
     match change.kind {
         crd::CANARY => canary_changed(state, change),
         crd::ROLLOUT => group_changed(state, change),
         crd::FREEZE => {
             let namespace = change.name.namespace.as_str();
-            wake_concerned(state, Some(namespace).filter(|it| *it != CLUSTER_FREEZE_NAMESPACE));
+            wake_groups_and_busy_canaries(state, Some(namespace).filter(|it| *it != CLUSTER_FREEZE_NAMESPACE));
             wake_next(state);
         }
         _ => {}
@@ -185,34 +185,34 @@ fn canary_changed(
     if new.is_some() && old == new && was_ours == is_ours {
         return;
     }
-    let is_concerned = |view: &View| {
+    let is_affected = |view: &View| {
         let mut summaries = [old, new].into_iter().flatten();
         new.is_none()
             || view
                 .group()
-                .is_some_and(|group| summaries.any(|summary| group.concerns(name, summary)))
+                .is_some_and(|group| summaries.any(|summary| group.has_member_or_participant(name, summary)))
     };
-    wake_where(state, state.within(crd::ROLLOUT, &name.namespace), is_concerned);
+    wake_where(state, state.within(crd::ROLLOUT, &name.namespace), is_affected);
     let slot_claim = if is_ours {
         new.and_then(|summary| summary.slot_claim)
     } else {
         None
     };
-    record_claim(state, QueueKey::from(*name), slot_claim, vec![QueueKey::from(*name)]);
+    update_slot_claim(state, QueueKey::from(*name), slot_claim, vec![QueueKey::from(*name)]);
 }
 
 fn group_changed(state: &mut State, Change { name, after, .. }: &Change<View>) {
     let key = QueueKey::Group((*name).clone());
-    wake_concerned(state, Some(&name.namespace));
+    wake_groups_and_busy_canaries(state, Some(&name.namespace));
     state.waker.now(key.clone());
     let ours = after.as_deref().and_then(View::group).filter(|group| group.is_ours);
     match ours.and_then(|group| group.group_state.as_ref().ok()) {
-        Some(group_state) => record_claim(state, key, group_state.slot_claim(), members(name, group_state)),
-        None => record_claim(state, key, None, Vec::new()),
+        Some(group_state) => update_slot_claim(state, key, group_state.slot_claim(), members(name, group_state)),
+        None => update_slot_claim(state, key, None, Vec::new()),
     }
 }
 
-fn record_claim(state: &mut State, key: QueueKey, slot_claim: Option<SlotClaim>, canaries: Vec<QueueKey>) {
+fn update_slot_claim(state: &mut State, key: QueueKey, slot_claim: Option<SlotClaim>, canaries: Vec<QueueKey>) {
     if state
         .derived
         .limiter
@@ -223,11 +223,12 @@ fn record_claim(state: &mut State, key: QueueKey, slot_claim: Option<SlotClaim>,
     }
 }
 
-/// Follows the end of a list, or a failure of one.
+/// Works out again whether all of [`COORDINATION_KINDS`] have been listed, and wakes every Canary and group if that has
+/// changed. Called when a list ends or fails.
 pub(super) fn review(state: &mut State) {
     let stores = state
         .stores()
-        .filter(|(watch_key, _)| COORDINATED.contains(&watch_key.kind))
+        .filter(|(watch_key, _)| COORDINATION_KINDS.contains(&watch_key.kind))
         .map(|(_, store)| store);
     let unlisted = Vec::from_iter(stores.filter(|store| !store.is_synced()));
     let coordination = match unlisted.iter().filter_map(|store| store.blocked()).max() {
@@ -264,15 +265,15 @@ fn known_groups(state: &State, namespace: &str) -> Vec<(Name, Cached)> {
 }
 
 /// Wakes the groups, and the Canaries that have something to release, in one namespace or in all.
-fn wake_concerned(state: &State, namespace: Option<&str>) {
-    let is_concerned = |view: &View| {
+fn wake_groups_and_busy_canaries(state: &State, namespace: Option<&str>) {
+    let is_affected = |view: &View| {
         view.canary_summary()
             .is_none_or(|summary| !summary.run_summary.is_idle())
     };
     for kind in [crd::CANARY, crd::ROLLOUT] {
         match namespace {
-            Some(namespace) => wake_where(state, state.within(kind, namespace), is_concerned),
-            None => wake_where(state, state.all(kind), is_concerned),
+            Some(namespace) => wake_where(state, state.within(kind, namespace), is_affected),
+            None => wake_where(state, state.all(kind), is_affected),
         }
     }
 }
@@ -291,7 +292,7 @@ pub(super) fn wake_where<'a>(
     }
 }
 
-/// Wakes the releases that are next for a slot. Those that wait for a window have a timer of their own.
+/// Wakes the releases that are next for a slot. Those that wait for a release window have a timer of their own.
 fn wake_next(state: &State) {
     let Some(limiter) = &state.derived.limiter else { return };
     for key in limiter.next(Timestamp::MIN, |key| is_frozen(state, key)) {

@@ -11,30 +11,34 @@ use serin_workload::protections::{Anchor, Key, Policy, PolicyKind, policy_kinds}
 
 use super::{Cache, Cached, Compact, Reader, State, View};
 
-/// A key with this many policies counts as crowded, however many more it has.
-const CROWDED: usize = 16;
+/// When a policy's least used key is chosen, counting a key's policies stops here.
+const MAX_COUNTED_PER_KEY: usize = 16;
 
-/// A policy: the place of its kind in the table, and its name.
-type Entry = (usize, Name);
+/// A policy: the index of its kind in `policy_kinds()`, and its name.
+type PolicyId = (usize, Name);
 
 #[derive(Default)]
 pub(super) struct Index {
-    by_key: BTreeSet<(u64, Entry)>,
-    keys: BTreeMap<Entry, Box<[u64]>>,
+    by_key: BTreeSet<(u64, PolicyId)>,
+    keys: BTreeMap<PolicyId, Box<[u64]>>,
 }
 
 impl Index {
     /// Returns the keys that `entry` had, and those that it has now.
-    fn replace(&mut self, entry: Entry, anchors: Vec<Anchor>) -> BTreeSet<u64> {
+    fn replace(&mut self, entry: PolicyId, anchors: Vec<Anchor>) -> BTreeSet<u64> {
         let old = self.keys.remove(&entry).unwrap_or_default();
         for key in &old {
             self.by_key.remove(&(*key, entry.clone()));
         }
         // Thousands of installs may share a chart's name, so each policy goes under its least used label.
-        let crowd = |keys: &Vec<Key>| keys.iter().map(|key| self.under(hash(key)).take(CROWDED).count()).max();
+        let policies_per_key = |keys: &Vec<Key>| {
+            keys.iter()
+                .map(|key| self.under(hash(key)).take(MAX_COUNTED_PER_KEY).count())
+                .max()
+        };
         let chosen = anchors
             .into_iter()
-            .filter_map(|choices| choices.into_iter().min_by_key(crowd));
+            .filter_map(|choices| choices.into_iter().min_by_key(policies_per_key));
         let mut keys = BTreeSet::from_iter(chosen.flatten().map(|key| hash(&key)));
         if !keys.is_empty() {
             self.by_key.extend(keys.iter().map(|key| (*key, entry.clone())));
@@ -44,9 +48,9 @@ impl Index {
         keys
     }
 
-    fn under(&self, key: u64) -> impl Iterator<Item = &Entry> {
+    fn under(&self, key: u64) -> impl Iterator<Item = &PolicyId> {
         self.by_key
-            .range((key, Entry::default())..)
+            .range((key, PolicyId::default())..)
             .take_while(move |(it, _)| *it == key)
             .map(|(_, entry)| entry)
     }
@@ -61,7 +65,7 @@ pub(crate) fn policy(kind: &'static PolicyKind, view: &View) -> Policy {
 
 /// Updates the index, if the object is a policy.
 pub(super) fn changed(state: &mut State, change: &Change<View>) {
-    let Some((place, kind)) = policy_kinds().enumerate().find(|(_, it)| it.kind == change.kind) else {
+    let Some((kind_index, kind)) = policy_kinds().enumerate().find(|(_, it)| it.kind == change.kind) else {
         return;
     };
     let anchors = change
@@ -69,7 +73,11 @@ pub(super) fn changed(state: &mut State, change: &Change<View>) {
         .as_ref()
         .map(|view| policy(kind, view).anchors())
         .unwrap_or_default();
-    for key in state.derived.policies.replace((place, change.name.clone()), anchors) {
+    for key in state
+        .derived
+        .policies
+        .replace((kind_index, change.name.clone()), anchors)
+    {
         if change.is_synced {
             state.wake_readers_of_derived(key);
         }
@@ -105,8 +113,8 @@ impl Reader<'_> {
     pub fn policies(&mut self, key: &Key) -> Vec<Policy> {
         let key = hash(key);
         let found: Vec<(_, Cached)> = self.derived(key, |state| {
-            let read = |(place, name): &Entry| {
-                let kind = policy_kinds().nth(*place)?;
+            let read = |(kind_index, name): &PolicyId| {
+                let kind = policy_kinds().nth(*kind_index)?;
                 Some((kind, state.store(kind.kind, &name.namespace)?.get(name)?.clone()))
             };
             state.derived.policies.under(key).filter_map(read).collect()

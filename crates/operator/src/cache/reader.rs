@@ -8,7 +8,7 @@ use serin_traffic::{IN_ANY_NAMESPACE, Lookup};
 
 use super::{Cached, View, Views};
 
-/// The runtime's reader, and the questions that only serin asks. Any change to an answer wakes the Canary.
+/// The runtime's reader, and serin's own queries. Any change to a result wakes the Canary.
 pub(crate) struct Reader<'a> {
     reader: serin_runtime::cache::Reader<'a, Views>,
     /// The Canary's.
@@ -44,7 +44,8 @@ impl<'a> Reader<'a> {
         let labels = View::looked_up_by(key);
         if key.starts_with(IN_ANY_NAMESPACE) {
             match self.in_any_namespace(*kind, &labels) {
-                // Routes in other namespaces are only ever in the way, and a rollback must not wait to learn of them.
+                // Routes in other namespaces are read only to find conflicts, and a rollback must not wait for their
+                // list.
                 Err(_) if self.is_urgent() => {}
                 found => return found,
             }

@@ -111,19 +111,19 @@ impl GroupSummary {
             .is_ok_and(|group_state| group_state.is_under_way() && is_participant(group_state))
     }
 
-    pub fn concerns(&self, canary: &Name, summary: &CanarySummary) -> bool {
+    pub fn has_member_or_participant(&self, canary: &Name, summary: &CanarySummary) -> bool {
         self.wave_of(canary, summary).is_some() || self.has_participant(summary)
     }
 }
 
-/// Whether a release may be under way, as far as the public fields tell. A stalled or frozen one shows a resting phase,
-/// but has a weight.
+/// Whether a release may be under way, as far as the public fields tell. A stalled or frozen one shows one of the idle
+/// phases, but has a weight.
 fn may_be_releasing(status: &Value) -> bool {
-    let rests = matches!(
+    let is_idle_phase = matches!(
         status["phase"].as_str(),
         Some("Initializing" | "Initialized" | "Waiting" | "Succeeded" | "Failed")
     );
-    !rests || status["canaryWeight"].as_u64() > Some(0)
+    !is_idle_phase || status["canaryWeight"].as_u64() > Some(0)
 }
 
 fn text(value: &Value) -> Box<str> {

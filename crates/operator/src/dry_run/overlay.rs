@@ -29,9 +29,9 @@ struct Writes {
 }
 
 /// Counts a call as ended even if it is dropped.
-struct Underway<'a>(&'a Overlay);
+struct CallGuard<'a>(&'a Overlay);
 
-impl Drop for Underway<'_> {
+impl Drop for CallGuard<'_> {
     fn drop(&mut self) {
         self.0.writes().ended += 1;
     }
@@ -57,13 +57,13 @@ impl Overlay {
 
     async fn answer(&self, call: Call) -> Result<Value, ApiError> {
         self.writes().begun += 1;
-        let _underway = Underway(self);
+        let _guard = CallGuard(self);
         match call {
             Call::List { .. } | Call::ListEvents { .. } => self.real.call(call).await,
             Call::Get(address) => self.get(&address).await,
             Call::Create(address, object) => match self.get(&address).await {
                 Ok(_) => Err(ApiError::new(ErrorClass::Conflict, format!("{address} exists"))),
-                Err(error) if error.not_found => Ok(self.keep(address, Value::Null, object)),
+                Err(error) if error.not_found => Ok(self.store_change(address, Value::Null, object)),
                 Err(error) => Err(error),
             },
             Call::Patch(address, patch) => self.edit(address, |object| apply_patch(object, patch)).await,
@@ -91,10 +91,10 @@ impl Overlay {
         let before = self.get(&address).await?;
         let mut after = before.clone();
         edit(&mut after);
-        Ok(self.keep(address, before, after))
+        Ok(self.store_change(address, before, after))
     }
 
-    fn keep(&self, address: Address, before: Value, mut after: Value) -> Value {
+    fn store_change(&self, address: Address, before: Value, mut after: Value) -> Value {
         let mut writes = self.writes();
         if !after.is_null() {
             after["metadata"]["resourceVersion"] = (FIRST_VERSION + u128::from(writes.begun)).to_string().into();

@@ -39,10 +39,10 @@ impl AlertFlags {
     /// The receiver for Canaries that list none.
     pub fn chat(&self, variable: impl Fn(&str) -> Option<OsString>) -> Result<Option<Chat>, clap::Error> {
         let value = |name, flag: &Option<String>| {
-            let set = variable(name)
+            let from_variable = variable(name)
                 .and_then(|value| value.into_string().ok())
                 .filter(|it| !it.trim().is_empty());
-            set.or(flag.clone()).unwrap_or_default()
+            from_variable.or(flag.clone()).unwrap_or_default()
         };
         let chat = |service, settings| {
             let invalid = |bad| clap::Error::raw(ErrorKind::InvalidValue, format!("the {service} {bad}\n"));

@@ -67,7 +67,7 @@ pub(super) async fn client(flags: &Flags) -> Result<(ApiServer, OtherApis, Strin
     let local = source.connect(config.clone(), url.clone()).await?;
     let others = OtherApis {
         client: local.client().clone(),
-        config: adjusted(config, url.clone()),
+        config: with_client_settings(config, url.clone()),
     };
     let server = ApiServer::new(local, serin_api::hold::FIELD_MANAGER);
     let Some(path) = flags.mesh_kubeconfig() else {
@@ -106,7 +106,7 @@ impl Source {
     /// A client for `url`, which starts with `config` and reads this source again when it needs new credentials.
     async fn connect(self, config: Config, url: Uri) -> Result<Connection, Error> {
         let cluster = config.cluster_url.clone();
-        let first = plain_client(adjusted(config, url.clone())).await?;
+        let first = build_client(with_client_settings(config, url.clone())).await?;
         let again = move || {
             self.clone()
                 .reconnect(cluster.clone(), url.clone())
@@ -122,11 +122,11 @@ impl Source {
         if config.cluster_url != cluster {
             return Err(Error::OtherCluster(config.cluster_url));
         }
-        plain_client(adjusted(config, url)).await
+        build_client(with_client_settings(config, url)).await
     }
 }
 
-fn adjusted(mut config: Config, url: Uri) -> Config {
+fn with_client_settings(mut config: Config, url: Uri) -> Config {
     config.cluster_url = url;
     // A write that is retried by the client, without our knowledge, could land after the decision behind it has been
     // reversed.
@@ -137,7 +137,7 @@ fn adjusted(mut config: Config, url: Uri) -> Config {
 }
 
 /// Builds the client on a blocking thread, since that runs the kubeconfig's exec plugin.
-async fn plain_client(config: Config) -> Result<Client, Error> {
+async fn build_client(config: Config) -> Result<Client, Error> {
     match tokio::task::spawn_blocking(|| Client::try_from(config)).await {
         // The process is exiting, and logs why.
         Err(error) if error.is_cancelled() => std::future::pending().await,

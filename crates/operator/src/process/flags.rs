@@ -16,7 +16,7 @@ use super::{
 use crate::shard::{BadRequirement, Selection, Shard};
 
 /// Flags that tune Flagger's polling and its Go libraries. They are accepted, and named in the log.
-const WITHOUT_EFFECT: Table = Table {
+const WITHOUT_EFFECT: IgnoredFlags = IgnoredFlags {
     values: &[
         "control-loop-interval",
         "log_backtrace_at",
@@ -288,12 +288,12 @@ impl Flags {
 }
 
 /// The names of flags that are accepted and ignored, by whether they take a value or are booleans.
-struct Table {
+struct IgnoredFlags {
     values: &'static [&'static str],
     booleans: &'static [&'static str],
 }
 
-impl Table {
+impl IgnoredFlags {
     fn add_to(&self, command: Command) -> Command {
         let flag = |name: &&'static str| Arg::new(*name).long(*name).hide(true);
         let boolean = |name| {

@@ -39,7 +39,7 @@ impl Canary {
         let uid = metadata["uid"].as_str().unwrap_or_default().to_owned();
         let finalizers: Vec<String> = Vec::deserialize(&metadata["finalizers"]).unwrap_or_default();
         // Objects lose their owner reference only once there is a finalizer to delete them.
-        let by_label = reverts(&spec) && finalizers.iter().any(|it| it == FINALIZER);
+        let by_label = reverts_on_deletion(&spec) && finalizers.iter().any(|it| it == FINALIZER);
         Self {
             owner: Owner {
                 namespace: name.namespace.to_string(),
@@ -64,8 +64,8 @@ impl Canary {
     }
 
     /// `revertOnDeletion`. It is read from the raw spec, so that it works while the rest is invalid.
-    pub fn reverts(&self) -> bool {
-        reverts(&self.spec)
+    pub fn reverts_on_deletion(&self) -> bool {
+        reverts_on_deletion(&self.spec)
     }
 
     /// The text of the request that has yet to be answered, and what it asks for.
@@ -146,6 +146,6 @@ impl Canary {
     }
 }
 
-fn reverts(spec: &Value) -> bool {
+fn reverts_on_deletion(spec: &Value) -> bool {
     spec["revertOnDeletion"] != false
 }

@@ -8,7 +8,7 @@ use serin_release::{Decision, State};
 
 /// More writes than this in a row fail only while the API server is unreachable, and then none of the later ones is
 /// stored.
-const KEPT: usize = 4;
+const MAX_KEPT: usize = 4;
 
 #[derive(Default)]
 pub(super) struct IndeterminateWrites(Vec<(Decision, Phase)>);
@@ -16,7 +16,7 @@ pub(super) struct IndeterminateWrites(Vec<(Decision, Phase)>);
 impl IndeterminateWrites {
     /// `earlier_phase` is the phase that `decision` leaves.
     pub fn keep(&mut self, decision: &Decision, earlier_phase: Phase) {
-        if !decision.events.is_empty() && self.0.len() < KEPT {
+        if !decision.events.is_empty() && self.0.len() < MAX_KEPT {
             self.0.push((decision.clone(), earlier_phase));
         }
     }

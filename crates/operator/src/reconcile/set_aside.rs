@@ -1,4 +1,4 @@
-//! A StatefulSet whose controller takes a template that was never promoted for the current one.
+//! Repairing a StatefulSet whose `status.currentRevision` is a template that was never promoted.
 //!
 //! The controller keeps the promoted revision in the status, which a restore drops and a scale to zero overwrites. Only
 //! a completed update changes it again. So the template is set aside, every pod is updated to the promoted one, and the
@@ -20,7 +20,7 @@ use serin_workload::{
 use super::{Reconciler, canary::Canary, snapshot::ObservedObject};
 use crate::{cache::Reader, record::Blocker};
 
-/// Far more than a StatefulSet ever has.
+/// The limit for a list: far more pods than a StatefulSet ever has.
 const PODS_LISTED: u32 = 5000;
 
 /// Keeps a StatefulSet that is scaled to zero from coming back on a revision that has not passed.
@@ -31,12 +31,12 @@ pub(super) async fn after_scale_to_zero(
     canary: &Canary,
     reader: &mut Reader<'_>,
 ) -> Result<Option<Blocker>, ApiError> {
-    let is_set = canary
+    let is_stateful_set = canary
         .status
         .release
         .as_ref()
         .is_some_and(|it| it["binding"]["kind"] == Kind::STATEFUL_SET.name);
-    if !is_set {
+    if !is_stateful_set {
         return Ok(None);
     }
     let Ok(Some(record)) = canary.record() else {
@@ -53,12 +53,12 @@ pub(super) async fn after_scale_to_zero(
     let Some((set, promoted)) = set.zip(record.state.promoted.as_ref()) else {
         return Ok(None);
     };
-    // Whoever lowers the partition to 0 themselves means the pods to be updated.
+    // A user who lowers the partition to 0 wants the pods to be updated, so that is not undone.
     let has_wrong_revision = !set.has_update() && record.state.withholds(&set.digest) && partition::is_holding(&set);
     // A revision that was under test is not put back. It would be released again, although its owner may have rolled it
     // back meanwhile without our seeing it.
     let puts_back = record.state.phase() == Phase::Failed;
-    let recovery = Recovery {
+    let recovery = StatefulSetRecovery {
         reconciler,
         canary,
         observed: &observed,
@@ -76,7 +76,7 @@ pub(super) async fn after_scale_to_zero(
     }))
 }
 
-pub(super) struct Recovery<'a> {
+pub(super) struct StatefulSetRecovery<'a> {
     pub reconciler: Reconciler<'a>,
     pub canary: &'a Canary,
     pub observed: &'a ObservedObject,
@@ -88,7 +88,7 @@ pub(super) struct Recovery<'a> {
     pub puts_back: bool,
 }
 
-impl Recovery<'_> {
+impl StatefulSetRecovery<'_> {
     /// Takes the next step. Returns what is waited for, or `None` once the controller is right about what was promoted.
     pub async fn step(&self, has_wrong_revision: bool) -> Result<Option<String>, ApiError> {
         let Self {

@@ -38,7 +38,7 @@ pub(super) struct Snapshot {
     /// Those of the Canary's annotations that a router reads.
     pub annotations: Value,
     pub routers: serin_traffic::Settings,
-    /// What the router works from.
+    /// The objects that the router's references name, and those that its lookups have found.
     pub found: Vec<Found>,
     pub looked_up: Vec<LookedUp>,
     /// Why the router cannot work from them.
@@ -158,22 +158,22 @@ impl Snapshot {
         self.plan.rules.ceiling.is_some() || self.plan.binding.traffic_mode.shares_replicas()
     }
 
-    /// Whether the next promotion makes a new primary, for the sake of its selector. A new one has every protection,
-    /// and this must not be how they get turned on.
+    /// Whether the next promotion replaces the primary, to give it a narrower selector. A new primary gets every
+    /// protection, so this is not done while some are waiting to be turned on.
     pub fn replaces_primary(&self) -> bool {
         self.is_primary_ambiguous && !self.primary_surges() && self.protections.withholds_nothing
     }
 
     /// Whether the primary cannot serve through its update, whatever its strategy says.
-    pub fn update_interrupts(&self) -> bool {
+    pub fn update_interrupts_primary(&self) -> bool {
         // After a stall the primary's template is not what its ready pods run, and the canary may have none to stand in.
         let has_stalled = matches!(self.state.stage, Stage::Stalled { .. } | Stage::Restoring { .. });
-        self.replaces_primary() || (!has_stalled && (self.moves_a_port() || self.lacks_readiness_gate))
+        self.replaces_primary() || (!has_stalled && (self.drops_a_port() || self.lacks_readiness_gate))
     }
 
     /// Whether the primary has a port that the next revision lacks. In its update, Services and policies would lead to
     /// the new port while the old pods still serve.
-    fn moves_a_port(&self) -> bool {
+    fn drops_a_port(&self) -> bool {
         let Some((primary, target)) = self.workloads.stable.as_ref().zip(self.workloads.candidate.as_ref()) else {
             return false;
         };
@@ -184,7 +184,7 @@ impl Snapshot {
     }
 
     /// The pool that the primary's pods have yet to join, since they were made for another split.
-    pub fn primarys_missing_pool(&self) -> Option<&Selector> {
+    pub fn pool_for_primary_to_join(&self) -> Option<&Selector> {
         let is_outside = self.workloads.stable.as_ref().is_some_and(|primary| !primary.pooled);
         let needs_pool = self.plan.binding.traffic_mode == TrafficMode::Endpoints;
         if is_outside && needs_pool {
@@ -194,14 +194,14 @@ impl Snapshot {
         }
     }
 
-    /// Whether nothing has been made for this Canary yet, so that it can be refused whole.
+    /// Whether nothing has been made for this Canary yet, so that it can be blocked with nothing to clean up.
     pub fn is_new(&self) -> bool {
         self.state.promoted.is_none() && self.workloads.stable.is_none() && !self.deleting
     }
 
     /// The size that someone has given the target, unless that may be its autoscaler.
     pub fn foreign_size(&self) -> Option<u32> {
-        if !self.follows_replicas() {
+        if !self.follows_users_replicas() {
             return None;
         }
         let in_release = self.state.slot_claim() == Some(SlotClaim::Held);
@@ -210,14 +210,14 @@ impl Snapshot {
 
     /// The replica count that the user last asked for.
     pub fn users_size(&self) -> Option<u32> {
-        if !self.follows_replicas() {
+        if !self.follows_users_replicas() {
             return None;
         }
         let noted = self.workloads.candidate.as_ref()?.counts.users;
         self.foreign_size().or(noted)
     }
 
-    fn follows_replicas(&self) -> bool {
+    fn follows_users_replicas(&self) -> bool {
         self.plan.binding.kind == TargetKind::Deployment && !self.scalers.may_size_target
     }
 
@@ -418,8 +418,8 @@ impl ObservedObject {
         merge_patch(&live.unwrap_or_default(), &wanted)
     }
 
-    /// Fails if another Canary than `owner` has this object.
-    pub fn unclaimed(&self, owner: &Owner) -> Result<(), Blocker> {
+    /// Fails if a Canary other than `owner` has a claim on this object.
+    pub fn check_no_other_claim(&self, owner: &Owner) -> Result<(), Blocker> {
         let Some(other) = self.claim().filter(|claim| !owner.holds(claim)) else {
             return Ok(());
         };

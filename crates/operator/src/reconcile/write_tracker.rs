@@ -15,10 +15,10 @@ const LONGEST_DELAY: Duration = Duration::from_secs(15);
 
 /// Conflicts are retried at once this many times. More than that means another busy writer, or a cache that cannot
 /// catch up.
-const FREE_CONFLICTS: u32 = 5;
+const IMMEDIATE_CONFLICT_RETRIES: u32 = 5;
 
 /// A write that is undone is made again at once this many times, and then counts as contested.
-const FREE_REPAIRS: u32 = 4;
+const IMMEDIATE_REPAIRS: u32 = 4;
 
 /// How to deal with someone who undoes a write.
 #[derive(Clone, Copy, Debug)]
@@ -26,21 +26,21 @@ pub(super) struct DriftPolicy {
     /// For how many seconds the write must stay in effect to be no longer contested.
     stable_for: u32,
     /// Whether a contested write is repeated only now and again, to learn if it would stay.
-    yields: bool,
+    repairs_rarely: bool,
 }
 
 impl DriftPolicy {
-    pub const USUAL: Self = Self {
+    pub const DEFAULT: Self = Self {
         stable_for: 60,
-        yields: false,
+        repairs_rarely: false,
     };
 
     /// For a route, which is contested until it has stayed in effect for a whole step.
     pub fn for_route(step: Duration, is_users: bool) -> Self {
         let step = u32::try_from(step.as_secs()).unwrap_or(u32::MAX);
         Self {
-            stable_for: Self::USUAL.stable_for.max(step),
-            yields: is_users,
+            stable_for: Self::DEFAULT.stable_for.max(step),
+            repairs_rarely: is_users,
         }
     }
 
@@ -68,7 +68,7 @@ pub(super) enum WriteKey {
     Ownership,
 }
 
-/// Identifies what a write is meant to achieve, whatever it finds. It is never stored.
+/// Identifies what a write is meant to achieve, whatever the object's current content. It is never stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Intent(u64);
 
@@ -96,7 +96,7 @@ impl Write {
             intent: intent(desired),
             what: what.to_string(),
             run: None,
-            drift_policy: DriftPolicy::USUAL,
+            drift_policy: DriftPolicy::DEFAULT,
         }
     }
 
@@ -112,7 +112,7 @@ pub(super) struct WriteError {
     /// `None` when the write succeeds, but someone keeps undoing it.
     pub class: Option<ErrorClass>,
     pub message: String,
-    fails: Option<u32>,
+    run_to_fail: Option<u32>,
 }
 
 impl WriteError {
@@ -120,7 +120,7 @@ impl WriteError {
         let reason = match self.class {
             None => Blocker::CONTESTED,
             Some(ErrorClass::Blocked) => Blocker::CLUSTER,
-            Some(ErrorClass::Terminal) if self.fails.is_none() => Blocker::DENIED,
+            Some(ErrorClass::Terminal) if self.run_to_fail.is_none() => Blocker::DENIED,
             Some(_) => return None,
         };
         Some(Blocker::new(reason, &self.message))
@@ -144,14 +144,14 @@ struct TrackedWrite {
 }
 
 impl TrackedWrite {
-    fn settles_at(&self) -> Timestamp {
+    fn expires_at(&self) -> Timestamp {
         after(self.at, self.drift_policy.stable_for())
     }
 }
 
 impl WriteTracker {
     /// The time before which `write` may not be made, if that is after `now`.
-    pub fn held_until(&self, write: &Write, now: Timestamp) -> Option<Timestamp> {
+    pub fn backs_off_until(&self, write: &Write, now: Timestamp) -> Option<Timestamp> {
         let tracked = self
             .0
             .iter()
@@ -170,13 +170,13 @@ impl WriteTracker {
     }
 
     pub fn succeeded(&mut self, write: &Write, reply: Option<&Compact>, now: Timestamp) {
-        let tracked = self.begin(write, now);
+        let tracked = self.entry_for(write, now);
         tracked.failures = 0;
         tracked.write_error = None;
         tracked.reply = reply.map(hash);
         tracked.successes = tracked.successes.saturating_add(1);
-        if let Some(excess) = tracked.successes.checked_sub(FREE_REPAIRS + 1) {
-            let delay = if write.drift_policy.yields {
+        if let Some(excess) = tracked.successes.checked_sub(IMMEDIATE_REPAIRS + 1) {
+            let delay = if write.drift_policy.repairs_rarely {
                 write.drift_policy.stable_for() * 3 / 4
             } else {
                 backoff(excess.saturating_add(2))
@@ -190,14 +190,14 @@ impl WriteTracker {
             tracked.write_error = Some(WriteError {
                 class: None,
                 message,
-                fails: None,
+                run_to_fail: None,
             });
         }
     }
 
     /// Returns when to try again.
     pub fn failed(&mut self, write: &Write, error: &ApiError, now: Timestamp) -> Timestamp {
-        let tracked = self.begin(write, now);
+        let tracked = self.entry_for(write, now);
         tracked.not_before = after(now, retry_delay(error.class, tracked.failures));
         tracked.failures = tracked.failures.saturating_add(1);
         // A series of errors of one class keeps its first message, or each retry would rewrite the status.
@@ -210,26 +210,26 @@ impl WriteTracker {
             tracked.write_error = Some(WriteError {
                 class: Some(error.class),
                 message,
-                fails: write.run,
+                run_to_fail: write.run,
             });
         }
         tracked.not_before
     }
 
-    /// Clears the errors of writes that are no longer `wanted`. Returns when the next contested write will count as
-    /// settled.
-    pub fn settle(&mut self, wanted: &[WriteKey], now: Timestamp) -> Option<Timestamp> {
+    /// Clears the errors of writes that are no longer `wanted`. Returns when the next contested write will stop
+    /// counting as contested.
+    pub fn clear_resolved_errors(&mut self, wanted: &[WriteKey], now: Timestamp) -> Option<Timestamp> {
         for tracked in self.0.iter_mut().filter(|tracked| !wanted.contains(&tracked.key)) {
-            let is_settled = now >= tracked.settles_at();
+            let has_expired = now >= tracked.expires_at();
             tracked
                 .write_error
-                .take_if(|write_error| write_error.class.is_some() || is_settled);
+                .take_if(|write_error| write_error.class.is_some() || has_expired);
         }
         let contested = self
             .0
             .iter()
             .filter(|tracked| tracked.write_error.as_ref().is_some_and(|it| it.class.is_none()));
-        contested.map(TrackedWrite::settles_at).min()
+        contested.map(TrackedWrite::expires_at).min()
     }
 
     /// The error to show. One that needs a person comes first.
@@ -264,7 +264,7 @@ impl WriteTracker {
             if write_error.class != Some(ErrorClass::Terminal) {
                 return None;
             }
-            let run = write_error.fails?;
+            let run = write_error.run_to_fail?;
             Some(Denial {
                 run,
                 message: write_error.message.clone(),
@@ -273,10 +273,10 @@ impl WriteTracker {
     }
 
     /// The entry for the key of `write`. It is replaced unless it is recent and has the same intent.
-    fn begin(&mut self, write: &Write, now: Timestamp) -> &mut TrackedWrite {
+    fn entry_for(&mut self, write: &Write, now: Timestamp) -> &mut TrackedWrite {
         let (key, intent) = (write.key.clone(), write.intent);
         self.0
-            .retain(|it| it.key != key || (it.intent == intent && now < it.settles_at()));
+            .retain(|it| it.key != key || (it.intent == intent && now < it.expires_at()));
         let index = self.0.iter().position(|tracked| tracked.key == key).unwrap_or_else(|| {
             // These are kept for every Canary, so none gets spare room.
             self.0.reserve_exact(1);
@@ -302,7 +302,7 @@ impl WriteTracker {
 pub(super) fn retry_delay(class: ErrorClass, earlier_failures: u32) -> Duration {
     match class {
         ErrorClass::Conflict => earlier_failures
-            .checked_sub(FREE_CONFLICTS)
+            .checked_sub(IMMEDIATE_CONFLICT_RETRIES)
             .map_or(Duration::ZERO, backoff),
         ErrorClass::Retriable | ErrorClass::Terminal | ErrorClass::Blocked => backoff(earlier_failures),
     }
@@ -333,8 +333,8 @@ mod tests {
     fn a_failing_write_does_not_delay_another_intent_for_the_same_object() {
         let mut write_tracker = WriteTracker::default();
         write_tracker.failed(&write("raise", None), &ApiError::retriable("busy"), NOW);
-        assert!(write_tracker.held_until(&write("raise", None), NOW).is_some());
-        assert_eq!(write_tracker.held_until(&write("roll back", None), NOW), None);
+        assert!(write_tracker.backs_off_until(&write("raise", None), NOW).is_some());
+        assert_eq!(write_tracker.backs_off_until(&write("roll back", None), NOW), None);
     }
 
     #[test]
@@ -357,7 +357,7 @@ mod tests {
             "Deployment web cannot be written: first"
         );
         assert_eq!(write_tracker.denial(), None);
-        write_tracker.settle(&[], NOW);
+        write_tracker.clear_resolved_errors(&[], NOW);
         assert_eq!(write_tracker.write_error(), None);
     }
 
@@ -379,14 +379,14 @@ mod tests {
             ..write("a", None)
         };
         let mut write_tracker = WriteTracker::default();
-        (0..=FREE_REPAIRS).for_each(|reset| write_tracker.succeeded(&repair, None, minutes(2 * reset)));
+        (0..=IMMEDIATE_REPAIRS).for_each(|reset| write_tracker.succeeded(&repair, None, minutes(2 * reset)));
         assert_eq!(
             write_tracker.write_error().unwrap().blocker().unwrap().reason,
             Blocker::CONTESTED
         );
         assert!(
             write_tracker
-                .held_until(&repair, minutes(2 * FREE_REPAIRS + 3))
+                .backs_off_until(&repair, minutes(2 * IMMEDIATE_REPAIRS + 3))
                 .is_some()
         );
     }
@@ -394,20 +394,20 @@ mod tests {
     #[test]
     fn a_write_that_keeps_being_undone_is_slowed_and_reported_until_it_stands() {
         let (mut write_tracker, repair) = (WriteTracker::default(), write("a", None));
-        for _ in 0..=FREE_REPAIRS {
+        for _ in 0..=IMMEDIATE_REPAIRS {
             assert_eq!(
-                (write_tracker.held_until(&repair, NOW), write_tracker.write_error()),
+                (write_tracker.backs_off_until(&repair, NOW), write_tracker.write_error()),
                 (None, None)
             );
             write_tracker.succeeded(&repair, None, NOW);
         }
-        assert!(write_tracker.held_until(&repair, NOW).is_some());
-        let settles_at = write_tracker.settle(&[], NOW).unwrap();
+        assert!(write_tracker.backs_off_until(&repair, NOW).is_some());
+        let expires_at = write_tracker.clear_resolved_errors(&[], NOW).unwrap();
         assert_eq!(
             write_tracker.write_error().unwrap().blocker().unwrap().reason,
             Blocker::CONTESTED
         );
-        write_tracker.settle(&[], settles_at);
+        write_tracker.clear_resolved_errors(&[], expires_at);
         assert_eq!(write_tracker.write_error(), None);
     }
 }

@@ -1,4 +1,5 @@
-//! What earlier releases stored, as `e2e/recordings/serin` has it, reads and writes back without loss.
+//! Tests that what earlier versions of serin stored, as recorded in `e2e/recordings/serin`, is read and written back
+//! without loss.
 
 use std::{fs, path::Path};
 
@@ -42,7 +43,7 @@ fn assert_kept(path: &str, stored: &Value, written: &Value) {
     }
 }
 
-fn through<T: Serialize + DeserializeOwned>(stored: &Value) -> Value {
+fn round_trip<T: Serialize + DeserializeOwned>(stored: &Value) -> Value {
     serde_json::to_value(T::deserialize(stored).unwrap()).unwrap()
 }
 
@@ -50,7 +51,7 @@ fn through<T: Serialize + DeserializeOwned>(stored: &Value) -> Value {
 fn every_status_of_a_canary_is_kept() {
     for (file, canary) in recorded("Canary") {
         let (status, release) = (&canary["status"], &canary["status"]["release"]);
-        assert_kept(&format!("{file}: status"), status, &through::<CanaryStatus>(status));
+        assert_kept(&format!("{file}: status"), status, &round_trip::<CanaryStatus>(status));
         assert_kept(
             &format!("{file}: release"),
             release,
@@ -63,7 +64,7 @@ fn every_status_of_a_canary_is_kept() {
 fn every_status_of_a_rollout_is_kept() {
     for (file, group) in recorded("Rollout") {
         let (status, release) = (&group["status"], &group["status"]["release"]);
-        assert_kept(&format!("{file}: status"), status, &through::<RolloutStatus>(status));
+        assert_kept(&format!("{file}: status"), status, &round_trip::<RolloutStatus>(status));
         let written = GroupRecord::write(GroupRecord::read(release).unwrap()).unwrap();
         assert_kept(&format!("{file}: release"), release, &written);
     }

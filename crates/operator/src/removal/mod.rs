@@ -26,25 +26,27 @@ const MAX_ATTEMPTS: u32 = 60;
 /// All that `--uninstall` does.
 pub(crate) async fn uninstall(cluster: &dyn Cluster, selection: &Selection) -> Result<(), ApiError> {
     remove_finalizers(cluster, selection).await?;
-    until_clear(|| claim_services(cluster, selection)).await
+    repeat_until_done(|| own_service_selectors(cluster, selection)).await
 }
 
 /// Takes serin's finalizers off everything in `selection`.
 async fn remove_finalizers(cluster: &dyn Cluster, selection: &Selection) -> Result<(), ApiError> {
-    until_clear(|| remove_finalizers_once(cluster, selection)).await
+    repeat_until_done(|| remove_finalizers_once(cluster, selection)).await
 }
 
 /// Repeats `attempt`, which returns how much it found to do, until it finds nothing twice in a row.
-async fn until_clear<F: Future<Output = Result<usize, ApiError>>>(attempt: impl Fn() -> F) -> Result<(), ApiError> {
-    let mut was_clear = false;
+async fn repeat_until_done<F: Future<Output = Result<usize, ApiError>>>(
+    attempt: impl Fn() -> F,
+) -> Result<(), ApiError> {
+    let mut found_nothing = false;
     let mut last = ApiError::retriable("they keep coming back; stop the operator first");
     for _ in 0..MAX_ATTEMPTS {
         match attempt().await {
-            Ok(0) if was_clear => return Ok(()),
-            Ok(removed) => was_clear = removed == 0,
+            Ok(0) if found_nothing => return Ok(()),
+            Ok(removed) => found_nothing = removed == 0,
             // A 403 is retried too, since a role that has only just been made takes a moment to apply.
             Err(error) => {
-                was_clear = false;
+                found_nothing = false;
                 last = error;
             }
         }
@@ -53,7 +55,7 @@ async fn until_clear<F: Future<Output = Result<usize, ApiError>>>(attempt: impl 
     Err(last)
 }
 
-/// Returns how many objects had a finalizer. One that cannot be written holds up no other.
+/// Returns how many objects had a finalizer. A failed write does not stop the others.
 async fn remove_finalizers_once(cluster: &dyn Cluster, selection: &Selection) -> Result<usize, ApiError> {
     let (mut patches, mut errors) = (Vec::new(), Vec::new());
     for (kind, finalizer) in [(crd::CANARY, FINALIZER), (crd::ROLLOUT, RELEASE_FINALIZER)] {
@@ -61,7 +63,7 @@ async fn remove_finalizers_once(cluster: &dyn Cluster, selection: &Selection) ->
             match list(cluster, kind, watch_key.namespace, String::new()).await {
                 Ok(objects) => {
                     let ours = objects.iter().filter(|object| is_ours(selection, object));
-                    patches.extend(ours.filter_map(|object| without(finalizer, kind, object)));
+                    patches.extend(ours.filter_map(|object| removal_patch(finalizer, kind, object)));
                 }
                 Err(error) => errors.push(error),
             }
@@ -77,10 +79,10 @@ async fn remove_finalizers_once(cluster: &dyn Cluster, selection: &Selection) ->
     errors.pop().map_or(Ok(found), Err)
 }
 
-async fn claim_services(cluster: &dyn Cluster, selection: &Selection) -> Result<usize, ApiError> {
-    let claims = services::claims(cluster, selection).await?;
-    let found = claims.len();
-    write(cluster, claims).await.pop().map_or(Ok(found), Err)
+async fn own_service_selectors(cluster: &dyn Cluster, selection: &Selection) -> Result<usize, ApiError> {
+    let patches = services::selector_ownership_patches(cluster, selection).await?;
+    let found = patches.len();
+    write(cluster, patches).await.pop().map_or(Ok(found), Err)
 }
 
 /// Returns what went wrong.
@@ -96,7 +98,7 @@ async fn list(
     namespace: Option<String>,
     labels: String,
 ) -> Result<Vec<Value>, ApiError> {
-    // To the API server, a limit of zero is none.
+    // To the API server, a limit of zero means no limit.
     match cluster
         .call(Call::List {
             kind,
@@ -117,7 +119,7 @@ fn is_ours(selection: &Selection, object: &Value) -> bool {
     !is_flaggers && selection.picks(object)
 }
 
-fn without(finalizer: &str, kind: Kind, object: &Value) -> Option<Call> {
+fn removal_patch(finalizer: &str, kind: Kind, object: &Value) -> Option<Call> {
     let (metadata, address) = (&object["metadata"], Name::of(object)?.at(kind));
     let (ours, others): (Vec<_>, Vec<_>) = items(&metadata["finalizers"]).partition(|it| *it == finalizer);
     let (version, patch) = (

@@ -26,11 +26,11 @@ pub(crate) async fn watch_namespaces(server: ApiServer, context: Arc<Context>) -
 async fn watch(server: &ApiServer, context: &Context, name: &str) {
     let began = Notify::new();
     // The namespace that serin loses. `None` means all of them, since serin itself is being deleted.
-    let lost = (name != server.own_namespace()).then(|| name.to_owned());
+    let affected = (name != server.own_namespace()).then(|| name.to_owned());
     let note = |is_terminating: bool| {
         if !is_terminating {
-            context.terminating.lock().remove(&lost);
-        } else if context.terminating.lock().insert(lost.clone()) {
+            context.terminating.lock().remove(&affected);
+        } else if context.terminating.lock().insert(affected.clone()) {
             began.notify_one();
         }
     };
@@ -57,9 +57,9 @@ async fn watch(server: &ApiServer, context: &Context, name: &str) {
         loop {
             began.notified().await;
             tracing::info!("namespace {name} is being deleted, so serin takes its finalizers off while it can");
-            let scope = match &lost {
-                Some(lost) => Scope {
-                    namespaces: BTreeSet::from([lost.clone()]),
+            let scope = match &affected {
+                Some(affected) => Scope {
+                    namespaces: BTreeSet::from([affected.clone()]),
                 },
                 None => context.cache.scope.clone(),
             };

@@ -1,4 +1,5 @@
-//! Making an apply conflict again where it would cut traffic, since no webhook will be there to hold it.
+//! Taking field ownership of held Services' selectors. With no webhook left, a server-side apply that would cut traffic
+//! then fails with a conflict.
 
 use serde_json::{Value, json};
 use serin_api::{
@@ -12,7 +13,10 @@ use super::{is_ours, list};
 use crate::shard::Selection;
 
 /// The patches by which serin owns the selector of each Service that the webhook has held for a Canary in `selection`.
-pub(super) async fn claims(cluster: &dyn Cluster, selection: &Selection) -> Result<Vec<Call>, ApiError> {
+pub(super) async fn selector_ownership_patches(
+    cluster: &dyn Cluster,
+    selection: &Selection,
+) -> Result<Vec<Call>, ApiError> {
     let mut patches = Vec::new();
     for watch_key in selection.scope.watch_keys(crd::CANARY) {
         let services = list(
@@ -34,26 +38,26 @@ pub(super) async fn claims(cluster: &dyn Cluster, selection: &Selection) -> Resu
             name.zip(holder)
                 .is_some_and(|(name, holder)| holders.contains(&Name::new(&name.namespace, holder)))
         };
-        patches.extend(services.iter().filter(is_held).filter_map(claim));
+        patches.extend(services.iter().filter(is_held).filter_map(selector_ownership_patch));
     }
     Ok(patches)
 }
 
-fn claim(service: &Value) -> Option<Call> {
-    let mut claimed = service.clone();
+fn selector_ownership_patch(service: &Value) -> Option<Call> {
+    let mut owned = service.clone();
     // Flux forces its applies, so a conflict would not stop it.
-    serin_traffic::stop_flux(&mut claimed);
+    serin_traffic::stop_flux(&mut owned);
     let mut managers = Vec::from_iter(items(&service["metadata"]["managedFields"]).cloned());
     if managers.iter().all(|entry| entry["manager"] != FIELD_MANAGER) {
         managers.push(json!({
             "manager": FIELD_MANAGER, "operation": "Update", "apiVersion": "v1",
             "fieldsType": "FieldsV1", "fieldsV1": {"f:spec": {"f:selector": {}}},
         }));
-        claimed["metadata"]["managedFields"] = managers.into();
+        owned["metadata"]["managedFields"] = managers.into();
     }
     let (address, version) = (
         Name::of(service)?.at(Kind::SERVICE),
         service["metadata"]["resourceVersion"].as_str()?,
     );
-    Some(Call::guarded_patch(&address, version, merge_patch(service, &claimed)?))
+    Some(Call::guarded_patch(&address, version, merge_patch(service, &owned)?))
 }

@@ -14,7 +14,7 @@ use super::summary;
 pub(crate) struct AlertSource<'a> {
     pub canary: &'a Name,
     pub plan: &'a Plan,
-    /// If not, `plan` is a stand-in whose rules are not the user's.
+    /// If not, `plan` comes from the last good spec, and its rules are not the user's.
     pub is_valid: bool,
     pub earlier_phase: Phase,
     pub events: &'a [ReleaseEvent],
@@ -56,11 +56,11 @@ impl AlertSource<'_> {
                 ReleaseEvent::Ended(Ending::Promoted) => info("Analysis passed, promotion completed"),
                 ReleaseEvent::Ended(Ending::Skipped) => info("Analysis skipped, promotion completed"),
                 ReleaseEvent::Held(gate, by) if !is_muted(*gate, by) => {
-                    alert(Severity::Warn, held_at(*gate), Some(by.clone()))
+                    alert(Severity::Warn, waiting_headline(*gate), Some(by.clone()))
                 }
                 ReleaseEvent::AwaitsApproval(gate) => alert(
                     Severity::Warn,
-                    held_at(*gate),
+                    waiting_headline(*gate),
                     Some(format!("kubectl serin approve {name} -n {namespace}")),
                 ),
                 ReleaseEvent::Withdrawing(Ending::Failed(cause @ Cause::Bypassed)) => error("Analysis bypassed", cause),
@@ -92,7 +92,7 @@ impl AlertSource<'_> {
     }
 }
 
-fn held_at(gate: Gate) -> &'static str {
+fn waiting_headline(gate: Gate) -> &'static str {
     match gate {
         Gate::Start => "The release is waiting for approval",
         Gate::Increase => "The next traffic increase is waiting for approval",

@@ -3,7 +3,7 @@
 use serin_api::{Action, NotARequest, resources::RequestStatus};
 use serin_release::{Answer, ReleaseEvent};
 
-/// The answer to the request with this `text`. One that the state machine was not shown could not be read.
+/// The answer to the request with this `text`. If `events` has no answer, the text could not be parsed.
 pub(crate) fn answer_to(text: &str, events: &[ReleaseEvent]) -> RequestStatus {
     let answered = events.iter().find_map(|event| match event {
         ReleaseEvent::Answered(action, answer) => Some((answer.is_accepted(), message_for(*action, *answer))),

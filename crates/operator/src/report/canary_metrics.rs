@@ -85,7 +85,7 @@ impl CanaryMetrics {
 }
 
 impl SeriesRegistry {
-    pub fn open(&self, labels: Arc<Labels>, strategy: &'static str) {
+    pub fn register(&self, labels: Arc<Labels>, strategy: &'static str) {
         let mut all = self.lock();
         let canary_metrics = all.entry(labels).or_default();
         canary_metrics.canaries += 1;
@@ -98,7 +98,7 @@ impl SeriesRegistry {
         }
     }
 
-    pub fn close(&self, labels: &Labels) {
+    pub fn unregister(&self, labels: &Labels) {
         let mut all = self.lock();
         if let Some(canary_metrics) = all.get_mut(labels) {
             canary_metrics.canaries -= 1;
@@ -327,7 +327,7 @@ mod tests {
             "The time that a round of checks took.",
         );
         let library = HistogramVec::new(options, &["name", "namespace"]).unwrap();
-        registry.open(labels(name), "canary");
+        registry.register(labels(name), "canary");
         for seconds in [0.005, 0.3, 99.0] {
             registry.edit(&labels(name), |canary_metrics| canary_metrics.rounds.observe(seconds));
             library.with_label_values(&[name, "shop"]).observe(seconds);
@@ -342,7 +342,7 @@ mod tests {
     #[test]
     fn every_family_keeps_its_released_name_type_and_labels() {
         let registry = SeriesRegistry::default();
-        registry.open(labels("web"), "canary");
+        registry.register(labels("web"), "canary");
         registry.edit(&labels("web"), |metrics| {
             metrics.gauges = Some(Gauges {
                 status: 2,
@@ -379,7 +379,7 @@ flagger_canary_metric_analysis{metric="errors",name="web",namespace="shop"} 0.25
     #[test]
     fn a_family_of_several_batches_has_all_its_series_and_one_header() {
         let registry = SeriesRegistry::default();
-        (0..=2 * BATCH).for_each(|number| registry.open(labels(&number.to_string()), "canary"));
+        (0..=2 * BATCH).for_each(|number| registry.register(labels(&number.to_string()), "canary"));
         let text = text(&registry);
         let counts = ["# HELP ", "# TYPE ", "\n"]
             .map(|start| text.matches(&format!("{start}flagger_canary_failures_total")).count());
@@ -389,15 +389,15 @@ flagger_canary_metric_analysis{metric="errors",name="web",namespace="shop"} 0.25
     #[test]
     fn series_that_two_canaries_share_appear_once_and_go_with_the_last() {
         let registry = SeriesRegistry::default();
-        registry.open(labels("web"), "canary");
-        registry.open(labels("web"), "canary");
+        registry.register(labels("web"), "canary");
+        registry.register(labels("web"), "canary");
         assert!(text(&registry).contains("flagger_canary_total{namespace=\"shop\"} 2\n"));
         for failure_series in [1, 1, 0] {
             assert_eq!(
                 text(&registry).matches("flagger_canary_failures_total{").count(),
                 failure_series
             );
-            registry.close(&labels("web"));
+            registry.unregister(&labels("web"));
         }
     }
 }

@@ -82,7 +82,7 @@ impl Conditions<'_> {
             (Some(blocker), _) => (Some(false), blocker.reason, message.as_str()),
             (None, Some(false)) => (promoted, failure, message.as_str()),
             // Helm stops waiting at `Ready`, and fails if the scale-down reaches it just afterwards by another watch.
-            (None, Some(true)) if scaling_down && !self.holds("Ready") => (
+            (None, Some(true)) if scaling_down && !self.is_true("Ready") => (
                 None,
                 "ScalingDown",
                 "Waiting for the target's controller to stop its pods.",
@@ -93,7 +93,7 @@ impl Conditions<'_> {
                 message.as_str(),
             ),
         };
-        let only_if = |holds: bool| holds.then_some(Some(true));
+        let only_if = |is_true: bool| is_true.then_some(Some(true));
         let kstatus_conditions = [
             ("Ready", Some(ready)),
             ("Reconciling", only_if(ready.is_none())),
@@ -101,7 +101,7 @@ impl Conditions<'_> {
         ];
         for (kind, status) in kstatus_conditions {
             match status {
-                Some(holds) if kstatus => self.set(kind, holds, reason, text),
+                Some(is_true) if kstatus => self.set(kind, is_true, reason, text),
                 _ => self.remove(kind),
             }
         }
@@ -112,7 +112,7 @@ impl Conditions<'_> {
         self.list.iter().any(|condition| condition.r#type == kind)
     }
 
-    fn holds(&self, kind: &str) -> bool {
+    fn is_true(&self, kind: &str) -> bool {
         self.list
             .iter()
             .any(|condition| condition.r#type == kind && condition.status == "True")
@@ -122,10 +122,10 @@ impl Conditions<'_> {
         self.list.retain(|condition| condition.r#type != kind);
     }
 
-    /// `holds` is `None` for `Unknown`. The times move only when the status or, for the update time, the reason has
+    /// `is_true` is `None` for `Unknown`. The times move only when the status or, for the update time, the reason has
     /// changed.
-    pub fn set(&mut self, kind: &str, holds: Option<bool>, reason: &str, message: &str) {
-        let status = holds.map_or("Unknown", |holds| if holds { "True" } else { "False" });
+    pub fn set(&mut self, kind: &str, is_true: Option<bool>, reason: &str, message: &str) {
+        let status = is_true.map_or("Unknown", |is_true| if is_true { "True" } else { "False" });
         if !self.has(kind) {
             self.list.push(Condition {
                 r#type: kind.to_owned(),
@@ -183,14 +183,14 @@ mod tests {
     #[test]
     fn a_new_reason_moves_the_update_time_and_only_a_new_status_moves_the_transition_time() {
         let mut list = Vec::new();
-        let mut set = |second, holds, reason, message| {
+        let mut set = |second, is_true, reason, message| {
             let now = Time(Timestamp::from_second(second).unwrap());
             Conditions {
                 list: &mut list,
                 generation: 1,
                 now: &now,
             }
-            .set("Promoted", holds, reason, message);
+            .set("Promoted", is_true, reason, message);
             [&list[0].last_update_time, &list[0].last_transition_time].map(|time| time.as_ref().unwrap().0.as_second())
         };
         assert_eq!(set(1, None, "Progressing", "a"), [1, 1]);

@@ -75,7 +75,7 @@ pub(crate) fn event_messages(event: &ReleaseEvent, canary: &Name, plan: &Plan) -
         }
         ReleaseEvent::AwaitsApproval(gate) => normal(format!(
             "{canary} waits for someone to approve {}",
-            summary::behind(*gate)
+            summary::after_gate(*gate)
         )),
         ReleaseEvent::Answered(action, answer) => {
             let message = format!(

@@ -28,10 +28,10 @@ use tokio::sync::{
 use crate::cache::Handle;
 
 /// The most Events that wait to be sent.
-const QUEUE: usize = 4096;
+const QUEUE_CAPACITY: usize = 4096;
 const NAMESPACES_AT_ONCE: usize = 16;
 /// How long hooks and alerts may delay a stop.
-const LAST_CALL: Duration = Duration::from_secs(2);
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// One thing to tell an object's owner.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -93,7 +93,7 @@ struct Queued {
 impl Events {
     pub fn new(clock: Clock, hooks: Option<EventHooks>, global_hook: Option<Hook>) -> (Self, Outbox) {
         let (queue, outbox) = unbounded_channel();
-        let room = Arc::new(Semaphore::new(QUEUE));
+        let room = Arc::new(Semaphore::new(QUEUE_CAPACITY));
         (
             Self {
                 clock,
@@ -208,18 +208,18 @@ impl Outbox {
         let mut stop = std::pin::pin!(async {
             stop.await;
             if let Some(alerts) = alerts
-                && tokio::time::timeout(LAST_CALL, alerts.flush()).await.is_err()
+                && tokio::time::timeout(FLUSH_TIMEOUT, alerts.flush()).await.is_err()
             {
                 tracing::warn!("some alerts were not sent before the stop");
             }
         });
-        let slots = Semaphore::new(NAMESPACES_AT_ONCE);
+        let senders = Semaphore::new(NAMESPACES_AT_ONCE);
         let access = Mutex::new(Access::Unproven);
         // A namespace is here for as long as one of its Events is being sent.
         let mut waiting: BTreeMap<SmolStr, VecDeque<Box<Queued>>> = BTreeMap::new();
         let mut sending = FuturesUnordered::new();
         let send_one = async |event: Box<Queued>| {
-            let _slot = slots.acquire().await;
+            let _sender = senders.acquire().await;
             send(handle, &event, &access).await;
             event.about.namespace
         };
@@ -246,14 +246,15 @@ impl Outbox {
         }
         // The next leader is waiting, and a slow receiver must not keep it.
         if let Some(hooks) = &events.hooks
-            && tokio::time::timeout(LAST_CALL, hooks.flush()).await.is_err()
+            && tokio::time::timeout(FLUSH_TIMEOUT, hooks.flush()).await.is_err()
         {
             tracing::warn!("some Events did not reach their hooks before the stop");
         }
     }
 }
 
-/// Outlasts a restart of the API server, with its namespace's Events waiting behind it. The text is in the log either way.
+/// Retries for long enough to outlast a restart of the API server, while its namespace's later Events wait. The text is
+/// in the log either way.
 async fn send(handle: &Handle, event: &Queued, access: &Mutex<Access>) {
     let mut pauses = serin_runtime::backoff::bounded();
     let permit = Permit::waiting(Priority::Background);
@@ -320,7 +321,7 @@ mod tests {
             lease: None,
             observer: Arc::new(()),
         };
-        tokio::time::timeout(LAST_CALL, outbox.deliver(&handle, &events, None, pending()))
+        tokio::time::timeout(FLUSH_TIMEOUT, outbox.deliver(&handle, &events, None, pending()))
             .await
             .unwrap_err();
         assert_eq!(

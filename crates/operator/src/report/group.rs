@@ -10,11 +10,11 @@ use serin_release::{GroupDecision, GroupEnding, GroupEvent, GroupStage, GroupWai
 use super::{
     EventMessage,
     conditions::{ConditionInput, Conditions, stored_time},
-    summary::{blame, cause, delay},
+    summary::{cause, delay, member_failure},
 };
 use crate::record::{Blocker, GroupRecord};
 
-const MOST_NAMED: usize = 8;
+const MAX_NAMES_SHOWN: usize = 8;
 
 /// What one reconciliation of a group has found out.
 pub(crate) struct GroupReport<'a> {
@@ -149,7 +149,7 @@ fn detail(decision: &GroupDecision) -> String {
     let event = match &decision.group_state.stage {
         GroupStage::Resting {
             ending: GroupEnding::Failed(why),
-        } => Some(format!("Rolled back: {}", blame(why))),
+        } => Some(format!("Rolled back: {}", member_failure(why))),
         GroupStage::Resting {
             ending: GroupEnding::Incomplete(why),
         } => Some(unpromoted(why)),
@@ -187,12 +187,12 @@ fn unpromoted(why: &MemberFailure) -> String {
 fn rolling_back(why: Option<&MemberFailure>) -> String {
     why.map_or(
         "Something has changed, so the members go back and start again".to_owned(),
-        |why| format!("Rolling back: {}", blame(why)),
+        |why| format!("Rolling back: {}", member_failure(why)),
     )
 }
 
 fn listed(names: &[String]) -> String {
-    let (named, others) = names.split_at(names.len().min(MOST_NAMED));
+    let (named, others) = names.split_at(names.len().min(MAX_NAMES_SHOWN));
     let more = (!others.is_empty()).then(|| format!(" and {} more", others.len()));
     named.join(", ") + &more.unwrap_or_default()
 }

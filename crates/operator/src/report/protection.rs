@@ -11,18 +11,18 @@ const CONDITION: &str = "Protected";
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Protection {
     /// No policy needs a copy for the primary.
-    Needless,
+    NotNeeded,
     /// They are in force, through these copies.
-    Kept(Vec<String>),
+    InForce(Vec<String>),
     /// Some are not, which stops no release.
-    Lacking(Blocker),
+    NotInForce(Blocker),
 }
 
 impl Protection {
     pub(super) fn show(&self, conditions: &mut Conditions) {
         match self {
-            Self::Needless => conditions.remove(CONDITION),
-            Self::Kept(copies) => {
+            Self::NotNeeded => conditions.remove(CONDITION),
+            Self::InForce(copies) => {
                 conditions.set(
                     CONDITION,
                     Some(true),
@@ -30,7 +30,7 @@ impl Protection {
                     &format!("The primary has {}.", copies.join(", ")),
                 );
             }
-            Self::Lacking(Blocker { reason, message }) => conditions.set(CONDITION, Some(false), reason, message),
+            Self::NotInForce(Blocker { reason, message }) => conditions.set(CONDITION, Some(false), reason, message),
         }
     }
 

@@ -1,4 +1,4 @@
-//! The course of the latest release, for people to look at. Nothing is decided by it.
+//! `status.rounds`: the latest release's rounds of checks, for people to read. No decision depends on it.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serin_api::{
@@ -8,11 +8,11 @@ use serin_api::{
 use serin_release::{Observation, Stage, State};
 
 /// The cache holds the rounds of every Canary, so they are capped.
-const MOST_KEPT: usize = 30;
+const MAX_ROUNDS: usize = 30;
 
 /// Brings the run, the step and the rounds in `status` up to `state`. Call it before the weight in `status` is updated,
 /// since a round shows the weight at which it ran.
-pub(super) fn follow(status: &mut CanaryStatus, state: &State, observation: Option<&Observation>, now: &Time) {
+pub(super) fn update(status: &mut CanaryStatus, state: &State, observation: Option<&Observation>, now: &Time) {
     let latest_run = Some(state.runs.into());
     if status.run != latest_run {
         status.run = latest_run;
@@ -29,8 +29,8 @@ pub(super) fn follow(status: &mut CanaryStatus, state: &State, observation: Opti
         return;
     };
     let number = i64::from(run.rounds);
-    let was_taken = id.run == run.number && id.round.wrapping_add(1) == run.rounds;
-    if !was_taken || status.rounds.last().is_some_and(|last| last.number == number) {
+    let was_counted = id.run == run.number && id.round.wrapping_add(1) == run.rounds;
+    if !was_counted || status.rounds.last().is_some_and(|last| last.number == number) {
         return;
     }
     // A round ends at its first failure, and the checks after that show what an earlier one found.
@@ -52,5 +52,5 @@ pub(super) fn follow(status: &mut CanaryStatus, state: &State, observation: Opti
             .filter_map(|it| Some((it.name.clone(), it.value.clone()?)))
             .collect(),
     });
-    status.rounds.drain(..status.rounds.len().saturating_sub(MOST_KEPT));
+    status.rounds.drain(..status.rounds.len().saturating_sub(MAX_ROUNDS));
 }

@@ -22,7 +22,7 @@ impl Series {
             name,
             primary,
         });
-        registry.open(labels.clone(), strategy(plan));
+        registry.register(labels.clone(), strategy(plan));
         Self {
             registry,
             labels,
@@ -87,7 +87,7 @@ impl Series {
 
 impl Drop for Series {
     fn drop(&mut self) {
-        self.registry.close(&self.labels);
+        self.registry.unregister(&self.labels);
     }
 }
 

@@ -58,7 +58,7 @@ impl Report<'_> {
             ..old.clone()
         };
         if let Some(state) = self.state {
-            rounds::follow(&mut status, state, self.observation, &now);
+            rounds::update(&mut status, state, self.observation, &now);
             self.show_progress(state, &mut status);
         }
         status.request = self.answer.clone().or(status.request);

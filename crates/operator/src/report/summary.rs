@@ -107,7 +107,7 @@ pub(super) fn detail(
     let wait = if hides_wait { None } else { state.wait.as_ref() };
     let sentences = [
         state.suspended_since.map(|since| format!("Suspended since {since:.0}")),
-        event(state),
+        what_happened(state),
         wait.map(|wait| waiting(wait, observation)),
         state.rotation().map(rotation),
         write_error.map(str::to_owned),
@@ -132,7 +132,7 @@ pub(crate) fn has_just_routed(state: &State, now: Timestamp) -> bool {
         })
 }
 
-fn event(state: &State) -> Option<String> {
+fn what_happened(state: &State) -> Option<String> {
     if let Some(Ending::Failed(why)) = state.vote.as_ref().and_then(|vote| vote.abort_vote.as_ref()) {
         return Some(format!("Failed after it had passed: {}", cause(why)));
     }
@@ -159,7 +159,7 @@ fn event(state: &State) -> Option<String> {
         }
         Stage::Analysing { step, run } => match &step.failure {
             Some(failure) => format!("Failed check {}: {failure}", run.failed_checks),
-            None => return held_by_check(state, run.warm_at.filter(|end| step.since < *end)),
+            None => return waiting_for_check(state, run.warm_at.filter(|end| step.since < *end)),
         },
         // This happens only after a takeover.
         Stage::Restoring { run, cause: why } if state.promoted.as_ref() == Some(&run.revision) => format!(
@@ -212,9 +212,9 @@ fn rotation(rotation: &Rotation) -> String {
     }
 }
 
-fn held_by_check(state: &State, warm_up_until: Option<Timestamp>) -> Option<String> {
-    let holds = |it: &&Finding| it.shown.verdict == CheckVerdict::Waiting && it.shown.dry_run.is_none();
-    let Some(finding @ Finding { shown, .. }) = state.findings.checks.iter().find(holds) else {
+fn waiting_for_check(state: &State, warm_up_until: Option<Timestamp>) -> Option<String> {
+    let is_waiting = |it: &&Finding| it.shown.verdict == CheckVerdict::Waiting && it.shown.dry_run.is_none();
+    let Some(finding @ Finding { shown, .. }) = state.findings.checks.iter().find(is_waiting) else {
         return warm_up_until.map(|end| format!("Checks begin after a warm-up until {end:.0}"));
     };
     let since = finding
@@ -236,7 +236,7 @@ pub(super) fn cause(cause: &Cause) -> String {
         Cause::Denied(message) | Cause::Rejected(message) => message.clone(),
         Cause::Aborted(by) => format!("manual abort by rollback hook {by}"),
         Cause::Requested => "manual abort by request".to_owned(),
-        Cause::Group { name, blame: why } => format!("in Rollout {name}, {}", blame(why)),
+        Cause::Group { name, blame: why } => format!("in Rollout {name}, {}", member_failure(why)),
         Cause::Deleted => "its Canary was deleted".to_owned(),
         Cause::Overtaken => "it was edited, or left the Rollout, before it could be promoted".to_owned(),
         Cause::TargetDeleted => "the target was deleted".to_owned(),
@@ -250,7 +250,7 @@ pub(super) fn cause(cause: &Cause) -> String {
     }
 }
 
-pub(super) fn blame(MemberFailure { member, cause: why }: &MemberFailure) -> String {
+pub(super) fn member_failure(MemberFailure { member, cause: why }: &MemberFailure) -> String {
     format!("{member} failed: {}", cause(why))
 }
 
@@ -287,7 +287,7 @@ fn waiting(wait: &Wait, observation: Option<&Observation>) -> String {
         WaitReason::OwnersPause => "the target to be resumed by whoever paused it".to_owned(),
         WaitReason::Job(name) => format!("Job {name} to succeed"),
         WaitReason::Pause(end) => format!("the step's pause to end at {end:.0}"),
-        WaitReason::Approval(gate) => format!("someone to approve {} with `kubectl serin approve`", behind(*gate)),
+        WaitReason::Approval(gate) => format!("someone to approve {} with `kubectl serin approve`", after_gate(*gate)),
         WaitReason::Schedule(why) => delay(why),
         WaitReason::Wave(group) => format!("Rollout {group} to reach its wave"),
         WaitReason::Verdict(group) => format!("Rollout {group} to promote its members or roll them back"),
@@ -304,7 +304,7 @@ fn waiting(wait: &Wait, observation: Option<&Observation>) -> String {
 }
 
 /// What comes after `gate`.
-pub(super) fn behind(gate: Gate) -> &'static str {
+pub(super) fn after_gate(gate: Gate) -> &'static str {
     match gate {
         Gate::Start => "the start",
         Gate::Increase => "the next step",

@@ -1,4 +1,4 @@
-//! Checking at start-up that the cluster has what the operator needs, and saying how to mend what it lacks.
+//! Checking at start-up that the cluster has what the operator needs, and saying how to add what is missing.
 
 mod permissions;
 
@@ -13,7 +13,7 @@ use serin_runtime::{ApiError, ApiServer, Call, Cluster, ErrorClass, Permit, Prio
 use super::flags::Flags;
 use crate::cache::ALWAYS_WATCHED;
 
-/// How long a start waits for the lists with which it tries its access. A rollback may be waiting.
+/// How long a start waits for the list calls that test its access. A rollback may be waiting.
 const LIST_WAIT: Duration = Duration::from_secs(2);
 
 /// The API server publishes a schema about a second after it has taken it.
@@ -58,7 +58,8 @@ pub(super) async fn check(
     schemas(server).await
 }
 
-/// A list that is slow, or fails in a way that may pass, is left to its watch. Only if all fail is there no API server.
+/// A list that is slow, or fails in a way that may pass, is left to its watch. The API server counts as unreachable
+/// only if all of them fail.
 async fn lists(server: &ApiServer, url: &str, flags: &Flags, rate_limiter: &RateLimiter) -> Result<(), Error> {
     let scope = flags.scope();
     let kinds = ALWAYS_WATCHED

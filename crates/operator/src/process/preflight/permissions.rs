@@ -22,16 +22,16 @@ const ACCESS_REVIEW: Kind = Kind::global(
 const IDENTITY_REVIEW: Kind = Kind::global("authentication.k8s.io", "SelfSubjectReview", "selfsubjectreviews");
 
 /// No namespace can have this name, so the rules that hold in it are those that hold everywhere.
-const NOWHERE: &str = "all.namespaces";
+const NONEXISTENT_NAMESPACE: &str = "all.namespaces";
 
 const MANAGE: &str = "get list watch create patch delete";
 const WATCH_AND_PATCH: &str = "get list watch patch";
 
 /// A kind, a subresource, and verbs.
-type Row = (Kind, &'static str, &'static str);
+type ResourceVerbs = (Kind, &'static str, &'static str);
 
 /// What every release needs.
-const REQUIRED: [Row; 11] = [
+const REQUIRED: [ResourceVerbs; 11] = [
     (crd::CANARY, "", "get list watch patch"),
     (crd::CANARY, "status", "update"),
     (crd::ROLLOUT, "", WATCH_AND_PATCH),
@@ -46,7 +46,7 @@ const REQUIRED: [Row; 11] = [
 ];
 
 /// What only some releases need. A Canary that needs another router's kinds says so in its status.
-const OPTIONAL: [Row; 13] = [
+const OPTIONAL: [ResourceVerbs; 13] = [
     (crd::CANARY, "finalizers", "update"),
     (Kind::CONFIG_MAP, "", MANAGE),
     (Kind::SECRET, "", MANAGE),
@@ -63,7 +63,7 @@ const OPTIONAL: [Row; 13] = [
 ];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-struct Need {
+struct Permission {
     /// `None` means all namespaces.
     namespace: Option<String>,
     kind: Kind,
@@ -84,7 +84,12 @@ pub(super) async fn check(server: &ApiServer, flags: &Flags, rate_limiter: &Rate
             .await
             .map(|mut reply| reply["status"].take())
     };
-    let missing = match missing(needs(flags, server.has_remote_mesh, server.own_namespace()), &ask).await {
+    let missing = match missing(
+        needed_permissions(flags, server.has_remote_mesh, server.own_namespace()),
+        &ask,
+    )
+    .await
+    {
         Ok(missing) if missing.is_empty() => return Ok(()),
         Ok(missing) => missing,
         Err(api_error) => {
@@ -94,14 +99,14 @@ pub(super) async fn check(server: &ApiServer, flags: &Flags, rate_limiter: &Rate
     };
     let identity = ask(IDENTITY_REVIEW, Value::Null).await.unwrap_or_default();
     let message = describe(identity["userInfo"]["username"].as_str().unwrap_or("USER"), &missing);
-    if missing.iter().any(|need| need.is_required) {
+    if missing.iter().any(|permission| permission.is_required) {
         return Err(message);
     }
     tracing::warn!("some features will not work: {message}");
     Ok(())
 }
 
-fn needs(flags: &Flags, has_remote_mesh: bool, own_namespace: &str) -> Vec<Need> {
+fn needed_permissions(flags: &Flags, has_remote_mesh: bool, own_namespace: &str) -> Vec<Permission> {
     let scope = flags.scope();
     let routers = Router::kinds_of(flags.provider())
         .iter()
@@ -113,7 +118,7 @@ fn needs(flags: &Flags, has_remote_mesh: bool, own_namespace: &str) -> Vec<Need>
         .map(|row| (row, true))
         .into_iter()
         .chain(OPTIONAL.into_iter().chain(routers).map(|row| (row, false)));
-    let placed = rows.flat_map(|(row, is_required)| {
+    let per_namespace = rows.flat_map(|(row, is_required)| {
         scope.watch_keys(row.0).map(move |watch_key| {
             let namespace = if row.0.namespaced { watch_key.namespace } else { None };
             (namespace, row, is_required)
@@ -126,19 +131,20 @@ fn needs(flags: &Flags, has_remote_mesh: bool, own_namespace: &str) -> Vec<Need>
             true,
         )
     });
-    let mut needs = Vec::new();
-    let mut add = |namespace: Option<String>, (kind, subresource, verbs): Row, name: Option<String>, is_required| {
-        let need = |verb| Need {
-            namespace: namespace.clone(),
-            kind,
-            subresource,
-            verb,
-            name: name.clone(),
-            is_required,
+    let mut needed = Vec::new();
+    let mut add =
+        |namespace: Option<String>, (kind, subresource, verbs): ResourceVerbs, name: Option<String>, is_required| {
+            let permission = |verb| Permission {
+                namespace: namespace.clone(),
+                kind,
+                subresource,
+                verb,
+                name: name.clone(),
+                is_required,
+            };
+            needed.extend(verbs.split(' ').map(permission));
         };
-        needs.extend(verbs.split(' ').map(need));
-    };
-    placed
+    per_namespace
         .chain(lease)
         .for_each(|(namespace, row, is_required)| add(namespace, row, None, is_required));
     if scope.namespaces.is_empty() {
@@ -157,46 +163,46 @@ fn needs(flags: &Flags, has_remote_mesh: bool, own_namespace: &str) -> Vec<Need>
             false,
         );
     }
-    needs
+    needed
 }
 
-/// The `needs` that are not granted. A SelfSubjectRulesReview lists a namespace's rules in one call, but leaves out
-/// what a cloud's authorizer grants. So each need that no rule meets gets a SelfSubjectAccessReview.
+/// Those of `needed` that are not granted. A SelfSubjectRulesReview lists a namespace's rules in one call, but leaves
+/// out what a cloud's authorizer grants. So each permission that no rule grants gets a SelfSubjectAccessReview.
 async fn missing(
-    needs: Vec<Need>,
+    needed: Vec<Permission>,
     ask: &impl AsyncFn(Kind, Value) -> Result<Value, ApiError>,
-) -> Result<Vec<Need>, ApiError> {
+) -> Result<Vec<Permission>, ApiError> {
     let (mut rules, mut missing) = (BTreeMap::new(), Vec::new());
-    for namespace in BTreeSet::from_iter(needs.iter().map(|need| &need.namespace)) {
-        let spec = json!({"namespace": namespace.as_deref().unwrap_or(NOWHERE)});
+    for namespace in BTreeSet::from_iter(needed.iter().map(|permission| &permission.namespace)) {
+        let spec = json!({"namespace": namespace.as_deref().unwrap_or(NONEXISTENT_NAMESPACE)});
         rules.insert(namespace, ask(RULES_REVIEW, spec).await?["resourceRules"].take());
     }
-    for need in &needs {
+    for permission in &needed {
         if rules
-            .get(&need.namespace)
+            .get(&permission.namespace)
             .into_iter()
             .flat_map(items)
-            .any(|rule| need.is_met_by(rule))
+            .any(|rule| permission.is_met_by(rule))
         {
             continue;
         }
-        let Need {
+        let Permission {
             namespace,
             kind: Kind { group, plural, .. },
             subresource,
             verb,
             name,
             ..
-        } = need;
+        } = permission;
         let attributes = json!({"namespace": namespace, "group": group, "resource": plural, "subresource": subresource, "verb": verb, "name": name});
         if ask(ACCESS_REVIEW, json!({"resourceAttributes": attributes})).await?["allowed"] != true {
-            missing.push(need.clone());
+            missing.push(permission.clone());
         }
     }
     Ok(missing)
 }
 
-impl Need {
+impl Permission {
     fn is_met_by(&self, rule: &Value) -> bool {
         let allows = |list: &str, word: &str| items(&rule[list]).any(|item| item == word || item == "*");
         // A role may well name the one Lease.
@@ -216,15 +222,15 @@ impl Need {
     }
 }
 
-fn describe(user: &str, missing: &[Need]) -> String {
+fn describe(user: &str, missing: &[Permission]) -> String {
     let mut verbs = BTreeMap::<_, BTreeSet<_>>::new();
-    for need in missing {
+    for permission in missing {
         // kubectl refuses a kind that is not served, so a router's come last.
-        let place = (need.kind.in_mesh, &need.namespace, &need.name);
+        let place = (permission.kind.in_mesh, &permission.namespace, &permission.name);
         verbs
-            .entry((place, need.with_subresource(&need.kind.resource())))
+            .entry((place, permission.with_subresource(&permission.kind.resource())))
             .or_default()
-            .insert(need.verb);
+            .insert(permission.verb);
     }
     // `kubectl create role` grants each of its verbs on each of its resources.
     let mut roles = BTreeMap::<_, Vec<_>>::new();
@@ -235,7 +241,7 @@ fn describe(user: &str, missing: &[Need]) -> String {
             .push(resource);
     }
     let quoted = format!("'{}'", user.replace('\'', r"'\''"));
-    let (mut lacks, mut commands) = (Vec::new(), Vec::new());
+    let (mut not_granted, mut commands) = (Vec::new(), Vec::new());
     for (((_, namespace, object), verbs), resources) in roles {
         let (role, place, within) = match namespace {
             Some(namespace) => ("role", format!("in namespace {namespace}"), format!(" -n {namespace}")),
@@ -245,7 +251,7 @@ fn describe(user: &str, missing: &[Need]) -> String {
         let [named, only] =
             [" ", " --resource-name="].map(|lead| object.iter().map(|it| format!("{lead}{it}")).collect::<String>());
         let name = format!("serin-{}", short_hash(&format!("{user} {verbs} {resources}{named}")));
-        lacks.push(format!("{verbs} {resources}{named} {place}"));
+        not_granted.push(format!("{verbs} {resources}{named} {place}"));
         commands.push(format!(
             "kubectl create {role} {name}{within} --verb={verbs} --resource={resources}{only}"
         ));
@@ -255,7 +261,7 @@ fn describe(user: &str, missing: &[Need]) -> String {
     }
     format!(
         "{user} may not {}; apply this version's role, or run `{}`",
-        lacks.join(", nor "),
+        not_granted.join(", nor "),
         commands.join(" && ")
     )
 }
@@ -281,14 +287,16 @@ mod tests {
         let ask = async |_, spec: Value| {
             Ok(json!({"resourceRules": rules, "allowed": spec["resourceAttributes"]["group"] != "apps"}))
         };
-        let missing = missing(needs(&flags.unwrap(), false, "system"), &ask).await.unwrap();
+        let missing = missing(needed_permissions(&flags.unwrap(), false, "system"), &ask)
+            .await
+            .unwrap();
         let message = describe("o'neil", &missing);
         assert!(
             message.starts_with("o'neil may not delete,patch controllerrevisions.apps in namespace shop; "),
             "{message}"
         );
         assert!(
-            message.ends_with(r"--user='o'\''neil'`") && missing.iter().all(|need| need.is_required),
+            message.ends_with(r"--user='o'\''neil'`") && missing.iter().all(|permission| permission.is_required),
             "{message}"
         );
     }

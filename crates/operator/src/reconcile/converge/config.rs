@@ -13,7 +13,7 @@ use crate::reconcile::write_tracker::Write;
 
 impl Writer<'_> {
     /// Recreates copies that the primary uses and that someone has deleted.
-    pub(super) async fn lost_copies(&mut self) {
+    pub(super) async fn recreate_deleted_copies(&mut self) {
         let ctx = self.ctx;
         if ctx.snapshot.deleting {
             return;
@@ -27,7 +27,9 @@ impl Writer<'_> {
         {
             let call = async {
                 ctx.confirm_canary_and_routes().await?;
-                ctx.copy(&copy.source, &copy.checksum).await.map(|()| Value::Null)
+                ctx.ensure_copy(&copy.source, &copy.checksum)
+                    .await
+                    .map(|()| Value::Null)
             };
             self.attempt(Write::of(&copy.observed.address, &copy.checksum), call)
                 .await;
@@ -50,12 +52,12 @@ impl WriteContext<'_> {
             reconciler, snapshot, ..
         } = self;
         let owner = &snapshot.owner;
-        let is_settled = snapshot
+        let primary_is_updated = snapshot
             .workloads
             .stable
             .as_ref()
             .is_some_and(|it| it.capacity.readiness == Readiness::Updated);
-        if !is_settled || !reconciler.context.workloads.track_config {
+        if !primary_is_updated || !reconciler.context.workloads.track_config {
             return Ok(());
         }
         for copy in snapshot
@@ -94,11 +96,11 @@ impl WriteContext<'_> {
     }
 
     /// Creates the copy of `source` at `checksum` if it is missing. The source must then still have that checksum.
-    pub(super) async fn copy(self, source: &Source, checksum: &str) -> Result<(), ApiError> {
+    pub(super) async fn ensure_copy(self, source: &Source, checksum: &str) -> Result<(), ApiError> {
         let (context, address) = (self.reconciler.context, self.copy_address(source, checksum));
-        let is_right = |object: &Value| Reading::of(object).checksum == checksum;
+        let has_checksum = |object: &Value| Reading::of(object).checksum == checksum;
         if let Some(copy) = self.reconciler.api.fetch(&address).await? {
-            if self.snapshot.owner.owns(&copy) || (is_right(&copy) && Claim::of(&copy).is_none()) {
+            if self.snapshot.owner.owns(&copy) || (has_checksum(&copy) && Claim::of(&copy).is_none()) {
                 return Ok(());
             }
             return Err(ApiError::new(
@@ -109,7 +111,7 @@ impl WriteContext<'_> {
         let origin = self.reconciler.name.sibling(source.kind(), &source.name);
         let object = self.reconciler.api.fetch(&origin).await?;
         let object = object.ok_or_else(|| ApiError::new(ErrorClass::Blocked, format!("{origin} does not exist")))?;
-        if !is_right(&object) {
+        if !has_checksum(&object) {
             // If the snapshot knew of the change already, the content that was analysed is gone for good.
             let was_current = self
                 .snapshot

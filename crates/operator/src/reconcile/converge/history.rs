@@ -13,11 +13,11 @@ use serin_workload::{
 use super::{WriteContext, Writer};
 use crate::reconcile::write_tracker::{Write, WriteKey};
 
-/// Far more entries than are ever kept. Any beyond this are pruned at the next release.
+/// The limit for a list: far more entries than are ever kept. Any beyond this are pruned at the next release.
 const ENTRIES_LISTED: u32 = 100;
 
 /// What is known already, and so need not be read from the API server.
-struct Known {
+struct AlreadyRead {
     entry: Option<Version>,
     target: Option<Value>,
 }
@@ -56,9 +56,9 @@ impl Writer<'_> {
         } else {
             None
         };
-        let known = Known { entry: version, target };
+        let already_read = AlreadyRead { entry: version, target };
         let call = async {
-            match ctx.record(entry, known).await {
+            match ctx.write_entry(entry, already_read).await {
                 // A run that is over must end, even if its outcome cannot be stored.
                 Err(api_error) if api_error.class == ErrorClass::Terminal && entry.outcome.is_some() => {
                     tracing::warn!(
@@ -93,7 +93,7 @@ impl<'a> WriteContext<'a> {
 
     /// The template and config checksums of `revision`. If its entry was deleted, they come from `target`, provided
     /// that `revision` is still the latest.
-    pub(super) async fn saved(
+    pub(super) async fn template_and_config_of(
         self,
         revision: &Revision,
         target: Option<&Value>,
@@ -122,8 +122,9 @@ impl<'a> WriteContext<'a> {
         self.snapshot.workloads.candidate.is_some() && self.decision.state.latest() == Some(revision)
     }
 
-    /// Returns the entry as it is stored, or null if there is none and it is too late to make one.
-    async fn record(self, entry: &Entry, known: Known) -> Result<Value, ApiError> {
+    /// Creates or updates an entry, and returns it as it is stored, or null if there is none and it is too late to make
+    /// one.
+    async fn write_entry(self, entry: &Entry, already_read: AlreadyRead) -> Result<Value, ApiError> {
         let outcome = entry.outcome.map(|outcome| match outcome {
             Outcome::Promoted => history::PROMOTED,
             Outcome::Failed => "Failed",
@@ -132,14 +133,14 @@ impl<'a> WriteContext<'a> {
         });
         let heading = self.history().heading(&entry.revision, entry.run, outcome);
         // Try the write that is likeliest to succeed, which saves a read.
-        let likeliest = match known.entry {
-            Some(version) => Some(self.amend(&entry.revision, &version, &heading).await),
+        let first_try = match already_read.entry {
+            Some(version) => Some(self.patch_heading(&entry.revision, &version, &heading).await),
             None if outcome.is_none() && self.is_latest(&entry.revision) => {
-                Some(self.save(&entry.revision, &heading, known.target).await)
+                Some(self.create_entry(&entry.revision, &heading, already_read.target).await)
             }
             None => None,
         };
-        let stored = match likeliest {
+        let stored = match first_try {
             Some(Ok(stored)) => stored,
             Some(Err(api_error)) if api_error.class == ErrorClass::Retriable => return Err(api_error),
             _ => match self
@@ -148,18 +149,22 @@ impl<'a> WriteContext<'a> {
                 .call(Call::Get(self.entry_address(&entry.revision)))
                 .await
             {
-                Err(api_error) if api_error.not_found => self.save(&entry.revision, &heading, None).await?,
-                reply => self.amend(&entry.revision, &Version::of(&reply?), &heading).await?,
+                Err(api_error) if api_error.not_found => self.create_entry(&entry.revision, &heading, None).await?,
+                reply => {
+                    self.patch_heading(&entry.revision, &Version::of(&reply?), &heading)
+                        .await?
+                }
             },
         };
         // The entry is written before the copies of config, since only it says which copies there are to delete.
         let config = history::config(&stored);
         if outcome.is_none() && self.is_latest(&entry.revision) {
-            self.copy_all(&config).await?;
+            self.ensure_copies(&config).await?;
         }
-        let is_long = outcome.is_none() && usize::try_from(entry.run).is_ok_and(|run| run > history::KEPT);
+        let may_have_too_many_entries =
+            outcome.is_none() && usize::try_from(entry.run).is_ok_and(|run| run > history::KEPT);
         let has_copies = !config.is_empty() || !self.snapshot.config.copies.is_empty();
-        if is_long || (outcome.is_some() && has_copies) {
+        if may_have_too_many_entries || (outcome.is_some() && has_copies) {
             let active = outcome.is_none().then_some(&entry.revision);
             self.prune(active).await?;
         }
@@ -170,7 +175,7 @@ impl<'a> WriteContext<'a> {
     }
 
     /// Patches an entry's run and outcome. Naming `version` keeps a delayed write from undoing a later one.
-    async fn amend(self, revision: &Revision, version: &Version, heading: &Value) -> Result<Value, ApiError> {
+    async fn patch_heading(self, revision: &Revision, version: &Version, heading: &Value) -> Result<Value, ApiError> {
         self.reconciler
             .api
             .call(Call::guarded_patch(
@@ -181,17 +186,22 @@ impl<'a> WriteContext<'a> {
             .await
     }
 
-    pub(super) async fn copy_all(self, config: &Checksums) -> Result<(), ApiError> {
+    pub(super) async fn ensure_copies(self, config: &Checksums) -> Result<(), ApiError> {
         for (key, checksum) in config {
             if let Some(source) = Source::of_key(key) {
-                self.copy(&source, checksum).await?;
+                self.ensure_copy(&source, checksum).await?;
             }
         }
         Ok(())
     }
 
     /// Saves the target's template, unless it is no longer that of `revision`.
-    async fn save(self, revision: &Revision, heading: &Value, target: Option<Value>) -> Result<Value, ApiError> {
+    async fn create_entry(
+        self,
+        revision: &Revision,
+        heading: &Value,
+        target: Option<Value>,
+    ) -> Result<Value, ApiError> {
         let workloads = &self.snapshot.workloads;
         let view = match &workloads.candidate {
             Some(view) if self.is_latest(revision) => view,

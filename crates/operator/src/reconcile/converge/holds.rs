@@ -31,11 +31,11 @@ impl Writer<'_> {
             self.mark(observed, observed.marks().as_ref().and_then(serin_api::hold::unmark))
                 .await;
         }
-        self.note_generation().await;
+        self.update_observed_generation().await;
         // Without the webhook, a conflict is all that keeps an apply from cutting traffic.
         if ctx.reconciler.context.workloads.holds_edits {
-            for observed in ctx.to_disown(&held) {
-                self.disown(observed).await;
+            for observed in ctx.with_fields_to_give_up(&held) {
+                self.give_up_fields(observed).await;
             }
         }
     }
@@ -54,7 +54,7 @@ impl Writer<'_> {
 
     /// Updates the target's observed-generation annotation after someone else's edit. serin's own writes already carry
     /// it.
-    async fn note_generation(&mut self) {
+    async fn update_observed_generation(&mut self) {
         let (ctx, observed) = (self.ctx, &self.ctx.snapshot.workloads.target);
         let Some(target) = &ctx.snapshot.workloads.candidate else {
             return;
@@ -68,7 +68,8 @@ impl Writer<'_> {
         {
             return;
         }
-        // Another webhook that changes the template in every write would keep a DaemonSet's annotation behind for ever.
+        // Another webhook that changes the template in every write would keep a DaemonSet's annotation out of date for
+        // ever.
         let is_own_write = self.local.own_generation == Some((target.uid.clone(), target.generation));
         if is_own_write && target.kind == TargetKind::DaemonSet {
             return;
@@ -82,7 +83,7 @@ impl Writer<'_> {
             &target.generation,
         );
         if let Some(reply) = self.attempt(write, ctx.apply(observed, patch)).await {
-            // Whatever other webhooks add to this write is no new revision.
+            // What other webhooks add to this write must not count as a new revision.
             self.local.own_generation = reply["metadata"]["generation"]
                 .as_i64()
                 .map(|it| (target.uid.clone(), it));
@@ -91,7 +92,7 @@ impl Writer<'_> {
 
     /// Removes serin from the object's `managedFields`. The webhook does that during serin's own write, so this is for
     /// routes, and for writes that it did not see.
-    async fn disown(&mut self, observed: &ObservedObject) {
+    async fn give_up_fields(&mut self, observed: &ObservedObject) {
         let (api, address) = (self.ctx.reconciler.api, &observed.address);
         if !self.is_current(observed) {
             return;
@@ -147,7 +148,7 @@ impl<'a> WriteContext<'a> {
     }
 
     /// The user's objects in which serin owns fields, and need not.
-    fn to_disown(self, held: &[&ObservedObject]) -> Vec<&'a ObservedObject> {
+    fn with_fields_to_give_up(self, held: &[&ObservedObject]) -> Vec<&'a ObservedObject> {
         let snapshot = self.snapshot;
         let scaler = snapshot.scalers.current.as_ref().map(|pair| &pair.source);
         let mut objects = Vec::from_iter(snapshot.traffic.iter().chain(scaler));

@@ -62,7 +62,7 @@ pub(super) async fn run(
         writer.scalers().await;
         let target = writer.target().await;
         writer.history(target).await;
-        writer.lost_copies().await;
+        writer.recreate_deleted_copies().await;
         writer.primary().await;
         writer.undo().await;
     }
@@ -70,14 +70,14 @@ pub(super) async fn run(
         writer.holds().await;
     }
     writer.revert().await;
-    // A policy is no part of a release, so a suspension does not hold it.
+    // Protections are not part of a release, so they are written during a suspension too.
     writer.protections().await;
     // A suspended Canary can be deleted too, so its objects' claims must be kept right.
     writer.ownership().await;
 
     let Writer { wanted, stale, .. } = writer;
-    if !stale && let Some(settles_at) = local.write_tracker.settle(&wanted, reconciler.now) {
-        reconciler.wake_at(settles_at);
+    if !stale && let Some(expires_at) = local.write_tracker.clear_resolved_errors(&wanted, reconciler.now) {
+        reconciler.wake_at(expires_at);
     }
     let write_error = local.write_tracker.write_error();
     if write_error != earlier_error.as_ref() || local.write_tracker.denial() != earlier_denial {
@@ -120,7 +120,7 @@ impl Writer<'_> {
         if self.stale {
             return None;
         }
-        if let Some(time) = self.local.write_tracker.held_until(&write, reconciler.now) {
+        if let Some(time) = self.local.write_tracker.backs_off_until(&write, reconciler.now) {
             reconciler.wake_at(time);
             return None;
         }
@@ -161,13 +161,13 @@ impl WriteContext<'_> {
         self.decision.state.run().map(|run| run.number)
     }
 
-    /// The run that a denied write would fail.
-    fn run_at_stake(self) -> Option<u32> {
-        if self.is_undecided() { self.run() } else { None }
+    /// The run that fails if a write is denied. There is none once it is too late to roll back.
+    fn run_failed_by_denial(self) -> Option<u32> {
+        if self.can_roll_back() { self.run() } else { None }
     }
 
     /// Whether the run can still be rolled back, which it cannot once the primary has its revision.
-    fn is_undecided(self) -> bool {
+    fn can_roll_back(self) -> bool {
         let primary_revision = self
             .snapshot
             .workloads
@@ -184,10 +184,10 @@ impl WriteContext<'_> {
     /// Checks with the API server that the Canary and its routes are still as cached. It comes before a write that
     /// cannot be undone.
     async fn confirm_canary_and_routes(self) -> Result<(), ApiError> {
-        self.confirm_canary_and(|_| true).await
+        self.confirm_canary_and_routes_where(|_| true).await
     }
 
-    async fn confirm_canary_and(self, matters: impl Fn(&Object) -> bool) -> Result<(), ApiError> {
+    async fn confirm_canary_and_routes_where(self, matters: impl Fn(&Object) -> bool) -> Result<(), ApiError> {
         if !self.canary.confirmed {
             let canary = ObservedObject {
                 address: self.reconciler.name.at(crd::CANARY),

@@ -23,7 +23,7 @@ impl Writer<'_> {
                     ctx.confirm_canary_and_routes().await?;
                     ctx.reconciler.confirmed(&ctx.snapshot.workloads.primary).await?;
                     if let Some(target) = ctx.reconciler.confirmed(&ctx.snapshot.workloads.target).await? {
-                        ctx.disown(&target).await?;
+                        ctx.give_up_target_fields(&target).await?;
                     }
                     finalizer::finalize(ctx.reconciler, ctx.canary).await
                 };
@@ -49,7 +49,8 @@ impl Writer<'_> {
 }
 
 impl WriteContext<'_> {
-    /// An object that serves, and that a foreground deletion would take away before the hand-back.
+    /// The next object whose claim is still an owner reference. A foreground deletion would remove it before the
+    /// hand-back, while it still serves.
     fn claimed_by_reference(self) -> Option<Address> {
         let snapshot = self.snapshot;
         let is_our_reference = |claim: Option<Claim>| {

@@ -31,16 +31,16 @@ impl Writer<'_> {
             DesiredStable::Run { revision, size }
                 if live.is_none_or(|live| live.revision.as_ref() != Some(revision)) =>
             {
-                let may_fail = matches!(ctx.decision.state.stage, Stage::Adopting { .. }) || ctx.is_undecided();
+                let may_fail = matches!(ctx.decision.state.stage, Stage::Adopting { .. }) || ctx.can_roll_back();
                 (revision, *size, if may_fail { ctx.run() } else { None })
             }
             DesiredStable::Rotate { revision, secrets } => match live {
                 Some(live) if live.revision.as_ref() != Some(revision) => {
                     return self.rotate(revision, secrets, live.capacity.size).await;
                 }
-                _ => return self.adjust().await,
+                _ => return self.resize_or_relabel().await,
             },
-            _ => return self.adjust().await,
+            _ => return self.resize_or_relabel().await,
         };
         let what = ctx.snapshot.workloads.primary.address.to_string();
         let write = Write {
@@ -48,7 +48,7 @@ impl Writer<'_> {
             ..Write::new(WriteKey::Primary, &what, &(ctx.decision.state.runs, desired))
         };
         if ctx.snapshot.plan.binding.is_knative() {
-            self.attempt(write, ctx.name_primary_revision(revision)).await;
+            self.attempt(write, ctx.annotate_primary_revision(revision)).await;
             return;
         }
         if live.is_none() && ctx.decision.state.promoted.is_none() && ctx.lacks_a_side_object() {
@@ -72,7 +72,7 @@ impl Writer<'_> {
     }
 
     /// Leaves the primary's revision alone, and gives it the size and the label that the release needs.
-    async fn adjust(&mut self) {
+    async fn resize_or_relabel(&mut self) {
         let (ctx, desired) = (self.ctx, &self.ctx.decision.desired);
         let observed = &ctx.snapshot.workloads.primary;
         let Some(live) = &ctx.snapshot.workloads.stable else {
@@ -82,13 +82,13 @@ impl Writer<'_> {
             return;
         }
         // Nothing else would scale up a primary that was at zero when its autoscaler was removed.
-        let lost_its_scaler = ctx
+        let scaler_was_removed = ctx
             .snapshot
             .scalers
             .former
             .as_ref()
             .is_some_and(|former| former.primary.cached.is_none());
-        let reserve = if lost_its_scaler && ctx.snapshot.plan.scaler.is_none() {
+        let reserve = if scaler_was_removed && ctx.snapshot.plan.scaler.is_none() {
             desired.reserve.max(1)
         } else {
             desired.reserve
@@ -112,7 +112,7 @@ impl Writer<'_> {
                 resize.await
             };
             self.attempt(write(&reserve), call).await;
-        } else if let Some(pool) = ctx.snapshot.primarys_missing_pool()
+        } else if let Some(pool) = ctx.snapshot.pool_for_primary_to_join()
             && !ctx.snapshot.deleting
         {
             let call = async {
@@ -127,7 +127,7 @@ impl Writer<'_> {
         } else if let Some(patch) = ctx.users_size_patch(live) {
             let write = write(&patch);
             let call = async {
-                ctx.confirm_canary_and(|_| false).await?;
+                ctx.confirm_canary_and_routes_where(|_| false).await?;
                 ctx.reconciler.confirmed(&ctx.snapshot.workloads.target).await?;
                 ctx.apply(observed, patch).await
             };
@@ -201,8 +201,9 @@ impl WriteContext<'_> {
             .await
     }
 
-    /// A selector cannot be edited, and a primary that gave up its ReplicaSets could lose them to the very sibling that
-    /// it overlaps with. So it is made anew by a promotion, once the canary has all of its traffic.
+    /// A selector cannot be edited, and if the primary were deleted with its ReplicaSets orphaned, the sibling that it
+    /// overlaps with could adopt them. So it is deleted and created again in a promotion, once the canary has all of
+    /// its traffic.
     fn replaces_primary(self) -> bool {
         let state = &self.decision.state;
         self.snapshot.replaces_primary()
@@ -238,8 +239,8 @@ impl WriteContext<'_> {
         addresses.any(|address| self.reconciler.context.cache.version(&address).is_none())
     }
 
-    async fn name_primary_revision(self, revision: &Revision) -> Result<Value, ApiError> {
-        self.confirm_canary_and(|_| false).await?;
+    async fn annotate_primary_revision(self, revision: &Revision) -> Result<Value, ApiError> {
+        self.confirm_canary_and_routes_where(|_| false).await?;
         self.apply(
             &self.snapshot.workloads.target,
             json!({"metadata": {"annotations": {PRIMARY_REVISION: revision}}}),
@@ -256,11 +257,12 @@ impl WriteContext<'_> {
         // route can only send it less than we believe.
         let at_rest = snapshot.routing(Split::AT_REST);
         // This applies to a new primary too: when a Canary is deleted, the cache may see the primary go first.
-        self.confirm_canary_and(|route| !at_rest.contains(route)).await?;
+        self.confirm_canary_and_routes_where(|route| !at_rest.contains(route))
+            .await?;
         let target = reconciler.confirmed(&workloads.target).await?;
         let live = reconciler.confirmed(&workloads.primary).await?;
-        let (template, config) = self.saved(revision, target.as_ref()).await?;
-        self.copy_all(&config).await?;
+        let (template, config) = self.template_and_config_of(revision, target.as_ref()).await?;
+        self.ensure_copies(&config).await?;
         // No canary takes the traffic during a rotation, so the primary surges. With no ready pod there is nothing to
         // protect, and the cluster may have no room for a surge.
         let is_rotation = matches!(self.decision.desired.stable, DesiredStable::Rotate { .. });
@@ -278,7 +280,7 @@ impl WriteContext<'_> {
             template: &template,
             config: &config,
             size: (live.is_none() || snapshot.plan.scaler.is_none()).then_some(size),
-            // A rebuilt one has its last size, which may be someone else's.
+            // A rebuilt primary gets its last size, which need not be one that the user asked for.
             users_size: match self.decision.state.promoted {
                 None => snapshot.users_size().map(|asked| asked.min(size)),
                 Some(_) => None,

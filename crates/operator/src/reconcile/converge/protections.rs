@@ -14,11 +14,12 @@ impl Writer<'_> {
         if self.ctx.decision.state.stage == Stage::Terminating {
             return;
         }
-        let (early, late): (Vec<_>, Vec<_>) = snapshot.protections.unwanted.iter().partition(|it| it.0.is_exclusive());
+        let (delete_first, delete_last): (Vec<_>, Vec<_>) =
+            snapshot.protections.unwanted.iter().partition(|it| it.0.is_exclusive());
         // No PodDisruptionBudget is created while an unwanted one may remain, and no Linkerd Server while the policy
         // that allows its requests is missing.
         let mut failed: Vec<Kind> = Vec::new();
-        for (kind, observed) in early {
+        for (kind, observed) in delete_first {
             if !self.delete_copy(observed).await {
                 failed.push(kind.kind);
             }
@@ -42,7 +43,7 @@ impl Writer<'_> {
                 failed.push(copy.kind.kind);
             }
         }
-        for (_, observed) in late {
+        for (_, observed) in delete_last {
             self.delete_copy(observed).await;
         }
     }
@@ -50,7 +51,7 @@ impl Writer<'_> {
     /// Returns whether the copy is gone.
     async fn delete_copy(&mut self, observed: &ObservedObject) -> bool {
         let Some(live) = observed.json() else { return true };
-        // Someone's finalizer holds it.
+        // It is being deleted, and waits for someone's finalizer.
         if !live["metadata"]["deletionTimestamp"].is_null() {
             return false;
         }

@@ -1,7 +1,7 @@
 //! Putting the promoted revision back on the target, in a hand-back or when a DaemonSet is undone.
 //!
-//! The user's ConfigMaps and Secrets are never written, since other workloads may read them and nobody is there to ask.
-//! Where one has changed, the target is given the primary's copy.
+//! The user's ConfigMaps and Secrets are never written, since other workloads may read them and nobody can be asked for
+//! consent. Where one has changed, the target is given the primary's copy.
 
 use serde_json::{Value, json};
 use serin_api::{Kind, Revision, hold::without_operators_fields, merge_patch, resources::TargetKind};
@@ -29,7 +29,7 @@ impl Writer<'_> {
         self.local.reverted = self.attempt(write, ctx.revert(revert)).await.is_some();
     }
 
-    /// Does for a DaemonSet what `kubectl rollout undo` has meant, once the release has been withdrawn.
+    /// Carries out a request to undo a DaemonSet: once its pods have stopped, it gets the promoted template back.
     pub(super) async fn undo(&mut self) {
         let (ctx, observed) = (self.ctx, &self.ctx.snapshot.workloads.target);
         let Some(view) = &ctx.snapshot.workloads.candidate else {
@@ -117,7 +117,7 @@ impl WriteContext<'_> {
         revision: &Revision,
         target: &Value,
     ) -> Result<Option<(Value, Checksums)>, ApiError> {
-        match self.saved(revision, Some(target)).await {
+        match self.template_and_config_of(revision, Some(target)).await {
             Err(error) if error.class == ErrorClass::Terminal => {}
             saved => return saved.map(Some),
         }
@@ -163,7 +163,7 @@ impl WriteContext<'_> {
             "apiVersion": kind.api_version(), "kind": kind.name, "name": binding.target, "uid": target["metadata"]["uid"],
         });
         // An old Secret may have been revoked or leaked. It stays in use only where it works and the new one has failed.
-        let serves = self
+        let primary_has_ready_pods = self
             .snapshot
             .workloads
             .stable
@@ -178,7 +178,7 @@ impl WriteContext<'_> {
             {
                 let current = Reading::of(&live).checksum;
                 let has_failed = revert.failed_secrets.get(&key) == Some(&current);
-                let may_keep_old = source.kind() != Kind::SECRET || (has_failed && serves);
+                let may_keep_old = source.kind() != Kind::SECRET || (has_failed && primary_has_ready_pods);
                 if current == checksum || !may_keep_old {
                     continue;
                 }
@@ -205,7 +205,7 @@ impl WriteContext<'_> {
     }
 
     /// Gives up the fields of the `target` that serin has written, or its owner's next server-side apply would conflict.
-    pub(super) async fn disown(self, target: &Value) -> Result<(), ApiError> {
+    pub(super) async fn give_up_target_fields(self, target: &Value) -> Result<(), ApiError> {
         let Some(others) = without_operators_fields(target) else {
             return Ok(());
         };

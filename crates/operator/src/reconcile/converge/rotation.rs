@@ -46,7 +46,7 @@ impl WriteContext<'_> {
         let address = reconciler
             .name
             .sibling(Kind::CONTROLLER_REVISION, &history.name(revision));
-        let (template, mut config) = self.promoted_parts().await?;
+        let (template, mut config) = self.promoted_template_and_config().await?;
         config.extend(secrets.clone());
         let heading = without_nulls(&history.heading(revision, state.runs.wrapping_add(1), None));
         match reconciler
@@ -61,7 +61,7 @@ impl WriteContext<'_> {
     }
 
     /// The promoted template and its config. If their entry was deleted, the target and the primary may still have them.
-    async fn promoted_parts(self) -> Result<(Value, Checksums), ApiError> {
+    async fn promoted_template_and_config(self) -> Result<(Value, Checksums), ApiError> {
         let workloads = &self.snapshot.workloads;
         let (Some(promoted), Some(primary)) = (&self.decision.state.promoted, &workloads.stable) else {
             return Err(ApiError::overtaken(&workloads.primary.address));
@@ -71,7 +71,7 @@ impl WriteContext<'_> {
             Some(template) if history::revision(&template, &primary.copies) == *promoted => {
                 Ok((template, primary.copies.clone()))
             }
-            _ => self.saved(promoted, None).await,
+            _ => self.template_and_config_of(promoted, None).await,
         }
     }
 }

@@ -16,14 +16,14 @@ impl Writer<'_> {
     pub(super) async fn scalers(&mut self) {
         let (snapshot, desired) = (self.ctx.snapshot, &self.ctx.decision.desired);
         if let Some(former) = &snapshot.scalers.former {
-            self.free(former.name.kind, &former.source).await;
+            self.stop_steering(former.name.kind, &former.source).await;
             return self.delete_scaler(&former.primary).await;
         }
         let Some((reference, pair)) = snapshot.plan.scaler.as_ref().zip(snapshot.scalers.current.as_ref()) else {
             return;
         };
-        if let Some(drifted) = &snapshot.scalers.drifted {
-            return self.free(reference.kind, drifted).await;
+        if let Some(unusable) = &snapshot.scalers.unusable {
+            return self.stop_steering(reference.kind, unusable).await;
         }
         if self.ctx.decision.state.promoted.is_some() && self.ctx.may_size_primary() {
             self.primary_scaler(reference, &pair.source, &pair.primary).await;
@@ -38,7 +38,7 @@ impl Writer<'_> {
         self.steer(reference.kind, &pair.source, steer).await;
     }
 
-    async fn free(&mut self, kind: AutoscalerKind, observed: &ObservedObject) {
+    async fn stop_steering(&mut self, kind: AutoscalerKind, observed: &ObservedObject) {
         if observed.is_held_by(&self.ctx.snapshot.owner) {
             self.steer(kind, observed, Steer::Free).await;
         }
@@ -48,7 +48,7 @@ impl Writer<'_> {
         let ctx = self.ctx;
         let Some(source) = observed.json() else { return };
         let write = Write {
-            run: ctx.run_at_stake(),
+            run: ctx.run_failed_by_denial(),
             ..Write::of(&observed.address, &(ctx.decision.state.runs, steer))
         };
         let steered = |_: Option<&Value>| Scaler { kind, source: &source }.steered(steer, &ctx.reconciler.name.name);
@@ -83,7 +83,7 @@ impl Writer<'_> {
         let pods = (ctx.decision.desired.reserve, ctx.decision.desired.moved_replicas);
         let render = |live: Option<&Value>| scaler.primary(reference, (&snapshot.owner, names), pods, live);
         let write = Write {
-            run: ctx.run_at_stake(),
+            run: ctx.run_failed_by_denial(),
             ..Write::of(&observed.address, &render(None))
         };
         let Some(change) = observed.change(&self.local.write_tracker, || write.intent, render) else {
@@ -118,8 +118,8 @@ impl Writer<'_> {
 }
 
 impl WriteContext<'_> {
-    /// A ScaledObject that was made while the target rested has recorded zero as its original size. After a hand-back,
-    /// deleting it would stop the application.
+    /// A ScaledObject that was made while the target was at zero has recorded zero as its original size. After a
+    /// hand-back, deleting it would stop the application.
     async fn correct_original_size(self, observed: &ObservedObject) -> Result<(), ApiError> {
         let size = self
             .snapshot

@@ -17,7 +17,7 @@ use crate::reconcile::{
     write_tracker::{Write, WriteKey},
 };
 
-/// Far more than a StatefulSet ever has.
+/// The limit for a list: far more pods than a StatefulSet ever has.
 const PODS_LISTED: u32 = 5000;
 
 impl Writer<'_> {
@@ -36,11 +36,11 @@ impl Writer<'_> {
         if let Some(patch) = patch {
             let desired = (ctx.decision.state.runs, updated_pods, set.capacity.size);
             let write = Write {
-                run: ctx.run_at_stake(),
+                run: ctx.run_failed_by_denial(),
                 ..Write::new(WriteKey::Target, &observed.address, &desired)
             };
             let call = async {
-                ctx.ask_budget(&set, updated_pods.unwrap_or(0)).await?;
+                ctx.check_disruption_budget(&set, updated_pods.unwrap_or(0)).await?;
                 ctx.apply(observed, patch).await
             };
             self.attempt(write, call).await;
@@ -71,17 +71,17 @@ impl WriteContext<'_> {
 
     /// Asks the disruption budget, by a dry-run eviction, before the partition is lowered. The StatefulSet controller
     /// deletes pods without checking it.
-    async fn ask_budget(self, set: &View, updated_pods: u32) -> Result<(), ApiError> {
-        let gains = set
+    async fn check_disruption_budget(self, set: &View, updated_pods: u32) -> Result<(), ApiError> {
+        let updates_more_pods = set
             .as_candidate()
             .is_some_and(|candidate| updated_pods > candidate.capacity.size);
-        if !gains {
+        if !updates_more_pods {
             return Ok(());
         }
         let Some(next) = set.ordinals_of(Side::Stable).and_then(|mut old| old.next_back()) else {
             return Ok(());
         };
-        self.confirm_canary_and(|_| false).await?;
+        self.confirm_canary_and_routes_where(|_| false).await?;
         // With pods down already, the user has asked for a fix to ship whatever the budget says.
         if set.capacity.ready < set.capacity.size {
             return Ok(());

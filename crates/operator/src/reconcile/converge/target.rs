@@ -76,14 +76,15 @@ impl Writer<'_> {
 
         let observed = &ctx.snapshot.workloads.target;
         let write = Write {
-            run: ctx.run_at_stake(),
+            run: ctx.run_failed_by_denial(),
             ..Write::new(WriteKey::Target, &observed.address, &(ctx.decision.state.runs, &change))
         };
         let call = async {
             ctx.confirm_stop().await?;
-            // Pods read their config as they start, and what is promoted is the config that we believe they read.
-            let are_first = matches!(desired.size, DesiredSize::Exactly(_)) && view.capacity.size == 0;
-            if are_first || matches!(ctx.decision.state.stage, Stage::Starting { .. }) {
+            // Pods read their config as they start, and the cached config is what will be promoted. So confirm that the
+            // two are the same.
+            let starts_first_pods = matches!(desired.size, DesiredSize::Exactly(_)) && view.capacity.size == 0;
+            if starts_first_pods || matches!(ctx.decision.state.stage, Stage::Starting { .. }) {
                 for source in ctx.snapshot.config.tracked() {
                     ctx.reconciler.confirmed(source).await?;
                 }
@@ -97,7 +98,7 @@ impl Writer<'_> {
         Some(reply)
     }
 
-    /// A Service target's candidate is a copy, and holding it is simply not bringing that up to date.
+    /// A Service target's candidate is a copy, and during a hold that copy is not updated.
     async fn service_copy(&mut self, view: &View, copy: &ObservedObject) {
         let (ctx, snapshot) = (self.ctx, self.ctx.snapshot);
         let may_change = ctx.decision.desired.hold == DesiredHold::Lift || copy.cached.is_none();
@@ -108,7 +109,7 @@ impl Writer<'_> {
             return;
         };
         let write = Write {
-            run: ctx.run_at_stake(),
+            run: ctx.run_failed_by_denial(),
             ..Write::of(&copy.address, &target)
         };
         let render = |live: Option<&Value>| {

@@ -26,7 +26,7 @@ impl Writer<'_> {
                 .iter()
                 .filter(|object| object.is_users())
             {
-                self.object(object, &[]).await;
+                self.write_object(object, &[]).await;
             }
         }
         // Nothing is created for a Canary that is refused from the start.
@@ -41,7 +41,7 @@ impl Writer<'_> {
                     .observed(&side_object)
                     .is_some_and(|observed| observed.cached.is_none())
             {
-                self.object(&side_object, &[]).await;
+                self.write_object(&side_object, &[]).await;
             }
         }
         let exists = |side| {
@@ -71,18 +71,18 @@ impl Writer<'_> {
         let goes_first = |object: &Object| split == Split::HandedBack && is_main(object);
         objects.sort_by_key(|object| !goes_first(object));
         for object in objects {
-            let is_routed = self.object(&object, ctx.sides_at_stake(&object, split)).await;
+            let is_routed = self.write_object(&object, ctx.sides_to_confirm(&object, split)).await;
             if !is_routed && goes_first(&object) {
                 return;
             }
             if split == Split::AT_REST {
-                self.withdraw_if_denied(&object).await;
+                self.reset_weights_if_denied(&object).await;
             }
         }
     }
 
     /// A setting that the router refuses must not keep traffic on a candidate that is being rolled back.
-    async fn withdraw_if_denied(&mut self, object: &Object) {
+    async fn reset_weights_if_denied(&mut self, object: &Object) {
         let ctx = self.ctx;
         let is_denied = |observed: &&ObservedObject| {
             self.local
@@ -107,7 +107,7 @@ impl Writer<'_> {
 
     /// Writes a Service or route, and returns whether it now routes as it should. A change of routing depends on the
     /// pods of `sides`, which are confirmed first, since their watch may be behind.
-    async fn object(&mut self, whole: &Object, sides: &[Side]) -> bool {
+    async fn write_object(&mut self, whole: &Object, sides: &[Side]) -> bool {
         let ctx = self.ctx;
         let Some(observed) = ctx.snapshot.observed(whole) else {
             return true;
@@ -126,7 +126,11 @@ impl Writer<'_> {
         let write = match Write::of(address, &object.without_times()) {
             write if reroutes => {
                 let drift_policy = DriftPolicy::for_route(ctx.snapshot.plan.rules.interval, object.is_users());
-                let run = if is_away_from_rest { ctx.run_at_stake() } else { None };
+                let run = if is_away_from_rest {
+                    ctx.run_failed_by_denial()
+                } else {
+                    None
+                };
                 Write {
                     run,
                     drift_policy,
@@ -209,8 +213,8 @@ impl WriteContext<'_> {
     /// whether it was written, in which case its `resourceVersion` check has confirmed the pods too. A denial does not
     /// stop the traffic from moving.
     pub(super) async fn fence(self, side: Side, workload: &ObservedObject) -> Result<bool, ApiError> {
-        let is_at_risk = self.snapshot.workloads.selector.is_some() && self.decision.state.may_be_stopping(side);
-        if !is_at_risk {
+        let may_be_stopping = self.snapshot.workloads.selector.is_some() && self.decision.state.may_be_stopping(side);
+        if !may_be_stopping {
             return Ok(false);
         }
         let view = workload.cached.as_ref().and_then(|cached| cached.view.workload());
@@ -223,10 +227,10 @@ impl WriteContext<'_> {
         }
     }
 
-    /// The sides that may gain traffic when `object` is written for `split`. While the primary is short of pods,
-    /// traffic goes to whichever is better off, and that rests on both. So does a share under an autoscaler, since the
-    /// primary's size says how many pods it needs.
-    fn sides_at_stake(self, object: &Object, split: Split) -> &'static [Side] {
+    /// The sides that may gain traffic when `object` is written for `split`. While the primary is short of pods, the
+    /// split depends on the ready pods of both sides. So does a share under an autoscaler, since the primary's size
+    /// says how many pods it needs.
+    fn sides_to_confirm(self, object: &Object, split: Split) -> &'static [Side] {
         let stable = self.snapshot.workloads.stable.as_ref().map(|primary| &primary.capacity);
         match (split, &self.decision.state.stage) {
             _ if stable.is_none_or(|it| it.ready < it.size.max(1)) => &[Side::Stable, Side::Candidate],

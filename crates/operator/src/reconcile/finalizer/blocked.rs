@@ -21,7 +21,7 @@ pub(in crate::reconcile) fn has_nothing_to_hand_back(
     if !canary.has_finalizer() {
         return false;
     }
-    if !canary.reverts() {
+    if !canary.reverts_on_deletion() {
         return true;
     }
     let Some((kind, [target, stable])) = sides(canary) else {

@@ -1,5 +1,6 @@
-//! The finalizer, and the objects that only it will delete: those kept for a hand-back, and those that an owner reference
-//! cannot reach. It also holds a Canary until users' own routes and update strategies have been put back.
+//! The finalizer, and the objects that only it will delete: those kept for a hand-back, and those that an owner
+//! reference cannot reach. It also delays a Canary's deletion until users' own routes and update strategies have been
+//! put back.
 
 mod blocked;
 
@@ -14,7 +15,7 @@ use super::{Reconciler, canary::Canary};
 use crate::report::EventMessage;
 
 /// More than a Canary can own of one kind: ten revisions of each of its ConfigMaps.
-const MOST_LISTED: u32 = 1000;
+const MAX_LISTED: u32 = 1000;
 
 /// The providers that may have objects: the one last worked with, and the one now asked for.
 fn providers(reconciler: Reconciler, canary: &Canary) -> impl Iterator<Item = Provider> + use<> {
@@ -46,12 +47,12 @@ fn is_needed(reconciler: Reconciler, canary: &Canary) -> bool {
         })
     });
     let needs_finalizer = |kind: &Kind| reconciler.context.routers.needs_finalizer(*kind);
-    let holds_a_set = stored
+    let targets_stateful_set = stored
         .into_iter()
         .chain([&canary.spec["targetRef"]])
         .any(|it| it["kind"] == Kind::STATEFUL_SET.name);
-    canary.reverts()
-        || holds_a_set
+    canary.reverts_on_deletion()
+        || targets_stateful_set
         || routers.any(|router| router.edits_in_place || router.kinds.iter().any(needs_finalizer))
 }
 
@@ -59,7 +60,7 @@ fn is_needed(reconciler: Reconciler, canary: &Canary) -> bool {
 pub(super) async fn add_if_wanted(reconciler: Reconciler<'_>, canary: &Canary) -> Result<bool, ApiError> {
     let wanted = !canary.has_finalizer() && !canary.deleting && is_needed(reconciler, canary);
     if wanted {
-        write(reconciler, canary, true).await?;
+        set_finalizer(reconciler, canary, true).await?;
     }
     Ok(wanted)
 }
@@ -69,18 +70,18 @@ pub(super) async fn drop_if_unwanted(reconciler: Reconciler<'_>, canary: &Canary
     if !canary.has_finalizer() || canary.deleting || is_needed(reconciler, canary) {
         return Ok(());
     }
-    for (address, object) in labelled(reconciler, canary).await? {
+    for (address, object) in claimed_by_label(reconciler, canary).await? {
         if !reconciler.context.routers.needs_finalizer(address.kind) {
             update_claim(reconciler, &canary.owner, &address, &object).await?;
         }
     }
-    write(reconciler, canary, false).await
+    set_finalizer(reconciler, canary, false).await
 }
 
 /// Deletes what the garbage collector will not, and removes the finalizer.
 pub(super) async fn finalize(reconciler: Reconciler<'_>, canary: &Canary) -> Result<Value, ApiError> {
     for (address, object) in [
-        labelled(reconciler, canary).await?,
+        claimed_by_label(reconciler, canary).await?,
         unclaimed_history(reconciler, canary).await?,
     ]
     .concat()
@@ -89,7 +90,7 @@ pub(super) async fn finalize(reconciler: Reconciler<'_>, canary: &Canary) -> Res
         // A new Canary of the same name must not inherit what the watch has yet to show as gone.
         reconciler.context.cache.vanished(&address, Some(Version::of(&object)));
     }
-    write(reconciler, canary, false).await?;
+    set_finalizer(reconciler, canary, false).await?;
     reconciler.publish(
         canary,
         EventMessage::normal(format!("Terminated canary {}", reconciler.name)),
@@ -115,7 +116,7 @@ pub(super) async fn update_claim(
 
 /// The objects that this Canary claims by label, listed from the API server since not every kind is watched.
 /// Autoscalers come first and config last, so that nothing is deleted before what depends on it.
-async fn labelled(reconciler: Reconciler<'_>, canary: &Canary) -> Result<Vec<(Address, Value)>, ApiError> {
+async fn claimed_by_label(reconciler: Reconciler<'_>, canary: &Canary) -> Result<Vec<(Address, Value)>, ApiError> {
     // What was made for an earlier provider is ours too. Those in use come first, and decide the version to ask for.
     let mut routes: Vec<Kind> = Vec::new();
     for kind in providers(reconciler, canary)
@@ -196,7 +197,7 @@ async fn list(reconciler: Reconciler<'_>, kind: Kind, labels: String) -> Result<
             kind,
             namespace,
             labels,
-            limit: MOST_LISTED,
+            limit: MAX_LISTED,
         })
         .await?;
     Ok(items(&list["items"])
@@ -205,7 +206,7 @@ async fn list(reconciler: Reconciler<'_>, kind: Kind, labels: String) -> Result<
 }
 
 /// Patches the list of finalizers and nothing else.
-async fn write(reconciler: Reconciler<'_>, canary: &Canary, present: bool) -> Result<(), ApiError> {
+async fn set_finalizer(reconciler: Reconciler<'_>, canary: &Canary, present: bool) -> Result<(), ApiError> {
     let others = canary
         .finalizers
         .iter()

@@ -8,7 +8,7 @@ use serin_api::{crd, resources::RolloutStatus};
 use serin_release::{GroupDecision, GroupEvent, GroupStage, GroupState, decide_group};
 use serin_runtime::{ApiError, Call, ErrorClass, Version};
 
-use self::survey::{Survey, survey};
+use self::survey::{GroupSnapshot, read_snapshot};
 use super::{LocalState, Presence, Reconciler};
 use crate::{
     cache::{Cached, GroupSummary, RELEASE_FINALIZER, SlotRequest, StatusLag},
@@ -31,8 +31,8 @@ pub(super) async fn run(reconciler: Reconciler<'_>, local: &mut LocalState) -> R
     if reconciler.context.terminating.covers(&reconciler.name.namespace) {
         return Ok(Presence::Present);
     }
-    let survey = survey(reconciler, group, &all);
-    let outcome = advance(reconciler, cached, group, survey, local).await;
+    let snapshot = read_snapshot(reconciler, group, &all);
+    let outcome = advance(reconciler, cached, group, snapshot, local).await;
     if let Some(api_error) = local.error_to_report(&outcome) {
         publish(
             reconciler,
@@ -47,22 +47,22 @@ async fn advance(
     reconciler: Reconciler<'_>,
     cached: &Cached,
     group: &GroupSummary,
-    mut survey: Survey,
+    mut snapshot: GroupSnapshot,
     local: &mut LocalState,
 ) -> Result<(), ApiError> {
     let decision = group
         .group_state
         .as_ref()
         .ok()
-        .map(|group_state| decide(reconciler, group_state, &mut survey));
+        .map(|group_state| decide(reconciler, group_state, &mut snapshot));
     let is_rolling_back = decision
         .as_ref()
         .is_some_and(|it| matches!(it.group_state.stage, GroupStage::RollingBack { .. }));
     reconciler.api.permit.set_urgent(is_rolling_back);
-    // After a restart, wait until every member has been reconciled, and do not write a status that only says so.
-    // A rollback rests on a failure that is stored already, and waits for no other member.
+    // After a restart, wait until every member has been reconciled, and do not write a status that only says so. A
+    // rollback follows from a failure that is stored already, and waits for no other member.
     let is_unvisited = |name| reconciler.context.cache.lag(name) == Some(StatusLag::Unvisited);
-    if !is_rolling_back && survey.canaries.iter().any(|(name, _)| is_unvisited(name)) {
+    if !is_rolling_back && snapshot.canaries.iter().any(|(name, _)| is_unvisited(name)) {
         return Ok(());
     }
     let has_finalizer = group.finalizers.iter().any(|it| it == RELEASE_FINALIZER);
@@ -77,15 +77,15 @@ async fn advance(
         .as_ref()
         .filter(|it| it.events.contains(&GroupEvent::Committed))
     {
-        confirm_members(reconciler, &decision.group_state, &survey).await?;
+        confirm_members(reconciler, &decision.group_state, &snapshot).await?;
     }
 
     let old = RolloutStatus::deserialize(group.status.parse()).unwrap_or_default();
     let report = GroupReport {
         decision: decision.as_ref(),
-        members: &survey.observation.members,
+        members: &snapshot.observation.members,
         waves: &group.waves,
-        blocker: survey.blocker.as_ref(),
+        blocker: snapshot.blocker.as_ref(),
         kstatus: group.spec.parse()["kstatus"]
             .as_bool()
             .unwrap_or(reconciler.context.defaults.kstatus),
@@ -122,8 +122,8 @@ async fn advance(
 
 /// Decides, and reserves slots for a release that starts. How many it needs is known only after the decision, so if
 /// there are too few it decides again.
-fn decide(reconciler: Reconciler, group_state: &GroupState, survey: &mut Survey) -> GroupDecision {
-    let decision = decide_group(group_state, &survey.observation);
+fn decide(reconciler: Reconciler, group_state: &GroupState, snapshot: &mut GroupSnapshot) -> GroupDecision {
+    let decision = decide_group(group_state, &snapshot.observation);
     if !decision.events.contains(&GroupEvent::Started) {
         return decision;
     }
@@ -135,8 +135,8 @@ fn decide(reconciler: Reconciler, group_state: &GroupState, survey: &mut Survey)
     if reconciler.context.cache.reserve(slot_request, reconciler.now) {
         return decision;
     }
-    survey.observation.limits.is_full = true;
-    decide_group(group_state, &survey.observation)
+    snapshot.observation.limits.is_full = true;
+    decide_group(group_state, &snapshot.observation)
 }
 
 /// Checks the participants with the API server before a commit, which would otherwise overrule an abort vote that the
@@ -144,9 +144,9 @@ fn decide(reconciler: Reconciler, group_state: &GroupState, survey: &mut Survey)
 async fn confirm_members(
     reconciler: Reconciler<'_>,
     group_state: &GroupState,
-    survey: &Survey,
+    snapshot: &GroupSnapshot,
 ) -> Result<(), ApiError> {
-    for (name, cached) in survey
+    for (name, cached) in snapshot
         .canaries
         .iter()
         .filter(|(name, _)| group_state.participant_names().any(|it| it == name.name))

@@ -10,18 +10,19 @@ use crate::{
     record::Blocker,
 };
 
-pub(super) struct Survey {
+pub(super) struct GroupSnapshot {
     pub observation: GroupObservation,
     pub blocker: Option<Blocker>,
-    /// The Canaries behind `observation.members`.
+    /// The Canaries that `observation.members` was made from.
     pub canaries: Vec<(Name, Cached)>,
 }
 
 /// `all` are the groups in its namespace, oldest first.
-pub(super) fn survey(reconciler: Reconciler, group: &GroupSummary, all: &[(Name, Cached)]) -> Survey {
+pub(super) fn read_snapshot(reconciler: Reconciler, group: &GroupSummary, all: &[(Name, Cached)]) -> GroupSnapshot {
     let (cache, namespace) = (&reconciler.context.cache, &reconciler.name.namespace);
     let canaries = cache.find(crd::CANARY, namespace, |name, view| {
-        view.canary_summary().is_some_and(|it| group.concerns(name, it))
+        view.canary_summary()
+            .is_some_and(|it| group.has_member_or_participant(name, it))
     });
     let summaries = || {
         canaries
@@ -41,10 +42,12 @@ pub(super) fn survey(reconciler: Reconciler, group: &GroupSummary, all: &[(Name,
     }));
     let plan = group.group_state.as_ref().map_err(Clone::clone).and_then(|_| {
         let plan = GroupPlan::new(&group.spec.parse()).map_err(|it| Blocker::new(Blocker::INVALID, it.to_string()))?;
-        if let Some(blocker) = missing(group, &members) {
+        if let Some(blocker) = missing_member(group, &members) {
             return Err(blocker);
         }
-        match summaries().find_map(|(name, summary)| rival(reconciler.name, group, all, name, summary)) {
+        match summaries()
+            .find_map(|(name, summary)| conflict_with_other_group(reconciler.name, group, all, name, summary))
+        {
             Some(blocker) => Err(blocker),
             None => Ok(plan),
         }
@@ -57,14 +60,14 @@ pub(super) fn survey(reconciler: Reconciler, group: &GroupSummary, all: &[(Name,
         members,
         limits: cache.limits(namespace),
     };
-    Survey {
+    GroupSnapshot {
         observation,
         blocker: plan.err(),
         canaries,
     }
 }
 
-fn missing(group: &GroupSummary, members: &[Member]) -> Option<Blocker> {
+fn missing_member(group: &GroupSummary, members: &[Member]) -> Option<Blocker> {
     let exists = |name: &str| members.iter().any(|member| member.name == name && !member.deleting);
     let (name, wave) = group.waves.named().find(|(name, _)| !exists(name))?;
     Some(Blocker::new(
@@ -74,7 +77,7 @@ fn missing(group: &GroupSummary, members: &[Member]) -> Option<Blocker> {
 }
 
 /// A Canary belongs to the group whose release it is in, and otherwise to the oldest that picks it.
-fn rival(
+fn conflict_with_other_group(
     own: &Name,
     ours: &GroupSummary,
     all: &[(Name, Cached)],
@@ -82,7 +85,8 @@ fn rival(
     summary: &CanarySummary,
 ) -> Option<Blocker> {
     let own_index = all.iter().position(|(name, _)| name == own)?;
-    // Or each of two could be blocked by the other, with one in the middle of a release.
+    // A group whose release is under way does not give way to an older one that merely selects the Canary. Otherwise
+    // two groups could block each other.
     let is_under_way = ours
         .group_state
         .as_ref()

@@ -1,4 +1,4 @@
-//! The CronJobs that the spec names, and the Jobs that the state does. A Canary with neither reads nothing.
+//! The CronJobs that the spec names, and the Jobs that the state names. A Canary with neither reads nothing.
 
 use serde::Deserialize;
 use serin_api::{JobId, JobState, Kind, Owner};

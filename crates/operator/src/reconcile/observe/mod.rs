@@ -133,7 +133,7 @@ fn read_objects(
         inheritance,
         workloads,
     };
-    siblings::exclude(&mut snapshot, reader)?;
+    siblings::narrow_selector(&mut snapshot, reader)?;
     siblings::check_primary(&mut snapshot, reader)?;
     traffic::read(reconciler, &mut snapshot, reader)?;
     snapshot.jobs = Jobs::read(reconciler.name, &snapshot, reader)?;
@@ -171,7 +171,7 @@ pub(super) fn observation(
     local: &LocalState,
 ) -> Observation {
     let stable = snapshot.workloads.stable.as_ref().map(|primary| Stable {
-        capacity: match snapshot.primarys_missing_pool() {
+        capacity: match snapshot.pool_for_primary_to_join() {
             Some(_) => Capacity {
                 readiness: Readiness::Updating,
                 ..primary.capacity.clone()
@@ -258,7 +258,11 @@ fn candidate(snapshot: &Snapshot, local: &LocalState) -> Candidate {
         .cloned()
         .or_else(|| snapshot.protections.wait_reason())
         .or_else(|| snapshot.unwritten_side_object())
-        .or_else(|| snapshot.is_leaving.then(|| spec::LEAVING.to_owned()));
+        .or_else(|| {
+            snapshot
+                .is_leaving
+                .then(|| spec::APPLIES_AFTER_ROUTES_ARE_BACK.to_owned())
+        });
     let generation = (target.uid.clone(), target.generation);
     Candidate {
         capacity: target.capacity.clone(),
@@ -271,14 +275,15 @@ fn candidate(snapshot: &Snapshot, local: &LocalState) -> Candidate {
         hold: target.hold.clone(),
         dip: if snapshot.primary_surges() {
             Dip::Pods(0)
-        } else if snapshot.update_interrupts() {
+        } else if snapshot.update_interrupts_primary() {
             Dip::All
         } else {
             target.dip
         },
         sizing,
         own_size: target.sized_to == Some(target.capacity.size),
-        // Without the webhook, to undo a count that is applied again and again would be a write loop.
+        // Without the webhook, the same replica count may be applied again and again, and undoing it each time would be
+        // a write loop.
         has_new_size: snapshot
             .foreign_size()
             .is_some_and(|size| target.is_paused_on_edit || Some(size) != target.counts.users),

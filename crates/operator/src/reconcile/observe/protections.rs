@@ -26,16 +26,16 @@ pub(in crate::reconcile) struct Protections {
     pub unwanted: Vec<(&'static PolicyKind, ObservedObject)>,
     /// Why the primary may not be made, or given the next revision.
     pub blocker: Option<Blocker>,
-    /// A copy that must be written first.
-    pub awaited: Option<String>,
-    /// Whether it is known that no copy is kept back until someone turns the protections on.
+    /// A message that names a copy which must be written before a run begins.
+    pub unwritten_copy: Option<String>,
+    /// Whether it is known that no copy is waiting for someone to turn the protections on.
     pub withholds_nothing: bool,
     /// `None` leaves the condition as it is.
     pub status: Option<Protection>,
 }
 
 impl Protections {
-    /// Only a Canary whose primary has yet to serve is ever halted here, so no rollback waits.
+    /// This fails only for a Canary whose primary has yet to serve, so no rollback waits.
     pub(super) fn read(reconciler: Reconciler, snapshot: &Snapshot, reader: &mut Reader) -> Result<Self, Halt> {
         let (workloads, binding) = (&snapshot.workloads, &snapshot.plan.binding);
         let Some((selector, target)) = workloads.selector.as_ref().zip(workloads.candidate.as_ref()) else {
@@ -68,15 +68,15 @@ impl Protections {
             ignored: snapshot.annotations[IGNORED].as_str().unwrap_or_default(),
         };
         unreadable.retain(|(kind, _)| !request.ignores_kind(*kind));
-        let mut cluster = Cluster {
+        let mut policies = CachedPolicies {
             reconciler,
             snapshot,
             reader,
             unreadable: &unreadable,
             is_listing: false,
         };
-        let plan = protections::plan(request, &mut cluster);
-        if cluster.is_listing {
+        let plan = protections::plan(request, &mut policies);
+        if policies.is_listing {
             return unsynced();
         }
 
@@ -118,10 +118,10 @@ impl Protections {
             .iter()
             .filter(|(_, observed)| observed.cached.is_none());
         let is_complete = missing.clone().next().is_none();
-        protections.awaited = missing
+        protections.unwritten_copy = missing
             .find(|(copy, _)| blocks_release(copy.is_for_running))
             .map(|(_, observed)| format!("{}, which is for the primary, has yet to be written", observed.address));
-        if is_complete || !matches!(status, Protection::Kept(_)) {
+        if is_complete || !matches!(status, Protection::InForce(_)) {
             protections.status = Some(status);
         }
         Ok(protections)
@@ -132,7 +132,7 @@ impl Protections {
         self.blocker
             .as_ref()
             .map(|blocker| blocker.message.clone())
-            .or(self.awaited.clone())
+            .or(self.unwritten_copy.clone())
     }
 }
 
@@ -153,10 +153,10 @@ fn status(snapshot: &Snapshot, plan: &Plan, unreadable: &[(Kind, String)]) -> Pr
     match problems.first() {
         Some((reason, _)) => {
             let messages = Vec::from_iter(problems.iter().map(|(_, message)| message.as_str()));
-            Protection::Lacking(Blocker::new(reason, messages.join(". ")))
+            Protection::NotInForce(Blocker::new(reason, messages.join(". ")))
         }
-        None if plan.copies.is_empty() => Protection::Needless,
-        None => Protection::Kept(
+        None if plan.copies.is_empty() => Protection::NotNeeded,
+        None => Protection::InForce(
             plan.copies
                 .iter()
                 .map(|it| format!("{}/{}", it.kind.kind.name, it.name))
@@ -165,8 +165,8 @@ fn status(snapshot: &Snapshot, plan: &Plan, unreadable: &[(Kind, String)]) -> Pr
     }
 }
 
-/// The cache, as the planner sees it.
-struct Cluster<'a, 'r> {
+/// What `protections::plan` reads from the cache.
+struct CachedPolicies<'a, 'r> {
     reconciler: Reconciler<'a>,
     snapshot: &'a Snapshot,
     reader: &'a mut Reader<'r>,
@@ -174,7 +174,7 @@ struct Cluster<'a, 'r> {
     is_listing: bool,
 }
 
-impl PolicyLookup for Cluster<'_, '_> {
+impl PolicyLookup for CachedPolicies<'_, '_> {
     /// Kinds of one API group refer to each other, so all are left alone while one may be out of date.
     fn find(&mut self, key: &Key) -> Vec<Policy> {
         let mut found = self.reader.policies(key);

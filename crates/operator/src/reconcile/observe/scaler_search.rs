@@ -17,7 +17,7 @@ use crate::{
 
 /// What the record says of autoscalers.
 #[derive(Default)]
-pub(super) struct Scaling {
+pub(super) struct RecordedScaler {
     /// The one that was last worked on.
     pub scaler: Option<ScalerName>,
     pub follows_scalers: bool,
@@ -25,7 +25,7 @@ pub(super) struct Scaling {
 
 /// The result of a search.
 #[derive(Debug, PartialEq)]
-pub(super) struct Choice {
+pub(super) struct ScalerChoice {
     /// The autoscaler to treat as if the spec named it.
     pub scaler: Option<ScalerName>,
     /// What the user must set before another autoscaler can be used.
@@ -33,7 +33,7 @@ pub(super) struct Choice {
 }
 
 /// The autoscalers of the two sides. KEDA's own HPA stands for its ScaledObject, since not every cluster serves that kind.
-pub(super) struct Search {
+pub(super) struct ScalerSearch {
     of_target: Vec<ScalerName>,
     of_primary: Vec<ScalerName>,
     /// Those of the target's that a Canary has copied for the primary.
@@ -42,8 +42,8 @@ pub(super) struct Search {
     may_shrink: bool,
 }
 
-/// A kind that cannot be watched has no autoscalers. In a release, though, objects are read one by one, and to take
-/// one that failed for absent could have its copy deleted.
+/// A kind that cannot be watched has no autoscalers. In a release, though, objects are read one by one, and treating a
+/// failed read as an absent object could get its copy deleted.
 fn read_scaler(reader: &mut Reader, address: serin_runtime::Address) -> Result<ObservedObject, Unknown> {
     if reader.is_urgent() {
         return ObservedObject::read(reader, address);
@@ -51,7 +51,7 @@ fn read_scaler(reader: &mut Reader, address: serin_runtime::Address) -> Result<O
     ObservedObject::read_or_lack(reader, address, &mut None)
 }
 
-impl Search {
+impl ScalerSearch {
     pub fn run(
         owner: &Owner,
         plan: &Plan,
@@ -66,7 +66,7 @@ impl Search {
                 .into_iter();
             let parsed = found.filter_map(|(name, cached)| Some((name, cached.view.compact().map(Compact::parse)?)));
             Ok(Vec::from_iter(
-                parsed.map(|(name, hpa)| (scaler_behind(&name, &hpa), hpa)),
+                parsed.map(|(name, hpa)| (scaler_of_hpa(&name, &hpa), hpa)),
             ))
         };
         let (hpas, of_primary) = (hpas_of(Side::Candidate)?, hpas_of(Side::Stable)?);
@@ -134,7 +134,7 @@ impl Search {
         !self.of_target.is_empty()
     }
 
-    pub fn choose(self, stored: &Scaling) -> Choice {
+    pub fn choose(self, stored: &RecordedScaler) -> ScalerChoice {
         let Self {
             of_target,
             of_primary,
@@ -148,7 +148,7 @@ impl Search {
             .or(copied.into_iter().next());
         let only = match of_target.as_slice() {
             [] => {
-                return Choice {
+                return ScalerChoice {
                     scaler: None,
                     problem: None,
                 };
@@ -157,7 +157,7 @@ impl Search {
             several => {
                 let names = Vec::from_iter(several.iter().map(ScalerName::to_string)).join(" and ");
                 let problem = format!("spec.autoscalerRef: must name one of {names}, which each scale the target");
-                return Choice {
+                return ScalerChoice {
                     scaler: in_use,
                     problem: Some(problem),
                 };
@@ -166,7 +166,7 @@ impl Search {
         // The user has given the primary an autoscaler of their own. The copy of an earlier one is on its way out.
         let is_users = |it: &ScalerName| stored.scaler.as_ref().is_none_or(|last| *it != copy_of(last));
         if in_use.is_some() || of_primary.iter().any(is_users) {
-            return Choice {
+            return ScalerChoice {
                 scaler: in_use,
                 problem: None,
             };
@@ -176,12 +176,12 @@ impl Search {
                 "spec.autoscalerRef: set it to {only}, which scales the target. The primary has run without it, and a copy \
                  could take pods away; primaryScalerReplicas.minReplicas limits that"
             );
-            return Choice {
+            return ScalerChoice {
                 scaler: None,
                 problem: Some(problem),
             };
         }
-        Choice {
+        ScalerChoice {
             scaler: Some(only.clone()),
             problem: None,
         }
@@ -195,7 +195,7 @@ fn copy_of(source: &ScalerName) -> ScalerName {
     }
 }
 
-fn scaler_behind(name: &Name, hpa: &Value) -> ScalerName {
+fn scaler_of_hpa(name: &Name, hpa: &Value) -> ScalerName {
     let mut owners = items(&hpa["metadata"]["ownerReferences"]);
     match owners
         .find(|it| it["kind"] == Kind::SCALED_OBJECT.name)
@@ -226,8 +226,8 @@ mod tests {
             .collect()
     }
 
-    fn found(of_target: &[&str], of_primary: &[&str]) -> Search {
-        Search {
+    fn found(of_target: &[&str], of_primary: &[&str]) -> ScalerSearch {
+        ScalerSearch {
             of_target: hpas(of_target),
             of_primary: hpas(of_primary),
             copied: Vec::new(),
@@ -235,15 +235,15 @@ mod tests {
         }
     }
 
-    fn following(last: &[&str]) -> Scaling {
-        Scaling {
+    fn following(last: &[&str]) -> RecordedScaler {
+        RecordedScaler {
             scaler: hpas(last).pop(),
             follows_scalers: true,
         }
     }
 
-    fn takes(names: &[&str]) -> Choice {
-        Choice {
+    fn takes(names: &[&str]) -> ScalerChoice {
+        ScalerChoice {
             scaler: hpas(names).pop(),
             problem: None,
         }
@@ -260,7 +260,7 @@ mod tests {
     #[test]
     fn several_are_a_problem_that_takes_none_away() {
         for last in [&[][..], &["b"]] {
-            let Choice { scaler, problem } = found(&["a", "b"], &[]).choose(&following(last));
+            let ScalerChoice { scaler, problem } = found(&["a", "b"], &[]).choose(&following(last));
             assert_eq!(scaler, hpas(last).pop());
             assert!(
                 problem
@@ -272,25 +272,25 @@ mod tests {
 
     #[test]
     fn a_primary_that_has_run_beside_one_gets_it_only_if_no_pod_can_go() {
-        let Choice { scaler, problem } = found(&["a"], &[]).choose(&Scaling::default());
+        let ScalerChoice { scaler, problem } = found(&["a"], &[]).choose(&RecordedScaler::default());
         assert!(scaler.is_none() && problem.unwrap().starts_with("spec.autoscalerRef: set it to"));
         assert_eq!(
-            Search {
+            ScalerSearch {
                 may_shrink: false,
                 ..found(&["a"], &[])
             }
-            .choose(&Scaling::default()),
+            .choose(&RecordedScaler::default()),
             takes(&["a"])
         );
     }
 
     #[test]
     fn a_copy_outlives_a_lost_status_and_the_users_own_autoscaler_of_the_primary_is_left_alone() {
-        let restored = Search {
+        let restored = ScalerSearch {
             copied: hpas(&["a"]),
             ..found(&["a"], &["a-primary"])
         };
-        assert_eq!(restored.choose(&Scaling::default()), takes(&["a"]));
+        assert_eq!(restored.choose(&RecordedScaler::default()), takes(&["a"]));
         for own in ["own", "a-primary"] {
             assert_eq!(found(&["a"], &[own]).choose(&following(&[])), takes(&[]));
         }

@@ -10,7 +10,7 @@ use serin_workload::scaler::{Names, Scaler, deployment_of, primary_name};
 
 use super::{
     Halt,
-    scaler_search::{Choice, Scaling, Search},
+    scaler_search::{RecordedScaler, ScalerChoice, ScalerSearch},
 };
 use crate::{
     cache::Reader,
@@ -24,19 +24,19 @@ use crate::{
 #[derive(Default)]
 pub(in crate::reconcile) struct Scalers {
     /// The ones that the spec names, or that were found.
-    pub current: Option<Pair>,
+    pub current: Option<ScalerPair>,
     /// Ones that it named before, and that have yet to be handed back. Until then the current ones are not touched.
-    pub former: Option<Pair>,
-    /// The one that the spec names, if it scales something else. serin only removes its marks from it.
-    pub drifted: Option<ObservedObject>,
+    pub former: Option<ScalerPair>,
+    /// The one that the spec names, if it is missing or scales something else. serin only removes its marks from it.
+    pub unusable: Option<ObservedObject>,
     /// Why the current one cannot be used.
     pub lacks: Option<String>,
     /// Whether the target's size may be an autoscaler's doing, even one that is not copied.
     pub may_size_target: bool,
-    follows: bool,
+    follows_scalers: bool,
 }
 
-pub(in crate::reconcile) struct Pair {
+pub(in crate::reconcile) struct ScalerPair {
     pub name: ScalerName,
     pub source: ObservedObject,
     pub primary: ObservedObject,
@@ -48,24 +48,25 @@ impl Scalers {
         name: &Name,
         canary: &Canary,
         plan: &mut Plan,
-        stored: Scaling,
+        stored: RecordedScaler,
         (state, workloads): (&State, &Workloads),
         reader: &mut Reader,
     ) -> Result<Self, Halt> {
         let is_new = state.stage == Stage::Unseen && workloads.stable.is_none() && !canary.deleting;
-        let mut choice = Choice {
+        let mut choice = ScalerChoice {
             scaler: None,
             problem: None,
         };
         let mut follows_scalers = true;
         let mut may_size_target = plan.scaler.is_some();
         if plan.scaler.is_none() && plan.binding.kind == TargetKind::Deployment {
-            let search = match Search::run(&canary.owner, plan, stored.scaler.as_ref(), (state, workloads), reader) {
-                Err(unknown) if is_new => return Err(unknown.into()),
-                // A rollback waits for no list.
-                search => search.ok(),
-            };
-            may_size_target = search.as_ref().is_none_or(Search::finds_any);
+            let search =
+                match ScalerSearch::run(&canary.owner, plan, stored.scaler.as_ref(), (state, workloads), reader) {
+                    Err(unknown) if is_new => return Err(unknown.into()),
+                    // A rollback waits for no list.
+                    search => search.ok(),
+                };
+            may_size_target = search.as_ref().is_none_or(ScalerSearch::finds_any);
             follows_scalers = stored.follows_scalers;
             choice.scaler.clone_from(&stored.scaler);
             if let Some(search) = search
@@ -82,7 +83,7 @@ impl Scalers {
         }
         let mut scalers = Self::read_pairs(name, &canary.owner, plan, stored.scaler, workloads, reader)?;
         scalers.may_size_target = may_size_target;
-        scalers.follows = follows_scalers && plan.binding.kind == TargetKind::Deployment;
+        scalers.follows_scalers = follows_scalers && plan.binding.kind == TargetKind::Deployment;
         plan.scaler_problem = choice.problem.or_else(|| {
             let (reference, source) = (plan.scaler.as_ref()?, scalers.current.as_ref()?.source.json()?);
             Scaler {
@@ -97,7 +98,7 @@ impl Scalers {
             return Err(Blocker::new(Blocker::INVALID, problem).into());
         }
         if plan.scaler_problem.is_none() {
-            plan.scaler_problem = scalers.current.as_ref().and_then(Pair::pause_advice);
+            plan.scaler_problem = scalers.current.as_ref().and_then(ScalerPair::pause_advice);
         }
         Ok(scalers)
     }
@@ -116,18 +117,18 @@ impl Scalers {
             name: scaler.name.clone(),
         });
         if let Some(name) = last.filter(|last| Some(last) != named.as_ref()) {
-            let pair = Pair::read(canary, name, reader, &mut None)?;
+            let pair = ScalerPair::read(canary, name, reader, &mut None)?;
             let left_at_zero = named.is_none() && workloads.stable.as_ref().is_some_and(|it| it.capacity.size == 0);
             if pair.source.is_held_by(owner) || left_at_zero || pair.primary.belongs_to(owner) {
                 scalers.former = Some(pair);
             }
         }
         if let Some(name) = named {
-            let mut pair = Pair::read(canary, name, reader, &mut scalers.lacks)?;
+            let mut pair = ScalerPair::read(canary, name, reader, &mut scalers.lacks)?;
             let scales = |observed: &ObservedObject, side| {
                 Some(deployment_of(&observed.json()?) == Some(&plan.binding.workload(side)))
             };
-            pair.primary.unclaimed(owner)?;
+            pair.primary.check_no_other_claim(owner)?;
             if pair.primary.claim().is_none() && scales(&pair.primary, Side::Stable) == Some(false) {
                 return Err(pair.primary.not_ours().into());
             }
@@ -138,11 +139,11 @@ impl Scalers {
                 Some(true) => None,
             };
             if let Some(problem) = problem {
-                let hidden = ObservedObject {
+                let source = ObservedObject {
                     address: pair.source.address.clone(),
                     cached: pair.source.cached.take(),
                 };
-                scalers.drifted = Some(hidden);
+                scalers.unusable = Some(source);
                 scalers.lacks.get_or_insert(format!(
                     "{}, named in spec.autoscalerRef, {problem}",
                     pair.source.address
@@ -161,7 +162,7 @@ impl Scalers {
                 .as_ref()
                 .or(self.current.as_ref())
                 .map(|pair| pair.name.clone()),
-            self.follows,
+            self.follows_scalers,
         )
     }
 
@@ -195,7 +196,7 @@ impl Workloads {
     }
 }
 
-impl Pair {
+impl ScalerPair {
     fn pause_advice(&self) -> Option<String> {
         Scaler {
             kind: self.name.kind,

@@ -18,12 +18,12 @@ const RETRY: Duration = Duration::from_secs(5);
 /// The last read of the history, which is not watched. An entry's content never changes.
 pub(in crate::reconcile) enum Lookup {
     /// What the revision consists of, unless its entry is gone.
-    Done(Revision, Option<Parts>),
+    Done(Revision, Option<RevisionContent>),
     FailedUntil(Timestamp),
 }
 
 #[derive(Clone)]
-pub(in crate::reconcile) struct Parts {
+pub(in crate::reconcile) struct RevisionContent {
     template: Revision,
     config: Checksums,
 }
@@ -61,10 +61,10 @@ pub(in crate::reconcile) async fn secrets(
     } else if !may_differ {
         SecretChanges::None
     } else {
-        match look_up(reconciler, snapshot, promoted, last).await {
+        match read_or_reuse(reconciler, snapshot, promoted, last).await {
             Lookup::Done(
                 revision,
-                Some(Parts {
+                Some(RevisionContent {
                     template,
                     config: saved,
                 }),
@@ -93,7 +93,7 @@ pub(in crate::reconcile) async fn secrets(
     })
 }
 
-async fn look_up<'a>(
+async fn read_or_reuse<'a>(
     reconciler: Reconciler<'_>,
     snapshot: &Snapshot,
     promoted: &Revision,
@@ -120,7 +120,7 @@ async fn read(reconciler: Reconciler<'_>, snapshot: &Snapshot, promoted: &Revisi
     {
         return Lookup::Done(
             promoted.clone(),
-            Some(Parts {
+            Some(RevisionContent {
                 template: target.digest.clone(),
                 config: primary.copies.clone(),
             }),
@@ -138,11 +138,11 @@ async fn read(reconciler: Reconciler<'_>, snapshot: &Snapshot, promoted: &Revisi
             .await,
     ) {
         Ok(entry) => {
-            let parts = |template| Parts {
+            let content = |template| RevisionContent {
                 template: Revision::of(template),
                 config: history::config(&entry),
             };
-            Lookup::Done(promoted.clone(), history::template(&entry).map(parts))
+            Lookup::Done(promoted.clone(), history::template(&entry).map(content))
         }
         Err(error) => {
             tracing::debug!("reading revision {promoted}: {error}");

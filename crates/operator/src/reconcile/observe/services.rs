@@ -21,9 +21,9 @@ pub(super) struct Services {
     /// The Services as they were read. A write must name the `resourceVersion` that it was rendered from.
     pub observed: Vec<ObservedObject>,
     /// Those that this Canary would need and must not touch, each with the reason.
-    pub foreign: Vec<(Address, String)>,
+    pub conflicts: Vec<(Address, String)>,
     /// A warning, if the main Service's manifest selects other pods.
-    pub overruled: Option<String>,
+    pub selector_warning: Option<String>,
     /// Why the other Services that select the pods are not known. No step is taken without them, but a rollback is.
     pub unreadable: Option<String>,
 }
@@ -42,7 +42,7 @@ pub(super) fn read(canary: &Name, snapshot: &Snapshot, reader: &mut Reader) -> R
             if let Some(service) = live.as_ref().filter(|it| observed.claim().is_none() && !is_adopted(it)) {
                 let conflict = matcher.conflict_with_named(&observed.address, service, reader)?;
                 services
-                    .foreign
+                    .conflicts
                     .extend(conflict.map(|why| (observed.address.clone(), why)));
             }
             services.observed.push(observed);
@@ -51,7 +51,11 @@ pub(super) fn read(canary: &Name, snapshot: &Snapshot, reader: &mut Reader) -> R
         services.live.main = named(&binding.service)?;
         services.live.stable = named(&binding.service_of(Side::Stable))?;
         services.live.candidate = named(&binding.service_of(Side::Candidate))?;
-        services.overruled = services.live.main.as_ref().and_then(|main| matcher.overruled(main));
+        services.selector_warning = services
+            .live
+            .main
+            .as_ref()
+            .and_then(|main| matcher.selector_warning(main));
     }
 
     match reader.namespace(Kind::SERVICE, &canary.namespace) {
@@ -78,12 +82,12 @@ pub(super) fn read(canary: &Name, snapshot: &Snapshot, reader: &mut Reader) -> R
                 continue;
             }
             let Some(live) = observed.json() else { continue };
-            let follows = matcher.should_follow(&live);
+            let follows = matcher.should_select_serving_pods(&live);
             if follows
                 && !is_adopted(&live)
                 && let Some(why) = matcher.shared_with_sibling(&observed.address, &live, reader)?
             {
-                services.foreign.push((observed.address, why));
+                services.conflicts.push((observed.address, why));
             } else if follows || matcher.was_steered(&live) {
                 services.live.others.push(OtherService {
                     name: name.name.to_string(),
@@ -105,7 +109,7 @@ struct ServiceMatcher<'a> {
 
 impl ServiceMatcher<'_> {
     /// Whether `selects` picks pods of either side's template, if those had the label of `side`.
-    fn picks(self, selects: &LabelMap, side: Side) -> bool {
+    fn selects_side(self, selects: &LabelMap, side: Side) -> bool {
         let workloads = &self.snapshot.workloads;
         let mut templates = workloads
             .candidate
@@ -121,18 +125,18 @@ impl ServiceMatcher<'_> {
     }
 
     /// Whether a Service, as its user wrote it, selects the target's pods and misses the primary's.
-    fn should_follow(self, service: &Value) -> bool {
+    fn should_select_serving_pods(self, service: &Value) -> bool {
         let selects = label_map(&users_selector(service));
         service["metadata"]["annotations"][CANARY_ONLY] != "true"
             && selects.contains_key(&self.selector.key)
-            && self.picks(&selects, Side::Candidate)
+            && self.selects_side(&selects, Side::Candidate)
     }
 
-    fn overruled(self, main: &Value) -> Option<String> {
+    fn selector_warning(self, main: &Value) -> Option<String> {
         let selects = label_map(&users_selector(main));
         let is_ours = [Side::Stable, Side::Candidate]
             .into_iter()
-            .any(|side| self.picks(&selects, side));
+            .any(|side| self.selects_side(&selects, side));
         (is_adopted(main) && !is_ours).then(|| {
             format!(
                 "Service {} was given a selector that picks other pods, and stays on the target's; to let it go, set \
@@ -148,7 +152,7 @@ impl ServiceMatcher<'_> {
         is_adopted(service)
             && [Side::Stable, Side::Candidate]
                 .into_iter()
-                .any(|side| self.picks(&selects, side))
+                .any(|side| self.selects_side(&selects, side))
     }
 
     /// Why a Service that has one of our three names is not ours to adopt.
@@ -161,12 +165,12 @@ impl ServiceMatcher<'_> {
         let selects = label_map(&service["spec"]["selector"]);
         let is_main = address.name.name == self.snapshot.plan.binding.service;
         // Once the target is at zero, to leave the main Service on it would be an outage.
-        if is_main && self.snapshot.is_new() && self.picks(&selects, Side::Candidate) {
+        if is_main && self.snapshot.is_new() && self.selects_side(&selects, Side::Candidate) {
             return self.shared_with_sibling(address, service, reader);
         }
         if [Side::Stable, Side::Candidate]
             .into_iter()
-            .any(|side| self.picks(&selects, side))
+            .any(|side| self.selects_side(&selects, side))
         {
             return Ok(None);
         }

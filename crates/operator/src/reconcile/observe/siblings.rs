@@ -38,7 +38,7 @@ pub(super) fn with_labels(
 
 /// Adds to the snapshot's selector the labels that keep it from the siblings' pods. If no label excludes a sibling, a
 /// new Canary is refused, and a running one starts no release.
-pub(super) fn exclude(snapshot: &mut Snapshot, reader: &mut Reader) -> Result<(), Halt> {
+pub(super) fn narrow_selector(snapshot: &mut Snapshot, reader: &mut Reader) -> Result<(), Halt> {
     let workloads = &snapshot.workloads;
     let Some((mut selector, target)) = workloads.selector.clone().zip(workloads.candidate.as_ref()) else {
         return Ok(());
@@ -63,7 +63,7 @@ pub(super) fn exclude(snapshot: &mut Snapshot, reader: &mut Reader) -> Result<()
         )
     });
     snapshot.workloads.selector = Some(selector);
-    problem.map_or(Ok(()), |problem| conflict(snapshot, problem))
+    problem.map_or(Ok(()), |problem| report_conflict(snapshot, problem))
 }
 
 /// Notes whether the primary was made with too few labels in its selector.
@@ -83,8 +83,9 @@ pub(super) fn check_primary(snapshot: &mut Snapshot, reader: &mut Reader) -> Res
     Ok(())
 }
 
-/// Refuses a new Canary. A running one goes on keeping its traffic safe, and starts no release.
-pub(super) fn conflict(snapshot: &mut Snapshot, problem: String) -> Result<(), Halt> {
+/// Refuses a new Canary. For a running one it notes the conflict: its traffic is still managed, but it starts no
+/// release.
+pub(super) fn report_conflict(snapshot: &mut Snapshot, problem: String) -> Result<(), Halt> {
     if snapshot.is_new() {
         return Err(Blocker::new(Blocker::CONFLICT, problem).into());
     }

@@ -6,7 +6,7 @@ use serin_release::State;
 use serin_runtime::cache::Unknown;
 use serin_traffic::{Router, edited_routes};
 
-use super::{Halt, scaler_search::Scaling};
+use super::{Halt, scaler_search::RecordedScaler};
 use crate::{
     cache::Reader,
     context::Context,
@@ -15,9 +15,9 @@ use crate::{
     report::EDITS_UNHELD,
 };
 
-const PINNED: &str = "a change to the target, the provider, the split, spec.service.name or the routes that are named applies after this release";
+const APPLIES_AFTER_RELEASE: &str = "a change to the target, the provider, the split, spec.service.name or the routes that are named applies after this release";
 
-pub(super) const LEAVING: &str =
+pub(super) const APPLIES_AFTER_ROUTES_ARE_BACK: &str =
     "the new provider, Service or routes apply once your former routes have been given back";
 
 pub(super) struct Spec {
@@ -27,7 +27,7 @@ pub(super) struct Spec {
     /// Whether `plan` has the former router and Service, until the user's routes are given back.
     pub is_leaving: bool,
     pub state: State,
-    pub scaler: Scaling,
+    pub scaler: RecordedScaler,
     pub inheritance: Option<Inheritance>,
 }
 
@@ -48,7 +48,7 @@ pub(super) fn read(reconciler: Reconciler, canary: &Canary, reader: &mut Reader)
     let context = reconciler.context;
     let record = canary.record()?;
     let plan = |spec: &Value| {
-        let plan = validate(context, &canary.owner.namespace, spec).map_err(refused)?;
+        let plan = validate(context, &canary.owner.namespace, spec).map_err(invalid_spec)?;
         Ok::<_, Blocker>((plan, Plan::last_good_spec(spec)))
     };
     let Some(record) = record else {
@@ -59,21 +59,23 @@ pub(super) fn read(reconciler: Reconciler, canary: &Canary, reader: &mut Reader)
             invalid: None,
             is_leaving: false,
             state: State::default(),
-            scaler: Scaling::default(),
+            scaler: RecordedScaler::default(),
             inheritance: None,
         });
     };
     let with_binding = |spec| plan(&Plan::with_binding(spec, &record.last_good_spec, &record.binding));
-    let is_pinned = canary.deleting || (record.state.run().is_some() && record.state.split().is_some());
-    let pinned = |why: &str| {
+    let must_keep_binding = canary.deleting || (record.state.run().is_some() && record.state.split().is_some());
+    let with_old_binding = |why: &str| {
         let (mut plan, last_good_spec) = with_binding(&canary.spec)?;
         plan.warnings.insert(0, why.to_owned());
         Ok((plan, last_good_spec))
     };
     let mut is_leaving = false;
     let current = match plan(&canary.spec) {
-        Ok((wanted, _)) if is_pinned && wanted.binding != record.binding => pinned(PINNED),
-        Ok((wanted, _)) if would_abandon(reconciler, &record, &wanted.binding, reader)? => {
+        Ok((wanted, _)) if must_keep_binding && wanted.binding != record.binding => {
+            with_old_binding(APPLIES_AFTER_RELEASE)
+        }
+        Ok((wanted, _)) if would_leave_target_at_zero(reconciler, &record, &wanted.binding, reader)? => {
             let Binding { kind, target, .. } = &record.binding;
             let problem = format!(
                 "spec.targetRef: {kind} {target} rests at zero, and would be left so; delete this Canary, which hands \
@@ -83,7 +85,7 @@ pub(super) fn read(reconciler: Reconciler, canary: &Canary, reader: &mut Reader)
         }
         Ok((wanted, _)) if would_leave_a_route_edited(&record, &wanted.binding, reader)? => {
             is_leaving = true;
-            pinned(LEAVING)
+            with_old_binding(APPLIES_AFTER_ROUTES_ARE_BACK)
         }
         current => current,
     };
@@ -103,7 +105,7 @@ pub(super) fn read(reconciler: Reconciler, canary: &Canary, reader: &mut Reader)
     };
     let (old, new) = (&record.binding, &plan.binding);
     let same_target = (old.target_kind(), &old.target) == (new.target_kind(), &new.target);
-    // Nothing is made for a route of the user's, nor for a StatefulSet.
+    // serin creates no objects for a route of the user's or for a StatefulSet, so changing those leaves none behind.
     let other_routes = !old.routes.is_empty()
         && Binding {
             routes: new.routes.clone(),
@@ -111,7 +113,7 @@ pub(super) fn read(reconciler: Reconciler, canary: &Canary, reader: &mut Reader)
         } == *new;
     let same_objects = other_routes || old.traffic_mode == TrafficMode::StatefulSet;
     if old != new && !same_objects {
-        plan.warnings.push(left_behind(old));
+        plan.warnings.push(unmanaged_objects_warning(old));
     }
     let state = if same_target {
         record.state
@@ -122,7 +124,7 @@ pub(super) fn read(reconciler: Reconciler, canary: &Canary, reader: &mut Reader)
     if let Some((affinity, from)) = plan.routing.affinity.as_mut().zip(inheritance.as_ref()) {
         affinity.inherit(from.run, &from.cookies);
     }
-    let scaler = Scaling {
+    let scaler = RecordedScaler {
         scaler: record.scaler,
         follows_scalers: record.follows_scalers,
     };
@@ -138,7 +140,12 @@ pub(super) fn read(reconciler: Reconciler, canary: &Canary, reader: &mut Reader)
 }
 
 /// Whether the Canary is being pointed at another application, while its primary alone still serves this one.
-fn would_abandon(reconciler: Reconciler, record: &Record, new: &Binding, reader: &mut Reader) -> Result<bool, Unknown> {
+fn would_leave_target_at_zero(
+    reconciler: Reconciler,
+    record: &Record,
+    new: &Binding,
+    reader: &mut Reader,
+) -> Result<bool, Unknown> {
     let old = &record.binding;
     let has_primary =
         matches!(old.kind, TargetKind::Deployment | TargetKind::DaemonSet) && record.state.promoted.is_some();
@@ -171,7 +178,7 @@ fn would_leave_a_route_edited(record: &Record, new: &Binding, reader: &mut Reade
     Ok(false)
 }
 
-fn left_behind(
+fn unmanaged_objects_warning(
     Binding {
         kind,
         target,
@@ -186,6 +193,6 @@ fn left_behind(
     )
 }
 
-fn refused(error: SpecError) -> Blocker {
+fn invalid_spec(error: SpecError) -> Blocker {
     Blocker::new(Blocker::INVALID, error.to_string())
 }

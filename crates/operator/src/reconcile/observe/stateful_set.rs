@@ -31,22 +31,23 @@ pub(super) fn read(
         .as_ref()
         .and_then(|cached| cached.view.workload())
         .filter(|set| !set.deleting);
-    let rival = set
+    let other_holder = set
         .as_ref()
         .and_then(|set| set.held_by.clone())
         .filter(|holder| *holder != canary.owner.name);
-    // A run must be able to end. Without a partition it cannot, since a pod that is put back would come back as it was.
+    // A run must be able to end. Without a partition it cannot, since a deleted pod would come back on the new
+    // revision.
     let is_steerable = |set: &View| {
         set.ordinals
             .as_ref()
             .is_some_and(|ordinals| ordinals.partition.is_some())
     };
-    match (&set, &rival) {
+    match (&set, &other_holder) {
         _ if canary.deleting => {}
-        (_, Some(rival)) => {
+        (_, Some(other_holder)) => {
             return Err(Blocker::new(
                 Blocker::CONFLICT,
-                format!("{} is held by Canary {rival}", target.address),
+                format!("{} is held by Canary {other_holder}", target.address),
             )
             .into());
         }
@@ -63,7 +64,7 @@ pub(super) fn read(
         }
         _ => {}
     }
-    let set = if rival.is_none() { set } else { None };
+    let set = if other_holder.is_none() { set } else { None };
     let (stable, candidate) = (
         set.as_ref().and_then(View::as_stable),
         set.as_ref().and_then(View::as_candidate),

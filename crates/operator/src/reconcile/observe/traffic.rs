@@ -11,21 +11,21 @@ use crate::{
         Reconciler,
         snapshot::{ObservedObject, Snapshot},
     },
-    references::out_of_bounds,
+    references::namespace_restriction,
 };
 
 pub(super) fn read(reconciler: Reconciler, snapshot: &mut Snapshot, reader: &mut Reader) -> Result<(), Halt> {
     let services::Services {
         live,
         observed: mut sources,
-        mut foreign,
-        overruled,
+        mut conflicts,
+        selector_warning,
         mut unreadable,
     } = services::read(reconciler.name, snapshot, reader)?;
     snapshot.services = live;
-    snapshot.plan.warnings.extend(overruled);
+    snapshot.plan.warnings.extend(selector_warning);
     for reference in snapshot.app().references() {
-        let object = match out_of_bounds(reconciler.context, &reconciler.name.namespace, &reference.namespace) {
+        let object = match namespace_restriction(reconciler.context, &reconciler.name.namespace, &reference.namespace) {
             Some(problem) => Err(problem),
             None => {
                 let address = Name::new(&reference.namespace, "").sibling(reference.kind, &reference.name);
@@ -72,16 +72,16 @@ pub(super) fn read(reconciler: Reconciler, snapshot: &mut Snapshot, reader: &mut
         // An edit must name the `resourceVersion` that it was rendered from.
         let source = sources.iter().find(|source| source.address == address).cloned();
         let observed = source.map_or_else(|| read_one(snapshot, address, reader), Ok)?;
-        observed.unclaimed(&snapshot.owner)?;
+        observed.check_no_other_claim(&snapshot.owner)?;
         if observed.json().is_some_and(|live| object.is_unrelated(&live)) {
             let service = &snapshot.plan.binding.service;
             let why = format!(
                 "{} exists, and does not lead to Service {service}; set another spec.service.name",
                 observed.address
             );
-            foreign.push((observed.address.clone(), why));
+            conflicts.push((observed.address.clone(), why));
         }
-        match foreign.iter().find(|(address, _)| *address == observed.address) {
+        match conflicts.iter().find(|(address, _)| *address == observed.address) {
             // The object is not ours, so no step may depend on it.
             Some((_, why)) => snapshot.router_lacks = Some(why.clone()),
             None => {
@@ -91,9 +91,9 @@ pub(super) fn read(reconciler: Reconciler, snapshot: &mut Snapshot, reader: &mut
         }
     }
     snapshot.plan.warnings.extend(snapshot.app().port_held_back());
-    foreign
+    conflicts
         .into_iter()
-        .try_for_each(|(_, why)| siblings::conflict(snapshot, why))
+        .try_for_each(|(_, why)| siblings::report_conflict(snapshot, why))
 }
 
 /// The name by which a Canary's router refers to `object`.

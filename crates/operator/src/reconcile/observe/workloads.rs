@@ -39,26 +39,26 @@ pub(super) fn read(
     };
     let (mut candidate, stable) = (view(&target).filter(|target| !target.deleting), view(&primary));
 
-    if let Some(maker) = candidate.as_ref().and_then(maker) {
+    if let Some(creator) = candidate.as_ref().and_then(creator_of) {
         if !canary.deleting {
             let problem = format!(
-                "{} was made by {maker}; name the application's own workload",
+                "{} was made by {creator}; name the application's own workload",
                 target.address
             );
             return Err(Blocker::new(Blocker::INVALID_TARGET, problem).into());
         }
         candidate = None;
     }
-    primary.unclaimed(&canary.owner)?;
+    primary.check_no_other_claim(&canary.owner)?;
     match &stable {
-        Some(view) if is_foreign(view) => return Err(primary.not_ours().into()),
+        Some(view) if is_made_by_someone_else(view) => return Err(primary.not_ours().into()),
         None if state.stage == Stage::Unseen => yield_to_older_canary(reconciler, canary, reader)?,
         None if candidate.is_none() && !canary.deleting => return Err(target.missing_target().into()),
         _ => {}
     }
     if let Some((copy, candidate)) = copy.as_ref().zip(candidate.as_mut()) {
-        copy.unclaimed(&canary.owner)?;
-        if view(copy).as_ref().is_some_and(is_foreign) {
+        copy.check_no_other_claim(&canary.owner)?;
+        if view(copy).as_ref().is_some_and(is_made_by_someone_else) {
             return Err(copy.not_ours().into());
         }
         if view(copy).is_none_or(|copy| copy.digest != candidate.digest) {
@@ -124,12 +124,12 @@ fn check_service_is_unaffected(service: ObservedObject, selector: Option<&Select
     Ok(())
 }
 
-fn is_foreign(workload: &serin_workload::View) -> bool {
+fn is_made_by_someone_else(workload: &serin_workload::View) -> bool {
     workload.claim.is_none() && workload.revision.is_none()
 }
 
 /// The Canary that made `workload`. To make it a target would scale that Canary's serving pods to zero.
-fn maker(workload: &serin_workload::View) -> Option<String> {
+fn creator_of(workload: &serin_workload::View) -> Option<String> {
     match &workload.claim {
         Some(claim) => Some(format!("Canary {}", claim.name())),
         None => workload.revision.as_ref().map(|_| "another Canary".to_owned()),
@@ -144,18 +144,18 @@ pub(super) fn yield_to_older_canary(reconciler: Reconciler, canary: &Canary, rea
         view.canary_summary()
             .is_some_and(|summary| summary.target == ours.target)
     };
-    for (rival, _) in reconciler
+    for (other, _) in reconciler
         .context
         .cache
         .find(crd::CANARY, &reconciler.name.namespace, same_target)
     {
         if let Some(summary) = reader
-            .get(&rival.at(crd::CANARY))?
+            .get(&other.at(crd::CANARY))?
             .as_ref()
             .and_then(|it| it.view.canary_summary())
-            && (&summary.created, &rival) < (&ours.created, reconciler.name)
+            && (&summary.created, &other) < (&ours.created, reconciler.name)
         {
-            return Err(Blocker::new(Blocker::CONFLICT, format!("Canary {} has the same target", rival.name)).into());
+            return Err(Blocker::new(Blocker::CONFLICT, format!("Canary {} has the same target", other.name)).into());
         }
     }
     Ok(())

@@ -9,7 +9,7 @@ use serin_runtime::{ApiError, Call};
 use crate::reconcile::{Reconciler, canary::Canary, snapshot::Snapshot};
 
 #[derive(Serialize, Deserialize)]
-struct Stored {
+struct StoredCheckpoint {
     /// The target that it is for, since `spec.targetRef` can change.
     target: String,
     /// Whether the main Service is the user's own.
@@ -23,8 +23,8 @@ fn target(binding: &Binding) -> String {
     format!("{}/{}", binding.kind, binding.target)
 }
 
-fn stored(canary: &Canary, binding: &Binding) -> Option<Stored> {
-    let stored: Stored = serde_json::from_str(canary.annotations[CHECKPOINT].as_str()?).ok()?;
+fn stored(canary: &Canary, binding: &Binding) -> Option<StoredCheckpoint> {
+    let stored: StoredCheckpoint = serde_json::from_str(canary.annotations[CHECKPOINT].as_str()?).ok()?;
     (stored.target == target(binding)).then_some(stored)
 }
 
@@ -61,7 +61,7 @@ pub(in crate::reconcile) async fn keep(
     let Some(checkpoint) = newer.or(outdated) else {
         return Ok(());
     };
-    let text = json!(Stored {
+    let text = json!(StoredCheckpoint {
         target: target(binding),
         has_users_service,
         checkpoint

@@ -13,7 +13,11 @@ use serin_workload::{
 use crate::reconcile::{Reconciler, snapshot::Snapshot};
 
 /// Claims what has no owner and shows by its content that serin made it for this target. A name is never enough.
-pub(super) async fn renew(reconciler: Reconciler<'_>, snapshot: &Snapshot, entries: &[&Value]) -> Result<(), ApiError> {
+pub(super) async fn reclaim(
+    reconciler: Reconciler<'_>,
+    snapshot: &Snapshot,
+    entries: &[&Value],
+) -> Result<(), ApiError> {
     let (binding, workloads) = (&snapshot.plan.binding, &snapshot.workloads);
     let has_copy = binding.traffic_mode != TrafficMode::StatefulSet && !binding.is_knative();
     let primary = workloads

@@ -18,7 +18,7 @@ use serin_workload::history::{self, History};
 use super::{Reconciler, canary::Canary, set_aside, snapshot::Snapshot};
 use crate::{record::Blocker, report::EventMessage};
 
-/// Far more than are ever kept.
+/// The limit for a list: far more entries than are ever kept.
 const ENTRIES_LISTED: u32 = 100;
 
 /// The history is not watched, so a wait for it has to poll.
@@ -54,7 +54,7 @@ pub(super) async fn run(
         return Ok(Start::Afresh);
     }
     if checkpoint::lacks_users_service(canary, snapshot) && !canary.deleting {
-        return Ok(waiting(format!(
+        return Ok(blocked_by_restore(format!(
             "it has been restored from a backup, and waits for Service {}; to have serin make one, run `kubectl annotate \
              canary {} -n {} {CHECKPOINT}-`",
             binding.service, reconciler.name.name, reconciler.name.namespace,
@@ -76,25 +76,25 @@ pub(super) async fn run(
         .await?;
     let stored = Vec::from_iter(items(&list["items"]).filter(|it| history.revision_in(it).is_some()));
     let entries = stored.iter().filter_map(|it| entry(&history, it)).collect();
-    let mut past = RestoredHistory {
+    let mut restored = RestoredHistory {
         checkpoint,
         entries,
         quiet_for: Duration::ZERO,
     };
-    if matches!(past.recover(observation), Recovery::Settle(_)) {
-        past.quiet_for = quiet_for(reconciler, snapshot, &stored).await?;
+    if matches!(restored.recover(observation), Recovery::Settle(_)) {
+        restored.quiet_for = time_since_last_creation(reconciler, snapshot, &stored).await?;
     }
 
-    let state = match past.recover(observation) {
+    let state = match restored.recover(observation) {
         Recovery::Settle(wait) => {
             reconciler.context.waker.after(reconciler.name, wait.min(POLL));
-            return Ok(waiting(
+            return Ok(blocked_by_restore(
                 "it may be part of a restore from backup, so serin waits a moment for the rest".into(),
             ));
         }
         Recovery::Await(revision) if !canary.deleting => {
             reconciler.context.waker.after(reconciler.name, POLL);
-            return Ok(waiting(format!(
+            return Ok(blocked_by_restore(format!(
                 "it has been restored from a backup, and waits for {} {} or ControllerRevision {}, which hold the promoted \
                  revision; to start afresh from the target as it is, run `kubectl annotate canary {} -n {} {CHECKPOINT}-`",
                 binding.target_kind().name,
@@ -108,12 +108,12 @@ pub(super) async fn run(
         Recovery::Resume(state) => Some(state),
     };
     if binding.traffic_mode == TrafficMode::StatefulSet
-        && let Some(wait) = recover_set(reconciler, canary, snapshot, &past).await?
+        && let Some(wait) = recover_stateful_set(reconciler, canary, snapshot, &restored).await?
     {
         reconciler.context.waker.after(reconciler.name, POLL);
-        return Ok(waiting(wait));
+        return Ok(blocked_by_restore(wait));
     }
-    claims::renew(reconciler, snapshot, &stored).await?;
+    claims::reclaim(reconciler, snapshot, &stored).await?;
     let Some(state) = state else { return Ok(Start::Afresh) };
     if let Some(promoted) = &state.promoted {
         reconciler.publish(
@@ -128,11 +128,11 @@ pub(super) async fn run(
 }
 
 /// Returns what is waited for, until a StatefulSet's controller is right about what was promoted.
-async fn recover_set(
+async fn recover_stateful_set(
     reconciler: Reconciler<'_>,
     canary: &Canary,
     snapshot: &Snapshot,
-    past: &RestoredHistory,
+    restored: &RestoredHistory,
 ) -> Result<Option<String>, ApiError> {
     if canary.deleting {
         return Ok(None);
@@ -140,12 +140,12 @@ async fn recover_set(
     let observed = &snapshot.workloads.target;
     // It need not be held: one that arrived before its Canary was handed back as an orphan.
     let set = observed.cached.as_ref().and_then(|cached| cached.view.workload());
-    let Some((set, promoted)) = set.zip(past.promoted()) else {
+    let Some((set, promoted)) = set.zip(restored.promoted()) else {
         return Ok(None);
     };
-    let has_passed = set.digest == *promoted || past.outcome(&set.digest) == Some(Outcome::Promoted);
+    let has_passed = set.digest == *promoted || restored.outcome(&set.digest) == Some(Outcome::Promoted);
     let may_have_wrong_revision = set.capacity.readiness == Readiness::Unobserved || !(set.has_update() || has_passed);
-    let wait = set_aside::Recovery {
+    let wait = set_aside::StatefulSetRecovery {
         reconciler,
         canary,
         observed,
@@ -159,7 +159,7 @@ async fn recover_set(
     Ok(wait.map(|it| format!("{} has been restored from a backup, and {it}", observed.address)))
 }
 
-fn waiting(why: String) -> Start {
+fn blocked_by_restore(why: String) -> Start {
     Start::Blocked(Blocker::new(Blocker::RESTORING, why))
 }
 
@@ -178,13 +178,17 @@ fn entry(history: &History, stored: &Value) -> Option<Entry> {
 }
 
 /// The time since the last of the two workloads and the `entries` was created.
-async fn quiet_for(reconciler: Reconciler<'_>, snapshot: &Snapshot, entries: &[&Value]) -> Result<Duration, ApiError> {
+async fn time_since_last_creation(
+    reconciler: Reconciler<'_>,
+    snapshot: &Snapshot,
+    entries: &[&Value],
+) -> Result<Duration, ApiError> {
     let (target, primary) = (&snapshot.workloads.target, &snapshot.workloads.primary);
     let workloads = [
         reconciler.confirmed(target).await?,
         reconciler.confirmed(primary).await?,
     ];
-    // Then its manifest asks for no pods, which is no sign of a restore.
+    // A replica count that was applied comes from a manifest, so a target with no pods is then no sign of a restore.
     if matches!(&workloads, [Some(target), None] if has_applied_replicas(target)) && entries.is_empty() {
         return Ok(Duration::MAX);
     }
@@ -205,7 +209,7 @@ async fn quiet_for(reconciler: Reconciler<'_>, snapshot: &Snapshot, entries: &[&
     }))
 }
 
-/// A backup tool creates an object. Only a manifest is applied.
+/// Whether a server-side apply set `spec.replicas`. A backup tool would have used a plain create.
 fn has_applied_replicas(target: &Value) -> bool {
     let mut managers = items(&target["metadata"]["managedFields"]);
     managers.any(|it| it["operation"] == "Apply" && it["fieldsV1"]["f:spec"]["f:replicas"].is_object())

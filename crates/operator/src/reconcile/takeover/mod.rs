@@ -17,7 +17,7 @@ use serin_release::{FlaggerImport, State};
 use serin_runtime::{Address, ApiError, Call, ErrorClass};
 use serin_workload::history::{self, History};
 
-use self::survey::{SavedRevision, Survey};
+use self::survey::{FlaggerRevisions, SavedRevision};
 use super::{Reconciler, canary::Canary, local::LocalState, observe, record, snapshot::Snapshot};
 use crate::{
     record::{Alias, Blocker, Inheritance},
@@ -84,7 +84,7 @@ async fn take_over(
         .config
         .read_changes(reconciler, canary, &mut local.readings)
         .await;
-    let Survey {
+    let FlaggerRevisions {
         stable,
         promoted,
         latest,

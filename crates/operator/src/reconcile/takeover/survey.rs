@@ -18,7 +18,7 @@ use serin_workload::{
 
 use crate::reconcile::{Reconciler, snapshot::Snapshot};
 
-pub(super) struct Survey {
+pub(super) struct FlaggerRevisions {
     /// The revision that the primary runs.
     pub stable: Revision,
     /// What that consists of, unless the primary names it itself.
@@ -50,7 +50,7 @@ pub(super) async fn run(
     snapshot: &Snapshot,
     status: &CanaryStatus,
     has_promoted: bool,
-) -> Result<Survey, ApiError> {
+) -> Result<FlaggerRevisions, ApiError> {
     let (binding, workloads) = (&snapshot.plan.binding, &snapshot.workloads);
     let target = reconciler.confirmed(&workloads.target).await?;
     let tracked = status.tracked_configs.clone().unwrap_or_default();
@@ -72,8 +72,8 @@ pub(super) async fn run(
     // If it is unknown whether the target was edited, a run begins again, but a version that failed is not retried. For
     // Knative the revision's name tells.
     let is_current_if_unknown = !is_in_run(status) || binding.is_knative();
-    let is_current =
-        has_same_config && is_edited(last_look(snapshot, status)).map_or(is_current_if_unknown, |edited| !edited);
+    let is_current = has_same_config
+        && is_edited(last_read_by_flagger(snapshot, status)).map_or(is_current_if_unknown, |edited| !edited);
     let latest = match &target {
         Some(target) if !binding.is_knative() => Some(SavedRevision {
             template: template_of(binding.kind, target),
@@ -83,7 +83,7 @@ pub(super) async fn run(
         _ => None,
     };
     if let Some(stable) = workloads.stable.as_ref().and_then(|primary| primary.revision.clone()) {
-        return Ok(Survey {
+        return Ok(FlaggerRevisions {
             stable,
             promoted: None,
             latest,
@@ -140,7 +140,7 @@ pub(super) async fn run(
         copies: &copies,
     };
     // A restart or a policy engine may have changed the primary, which is no reason for a release.
-    let promoted_at = inherited::promoted_at(&primary).or(last_look(snapshot, status));
+    let promoted_at = inherited::promoted_at(&primary).or(last_read_by_flagger(snapshot, status));
     let is_promoted =
         |target: &&Value| lineage.matches(target, &primary) || (has_promoted && is_edited(promoted_at) == Some(false));
     let origin = target
@@ -149,7 +149,7 @@ pub(super) async fn run(
         .map(|target| template_of(binding.kind, target));
     promoted.template = origin.unwrap_or_else(|| lineage.origin(&primary));
     let copies = copies.iter().map(Source::key).collect();
-    Ok(Survey {
+    Ok(FlaggerRevisions {
         stable: promoted.revision(),
         promoted: Some(promoted),
         latest,
@@ -158,8 +158,8 @@ pub(super) async fn run(
     })
 }
 
-/// When Flagger last looked at the target. In a run it writes its status some time after that.
-fn last_look(snapshot: &Snapshot, status: &CanaryStatus) -> Option<Timestamp> {
+/// When Flagger last read the target. In a run it writes its status some time after that.
+fn last_read_by_flagger(snapshot: &Snapshot, status: &CanaryStatus) -> Option<Timestamp> {
     let written = status.last_transition_time.as_ref()?.0;
     if is_in_run(status) {
         written.checked_sub(snapshot.plan.rules.interval / 2).ok()

@@ -8,19 +8,19 @@ use crate::{
     sources::CanarySources,
 };
 
-pub(super) fn give(reconciler: Reconciler, canary: &Canary, snapshot: &Snapshot) {
+pub(super) fn check_metric_providers(reconciler: Reconciler, canary: &Canary, snapshot: &Snapshot) {
     let plan = &snapshot.plan;
     if plan.rules.skip_analysis || plan.checks.is_empty() {
         return;
     }
     let (context, audience, checks) = (reconciler.context.clone(), canary.audience(), plan.checks.clone());
     let sources = CanarySources::new(reconciler.context, reconciler.name, plan);
-    let advise = async move {
+    let check = async move {
         let event_message = match context.backends.probe(&sources, &checks).await {
             Ok(()) => EventMessage::normal("all the metrics providers are available!"),
             Err(error) => EventMessage::warning(format!("Error checking metric providers: {error}")),
         };
         context.events.publish(&audience, event_message);
     };
-    tokio::spawn(advise.in_current_span());
+    tokio::spawn(check.in_current_span());
 }

@@ -13,7 +13,7 @@ use serin_release::{Stage, State};
 use tokio::time::Instant;
 
 use super::{
-    hooks::{Caller, Vetoable},
+    hooks::{HookCaller, UnlessAborted},
     pods_of,
 };
 use crate::{
@@ -23,14 +23,14 @@ use crate::{
     sources::CanarySources,
 };
 
-/// The time that a probe asks about, which is long enough for a slow backend.
-const PROBED: Duration = Duration::from_secs(300);
-/// Enough to know the addresses and probes of any workload that is released in steps.
+/// The period that a probe measures, which is long enough for a slow backend.
+const PROBE_WINDOW: Duration = Duration::from_secs(300);
+/// Enough to know the addresses and the liveness and readiness probes of any workload that is released in steps.
 const PODS_LISTED: u32 = 500;
 
 /// One finished round.
 #[derive(Clone)]
-pub(in crate::reconcile) struct Round {
+pub(in crate::reconcile) struct FinishedRound {
     pub judgement: Judgement,
     pub took: Duration,
 }
@@ -39,11 +39,11 @@ pub(super) fn round(
     reconciler: Reconciler,
     snapshot: &Snapshot,
     state: &State,
-    caller: Caller,
-) -> impl Future<Output = Vetoable<Round>> + use<> {
+    caller: HookCaller,
+) -> impl Future<Output = UnlessAborted<FinishedRound>> + use<> {
     let before_traffic = matches!(&state.stage, Stage::Analysing { step, .. } if step.number == 0);
     let (context, sources) = (reconciler.context.clone(), sources(reconciler, snapshot));
-    let mut round = questions(reconciler, snapshot, state, &sources);
+    let mut round = analysis_round(reconciler, snapshot, state, &sources);
     round.checks.retain(|_| !before_traffic);
     async move {
         let started = Instant::now();
@@ -62,9 +62,9 @@ pub(super) fn round(
         let took = started.elapsed();
         // Only a passing verdict waits for this, so that a slow hook never delays a rollback.
         if matches!(judgement.verdict, Verdict::Pass | Verdict::Provisional) {
-            caller.veto().await?;
+            caller.check_for_abort().await?;
         }
-        Ok(Round { judgement, took })
+        Ok(FinishedRound { judgement, took })
     }
 }
 
@@ -75,8 +75,8 @@ pub(super) fn probe(
     state: &State,
 ) -> impl Future<Output = Vec<CheckStatus>> + use<> {
     let (context, sources) = (reconciler.context.clone(), sources(reconciler, snapshot));
-    let mut round = questions(reconciler, snapshot, state, &sources);
-    let since = Period::ending(reconciler.now, PROBED).from;
+    let mut round = analysis_round(reconciler, snapshot, state, &sources);
+    let since = Period::ending(reconciler.now, PROBE_WINDOW).from;
     (round.earlier, round.horizon, round.error_tolerance) = (Default::default(), since, None);
     (round.patience, round.quiet_since) = (Duration::ZERO, None);
     round.step = Step {
@@ -92,11 +92,11 @@ pub(super) fn probe(
     async move {
         let mut found = Vec::new();
         for check in std::mem::take(&mut round.checks) {
-            round.checks = vec![trial(check)];
+            round.checks = vec![for_probe(check)];
             let judgement = context.backends.judge(&sources, &round).await;
             found.extend(judgement.findings.checks.into_iter().map(|finding| finding.shown));
         }
-        // No later round will bring what is waited for.
+        // A probe has no later round, so a check that waits for a value has no data.
         let waiting = found
             .iter_mut()
             .filter(|it| it.verdict == CheckVerdict::Waiting && it.value.is_none());
@@ -105,13 +105,13 @@ pub(super) fn probe(
     }
 }
 
-/// `check`, for one look at one side.
-fn trial(mut check: Check) -> Check {
+/// `check` as a probe runs it: a single measurement of one side.
+fn for_probe(mut check: Check) -> Check {
     if let Criterion::Comparison(_) = check.criterion {
         check.criterion = Criterion::Bounds(Bounds::default());
     }
     if let Measure::Builtin(measure) = &mut check.measure {
-        (measure.window, measure.min_requests) = (PROBED, 0);
+        (measure.window, measure.min_requests) = (PROBE_WINDOW, 0);
     }
     Check {
         on_no_data: OnNoData::Fail,
@@ -125,13 +125,13 @@ fn sources(reconciler: Reconciler, snapshot: &Snapshot) -> CanarySources {
     CanarySources::new(reconciler.context, reconciler.name, &snapshot.plan).with_pods(pods)
 }
 
-fn questions(
+fn analysis_round(
     reconciler: Reconciler,
     snapshot: &Snapshot,
     state: &State,
     sources: &CanarySources,
 ) -> serin_analysis::Round {
-    let (plan, whole) = (&snapshot.plan, snapshot.workloads.stable.as_ref());
+    let (plan, stable) = (&snapshot.plan, snapshot.workloads.stable.as_ref());
     let context = reconciler.context;
     let binding = &plan.binding;
     let subject = Subject {
@@ -144,7 +144,8 @@ fn questions(
         kind: binding.kind,
         side: Side::Candidate,
         target: binding.target.clone(),
-        ordinals: [Side::Stable, Side::Candidate].map(|side| whole.and_then(|it| it.ordinals_of(side)).unwrap_or(0..0)),
+        ordinals: [Side::Stable, Side::Candidate]
+            .map(|side| stable.and_then(|it| it.ordinals_of(side)).unwrap_or(0..0)),
         service: binding.service.clone(),
         service_addresses: [&snapshot.services.stable, &snapshot.services.candidate]
             .map(|service| service.as_ref()?["spec"]["clusterIP"].as_str().map(str::to_owned)),
@@ -179,7 +180,7 @@ fn questions(
     };
     let (step, run) = (step(reconciler, plan, state), state.run());
     // A pod that is updated in place has the name, and so the series, of the one that ran the old revision.
-    let renamed = (binding.traffic_mode == TrafficMode::StatefulSet).then_some(step.split_since);
+    let updated_in_place_at = (binding.traffic_mode == TrafficMode::StatefulSet).then_some(step.split_since);
     let warm_at = run.and_then(|run| run.warm_at);
     serin_analysis::Round {
         checks: plan.checks.clone(),
@@ -196,10 +197,10 @@ fn questions(
         horizon: run
             .and_then(|run| run.exposed_at)
             .max(warm_at)
-            .max(renamed)
+            .max(updated_in_place_at)
             .unwrap_or(step.since),
         is_warmed_up: warm_at.is_some(),
-        quiet_since: state.quiet_since.max(warm_at).max(renamed),
+        quiet_since: state.quiet_since.max(warm_at).max(updated_in_place_at),
         step: Step {
             since: step.since.max(warm_at.unwrap_or(step.since)),
             ..step

@@ -14,10 +14,10 @@ use crate::{
     report::{Audience, EventMessage},
 };
 
-/// An answer, unless the rollback hook of this name spoke first.
-pub(super) type Vetoable<T> = Result<T, String>;
+/// A task's result, or the name of the rollback hook that asked for an abort first.
+pub(super) type UnlessAborted<T> = Result<T, String>;
 
-/// The hooks that keep `gate`.
+/// The kind of hook that must say yes at `gate`.
 pub(in crate::reconcile) fn hook_kind(gate: Gate) -> HookKind {
     match gate {
         Gate::Start => HookKind::ConfirmRollout,
@@ -27,14 +27,14 @@ pub(in crate::reconcile) fn hook_kind(gate: Gate) -> HookKind {
 }
 
 /// Calls one Canary's hooks.
-pub(super) struct Caller {
+pub(super) struct HookCaller {
     context: Arc<Context>,
     hooks: Hooks,
     audience: Audience,
     interval: Duration,
 }
 
-impl Caller {
+impl HookCaller {
     pub fn new(reconciler: Reconciler, canary: &Canary, plan: &Plan) -> Self {
         Self {
             context: reconciler.context.clone(),
@@ -50,8 +50,8 @@ impl Caller {
         } else {
             HookKind::Rollout
         };
-        let refusal = self.first_refusal(kind, Phase::Progressing).await;
-        match refusal {
+        let failure = self.first_failure(kind, Phase::Progressing).await;
+        match failure {
             Some((name, error)) => {
                 return Err(CheckFailure::Hook {
                     name,
@@ -59,14 +59,14 @@ impl Caller {
                     error: error.to_string(),
                 });
             }
-            None if before_traffic => self.announce_passes(kind, "Pre-rollout"),
+            None if before_traffic => self.publish_passed_events(kind, "Pre-rollout"),
             None => {}
         }
         Ok(())
     }
 
     /// Asks at each interval until the gate opens. `earlier_phase` is what the Canary was in when the change was found.
-    pub async fn ask_gate(self, gate: Gate, earlier_phase: Phase, reply: Reply<Vetoable<GateState>>) {
+    pub async fn ask_gate(self, gate: Gate, earlier_phase: Phase, reply: Reply<UnlessAborted<GateState>>) {
         let was_at_rest = matches!(earlier_phase, Phase::Initialized | Phase::Succeeded | Phase::Failed);
         let (label, mut phase) = match gate {
             Gate::Start => (
@@ -76,9 +76,9 @@ impl Caller {
             Gate::Increase => ("Confirm-traffic-increase", Phase::Progressing),
             Gate::Promotion => ("Confirm-promotion", Phase::Progressing),
         };
-        let (mut closed_by, mut unheard) = (None, HashSet::new());
-        while let Some((name, error)) = self.first_refusal(hook_kind(gate), phase).await {
-            self.note_refusal(label, &name, &error, &mut unheard);
+        let (mut closed_by, mut unreachable_hooks) = (None, HashSet::new());
+        while let Some((name, error)) = self.first_failure(hook_kind(gate), phase).await {
+            self.report_failure(label, &name, &error, &mut unreachable_hooks);
             if closed_by.replace(name.clone()).as_ref() != Some(&name) {
                 reply.send(Ok(GateState::Closed(name)));
             }
@@ -87,21 +87,21 @@ impl Caller {
             }
             tokio::time::sleep(self.interval).await;
         }
-        self.announce_passes(hook_kind(gate), label);
-        let veto = if gate == Gate::Promotion {
-            self.veto().await
+        self.publish_passed_events(hook_kind(gate), label);
+        let abort = if gate == Gate::Promotion {
+            self.check_for_abort().await
         } else {
             Ok(())
         };
-        reply.send(veto.map(|()| GateState::Open));
+        reply.send(abort.map(|()| GateState::Open));
     }
 
     /// Asks at each interval until a hook says to roll back.
     pub async fn ask_for_rollback(self, reply: Reply<String>) {
-        let mut unheard = HashSet::new();
+        let mut unreachable_hooks = HashSet::new();
         loop {
             if let Err(by) = self
-                .first_veto(|name, error| self.note_refusal("Rollback", name, error, &mut unheard))
+                .call_rollback_hooks(|name, error| self.report_failure("Rollback", name, error, &mut unreachable_hooks))
                 .await
             {
                 return reply.send(by);
@@ -110,13 +110,14 @@ impl Caller {
         }
     }
 
-    /// Asks the rollback hooks once more, on the way to a step. Their own clock could come round too late.
-    pub async fn veto(&self) -> Vetoable<()> {
-        self.first_veto(|_, _| {}).await
+    /// Calls the rollback hooks once more just before the run advances, since their next regular call could be too
+    /// late.
+    pub async fn check_for_abort(&self) -> UnlessAborted<()> {
+        self.call_rollback_hooks(|_, _| {}).await
     }
 
     /// A hook that cannot be reached does not ask for a rollback.
-    async fn first_veto(&self, mut declined: impl FnMut(&str, &HookFailure)) -> Vetoable<()> {
+    async fn call_rollback_hooks(&self, mut declined: impl FnMut(&str, &HookFailure)) -> UnlessAborted<()> {
         for hook in self.hooks.of(HookKind::Rollback) {
             match self.context.backends.call_hook(&hook, &self.audience.payload).await {
                 Ok(()) => return Err(hook.name),
@@ -126,9 +127,10 @@ impl Caller {
         Ok(())
     }
 
-    /// A hook that says no is doing its job. One that is not heard from looks the same, and is warned of once.
-    fn note_refusal(&self, label: &str, name: &str, error: &HookFailure, unheard: &mut HashSet<String>) {
-        if !error.is_answer && unheard.insert(name.to_owned()) {
+    /// A hook that says no is only logged. One that cannot be reached has the same effect, so it gets one warning
+    /// Event.
+    fn report_failure(&self, label: &str, name: &str, error: &HookFailure, unreachable_hooks: &mut HashSet<String>) {
+        if !error.is_answer && unreachable_hooks.insert(name.to_owned()) {
             self.publish(EventMessage::warning(format!(
                 "{label} hook {name} cannot be reached: {error}"
             )));
@@ -158,7 +160,7 @@ impl Caller {
         reply.send(());
     }
 
-    async fn first_refusal(&self, kind: HookKind, phase: Phase) -> Option<(String, HookFailure)> {
+    async fn first_failure(&self, kind: HookKind, phase: Phase) -> Option<(String, HookFailure)> {
         let payload = Payload {
             phase,
             ..self.audience.payload.clone()
@@ -171,7 +173,7 @@ impl Caller {
         None
     }
 
-    fn announce_passes(&self, kind: HookKind, label: &str) {
+    fn publish_passed_events(&self, kind: HookKind, label: &str) {
         for hook in self.hooks.of(kind) {
             self.publish(EventMessage::normal(format!("{label} check {} passed", hook.name)));
         }

@@ -1,4 +1,4 @@
-//! Making and deleting Jobs. These writes are made aside, since admission may be slow and a rollback cannot wait.
+//! Creating and deleting Jobs. These writes are made in tasks, since admission may be slow and a rollback cannot wait.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
@@ -18,7 +18,7 @@ use crate::{
 };
 
 /// A Job's first pod normally comes well within this, and then no Event is ever read.
-const FIRST_INQUIRY: Duration = Duration::from_secs(1);
+const DELAY_BEFORE_READING_EVENTS: Duration = Duration::from_secs(1);
 
 /// What is being done about each Job, by its name.
 #[derive(Default)]
@@ -28,7 +28,7 @@ pub(in crate::reconcile) struct JobTasks(BTreeMap<String, Task<JobTask, JobState
 enum JobTask {
     Create,
     /// Find out whether the pods of the Job with this uid are refused.
-    Inquire(String),
+    FindPodCreationError(String),
     Delete(String),
 }
 
@@ -36,7 +36,7 @@ impl JobTask {
     /// For a Job that is wanted.
     fn of(view: Option<&job::View>) -> Option<Self> {
         view.map_or(Some(Self::Create), |view| {
-            view.lacks_pods.then(|| Self::Inquire(view.uid.clone()))
+            view.lacks_pods.then(|| Self::FindPodCreationError(view.uid.clone()))
         })
     }
 }
@@ -78,7 +78,8 @@ impl JobTasks {
         }
         job_tasks.retain(|_, _| state.suspended_since.is_none());
 
-        // The state drops a Job once it is seen to be absent, which the answer of a dropped task may have hidden.
+        // The state forgets a Job once it is observed to be absent. A task's result overrides that observation, so
+        // reconcile again after dropping a task.
         let before = self.0.len();
         self.0.retain(|name, _| job_tasks.contains_key(name));
         if self.0.len() < before {
@@ -97,7 +98,7 @@ impl JobTasks {
                         .map(|entry| request(snapshot, entry));
                     let (context, audience, canary) =
                         (reconciler.context.clone(), canary.audience(), reconciler.name.clone());
-                    Worker {
+                    JobTaskRunner {
                         context,
                         audience,
                         canary,
@@ -148,7 +149,7 @@ fn request(snapshot: &Snapshot, entry: &JobRun) -> JobRequest {
     }
 }
 
-struct Worker {
+struct JobTaskRunner {
     context: Arc<Context>,
     audience: Audience,
     canary: Name,
@@ -158,7 +159,7 @@ struct Worker {
     request: Option<JobRequest>,
 }
 
-impl Worker {
+impl JobTaskRunner {
     /// Tries until the task is done or dropped.
     async fn work(self, job_task: JobTask, reply: Reply<JobState>) {
         let mut warned = false;
@@ -168,7 +169,9 @@ impl Worker {
             let (verb, outcome) = match (&job_task, &self.request) {
                 (JobTask::Create, Some(request)) => ("created", self.create(api, request).await.map(Some)),
                 (JobTask::Create, None) => return,
-                (JobTask::Inquire(uid), _) => ("asked why it has no pods", self.inquire(api, uid).await),
+                (JobTask::FindPodCreationError(uid), _) => {
+                    ("asked why it has no pods", self.find_pod_creation_error(api, uid).await)
+                }
                 (JobTask::Delete(uid), _) => ("deleted", self.delete(api, uid).await.map(|()| Some(JobState::Absent))),
             };
             match outcome {
@@ -211,8 +214,8 @@ impl Worker {
         }
     }
 
-    async fn inquire(&self, api: ApiClient<'_>, uid: &str) -> Result<Option<JobState>, ApiError> {
-        tokio::time::sleep(FIRST_INQUIRY).await;
+    async fn find_pod_creation_error(&self, api: ApiClient<'_>, uid: &str) -> Result<Option<JobState>, ApiError> {
+        tokio::time::sleep(DELAY_BEFORE_READING_EVENTS).await;
         let fields = format!("involvedObject.uid={uid},reason=FailedCreate");
         let events = api
             .call(Call::ListEvents {
@@ -239,7 +242,7 @@ impl Worker {
     }
 
     /// Reads this Job's progress from the API server. A cache that lags could have it run a second time.
-    async fn confirm(&self, api: ApiClient<'_>, holds: fn(Option<JobProgress>) -> bool) -> Result<(), ApiError> {
+    async fn confirm(&self, api: ApiClient<'_>, is_expected: fn(Option<JobProgress>) -> bool) -> Result<(), ApiError> {
         let address = self.canary.at(crd::CANARY);
         let canary = api
             .fetch(&address)
@@ -250,7 +253,7 @@ impl Worker {
         let entry = jobs
             .into_iter()
             .find(|it| job::name(&self.owner, &it.id) == self.address.name.name);
-        if holds(entry.map(|entry| entry.progress)) {
+        if is_expected(entry.map(|entry| entry.progress)) {
             Ok(())
         } else {
             Err(ApiError::overtaken(&address))

@@ -16,23 +16,23 @@ use serin_runtime::{Call, Permit, Priority};
 use serin_workload::partition::REVISION_LABEL;
 
 use self::{
-    checks::Round,
-    hooks::{Caller, Vetoable},
+    checks::FinishedRound,
+    hooks::{HookCaller, UnlessAborted},
     jobs::JobTasks,
     task::Task,
 };
 pub(super) use self::{checks::validate, hooks::hook_kind};
 use super::{Reconciler, canary::Canary, local::LocalState, snapshot::Snapshot};
 
-/// Enough pods to find one with a symptom.
+/// Enough pods to find one that shows why they are not ready.
 const PODS_LISTED: u32 = 50;
 
 /// One Canary's work under way.
 #[derive(Default)]
 pub(super) struct Tasks {
-    check: Task<CheckId, Vetoable<Round>, inputs::Analysis>,
-    gate: Task<GateId, Vetoable<GateState>, inputs::Polling>,
-    /// The phase is part of the question, since the hooks are told it.
+    check: Task<CheckId, UnlessAborted<FinishedRound>, inputs::Analysis>,
+    gate: Task<GateId, UnlessAborted<GateState>, inputs::Polling>,
+    /// The phase is part of the task's id, since it is in the hooks' payload.
     abort: Task<(u32, Phase), String, inputs::Polling>,
     pub report: Task<PendingReport, (), Vec<Hook>>,
     pub diagnosis: Task<DiagnosisId, Option<String>, ()>,
@@ -92,7 +92,7 @@ pub(super) fn run(
         reconciler.context.rediscover.notify_one();
     }
     if decision.events.contains(&ReleaseEvent::Adopting) {
-        advice::give(reconciler, canary, snapshot);
+        advice::check_metric_providers(reconciler, canary, snapshot);
     }
     if let Some((_, Ok(round))) = local.tasks.check.answer().filter(|(id, _)| decision.check != Some(*id)) {
         local
@@ -100,7 +100,7 @@ pub(super) fn run(
             .measured(&round.judgement.values, round.took);
     }
 
-    let (tasks, caller) = (&mut local.tasks, || Caller::new(reconciler, canary, &snapshot.plan));
+    let (tasks, caller) = (&mut local.tasks, || HookCaller::new(reconciler, canary, &snapshot.plan));
     let plan = &snapshot.plan;
     let check_inputs = |_: &_| inputs::round(plan, &decision.state);
     tasks

@@ -1,10 +1,11 @@
-//! One task at a time, whose answer is tied to the question that it was started for.
+//! One task at a time, whose answer is returned with the id that it was started for.
 
 use serin_runtime::Reply;
 
 use crate::reconcile::{Reconciler, canary::Canary};
 
-/// `Id` is the question, `T` the answer, and `Inputs` what the task takes from the Canary's spec.
+/// `Id` identifies the work, such as one round of one run. `T` is its answer, and `Inputs` what the task takes from the
+/// Canary's spec.
 pub(in crate::reconcile) struct Task<Id, T, Inputs>(Option<Box<RunningTask<Id, T, Inputs>>>);
 
 struct RunningTask<Id, T, Inputs> {
@@ -28,7 +29,7 @@ impl<Id: Clone + PartialEq, T: Clone + Send + Sync + 'static, Inputs: PartialEq>
             .and_then(|running| Some((running.id.clone(), running.task.answer()?)))
     }
 
-    /// The question whose task has panicked.
+    /// The task's id, if it has panicked.
     pub fn panicked(&self) -> Option<Id> {
         self.0
             .as_ref()
@@ -36,8 +37,8 @@ impl<Id: Clone + PartialEq, T: Clone + Send + Sync + 'static, Inputs: PartialEq>
             .map(|running| running.id.clone())
     }
 
-    /// Makes `id` the question being worked on, dropping any other. Its task is started again if it has panicked, or if
-    /// an edit of the spec has changed its `inputs`.
+    /// Runs the task for `id`, and drops one for any other id. It is started again if it has panicked, or if an edit of
+    /// the spec has changed its `inputs`.
     pub(super) fn run_for<Work>(
         &mut self,
         reconciler: Reconciler,
