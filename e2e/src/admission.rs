@@ -54,7 +54,7 @@ impl Webhook {
     pub const MESSAGE: &str = "this image is not signed";
 
     /// Registers a webhook for writes to the Deployment `name`. It admits them until told otherwise.
-    pub async fn guard(site: &Site, name: &str) -> Result<Self> {
+    pub async fn register_for(site: &Site, name: &str) -> Result<Self> {
         // An address of its own, so that its port is still free after an outage.
         static NEXT: AtomicU8 = AtomicU8::new(1);
         let address = SocketAddr::from((Ipv4Addr::new(127, 0, 1, NEXT.fetch_add(1, Ordering::Relaxed)), 8443));

@@ -81,7 +81,7 @@ pub fn items(value: &Value) -> &[Value] {
 }
 
 /// An object's `resourceVersion`. With one etcd behind every kind, these order all writes.
-pub fn revision(object: &Value) -> Option<u64> {
+pub fn resource_version(object: &Value) -> Option<u64> {
     text(&object["metadata"]["resourceVersion"]).parse().ok()
 }
 
@@ -207,10 +207,16 @@ impl Api {
         }
     }
 
-    /// Waits until an object, which is `null` while there is none, is as `holds` wants it.
-    pub async fn once(&self, kind: Kind<'_>, name: &str, what: &str, holds: impl Fn(&Value) -> bool) -> Result<Value> {
+    /// Waits until an object, which is `null` while there is none, is as `predicate` wants it.
+    pub async fn wait_for(
+        &self,
+        kind: Kind<'_>,
+        name: &str,
+        what: &str,
+        predicate: impl Fn(&Value) -> bool,
+    ) -> Result<Value> {
         let what = format!("{} {name} {what}", kind.1);
-        crate::wait::some(&what, async || Ok(Some(self.get(kind, name).await?).filter(&holds))).await
+        crate::wait::until_some(&what, async || Ok(Some(self.get(kind, name).await?).filter(&predicate))).await
     }
 
     /// Lists the objects that match a label selector, which may be empty.

@@ -15,7 +15,7 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use crate::{
-    api::{revision, text},
+    api::{resource_version, text},
     sandbox::scratch,
 };
 
@@ -43,7 +43,7 @@ pub struct Call {
     /// The object after a write of a kind that the audit policy records; `null` once deleted.
     pub object: Value,
     /// Its position among all writes, if it is such a write.
-    pub revision: Option<u64>,
+    pub resource_version: Option<u64>,
 }
 
 impl Call {
@@ -63,7 +63,7 @@ impl Call {
             self.group.as_str(),
             "" | "apps" | "policy" | "flagger.app" | "serin.dev"
         );
-        self.revision.is_some() && !is_other_group && self.resource != "networkpolicies"
+        self.resource_version.is_some() && !is_other_group && self.resource != "networkpolicies"
     }
 
     /// Whether it addressed an object of `namespace`. Kuma's routes are in none, but name one.
@@ -131,13 +131,13 @@ impl AuditLog {
     /// The writes to `namespace` so far, in the order that they took effect.
     pub fn writes(&self, namespace: &str) -> Result<Vec<Arc<Call>>> {
         let reader = self.caught_up()?;
-        let near = [namespace, ""]
+        let maybe_relevant = [namespace, ""]
             .into_iter()
-            .filter_map(|place| reader.writes.get(place))
+            .filter_map(|key| reader.writes.get(key))
             .flatten();
-        let mut writes = Vec::from_iter(near.filter(|write| write.concerns(namespace)).cloned());
+        let mut writes = Vec::from_iter(maybe_relevant.filter(|write| write.concerns(namespace)).cloned());
         drop(reader);
-        writes.sort_by_key(|call| call.revision);
+        writes.sort_by_key(|call| call.resource_version);
         Ok(writes)
     }
 
@@ -155,7 +155,7 @@ impl Reader {
             let entry = serde_json::from_slice(&self.line)?;
             self.line.clear();
             let call = Arc::new(self.parse(entry)?);
-            if call.revision.is_some() {
+            if call.resource_version.is_some() {
                 self.writes
                     .entry(call.namespace.clone())
                     .or_default()
@@ -177,9 +177,13 @@ impl Reader {
         let written = code < 300 && !object.is_null() && !uri.contains("dryRun=");
         let is_eviction = field("/objectRef/subresource") == "eviction";
         let deleted = is_eviction || (verb == "delete" && object["metadata"]["deletionTimestamp"].is_null());
-        self.latest = self.latest.max(revision(&object).unwrap_or(0));
+        self.latest = self.latest.max(resource_version(&object).unwrap_or(0));
         // The reply to a deletion need not have a version, so it counts as the latest write.
-        let revision = if deleted { Some(self.latest) } else { revision(&object) };
+        let resource_version = if deleted {
+            Some(self.latest)
+        } else {
+            resource_version(&object)
+        };
         if deleted {
             object = Value::Null;
         }
@@ -189,7 +193,7 @@ impl Reader {
             namespace: field("/objectRef/namespace"),
             group: field("/objectRef/apiGroup"),
             resource: field("/objectRef/resource"),
-            revision: revision.filter(|_| written),
+            resource_version: resource_version.filter(|_| written),
             verb,
             uri,
             name,

@@ -24,7 +24,7 @@ use crate::{
 pub const KEDA_PAUSE: &str = "autoscaling.keda.sh/paused-replicas";
 
 /// While this one is `true`, KEDA leaves the workload at whatever size it has.
-pub const KEDA_FREEZE: &str = "autoscaling.keda.sh/paused";
+pub const KEDA_PAUSE_AT_CURRENT_SIZE: &str = "autoscaling.keda.sh/paused";
 
 /// The autoscalers' stabilization window for scaling down.
 pub const DOWNSCALE_WINDOW: Duration = Duration::from_secs(3);
@@ -102,9 +102,9 @@ impl Drop for Demand {
     }
 }
 
-pub(crate) fn log_error(who: &str, round: Result<()>) {
+pub(crate) fn log_error(who: &str, result: Result<()>) {
     // The next round makes up for an object that changed or went in the middle of this one.
-    if let Err(error) = round
+    if let Err(error) = result
         && !matches!(error.downcast_ref(), Some(kube::Error::Api(status)) if [404, 409].contains(&status.code))
     {
         eprintln!("{who}: {error:#}");
@@ -197,7 +197,7 @@ async fn reconcile_keda(
         let field = |name: &str| scaler["spec"][name].as_u64();
         let metadata = &scaler["metadata"];
         let paused = text(&metadata["annotations"][KEDA_PAUSE]).parse().ok();
-        let has_hpa = paused.is_none() && metadata["annotations"][KEDA_FREEZE] != "true";
+        let has_hpa = paused.is_none() && metadata["annotations"][KEDA_PAUSE_AT_CURRENT_SIZE] != "true";
         // KEDA deletes the HPA of a paused ScaledObject, and with it that HPA's memory.
         desired_pods.retain(|it| it.workload != name || (has_hpa && it.at.elapsed() < DOWNSCALE_WINDOW));
         // It sets a paused count when the ScaledObject changes, and does not undo anyone else's scaling.

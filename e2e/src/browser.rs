@@ -76,12 +76,12 @@ impl Browser {
 
     /// Clicks as a mouse would.
     pub async fn click(&self, selector: &str) -> Result<()> {
-        self.act(selector, "click", json!({})).await
+        self.interact(selector, "click", json!({})).await
     }
 
     /// Types into a field.
     pub async fn fill(&self, selector: &str, content: &str) -> Result<()> {
-        self.act(selector, "value", json!({"text": content})).await
+        self.interact(selector, "value", json!({"text": content})).await
     }
 
     /// Answers the page's question.
@@ -92,7 +92,7 @@ impl Browser {
     }
 
     /// What the console has had since the last call: script errors, failed loads and breaches of the page's policy.
-    pub async fn complaints(&self) -> Result<Value> {
+    pub async fn console_errors(&self) -> Result<Value> {
         self.post("/se/log", json!({"type": "browser"})).await
     }
 
@@ -111,7 +111,7 @@ impl Browser {
     }
 
     /// A live page can replace the element between the search and the act.
-    async fn act(&self, selector: &str, act: &str, body: Value) -> Result<()> {
+    async fn interact(&self, selector: &str, action: &str, body: Value) -> Result<()> {
         wait::until(&format!("{selector} to hold still"), async || {
             let found = self
                 .post("/element", json!({"using": "css selector", "value": selector}))
@@ -121,7 +121,7 @@ impl Browser {
                 .and_then(|it| it.values().next())
                 .map(text)
                 .context("no element")?;
-            match self.post(&format!("/element/{id}/{act}"), body.clone()).await {
+            match self.post(&format!("/element/{id}/{action}"), body.clone()).await {
                 Err(error) if error.to_string().contains("stale element") => Ok(false),
                 other => other.map(|_| true),
             }
@@ -137,7 +137,7 @@ impl Browser {
         let request = self
             .http
             .request(method, format!("{}{path}", self.session))
-            .timeout(wait::PATIENCE);
+            .timeout(wait::DEFAULT_TIMEOUT);
         let response = if body.is_null() {
             request
         } else {

@@ -18,9 +18,9 @@ pub const CHART: &str = "config/chart";
 const WEBHOOK_PORT: &str = "9443";
 
 /// What the chart makes of some values.
-pub struct Rendered(pub Vec<Value>);
+pub struct RenderedChart(pub Vec<Value>);
 
-impl Rendered {
+impl RenderedChart {
     /// Runs `helm template`.
     pub async fn new(release: &str, namespace: &str, values: &Value) -> Result<Self> {
         let file = scratch(&format!("{release}.{namespace}.values.json"));
@@ -75,7 +75,7 @@ impl Rendered {
             .iter()
             .filter(|it| it["kind"] != "Deployment" && it["apiVersion"] != "cert-manager.io/v1")
         {
-            home_of(cluster, object).apply(object).await?;
+            api_for_object(cluster, object).apply(object).await?;
         }
         let deployment = self.deployment()?;
         let account = text(&deployment["spec"]["template"]["spec"]["serviceAccountName"]);
@@ -97,12 +97,12 @@ impl Rendered {
             let is_granted = async || Ok(cluster.create(&review).await?["status"]["allowed"] == true);
             wait::until("a role to take effect", is_granted).await?;
         }
-        home_of(cluster, deployment).token(account).await
+        api_for_object(cluster, deployment).token(account).await
     }
 }
 
 /// Access to the namespace of `object`, or to cluster-scoped objects if it has none.
-pub fn home_of(cluster: &Api, object: &Value) -> Api {
+pub fn api_for_object(cluster: &Api, object: &Value) -> Api {
     object["metadata"]["namespace"]
         .as_str()
         .map_or_else(|| cluster.clone(), |namespace| cluster.within(namespace))

@@ -19,7 +19,7 @@ pub const RETRY_AFTER: i64 = 3;
 
 /// One request.
 #[derive(Clone, Debug)]
-pub struct Visit {
+pub struct ReceivedRequest {
     /// When it came.
     pub at: Timestamp,
     /// Its headers.
@@ -27,24 +27,24 @@ pub struct Visit {
     /// Its query string, as it was sent.
     pub query: String,
     /// Whether it got a 429.
-    pub refused: bool,
+    pub was_throttled: bool,
 }
 
 #[derive(Default)]
 struct GatewayState {
     throttles: bool,
-    visits: Vec<Visit>,
+    requests: Vec<ReceivedRequest>,
 }
 
 /// A server, which stops listening when dropped.
-pub struct Gatekeeper {
+pub struct PrometheusGateway {
     /// Its address.
     pub url: String,
     state: Arc<watch::Sender<GatewayState>>,
     task: JoinHandle<std::io::Result<()>>,
 }
 
-impl Gatekeeper {
+impl PrometheusGateway {
     /// Starts it, not throttling.
     pub async fn start(http: &reqwest::Client) -> Result<Self> {
         let (listener, state) = (TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?, Arc::default());
@@ -65,12 +65,12 @@ impl Gatekeeper {
     }
 
     /// Every request so far.
-    pub fn visits(&self) -> Vec<Visit> {
-        self.state.borrow().visits.clone()
+    pub fn requests(&self) -> Vec<ReceivedRequest> {
+        self.state.borrow().requests.clone()
     }
 }
 
-impl Drop for Gatekeeper {
+impl Drop for PrometheusGateway {
     fn drop(&mut self) {
         self.task.abort();
     }
@@ -81,18 +81,18 @@ async fn answer(
     uri: Uri,
     headers: HeaderMap,
 ) -> Response {
-    let (refused, query) = (state.borrow().throttles, uri.query().unwrap_or_default().to_owned());
+    let (was_throttled, query) = (state.borrow().throttles, uri.query().unwrap_or_default().to_owned());
     let error =
         serde_json::json!({"status": "error", "error": format!("slow down, {:?}", headers.get("authorization"))});
     state.send_modify(|state| {
-        state.visits.push(Visit {
+        state.requests.push(ReceivedRequest {
             at: Timestamp::now(),
             headers,
             query,
-            refused,
+            was_throttled,
         })
     });
-    if refused {
+    if was_throttled {
         return (
             StatusCode::TOO_MANY_REQUESTS,
             [("retry-after", RETRY_AFTER.to_string())],

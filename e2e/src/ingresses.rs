@@ -57,7 +57,7 @@ pub async fn deploy(site: &Site, name: &str) -> Result<()> {
     site.api.apply(&deployment).await?;
     site.api.apply(&service).await?;
     site.api
-        .once(kind::DEPLOYMENT, name, "to be ready", |it| {
+        .wait_for(kind::DEPLOYMENT, name, "to be ready", |it| {
             it["status"]["readyReplicas"] == 1
         })
         .await

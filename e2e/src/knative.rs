@@ -23,7 +23,7 @@ pub struct Knative(JoinHandle<()>);
 
 impl Knative {
     /// Starts in the namespace of `api`.
-    pub fn play(api: &Api) -> Self {
+    pub fn start(api: &Api) -> Self {
         let api = api.clone();
         Self(tokio::spawn(async move {
             let mut templates = Vec::new();

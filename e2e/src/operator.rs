@@ -18,7 +18,7 @@ use tokio::process::Command;
 use crate::{
     Cluster,
     api::{Api, Kind, text},
-    chart::Rendered,
+    chart::RenderedChart,
     cluster::{API_SERVER, PROMETHEUS, fetch, pki, read_config},
     fixtures,
     process::{self, Process},
@@ -37,7 +37,7 @@ pub struct Operator {
     /// The name of its release and its ServiceAccount, and so its name in the audit log.
     pub user: String,
     /// The namespace of its release. At first, its site's.
-    pub home: String,
+    pub release_namespace: String,
     /// The file that holds all its output.
     pub log: PathBuf,
     /// More flags, for its next start.
@@ -78,23 +78,28 @@ impl Operator {
             "webhook": {"enabled": false},
             "rbac": {"kumaTrafficRoutes": true},
         });
-        Self::released_as(cluster, format!("{USER_PREFIX}{namespace}"), namespace, values)
+        Self::with_helm_release(cluster, format!("{USER_PREFIX}{namespace}"), namespace, values)
     }
 
     /// Another one with the same values and flags, not yet started.
-    pub fn twin(&self, cluster: &Cluster) -> Self {
-        let twin = Self::released_as(cluster, format!("{}-twin", self.user), &self.home, self.values.clone());
+    pub fn another_instance(&self, cluster: &Cluster) -> Self {
+        let other = Self::with_helm_release(
+            cluster,
+            format!("{}-twin", self.user),
+            &self.release_namespace,
+            self.values.clone(),
+        );
         Self {
             flags: self.flags.clone(),
-            ..twin
+            ..other
         }
     }
 
-    fn released_as(cluster: &Cluster, user: String, home: &str, values: Value) -> Self {
+    fn with_helm_release(cluster: &Cluster, user: String, release_namespace: &str, values: Value) -> Self {
         Self {
             log: scratch(&format!("{user}.log")),
             user,
-            home: home.into(),
+            release_namespace: release_namespace.into(),
             flags: Vec::new(),
             mesh_kubeconfig: None,
             values,
@@ -116,7 +121,7 @@ impl Operator {
     }
 
     /// Has it take part in a leader election from its next start on.
-    pub fn elect(&mut self) {
+    pub fn enable_leader_election(&mut self) {
         self.set(json!({"leaderElection": {"enabled": true}}));
     }
 
@@ -125,14 +130,14 @@ impl Operator {
         if let Some(arguments) = &self.installed {
             return Ok(arguments.clone());
         }
-        let rendered = Rendered::new(&self.user, &self.home, &self.values)
+        let rendered = RenderedChart::new(&self.user, &self.release_namespace, &self.values)
             .await?
             .with_webhook_on(self.webhook_port)?;
         let token = rendered.install(&self.api).await?;
         let is_global = |it: &&Value| it["metadata"]["namespace"].is_null() && it["kind"] != "CustomResourceDefinition";
         self.cluster_objects
             .extend(rendered.0.iter().filter(is_global).cloned());
-        pki::write_kubeconfig(API_SERVER, &self.user, &self.home, json!({"token": token}))?;
+        pki::write_kubeconfig(API_SERVER, &self.user, &self.release_namespace, json!({"token": token}))?;
         Ok(self.installed.insert(rendered.arguments()?).clone())
     }
 
@@ -200,7 +205,7 @@ impl Operator {
     }
 
     /// How many reconciliations it has run since it started.
-    pub async fn passes(&self) -> Result<u64> {
+    pub async fn reconciliation_count(&self) -> Result<u64> {
         let metrics = self.get("/metrics").await?;
         let count = metrics
             .lines()

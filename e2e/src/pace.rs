@@ -42,7 +42,7 @@ impl Pace {
         };
         let is_to_target = |it: &Moment| it.write.is("deployments", &timeline.target);
         let mut steps = Vec::new();
-        let mut note = |step: &str, at: Timestamp, due: Timestamp| {
+        let mut add_step = |step: &str, at: Timestamp, due: Timestamp| {
             steps.push(Lateness {
                 by: at.duration_since(due),
                 step: format!("{}: {step}", timeline.target),
@@ -50,22 +50,22 @@ impl Pace {
         };
 
         let edited = next("the edit", &is_to_target)?;
-        note("start", next("the start", &|it| it.world.candidate.wanted > 0)?, edited);
-        let has_its_pods = |it: &Moment| it.write.object["status"]["availableReplicas"] == it.world.candidate.wanted;
+        add_step("start", next("the start", &|it| it.state.candidate.wanted > 0)?, edited);
+        let has_its_pods = |it: &Moment| it.write.object["status"]["availableReplicas"] == it.state.candidate.wanted;
         let ready = next("the candidate's readiness", &|it| is_to_target(it) && has_its_pods(it))?;
         let mut due = ready + self.drain.min(ENDPOINT_LAG);
         for weight in weights {
             let step = format!("{weight}%");
-            let at = next(&step, &|it| it.world.routed == Some(*weight))?;
-            note(&step, at, due);
+            let at = next(&step, &|it| it.state.routed == Some(*weight))?;
+            add_step(&step, at, due);
             due = at + self.interval;
         }
-        let is_promoted = |it: &Moment| it.world.stable.version == it.world.candidate.version;
-        note("promotion", next("the promotion", &is_promoted)?, due);
-        let returned = next("the traffic's return", &|it| it.world.routed == Some(0))?;
-        note(
+        let is_promoted = |it: &Moment| it.state.stable.version == it.state.candidate.version;
+        add_step("promotion", next("the promotion", &is_promoted)?, due);
+        let returned = next("the traffic's return", &|it| it.state.routed == Some(0))?;
+        add_step(
             "scale-down",
-            next("the scale-down", &|it| it.world.candidate.wanted == 0)?,
+            next("the scale-down", &|it| it.state.candidate.wanted == 0)?,
             returned + self.drain,
         );
         Ok(steps)

@@ -18,7 +18,7 @@ pub struct Plugin {
 
 /// How a command ended.
 #[derive(Debug)]
-pub struct Ran {
+pub struct CommandOutput {
     /// Its exit code.
     pub code: Option<i32>,
     /// Its standard output.
@@ -50,11 +50,11 @@ impl Plugin {
     }
 
     /// Runs it to its end.
-    pub async fn run(&self, arguments: &str) -> Result<Ran> {
-        let output = timeout(wait::PATIENCE, self.command(arguments)?.output())
+    pub async fn run(&self, arguments: &str) -> Result<CommandOutput> {
+        let output = timeout(wait::DEFAULT_TIMEOUT, self.command(arguments)?.output())
             .await
             .context(arguments.to_owned())??;
-        Ok(Ran {
+        Ok(CommandOutput {
             code: output.status.code(),
             out: String::from_utf8(output.stdout)?,
             err: String::from_utf8(output.stderr)?,
@@ -62,18 +62,18 @@ impl Plugin {
     }
 
     /// Runs it, and fails unless it exits with `code` having said all of `texts`. Runs of spaces count as one.
-    pub async fn says(&self, arguments: &str, code: i32, texts: &[&str]) -> Result<Ran> {
-        let ran = self.run(arguments).await?;
-        let all = Vec::from_iter(ran.out.split_whitespace().chain(ran.err.split_whitespace())).join(" ");
+    pub async fn says(&self, arguments: &str, code: i32, texts: &[&str]) -> Result<CommandOutput> {
+        let result = self.run(arguments).await?;
+        let all = Vec::from_iter(result.out.split_whitespace().chain(result.err.split_whitespace())).join(" ");
         let lacking = texts.iter().find(|text| !all.contains(**text));
         ensure!(
-            ran.code == Some(code) && lacking.is_none(),
+            result.code == Some(code) && lacking.is_none(),
             "`{arguments}` gave {:?}, and lacks {lacking:?}:\n{}{}",
-            ran.code,
-            ran.out,
-            ran.err
+            result.code,
+            result.out,
+            result.err
         );
-        Ok(ran)
+        Ok(result)
     }
 
     /// What it prints under `-o json`.

@@ -50,7 +50,7 @@ impl Process {
     /// Sends SIGTERM and waits for the end.
     pub async fn terminate(mut self) -> Result<ExitStatus> {
         self.signal("TERM").await?;
-        wait::some("the process to end", async || Ok(self.child.try_wait()?)).await
+        wait::until_some("the process to end", async || Ok(self.child.try_wait()?)).await
     }
 
     /// Sends the signal of that name.

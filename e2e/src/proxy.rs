@@ -28,7 +28,7 @@ use kube::Client;
 use serde_json::Value;
 use tokio::{net::TcpListener, sync::watch, task::JoinHandle};
 
-use crate::api::revision;
+use crate::api::resource_version;
 
 /// What the proxy does besides passing calls on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -212,5 +212,5 @@ impl Shared {
 }
 
 fn version(object: &[u8]) -> Option<u64> {
-    revision(&serde_json::from_slice::<Value>(object).ok()?)
+    resource_version(&serde_json::from_slice::<Value>(object).ok()?)
 }

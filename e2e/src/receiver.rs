@@ -123,7 +123,7 @@ impl Receiver {
 
     /// Waits until `hook` has had `count` calls in all, and returns the last of those.
     pub async fn nth(&self, hook: &str, count: usize) -> Result<Delivery> {
-        wait::some(&format!("call {count} of {hook}"), async || {
+        wait::until_some(&format!("call {count} of {hook}"), async || {
             Ok(self.of(hook).get(count - 1).cloned())
         })
         .await

@@ -27,7 +27,7 @@ pub struct Moment {
     /// The write.
     pub write: Arc<Call>,
     /// What it left.
-    pub world: Snapshot<Version>,
+    pub state: Snapshot<Version>,
 }
 
 impl fmt::Display for Moment {
@@ -39,7 +39,7 @@ impl fmt::Display for Moment {
             stable,
             candidate,
             ..
-        } = &self.world;
+        } = &self.state;
         for (name, pods) in [("primary", stable), ("target", candidate)] {
             write!(
                 f,
@@ -79,24 +79,24 @@ impl Timeline {
             primary,
             moments: Vec::new(),
         };
-        let mut world = Snapshot::default();
+        let mut state = Snapshot::default();
         let (mut ready, mut routes) = (HashMap::new(), HashMap::new());
         let origin = writes.first().map(|write| write.at).unwrap_or_default();
         for write in writes {
             // From arrival to arrival, which is never shorter than the operator's own wait.
-            world.at = write.at.duration_since(origin).try_into().unwrap_or_default();
+            state.at = write.at.duration_since(origin).try_into().unwrap_or_default();
             if !write.is_to_route() {
-                timeline.fold(&write, &mut world, &mut ready);
+                timeline.fold(&write, &mut state, &mut ready);
             } else if write.name.starts_with(target) {
                 routes.insert(
                     (write.resource.clone(), write.name.clone()),
                     candidate_share(&write.object),
                 );
-                world.routed = routes.values().flatten().copied().max();
+                state.routed = routes.values().flatten().copied().max();
             }
             timeline.moments.push(Moment {
                 write,
-                world: world.clone(),
+                state: state.clone(),
             });
         }
         timeline
@@ -129,28 +129,28 @@ impl Timeline {
         }
     }
 
-    fn fold(&self, write: &Call, world: &mut Snapshot<Version>, ready: &mut HashMap<String, Option<Side>>) {
+    fn fold(&self, write: &Call, state: &mut Snapshot<Version>, ready: &mut HashMap<String, Option<Side>>) {
         let (object, spec) = (&write.object, &write.object["spec"]);
         match (write.resource.as_str(), self.side(&write.name)) {
             ("pods", _) => {
                 let side = self.side_by_labels(&write.name, &object["metadata"]["labels"]);
                 ready.insert(write.name.clone(), side.filter(|_| is_ready(object)));
                 let count = |side| ready.values().filter(|it| **it == Some(side)).count() as u32;
-                world.stable.ready = count(Side::Stable);
-                world.candidate.ready = count(Side::Candidate);
+                state.stable.ready = count(Side::Stable);
+                state.candidate.ready = count(Side::Candidate);
             }
-            ("deployments", Some(Side::Stable)) => read_deployment(&mut world.stable, spec),
-            ("deployments", Some(Side::Candidate)) => read_deployment(&mut world.candidate, spec),
-            ("daemonsets", Some(Side::Stable)) => read_daemon_set(&mut world.stable, object),
-            ("daemonsets", Some(Side::Candidate)) => read_daemon_set(&mut world.candidate, object),
+            ("deployments", Some(Side::Stable)) => read_deployment(&mut state.stable, spec),
+            ("deployments", Some(Side::Candidate)) => read_deployment(&mut state.candidate, spec),
+            ("daemonsets", Some(Side::Stable)) => read_daemon_set(&mut state.stable, object),
+            ("daemonsets", Some(Side::Candidate)) => read_daemon_set(&mut state.candidate, object),
             ("services", Some(Side::Candidate)) => {
-                world.service = self.side_by_labels(&write.name, &spec["selector"]);
-                world.pool = spec["selector"][POOL].is_string().then_some(Pool::Endpoints);
+                state.service = self.side_by_labels(&write.name, &spec["selector"]);
+                state.pool = spec["selector"][POOL].is_string().then_some(Pool::Endpoints);
             }
             ("canaries", _)
                 if spec["targetRef"]["name"] == *self.target && splits_pods(spec) && spec["service"].is_null() =>
             {
-                world.pool = Some(Pool::Workers);
+                state.pool = Some(Pool::Workers);
             }
             _ => {}
         }
@@ -161,8 +161,8 @@ impl Timeline {
         let mut monitor = Monitor::new(drain);
         let mut violations = Vec::new();
         let (mut phase, mut deleted, mut is_flaggers) = ("", false, false);
-        for Moment { write, world } in &self.moments {
-            let world = world.clone();
+        for Moment { write, state } in &self.moments {
+            let state = state.clone();
             if write.resource == "canaries" && write.object["spec"]["targetRef"]["name"] == *self.target {
                 let before = std::mem::replace(&mut phase, text(&write.object["status"]["phase"]));
                 deleted = !write.object["metadata"]["deletionTimestamp"].is_null();
@@ -170,20 +170,20 @@ impl Timeline {
                     let spec = &write.object["spec"];
                     let by_share = !spec["autoscalerRef"].is_null() || !spec["analysis"]["maxCanaryReplicas"].is_null();
                     // While some of the primary's replicas are moved to the target, its size is not the full one.
-                    if !splits_pods(spec) || world.candidate.wanted == 0 {
-                        monitor.set_full_size((by_share || splits_pods(spec)).then_some(world.stable.wanted));
+                    if !splits_pods(spec) || state.candidate.wanted == 0 {
+                        monitor.set_full_size((by_share || splits_pods(spec)).then_some(state.stable.wanted));
                     }
                 }
                 // What passed is what the candidate's pods ran, whatever the target says by now.
                 let passed = phase == "Promoting" && matches!(before, "Progressing" | "WaitingPromotion");
-                if let Some(version) = world.candidate.version.clone().filter(|_| passed) {
+                if let Some(version) = state.candidate.version.clone().filter(|_| passed) {
                     monitor.passed(version);
                 }
             }
             // A user's edit of the target is judged too: the operator should have made it harmless.
             let judged = write.by_operator() || (write.is_to_workload() && write.name == self.target);
             // Whoever deletes both the target and its Canary has asked for the app to end.
-            let abandoned = deleted && world.candidate.version.is_none();
+            let abandoned = deleted && state.candidate.version.is_none();
             // Flagger has made no such promises.
             is_flaggers = if write.by_operator() {
                 write.by_flagger()
@@ -191,9 +191,9 @@ impl Timeline {
                 is_flaggers
             };
             if judged && !abandoned && !is_flaggers {
-                violations.extend(monitor.observe(world));
+                violations.extend(monitor.observe(state));
             } else {
-                monitor.accept(world);
+                monitor.accept(state);
             }
         }
         violations
@@ -201,7 +201,7 @@ impl Timeline {
 
     /// The candidate's share on the route, each time that it changed.
     pub fn shares(&self) -> Vec<u8> {
-        let mut shares: Vec<_> = self.moments.iter().filter_map(|it| it.world.routed).collect();
+        let mut shares: Vec<_> = self.moments.iter().filter_map(|it| it.state.routed).collect();
         shares.dedup();
         shares
     }
@@ -209,7 +209,7 @@ impl Timeline {
     /// The images that the primary was told to run, in order.
     pub fn primary_images(&self) -> Vec<&str> {
         let moments = self.moments.iter();
-        let mut images: Vec<_> = moments.filter_map(|it| image(&it.world.stable)).collect();
+        let mut images: Vec<_> = moments.filter_map(|it| image(&it.state.stable)).collect();
         images.dedup();
         images
     }

@@ -48,7 +48,7 @@ pub struct Answer {
 
 /// One request.
 #[derive(Clone, Debug)]
-pub struct Sample {
+pub struct SentRequest {
     /// When it was sent.
     pub at: Timestamp,
     /// The app's answer, or what came in its place: then the request was dropped.
@@ -56,7 +56,7 @@ pub struct Sample {
 }
 
 /// Sends one request for `host`. A whole URL in its place does not go through Traefik.
-pub async fn request(http: &reqwest::Client, host: &str) -> Sample {
+pub async fn request(http: &reqwest::Client, host: &str) -> SentRequest {
     request_with(http, host, None).await
 }
 
@@ -64,7 +64,7 @@ pub async fn request(http: &reqwest::Client, host: &str) -> Sample {
 pub type Header = (&'static str, String);
 
 /// The same, with one more header.
-pub async fn request_with(http: &reqwest::Client, host: &str, extra: Option<&Header>) -> Sample {
+pub async fn request_with(http: &reqwest::Client, host: &str, extra: Option<&Header>) -> SentRequest {
     let at = Timestamp::now();
     let outcome = async {
         let request = if host.contains("://") {
@@ -99,7 +99,7 @@ pub async fn request_with(http: &reqwest::Client, host: &str, extra: Option<&Hea
         reply.bytes().await.map_err(|error| error.to_string())?;
         Ok(answer)
     };
-    Sample {
+    SentRequest {
         at,
         outcome: outcome.await,
     }
@@ -109,15 +109,15 @@ pub async fn request_with(http: &reqwest::Client, host: &str, extra: Option<&Hea
 pub struct Traffic {
     /// The host that it asks for.
     pub host: String,
-    samples: Samples,
+    requests: SentRequests,
     running: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
 }
 
 #[derive(Clone, Default)]
-struct Samples(Arc<Mutex<Vec<Sample>>>);
+struct SentRequests(Arc<Mutex<Vec<SentRequest>>>);
 
-impl Samples {
-    fn lock(&self) -> MutexGuard<'_, Vec<Sample>> {
+impl SentRequests {
+    fn lock(&self) -> MutexGuard<'_, Vec<SentRequest>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
@@ -134,12 +134,12 @@ impl Traffic {
     }
 
     fn start_at(rate: usize, http: &reqwest::Client, host: &str, extra: Option<Header>) -> Self {
-        let samples = Samples::default();
+        let requests = SentRequests::default();
         let (stop, stopped) = oneshot::channel();
-        let task = tokio::spawn(send(rate, http.clone(), host.into(), extra, samples.clone(), stopped));
+        let task = tokio::spawn(send(rate, http.clone(), host.into(), extra, requests.clone(), stopped));
         Self {
             host: host.into(),
-            samples,
+            requests,
             running: Some((stop, task)),
         }
     }
@@ -157,25 +157,25 @@ impl Traffic {
     }
 
     /// The requests that have ended so far.
-    pub fn samples(&self) -> Vec<Sample> {
-        self.samples.lock().clone()
+    pub fn requests(&self) -> Vec<SentRequest> {
+        self.requests.lock().clone()
     }
 
     /// Those among them that no pod answered.
-    pub fn dropped(&self) -> Vec<Sample> {
-        self.samples
+    pub fn dropped(&self) -> Vec<SentRequest> {
+        self.requests
             .lock()
             .iter()
-            .filter(|sample| sample.outcome.is_err())
+            .filter(|sent| sent.outcome.is_err())
             .cloned()
             .collect()
     }
 
     /// Waits for `count` more requests, and returns them.
-    pub async fn next(&self, count: usize) -> Result<Vec<Sample>> {
-        let from = self.samples.lock().len();
-        let batch = async || Ok(self.samples.lock().get(from..from + count).map(<[_]>::to_vec));
-        wait::some(&format!("{count} more requests"), batch).await
+    pub async fn next(&self, count: usize) -> Result<Vec<SentRequest>> {
+        let from = self.requests.lock().len();
+        let batch = async || Ok(self.requests.lock().get(from..from + count).map(<[_]>::to_vec));
+        wait::until_some(&format!("{count} more requests"), batch).await
     }
 
     /// Stops sending, and waits for the requests under way.
@@ -193,16 +193,16 @@ async fn send(
     http: reqwest::Client,
     host: String,
     extra: Option<Header>,
-    samples: Samples,
+    requests: SentRequests,
     stop: oneshot::Receiver<()>,
 ) {
     let mut clock = interval(Duration::from_secs(1) / rate as u32);
     clock.set_missed_tick_behavior(MissedTickBehavior::Skip);
     let ticks = stream::poll_fn(|context| clock.poll_tick(context).map(Some));
-    let (http, host, extra, samples) = (&http, &host, extra.as_ref(), &samples);
+    let (http, host, extra, requests) = (&http, &host, extra.as_ref(), &requests);
     let one = |_| async move {
-        let sample = request_with(http, host, extra).await;
-        samples.lock().push(sample);
+        let sent = request_with(http, host, extra).await;
+        requests.lock().push(sent);
     };
     ticks
         .take(MAX_REQUESTS)

@@ -6,18 +6,22 @@ use anyhow::{Context, Result};
 use tokio::time::{sleep, timeout};
 
 /// Generous, because it only ever runs out in a test that fails.
-pub const PATIENCE: Duration = Duration::from_secs(60);
+pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// Polls until `probe` finds something. An error ends the wait.
-pub async fn some<T>(what: &str, probe: impl AsyncFnMut() -> Result<Option<T>>) -> Result<T> {
-    within(PATIENCE, what, probe).await
+/// Polls until `check` finds something. An error ends the wait.
+pub async fn until_some<T>(what: &str, check: impl AsyncFnMut() -> Result<Option<T>>) -> Result<T> {
+    until_some_within(DEFAULT_TIMEOUT, what, check).await
 }
 
-/// The same, for something that may rightly take longer than [`PATIENCE`].
-pub async fn within<T>(limit: Duration, what: &str, mut probe: impl AsyncFnMut() -> Result<Option<T>>) -> Result<T> {
+/// The same, for something that may rightly take longer than [`DEFAULT_TIMEOUT`].
+pub async fn until_some_within<T>(
+    limit: Duration,
+    what: &str,
+    mut check: impl AsyncFnMut() -> Result<Option<T>>,
+) -> Result<T> {
     let poll = async {
         loop {
-            if let Some(found) = probe().await? {
+            if let Some(found) = check().await? {
                 return anyhow::Ok(found);
             }
             sleep(Duration::from_millis(100)).await;
@@ -29,7 +33,7 @@ pub async fn within<T>(limit: Duration, what: &str, mut probe: impl AsyncFnMut()
         .with_context(|| format!("waiting for {what}"))
 }
 
-/// Polls until `holds`.
-pub async fn until(what: &str, mut holds: impl AsyncFnMut() -> Result<bool>) -> Result<()> {
-    some(what, async || Ok(holds().await?.then_some(()))).await
+/// Polls until `predicate`.
+pub async fn until(what: &str, mut predicate: impl AsyncFnMut() -> Result<bool>) -> Result<()> {
+    until_some(what, async || Ok(predicate().await?.then_some(()))).await
 }

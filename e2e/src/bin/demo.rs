@@ -8,8 +8,8 @@ use serin_e2e::{
     Cluster, Site,
     fixtures::App,
     sandbox,
-    traffic::{RATE, Sample},
-    wait::PATIENCE,
+    traffic::{RATE, SentRequest},
+    wait::DEFAULT_TIMEOUT,
 };
 
 fn main() -> Result<()> {
@@ -19,7 +19,7 @@ fn main() -> Result<()> {
         let mut site = Site::open(&Cluster::start().await?, "demo").await?;
         let outcome = show(&mut site).await;
         if outcome.is_err() {
-            eprintln!("{}", site.evidence().await?);
+            eprintln!("{}", site.failure_report().await?);
         }
         outcome
     })
@@ -40,14 +40,14 @@ async fn show(site: &mut Site) -> Result<()> {
     println!("\n$ kubectl serin history web");
     site.plugin().command("history web")?.status().await?;
 
-    let verdict = site.verify().await;
-    let samples: Vec<_> = site.traffic.iter().flat_map(|stream| stream.samples()).collect();
-    let answers: Vec<_> = samples.iter().flat_map(|sample| &sample.outcome).collect();
+    let verification = site.verify().await;
+    let requests: Vec<_> = site.traffic.iter().flat_map(|stream| stream.requests()).collect();
+    let answers: Vec<_> = requests.iter().flat_map(|sent| &sent.outcome).collect();
     let errors = answers.iter().filter(|answer| answer.failed).count();
     println!("\nv2 was promoted and v3 was rolled back.");
     println!("Requests served: {} ({errors} were v3's own errors)", answers.len());
-    println!("Requests dropped: {}", samples.len() - answers.len());
-    verdict
+    println!("Requests dropped: {}", requests.len() - answers.len());
+    verification
 }
 
 /// Shows the release as `kubectl serin get` does whenever it moves, beside what users really got in that second.
@@ -57,8 +57,8 @@ async fn release(site: &mut Site, app: &App, outcome: &str) -> Result<()> {
     let mut shown = progress(&plugin.json("get web").await?);
     site.release(app).await?;
     loop {
-        ensure!(began.elapsed() < 2 * PATIENCE, "the release did not end");
-        let second = site.users()?.next(RATE).await?;
+        ensure!(began.elapsed() < 2 * DEFAULT_TIMEOUT, "the release did not end");
+        let second = site.user_traffic()?.next(RATE).await?;
         let now = plugin.json("get web").await?;
         if progress(&now) == shown {
             continue;
@@ -67,7 +67,7 @@ async fn release(site: &mut Site, app: &App, outcome: &str) -> Result<()> {
         println!(
             "\n──── {} s. Users got  {}\n$ kubectl serin get web",
             began.elapsed().as_secs(),
-            tally(&second)
+            count_by_version(&second)
         );
         let colours = std::io::stdout().is_terminal().then_some(("CLICOLOR_FORCE", "1"));
         let view = String::from_utf8(plugin.command("get web")?.envs(colours).output().await?.stdout)?;
@@ -82,10 +82,10 @@ async fn release(site: &mut Site, app: &App, outcome: &str) -> Result<()> {
     }
 }
 
-fn tally(samples: &[Sample]) -> String {
+fn count_by_version(requests: &[SentRequest]) -> String {
     let mut counts = BTreeMap::<String, usize>::new();
-    for sample in samples {
-        let label = match &sample.outcome {
+    for sent in requests {
+        let label = match &sent.outcome {
             Ok(answer) if answer.failed => format!("{} errors", answer.version),
             Ok(answer) => answer.version.clone(),
             Err(_) => "DROPPED".into(),

@@ -22,10 +22,10 @@ This shell has no other network. `exit` removes the cluster.
 
 fn main() -> Result<()> {
     sandbox::enter()?;
-    tokio::runtime::Runtime::new()?.block_on(play())
+    tokio::runtime::Runtime::new()?.block_on(run_shell())
 }
 
-async fn play() -> Result<()> {
+async fn run_shell() -> Result<()> {
     println!("Starting the cluster...");
     let cluster = Cluster::start().await?;
     let mut site = Site::open(&cluster, "default").await?;

@@ -149,7 +149,7 @@ pub async fn shell(line: &str) -> Result<String> {
 
 async fn output_of(mut command: Command) -> Result<String> {
     let arguments = format!("{:?}", Vec::from_iter(command.as_std().get_args()));
-    let output = tokio::time::timeout(wait::PATIENCE, command.output())
+    let output = tokio::time::timeout(wait::DEFAULT_TIMEOUT, command.output())
         .await
         .with_context(|| arguments.clone())??;
     ensure!(

@@ -61,10 +61,8 @@ pub async fn replay(site: &Site, name: &str, webhooks: Value) -> Result<()> {
         // A takeover reads from these who wrote a template, and when.
         recording::restore_managers(&api, &object).await?;
     }
-    site.until("every pod", |snapshot| {
-        [&snapshot.stable, &snapshot.candidate]
-            .iter()
-            .all(|it| it.ready == it.wanted)
+    site.until("every pod", |state| {
+        [&state.stable, &state.candidate].iter().all(|it| it.ready == it.wanted)
     })
     .await?;
     // Flagger wrote its status after those pods had started.

@@ -123,7 +123,7 @@ impl Registry {
         histogram
     }
 
-    pub fn candidates_answers(&self, namespace: &str) -> Vec<Timestamp> {
+    pub fn candidate_answer_times(&self, namespace: &str) -> Vec<Timestamp> {
         lock(&self.answers)
             .get(namespace)
             .map(|answers| lock(answers).clone())

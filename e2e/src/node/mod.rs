@@ -41,8 +41,8 @@ pub struct Node {
 
 impl Node {
     /// When pods of `namespace` that are not a primary's have answered requests, to a tenth of a second.
-    pub fn candidates_answers(&self, namespace: &str) -> Vec<jiff::Timestamp> {
-        self.metrics.candidates_answers(namespace)
+    pub fn candidate_answer_times(&self, namespace: &str) -> Vec<jiff::Timestamp> {
+        self.metrics.candidate_answer_times(namespace)
     }
 
     pub(crate) async fn start(client: Client) -> Result<Self> {

@@ -30,7 +30,7 @@ const CALL_RETRY: Duration = Duration::from_millis(250);
 
 pub async fn run(node: Node, address: Ipv4Addr, changes: watch::Receiver<Pod>) {
     let name = changes.borrow().name_any();
-    let life = async { Running::new(node, address, changes)?.live().await };
+    let life = async { RunningPod::new(node, address, changes)?.run_until_deleted().await };
     if let Err(error) = life.await {
         // A pod may be deleted at any moment, even before it is bound.
         let gone = matches!(
@@ -55,7 +55,7 @@ async fn retry<T, F: Future<Output = kube::Result<T>>>(call: impl Fn() -> F) -> 
     }
 }
 
-struct Running {
+struct RunningPod {
     node: Node,
     address: Ipv4Addr,
     changes: watch::Receiver<Pod>,
@@ -68,7 +68,7 @@ struct Running {
     reported: Option<State>,
 }
 
-impl Running {
+impl RunningPod {
     fn new(node: Node, address: Ipv4Addr, changes: watch::Receiver<Pod>) -> Result<Self> {
         let pod = changes.borrow().clone();
         let (namespace, name) = (pod.namespace().unwrap_or_default(), pod.name_any());
@@ -88,7 +88,7 @@ impl Running {
         })
     }
 
-    async fn live(mut self) -> Result<()> {
+    async fn run_until_deleted(mut self) -> Result<()> {
         self.bind().await?;
         let started = Instant::now() + self.settings.as_ref().map_or(Duration::ZERO, |s| s.startup);
         let mut faults = self.node.faults.changes();

@@ -56,8 +56,8 @@ pub fn patch(state: State, container: &Container, address: Ipv4Addr) -> Value {
         }
     };
     let ready = state == State::Ready;
-    let condition = |kind, holds| {
-        let status = if holds { "True" } else { "False" };
+    let condition = |kind, is_true| {
+        let status = if is_true { "True" } else { "False" };
         json!({"type": kind, "status": status, "lastTransitionTime": now})
     };
     json!({"status": {

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use tokio::{process::Command, time::timeout};
 
-use crate::{Site, api::text, fixtures::merge, sandbox::scratch, wait::PATIENCE};
+use crate::{Site, api::text, fixtures::merge, sandbox::scratch, wait::DEFAULT_TIMEOUT};
 
 const SETTINGS: &str = include_str!("../../../config/argocd/argocd-cm.yaml");
 
@@ -56,7 +56,7 @@ impl ArgoCd {
     }
 
     /// Runs an action on the live object of `manifest`.
-    pub async fn act(&self, action: &str, manifest: &Value) -> Result<()> {
+    pub async fn run_action(&self, action: &str, manifest: &Value) -> Result<()> {
         self.ask(json!({"manifests": [manifest], "action": action}))
             .await
             .map(drop)
@@ -75,7 +75,7 @@ impl ArgoCd {
             .env("KUBECONFIG", &self.kubeconfig)
             .stdin(fs::File::open(file)?)
             .kill_on_drop(true);
-        let output = timeout(PATIENCE, command.output())
+        let output = timeout(DEFAULT_TIMEOUT, command.output())
             .await
             .context("Argo CD's driver gave no answer")??;
         ensure!(

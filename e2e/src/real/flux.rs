@@ -92,7 +92,7 @@ impl Flux {
     }
 
     /// Applies a Kustomization that prunes, for the folder `name`. `spec` is merged into its own.
-    pub async fn follow(&self, name: &str, spec: Value) -> Result<()> {
+    pub async fn apply_kustomization(&self, name: &str, spec: Value) -> Result<()> {
         let namespace = self.api.get(REPOSITORY, SOURCE).await?["metadata"]["namespace"].take();
         let mut whole = json!({
             "sourceRef": {"kind": REPOSITORY.1, "name": SOURCE}, "path": name, "targetNamespace": namespace,
@@ -150,12 +150,12 @@ impl Flux {
                 .filter(|_| status["lastAttemptedRevision"] == self.revision())
                 .cloned())
         };
-        let ready = wait::some(&format!("Kustomization {name} to have an outcome"), outcome).await?;
+        let ready = wait::until_some(&format!("Kustomization {name} to have an outcome"), outcome).await?;
         Ok((ready["status"] == "False").then(|| text(&ready["message"]).to_owned()))
     }
 
     /// What each apply so far has changed, as in `Deployment configured`. Most change nothing.
-    pub fn applies(&self) -> Result<Vec<Vec<String>>> {
+    pub fn changes_of_each_apply(&self) -> Result<Vec<Vec<String>>> {
         let log = fs::read_to_string(&self.log)?;
         let entries = log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
         let changes = |entry: Value| {

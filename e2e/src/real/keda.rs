@@ -66,15 +66,15 @@ impl Keda {
     }
 
     /// The errors with which its webhook has refused a ScaledObject, from its log.
-    pub fn refusals(&self) -> Vec<String> {
+    pub fn denials(&self) -> Vec<String> {
         let log = tail(&scratch(&format!("keda-webhooks-{}.log", self.site)), usize::MAX);
-        let is_refusal = |line: &&str| line.contains("validation error") && !line.contains(PROBE);
-        log.lines().filter(is_refusal).map(str::to_owned).collect()
+        let is_denial = |line: &&str| line.contains("validation error") && !line.contains(INVALID_OBJECT_NAME);
+        log.lines().filter(is_denial).map(str::to_owned).collect()
     }
 }
 
 async fn launch(site: &Site, part: &str, program: OsString, certificates: &Path, flag: &str) -> Result<Process> {
-    let (user, probes) = (
+    let (user, health_address) = (
         format!("keda-{part}-{}", site.name),
         format!("127.0.0.1:{}", free_port()),
     );
@@ -88,13 +88,13 @@ async fn launch(site: &Site, part: &str, program: OsString, certificates: &Path,
         "--metrics-bind-address=0",
         "--zap-encoder=json",
         "--health-probe-bind-address",
-        &probes,
+        &health_address,
     ]);
     command.arg("--cert-dir").arg(certificates);
     let mut process = Process::spawn(&mut command, scratch(&format!("{user}.log")))?;
     process
         .until(async || {
-            fetch(&site.cluster.http, &format!("http://{probes}/readyz"))
+            fetch(&site.cluster.http, &format!("http://{health_address}/readyz"))
                 .await
                 .is_ok()
         })
@@ -117,7 +117,7 @@ async fn serve_other_kinds(site: &Site) -> Result<()> {
         api.apply(&json!({"apiVersion": CRD.0, "kind": CRD.1, "metadata": {"name": name}, "spec": spec}))
             .await?;
         let is_served = |it: &Value| it["type"] == "Established" && it["status"] == "True";
-        api.once(CRD, &name, "to be served", |crd| {
+        api.wait_for(CRD, &name, "to be served", |crd| {
             items(&crd["status"]["conditions"]).iter().any(is_served)
         })
         .await?;
@@ -126,7 +126,7 @@ async fn serve_other_kinds(site: &Site) -> Result<()> {
 }
 
 /// The name of a ScaledObject that only the webhook refuses, since two of its triggers have one name.
-const PROBE: &str = "probe-of-the-webhook";
+const INVALID_OBJECT_NAME: &str = "probe-of-the-webhook";
 
 /// KEDA's own registration lets a write through if the webhook is down, which would hide that from a test.
 async fn register(site: &Site, port: u16, authority: &str) -> Result<()> {
@@ -153,15 +153,15 @@ async fn register(site: &Site, port: u16, authority: &str) -> Result<()> {
     site.cluster.api.apply(&registration).await?;
     let triggers =
         json!([{"type": "cron", "name": "same", "metadata": {}}, {"type": "cron", "name": "same", "metadata": {}}]);
-    let probe = json!({
+    let invalid = json!({
         "apiVersion": kind::SCALED_OBJECT.0,
         "kind": kind::SCALED_OBJECT.1,
-        "metadata": {"name": PROBE},
-        "spec": {"scaleTargetRef": {"name": PROBE}, "triggers": triggers},
+        "metadata": {"name": INVALID_OBJECT_NAME},
+        "spec": {"scaleTargetRef": {"name": INVALID_OBJECT_NAME}, "triggers": triggers},
     });
     let mut reply = String::new();
     let refuses = async || {
-        reply = format!("{:?}", site.api.dry_run(&probe).await);
+        reply = format!("{:?}", site.api.dry_run(&invalid).await);
         Ok(reply.contains("denied the request"))
     };
     wait::until("KEDA's webhook to refuse", refuses).await.context(reply)

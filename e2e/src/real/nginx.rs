@@ -11,7 +11,7 @@ use crate::{
     Site,
     api::{items, kind, text},
     sandbox::scratch,
-    wait::PATIENCE,
+    wait::DEFAULT_TIMEOUT,
 };
 
 /// It reads `{ingresses, services, endpointSlices}`, and prints `{backends, servers, denials}`.
@@ -38,7 +38,7 @@ impl Driver {
         )?;
         let mut command = Command::new(&self.0);
         let output = timeout(
-            PATIENCE,
+            DEFAULT_TIMEOUT,
             command.stdin(fs::File::open(input)?).kill_on_drop(true).output(),
         )
         .await??;

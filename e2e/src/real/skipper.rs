@@ -13,7 +13,7 @@ use crate::{
     process::Process,
     sandbox::scratch,
     traffic::{Traffic, request},
-    wait::{self, PATIENCE},
+    wait::{self, DEFAULT_TIMEOUT},
 };
 
 /// The host to give an Ingress.
@@ -53,7 +53,7 @@ impl Skipper {
         let client = reqwest::Client::builder()
             .no_proxy()
             .tls_certs_only([])
-            .timeout(PATIENCE);
+            .timeout(DEFAULT_TIMEOUT);
         let http = client.resolve(HOST, SocketAddr::from(([127, 0, 0, 1], port))).build()?;
         let health = format!("http://127.0.0.1:{port}/kube-system/healthz");
         process.until(async || fetch(&http, &health).await.is_ok()).await?;

@@ -141,7 +141,7 @@ pub async fn replay(site: &Site, release: &str, name: &str, hooks: &Receiver) ->
         let is_observed = |it: &Value| it["status"]["observedGeneration"] == it["metadata"]["generation"];
         let name = text(&workload["metadata"]["name"]);
         site.api
-            .once(Kind::of(workload), name, "to be observed", is_observed)
+            .wait_for(Kind::of(workload), name, "to be observed", is_observed)
             .await?;
     }
 
@@ -195,7 +195,7 @@ async fn create(api: &Api, recorded: &mut Value) -> Result<Value> {
     }
     let count = |number: &Value| number.as_u64().unwrap_or(0);
     let has_pods = |it: &Value| count(&it["status"]["readyReplicas"]) == count(&it["spec"]["replicas"]);
-    api.once(kind, name, "to have its pods", has_pods).await?;
+    api.wait_for(kind, name, "to have its pods", has_pods).await?;
     api.replace(&object).await
 }
 

@@ -123,12 +123,12 @@ impl Site {
     /// Waits for the next status that `matches`, however briefly it lasted. "Next" counts from the
     /// last apply, release or status waited for.
     pub async fn status(&mut self, what: &str, matches: impl Fn(&Status) -> bool) -> Result<Status> {
-        self.status_within(wait::PATIENCE, what, matches).await
+        self.status_within(wait::DEFAULT_TIMEOUT, what, matches).await
     }
 
     /// The same, for one that rightly takes minutes, as with slow scrapes.
     pub async fn slow_status(&mut self, what: &str, matches: impl Fn(&Status) -> bool) -> Result<Status> {
-        self.status_within(4 * wait::PATIENCE, what, matches).await
+        self.status_within(4 * wait::DEFAULT_TIMEOUT, what, matches).await
     }
 
     async fn status_within(
@@ -137,12 +137,12 @@ impl Site {
         what: &str,
         matches: impl Fn(&Status) -> bool,
     ) -> Result<Status> {
-        let found = wait::within(limit, what, async || {
+        let found = wait::until_some_within(limit, what, async || {
             let mut statuses = self.statuses(WEB)?.into_iter();
-            Ok(statuses.find(|it| it.0.revision > Some(self.cursor) && matches(it)))
+            Ok(statuses.find(|it| it.0.resource_version > Some(self.cursor) && matches(it)))
         })
         .await?;
-        self.cursor = found.0.revision.unwrap_or(self.cursor);
+        self.cursor = found.0.resource_version.unwrap_or(self.cursor);
         Ok(found)
     }
 
@@ -166,10 +166,10 @@ impl Site {
         Ok(end)
     }
 
-    /// Waits until pods and traffic are as `holds` wants them.
-    pub async fn until(&self, what: &str, holds: impl Fn(&Snapshot<Version>) -> bool) -> Result<()> {
+    /// Waits until pods and traffic are as `predicate` wants them.
+    pub async fn until(&self, what: &str, predicate: impl Fn(&Snapshot<Version>) -> bool) -> Result<()> {
         wait::until(what, async || {
-            Ok(self.timeline()?.moments.last().is_some_and(|now| holds(&now.world)))
+            Ok(self.timeline()?.moments.last().is_some_and(|now| predicate(&now.state)))
         })
         .await
     }
@@ -177,8 +177,8 @@ impl Site {
     /// Waits until the candidate really answers users.
     pub async fn candidate_answers(&self, version: &str) -> Result<()> {
         wait::until(&format!("the candidate's {version} to answer"), async || {
-            let batch = self.users()?.next(5).await?;
-            let mut answers = batch.into_iter().flat_map(|sample| sample.outcome);
+            let batch = self.user_traffic()?.next(5).await?;
+            let mut answers = batch.into_iter().flat_map(|sent| sent.outcome);
             Ok(answers.any(|answer| !answer.from_primary && answer.version == version))
         })
         .await
@@ -188,13 +188,13 @@ impl Site {
     pub async fn events(&self) -> Result<Vec<Value>> {
         let mut events = self.api.list(kind::EVENT, "").await?;
         events.retain(|event| event["involvedObject"]["kind"] == "Canary");
-        events.sort_by_key(crate::api::revision);
+        events.sort_by_key(crate::api::resource_version);
         Ok(events)
     }
 
     /// Waits for an Event of its own for each of `texts`, in that order. `{}` stands for the
     /// Canary's name and namespace.
-    pub async fn announced(&self, texts: &[&str]) -> Result<()> {
+    pub async fn wait_for_events(&self, texts: &[&str]) -> Result<()> {
         let canary = format!("{WEB}.{}", self.name);
         let texts: Vec<_> = texts.iter().map(|it| it.replace("{}", &canary)).collect();
         wait::until(&format!("the Events {texts:?}"), async || {

@@ -15,13 +15,13 @@ use serde_json::{Value, json};
 
 pub use self::{
     history::Status,
-    outcome::Outcome,
-    refusal::Refusal,
-    routing::{Routes, Sample},
+    outcome::ObservedFields,
+    refusal::DenyPolicy,
+    routing::{RouterSample, Routes},
 };
 use crate::{
     Cluster,
-    api::{Api, Kind, kind, revision, text},
+    api::{Api, Kind, kind, resource_version, text},
     fixtures::{self, App, Strategy, WEB},
     node::{ActiveFault, PodFault},
     operator::Operator,
@@ -77,8 +77,7 @@ impl Site {
         self.apply(&fixtures::deployment(app, self.strategy)?).await?;
         self.api.apply(&fixtures::service()?).await?;
         let host = self.expose("direct", json!({"name": WEB, "port": 80})).await?;
-        self.until("the app's pods", |snapshot| snapshot.candidate.ready == 4)
-            .await?;
+        self.until("the app's pods", |state| state.candidate.ready == 4).await?;
         self.traffic
             .push(Traffic::once_served(&self.cluster.http, &host).await?);
         Ok(())
@@ -113,7 +112,7 @@ impl Site {
     /// Applies `object`. Later waits for a status see only what follows.
     pub async fn apply(&mut self, object: &Value) -> Result<Value> {
         let applied = self.api.apply(object).await?;
-        self.cursor = revision(&applied).context("no resourceVersion")?;
+        self.cursor = resource_version(&applied).context("no resourceVersion")?;
         Ok(applied)
     }
 
@@ -131,7 +130,7 @@ impl Site {
     /// Patches the sample's object of this kind. Later waits for a status see only what follows.
     pub async fn patch(&mut self, kind: Kind<'_>, patch: Value) -> Result<Value> {
         let patched = self.api.patch(kind, WEB, patch).await?;
-        self.cursor = revision(&patched).context("no resourceVersion")?;
+        self.cursor = resource_version(&patched).context("no resourceVersion")?;
         Ok(patched)
     }
 
@@ -143,26 +142,26 @@ impl Site {
     }
 
     /// The traffic that the Canary splits.
-    pub fn users(&self) -> Result<&Traffic> {
+    pub fn user_traffic(&self) -> Result<&Traffic> {
         self.traffic.last().context("no traffic is flowing")
     }
 
     /// Serves this many seconds' worth of requests: time in which something must not happen.
     pub async fn serve_for(&self, seconds: usize) -> Result<()> {
-        self.users()?.next(seconds * RATE).await.map(drop)
+        self.user_traffic()?.next(seconds * RATE).await.map(drop)
     }
 
     /// Waits for the state between releases, with `version` on the primary and answering everyone.
     pub async fn rests_on(&self, version: &str) -> Result<()> {
-        self.until("4 primary pods with all traffic, and no others", |snapshot| {
-            let (stable, candidate) = (&snapshot.stable, &snapshot.candidate);
+        self.until("4 primary pods with all traffic, and no others", |state| {
+            let (stable, candidate) = (&state.stable, &state.candidate);
             (stable.wanted, stable.ready, candidate.wanted, candidate.ready) == (4, 4, 0, 0)
-                && !snapshot.has_traffic(serin_promises::Side::Candidate)
+                && !state.has_traffic(serin_promises::Side::Candidate)
         })
         .await?;
         wait::until(&format!("only the primary's {version} to answer"), async || {
-            let batch = self.users()?.next(RATE / 2).await?;
-            let mut answers = batch.iter().map(|sample| sample.outcome.as_ref());
+            let batch = self.user_traffic()?.next(RATE / 2).await?;
+            let mut answers = batch.iter().map(|sent| sent.outcome.as_ref());
             Ok(answers.all(|it| it.is_ok_and(|it| it.from_primary && it.version == version)))
         })
         .await?;

@@ -46,14 +46,16 @@ impl Site {
     /// Waits until the message of the Canary or Rollout `name` includes `words`, and returns the object.
     pub async fn says(&self, kind: Kind<'_>, name: &str, words: &str) -> Result<Value> {
         let says_it = |object: &Value| text(&object["status"]["message"]).contains(words);
-        self.api.once(kind, name, &format!("to say {words:?}"), says_it).await
+        self.api
+            .wait_for(kind, name, &format!("to say {words:?}"), says_it)
+            .await
     }
 
     /// Waits until its Canary is in `phase`.
     pub async fn neighbour_is(&self, name: &str, phase: &str) -> Result<()> {
         let what = format!("to be {phase}");
         self.api
-            .once(kind::CANARY, name, &what, |canary| canary["status"]["phase"] == phase)
+            .wait_for(kind::CANARY, name, &what, |canary| canary["status"]["phase"] == phase)
             .await
             .map(drop)
     }

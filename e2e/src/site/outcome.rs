@@ -16,9 +16,9 @@ const KINDS: [Kind; 5] = [kind::DEPLOYMENT, kind::SERVICE, kind::ROUTE, kind::RE
 
 /// Every field of the sample app's objects that does not depend on the time or the place, by its path.
 #[derive(Clone, Debug, Default)]
-pub struct Outcome(BTreeMap<String, Value>);
+pub struct ObservedFields(BTreeMap<String, Value>);
 
-impl Outcome {
+impl ObservedFields {
     /// The fields in which this is not as `expected`.
     pub fn differences(&self, expected: &Self) -> Vec<String> {
         let show = |value: Option<&Value>| value.map_or_else(|| "absent".into(), Value::to_string);
@@ -62,11 +62,11 @@ impl Outcome {
 
 impl Site {
     /// The sample app as it is now, and the course that its traffic and its primary took to get there.
-    pub async fn outcome(&self) -> Result<Outcome> {
-        let mut outcome = Outcome::default();
+    pub async fn observed_fields(&self) -> Result<ObservedFields> {
+        let mut observed = ObservedFields::default();
         for kind in KINDS {
-            for object in self.own(kind).await? {
-                self.note(&mut outcome, kind.1, object)?;
+            for object in self.sample_app_objects(kind).await? {
+                self.add_observed(&mut observed, kind.1, object)?;
             }
         }
         let describe = |pod: &Value| {
@@ -77,35 +77,38 @@ impl Site {
                 metadata["annotations"][config::ANNOTATION]
             ])
         };
-        outcome.add(
+        observed.add(
             "pods".into(),
-            &self.own(kind::POD).await?.iter().map(describe).collect(),
+            &self.sample_app_objects(kind::POD).await?.iter().map(describe).collect(),
         );
-        outcome.add("Canary".into(), &verdict(&self.api.get(kind::CANARY, WEB).await?));
+        observed.add(
+            "Canary".into(),
+            &canary_summary(&self.api.get(kind::CANARY, WEB).await?),
+        );
         // Each write to the primary's spec is a change to production, so not even their number may differ.
         let primary = self.api.get(kind::DEPLOYMENT, PRIMARY).await?;
-        outcome.add("primary's generation".into(), &primary["metadata"]["generation"]);
+        observed.add("primary's generation".into(), &primary["metadata"]["generation"]);
         let timeline = self.timeline()?;
-        outcome.add(
+        observed.add(
             "course".into(),
             &json!({"shares": timeline.shares(), "primary": timeline.primary_images()}),
         );
-        Ok(outcome)
+        Ok(observed)
     }
 
-    /// Adds `object` to `outcome`, under `heading` and its name.
-    pub fn note(&self, outcome: &mut Outcome, heading: &str, object: Value) -> Result<()> {
-        let path = format!("{heading}/{}", text(&object["metadata"]["name"]));
-        let anywhere = |text: String| text.replace(&self.name, "NAMESPACE");
-        outcome.add(
-            anywhere(path),
-            &serde_json::from_str(&anywhere(without_noise(object).to_string()))?,
+    /// Adds `object` to `observed`, under `prefix` and its name.
+    pub fn add_observed(&self, observed: &mut ObservedFields, prefix: &str, object: Value) -> Result<()> {
+        let path = format!("{prefix}/{}", text(&object["metadata"]["name"]));
+        let without_namespace = |text: String| text.replace(&self.name, "NAMESPACE");
+        observed.add(
+            without_namespace(path),
+            &serde_json::from_str(&without_namespace(without_noise(object).to_string()))?,
         );
         Ok(())
     }
 
     /// The sample app's objects of one kind, without its neighbours'.
-    pub async fn own(&self, kind: Kind<'_>) -> Result<Vec<Value>> {
+    pub async fn sample_app_objects(&self, kind: Kind<'_>) -> Result<Vec<Value>> {
         let mut objects = self.api.list(kind, "").await?;
         objects.retain(|object| text(&object["metadata"]["name"]).starts_with(WEB));
         Ok(objects)
@@ -136,7 +139,7 @@ fn without_noise(mut object: Value) -> Value {
     object
 }
 
-fn verdict(canary: &Value) -> Value {
+fn canary_summary(canary: &Value) -> Value {
     let status = &canary["status"];
     // `Blocked: False` counts as no condition, since an API server that is starting blocks any Canary for a moment.
     let is_past_block = |it: &Value| it["type"] == "Blocked" && it["status"] == "False";

@@ -14,18 +14,18 @@ const POLICY: Kind = Kind(GROUP, "ValidatingAdmissionPolicy");
 const BINDING: Kind = Kind(GROUP, "ValidatingAdmissionPolicyBinding");
 
 /// A policy in force.
-pub struct Refusal {
+pub struct DenyPolicy {
     name: String,
     cluster: Api,
     site: Api,
 }
 
-impl Refusal {
+impl DenyPolicy {
     /// The message of every denial.
     pub const MESSAGE: &str = "frozen by the platform team";
 
     /// Removes the policy, and waits until the API server has noticed.
-    pub async fn lift(self) -> Result<()> {
+    pub async fn remove(self) -> Result<()> {
         self.cluster.delete(BINDING, &self.name).await?;
         self.cluster.delete(POLICY, &self.name).await?;
         wait::until("the policy to lapse", async || Ok(!self.in_force().await)).await
@@ -33,9 +33,9 @@ impl Refusal {
 
     /// The policy also covers a ConfigMap, which makes a harmless probe.
     async fn in_force(&self) -> bool {
-        let probe = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "probe"}});
+        let config_map = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "probe"}});
         self.site
-            .dry_run(&probe)
+            .dry_run(&config_map)
             .await
             .is_err_and(|it| format!("{it:#}").contains(Self::MESSAGE))
     }
@@ -43,7 +43,7 @@ impl Refusal {
 
 impl Site {
     /// Has the API server deny every creation and update of one object at this site, or with no `name` of all of a kind.
-    pub async fn refuse(&self, resource: &str, name: &str) -> Result<Refusal> {
+    pub async fn deny_writes(&self, resource: &str, name: &str) -> Result<DenyPolicy> {
         let rule = |resource: &str, name: &str| {
             json!({
                 "apiGroups": ["*"],
@@ -58,7 +58,7 @@ impl Site {
                 "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": self.name}},
                 "resourceRules": [rule(resource, name), rule("configmaps", "probe")],
             },
-            "validations": [{"expression": "false", "message": Refusal::MESSAGE}],
+            "validations": [{"expression": "false", "message": DenyPolicy::MESSAGE}],
         });
         let binding = json!({"policyName": self.name, "validationActions": ["Deny"]});
         let object = |Kind(api_version, kind), spec: Value| {
@@ -69,12 +69,12 @@ impl Site {
         cluster.apply(&object(POLICY, policy)).await?;
         cluster.apply(&object(BINDING, binding)).await?;
 
-        let refusal = Refusal {
+        let deny_policy = DenyPolicy {
             name: self.name.clone(),
             cluster,
             site: self.api.clone(),
         };
-        wait::until("the policy to take effect", async || Ok(refusal.in_force().await)).await?;
-        Ok(refusal)
+        wait::until("the policy to take effect", async || Ok(deny_policy.in_force().await)).await?;
+        Ok(deny_policy)
     }
 }

@@ -23,7 +23,7 @@ const CHECK: &str = "rollout";
 pub type Routes = BTreeMap<String, Value>;
 
 /// A sample at a brisk pace, whose promotion waits at a gate, and the stand-ins that it needs.
-pub struct Sample {
+pub struct RouterSample {
     /// The user's objects.
     pub objects: Vec<Value>,
     /// The Canary.
@@ -36,7 +36,7 @@ pub struct Sample {
     knative: Option<Knative>,
 }
 
-impl Sample {
+impl RouterSample {
     /// Merges `spec` into the Canary's.
     pub fn with(mut self, spec: Value) -> Self {
         fixtures::merge(&mut self.canary["spec"], spec);
@@ -57,7 +57,7 @@ impl Sample {
 
 impl Site {
     /// Reads the sample `name`.
-    pub async fn sample(&self, name: &str) -> Result<Sample> {
+    pub async fn sample(&self, name: &str) -> Result<RouterSample> {
         let host = format!("shop.{}.localhost", self.name);
         let yaml = fs::read_to_string(tools::repo(&format!("config/samples/routers/{name}.yaml")))?;
         let mut objects: Vec<Value> = serde_saphyr::from_multiple(&yaml.replace("web.example.com", &host))?;
@@ -67,8 +67,8 @@ impl Site {
         let mut analysis = json!({"interval": "1s", "threshold": 1, "webhooks": receiver.hooks(&[GATE, CHECK])});
         analysis["iterations"] = json!(canary["spec"]["analysis"].get("iterations").map(|_| 2));
         let spec = json!({"metricsServer": oracle.url, "analysis": analysis});
-        let knative = (canary["spec"]["provider"] == "knative").then(|| Knative::play(&self.api));
-        Ok(Sample {
+        let knative = (canary["spec"]["provider"] == "knative").then(|| Knative::start(&self.api));
+        Ok(RouterSample {
             objects,
             canary,
             host,
@@ -80,13 +80,13 @@ impl Site {
     }
 
     /// Starts the operator, and applies `sample`. Unless the app has been deployed, it gets one pod and no traffic.
-    pub async fn start_with_sample(&mut self, sample: &Sample) -> Result<()> {
+    pub async fn start_with_sample(&mut self, sample: &RouterSample) -> Result<()> {
         self.operator.start().await?;
         self.apply_sample(sample).await
     }
 
     /// The same, for an operator that is someone else's to start.
-    pub async fn apply_sample(&mut self, sample: &Sample) -> Result<()> {
+    pub async fn apply_sample(&mut self, sample: &RouterSample) -> Result<()> {
         if sample.knative.is_none() && self.api.get(kind::DEPLOYMENT, WEB).await?.is_null() {
             let mut deployment = fixtures::deployment(&App::version("v1"), self.strategy)?;
             deployment["spec"]["replicas"] = 1.into();
@@ -99,13 +99,13 @@ impl Site {
     }
 
     /// The same, and waits for `Initialized`.
-    pub async fn initialized_from(&mut self, sample: &Sample) -> Result<()> {
+    pub async fn initialized_from(&mut self, sample: &RouterSample) -> Result<()> {
         self.start_with_sample(sample).await?;
         self.phase("Initialized").await.map(drop)
     }
 
     /// Gives the target of `sample` this image.
-    pub async fn release_image(&mut self, sample: &Sample, image: &str) -> Result<()> {
+    pub async fn release_image(&mut self, sample: &RouterSample, image: &str) -> Result<()> {
         let kind = if sample.knative.is_some() {
             kind::KNATIVE_SERVICE
         } else {
@@ -117,7 +117,7 @@ impl Site {
             .api
             .patch(kind, WEB, json!({"spec": {"template": template}}))
             .await?;
-        self.cursor = crate::api::revision(&target).context("no resourceVersion")?;
+        self.cursor = crate::api::resource_version(&target).context("no resourceVersion")?;
         Ok(())
     }
 
@@ -155,7 +155,7 @@ impl Site {
         let shares = timeline
             .moments
             .iter()
-            .map(|it| &it.world)
+            .map(|it| &it.state)
             .skip_while(|it| !it.has_traffic(Side::Stable));
         let mut shares: Vec<_> = shares
             .map(|it| it.share(Side::Candidate))
@@ -174,13 +174,13 @@ impl Site {
         self.operator.start().await?;
         for round in 0..2 {
             for object in routes.values() {
-                let reconciles = self.operator.passes().await?;
+                let reconciles = self.operator.reconciliation_count().await?;
                 let note = json!({"metadata": {"annotations": {"example.com/note": format!("{before}.{round}")}}});
                 self.api
                     .patch(Kind::of(object), text(&object["metadata"]["name"]), note)
                     .await?;
                 wait::until("the operator to look", async || {
-                    Ok(self.operator.passes().await? > reconciles)
+                    Ok(self.operator.reconciliation_count().await? > reconciles)
                 })
                 .await?;
             }

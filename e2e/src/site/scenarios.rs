@@ -22,11 +22,11 @@ impl Site {
 
     /// The version and config of the pods of the Deployment `name`, such as `v1 mode=a`, in the order that each
     /// first started.
-    pub fn ran(&self, name: &str) -> Result<Vec<String>> {
+    pub fn versions_started_by(&self, name: &str) -> Result<Vec<String>> {
         let mut seen = Vec::new();
         for write in self.cluster.audit.writes(&self.name)? {
             let ours = write.resource == "pods" && write.object["metadata"]["labels"]["app"] == name;
-            seen.extend(runs(&write.object).filter(|it| ours && !seen.contains(it)));
+            seen.extend(version_and_config(&write.object).filter(|it| ours && !seen.contains(it)));
         }
         Ok(seen)
     }
@@ -42,15 +42,18 @@ impl Site {
             .context("no pod")?;
         self.api.delete(kind::POD, &pod_name(victim)).await?;
         let old: Vec<_> = pods.iter().map(pod_name).collect();
-        wait::some(&format!("a new pod of {name} to start"), async || {
+        wait::until_some(&format!("a new pod of {name} to start"), async || {
             let pods = self.api.list(kind::POD, &label).await?;
-            Ok(pods.iter().filter(|pod| !old.contains(&pod_name(pod))).find_map(runs))
+            Ok(pods
+                .iter()
+                .filter(|pod| !old.contains(&pod_name(pod)))
+                .find_map(version_and_config))
         })
         .await
     }
 
     /// How many Events on Canaries include `words`.
-    pub async fn times_announced(&self, words: &str) -> Result<usize> {
+    pub async fn count_events(&self, words: &str) -> Result<usize> {
         Ok(self
             .events()
             .await?
@@ -60,7 +63,7 @@ impl Site {
     }
 }
 
-fn runs(pod: &Value) -> Option<String> {
+fn version_and_config(pod: &Value) -> Option<String> {
     let config = pod["metadata"]["annotations"][config::ANNOTATION].as_str()?;
     let version = text(&pod["spec"]["containers"][0]["image"]).strip_prefix("demo:")?;
     Some(format!("{version} {config}").trim_end().to_owned())

@@ -28,7 +28,7 @@ impl Site {
             bail!("the operator ended with {status}");
         }
         self.promises_were_kept()?;
-        self.releases_had_evidence()?;
+        self.releases_were_really_analysed()?;
         for stream in &self.traffic {
             let (host, dropped) = (&stream.host, stream.dropped());
             if let (Some(first), Some(last)) = (dropped.first(), dropped.last()) {
@@ -38,7 +38,7 @@ impl Site {
                 );
             }
         }
-        self.conflicts_stayed_quiet().await
+        self.no_conflict_was_shown().await
     }
 
     fn promises_were_kept(&self) -> Result<()> {
@@ -75,12 +75,12 @@ impl Site {
         Ok(())
     }
 
-    fn releases_had_evidence(&self) -> Result<()> {
+    fn releases_were_really_analysed(&self) -> Result<()> {
         let since_epoch = |time: Timestamp| time.as_duration().unsigned_abs();
         let answers = Vec::from_iter(
             self.cluster
                 .node
-                .candidates_answers(&self.name)
+                .candidate_answer_times(&self.name)
                 .into_iter()
                 .map(since_epoch),
         );
@@ -106,7 +106,7 @@ impl Site {
         Ok(())
     }
 
-    async fn conflicts_stayed_quiet(&self) -> Result<()> {
+    async fn no_conflict_was_shown(&self) -> Result<()> {
         let is_conflict = |message: &str| {
             let message = message.to_lowercase();
             message.contains("conflict") || message.contains("object has been modified")
@@ -121,14 +121,17 @@ impl Site {
             let entry: Value = serde_json::from_str(line).with_context(|| format!("a log line: {line}"))?;
             let complete = ["level", "ts", "msg"].iter().all(|key| !entry[key].is_null());
             ensure!(complete, "a log line lacks level, ts or msg: {line}");
-            let quiet = matches!(text(&entry["level"]), "debug" | "trace");
-            ensure!(quiet || !is_conflict(line), "a conflict was logged above debug: {line}");
+            let is_debug = matches!(text(&entry["level"]), "debug" | "trace");
+            ensure!(
+                is_debug || !is_conflict(line),
+                "a conflict was logged above debug: {line}"
+            );
         }
         Ok(())
     }
 
     /// The statuses, the Events, the course of pods and traffic, and the end of the operator's log.
-    pub async fn evidence(&self) -> Result<String> {
+    pub async fn failure_report(&self) -> Result<String> {
         let mut out = format!("--- Canaries in {}\n", self.name);
         for canary in [
             self.api.list(kind::CANARY, "").await?,
@@ -151,13 +154,13 @@ impl Site {
             .iter()
             .zip(Census::history(writes))
         {
-            let Moment { write, world } = moment;
+            let Moment { write, state } = moment;
             let pods = if is_in_place {
                 census.to_string()
             } else {
                 moment.to_string()
             };
-            let when = format!("{} {:>6.2?}", write.at.strftime("%T%.3f"), world.at);
+            let when = format!("{} {:>6.2?}", write.at.strftime("%T%.3f"), state.at);
             if write.is("canaries", WEB) && write.by_operator() {
                 writeln!(out, "{when}  {}", super::Status(write.clone()))?;
             } else if write.is("statefulsets", WEB) && !write.uri.contains("/status") {

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use serin_e2e::{
     Site,
     api::{Api, kind},
-    chart::Rendered,
+    chart::RenderedChart,
     cluster::kubectl,
     fixtures::{self, WEB},
     sandbox::scratch,
@@ -42,7 +42,7 @@ impl<'a> Author<'a> {
         Ok(author)
     }
 
-    async fn grant(&self, place: &Api, role: &str, rule: Value) -> Result<()> {
+    async fn grant(&self, api: &Api, role: &str, rule: Value) -> Result<()> {
         let (group, name) = ("rbac.authorization.k8s.io", format!("{}-{role}", self.name));
         let object = |kind, mut body: Value| {
             fixtures::merge(
@@ -51,14 +51,14 @@ impl<'a> Author<'a> {
             );
             body
         };
-        place.apply(&object("Role", json!({"rules": [rule]}))).await?;
+        api.apply(&object("Role", json!({"rules": [rule]}))).await?;
         let role = json!({"apiGroup": group, "kind": "Role", "name": name});
         let binding = json!({"roleRef": role, "subjects": [{"kind": "User", "name": self.name}]});
-        place.apply(&object("RoleBinding", binding)).await.map(drop)
+        api.apply(&object("RoleBinding", binding)).await.map(drop)
     }
 
     /// Why the server would refuse this command, or nothing.
-    async fn refusal(&self, command: &[&str]) -> String {
+    async fn denial_of(&self, command: &[&str]) -> String {
         let options = ["--as", &self.name, "-n", &self.site.name, "--dry-run=server"];
         kubectl(&[command, &options].concat())
             .await
@@ -67,27 +67,27 @@ impl<'a> Author<'a> {
             .unwrap_or_default()
     }
 
-    async fn creating(&self, object: &Value) -> Result<String> {
+    async fn denial_of_create(&self, object: &Value) -> Result<String> {
         let file = scratch(&format!("{}.json", self.name));
         fs::write(&file, object.to_string())?;
-        Ok(self.refusal(&["create", "-f", &file.to_string_lossy()]).await)
+        Ok(self.denial_of(&["create", "-f", &file.to_string_lossy()]).await)
     }
 
-    async fn patching(&self, kind: &str, patch: &Value) -> String {
-        self.refusal(&["patch", kind, WEB, "--type=merge", "-p", &patch.to_string()])
+    async fn denial_of_patch(&self, kind: &str, patch: &Value) -> String {
+        self.denial_of(&["patch", kind, WEB, "--type=merge", "-p", &patch.to_string()])
             .await
     }
 
     /// Roles and policies take a moment to come into force.
-    async fn comes_to_create(&self, object: &Value) -> Result<()> {
+    async fn wait_until_admitted(&self, object: &Value) -> Result<()> {
         wait::until("it to be admitted", async || {
-            Ok(self.creating(object).await?.is_empty())
+            Ok(self.denial_of_create(object).await?.is_empty())
         })
         .await
     }
 
-    async fn comes_to_be_denied(&self, object: &Value, words: &str) -> Result<()> {
-        wait::until(words, async || Ok(self.creating(object).await?.contains(words))).await
+    async fn wait_until_denied(&self, object: &Value, words: &str) -> Result<()> {
+        wait::until(words, async || Ok(self.denial_of_create(object).await?.contains(words))).await
     }
 }
 
@@ -114,8 +114,8 @@ pub async fn only_a_secrets_reader_decides_where_it_is_sent(site: &mut Site) -> 
     let own = json!({"apiGroups": [""], "resources": ["secrets"], "resourceNames": ["own"], "verbs": ["get"]});
     author.grant(&site.api, "reads", own).await?;
     for (theirs, own) in [(template("theirs"), template("own")), (alerts("theirs"), alerts("own"))] {
-        author.comes_to_be_denied(&named("new", theirs), SECRET_DENIED).await?;
-        author.comes_to_create(&named("new", own)).await?;
+        author.wait_until_denied(&named("new", theirs), SECRET_DENIED).await?;
+        author.wait_until_admitted(&named("new", own)).await?;
     }
 
     let of_provider = |fields| ("metrictemplate", json!({"spec": {"provider": fields}}));
@@ -128,8 +128,8 @@ pub async fn only_a_secrets_reader_decides_where_it_is_sent(site: &mut Site) -> 
         of_provider(json!({"secretRef": {"name": "another"}})),
         ("alertprovider", json!({"spec": {"proxy": "http://elsewhere.invalid"}})),
     ] {
-        let refusal = author.patching(kind, &patch).await;
-        ensure!(refusal.contains(SECRET_DENIED), "{patch}: {refusal}");
+        let denial = author.denial_of_patch(kind, &patch).await;
+        ensure!(denial.contains(SECRET_DENIED), "{patch}: {denial}");
     }
     for (kind, patch) in [
         of_provider(json!({"address": "http://elsewhere.invalid", "secretRef": null})),
@@ -142,7 +142,7 @@ pub async fn only_a_secrets_reader_decides_where_it_is_sent(site: &mut Site) -> 
             json!({"metadata": {"finalizers": ["example.com/keep"]}, "spec": {"channel": "news"}}),
         ),
     ] {
-        ensure_eq!(author.patching(kind, &patch).await, "");
+        ensure_eq!(author.denial_of_patch(kind, &patch).await, "");
     }
     Ok(())
 }
@@ -170,18 +170,18 @@ pub async fn only_its_reader_refers_to_an_object_in_another_namespace(site: &mut
         json!({"name": "theirs", "namespace": OTHER}),
     );
     author
-        .comes_to_be_denied(&canary(json!({"metrics": metrics(["theirs"])}))?, &template)
+        .wait_until_denied(&canary(json!({"metrics": metrics(["theirs"])}))?, &template)
         .await?;
     author
-        .comes_to_create(&canary(json!({"metrics": metrics(&shared[1..])}))?)
+        .wait_until_admitted(&canary(json!({"metrics": metrics(&shared[1..])}))?)
         .await?;
     let last = metrics(shared[2..].iter().map(String::as_str).chain(["theirs"]));
     author
-        .comes_to_be_denied(&canary(json!({"metrics": last}))?, &template)
+        .wait_until_denied(&canary(json!({"metrics": last}))?, &template)
         .await?;
     let too_many = canary(json!({"metrics": metrics(&shared)}))?;
     author
-        .comes_to_be_denied(&too_many, &format!("at most {MOST_REFERENCES} references"))
+        .wait_until_denied(&too_many, &format!("at most {MOST_REFERENCES} references"))
         .await?;
     site.api.dry_run(&too_many).await?;
 
@@ -201,15 +201,15 @@ pub async fn only_its_reader_refers_to_an_object_in_another_namespace(site: &mut
         ),
         (json!({"upstreamRef": upstream}), denied("gloo.solo.io/upstreams")),
     ] {
-        let refusal = author.patching("canary", &json!({"spec": spec})).await;
-        ensure!(refusal.contains(&words), "{spec}: {refusal}");
+        let denial = author.denial_of_patch("canary", &json!({"spec": spec})).await;
+        ensure!(denial.contains(&words), "{spec}: {denial}");
     }
-    let at_home = json!([{"name": "a", "providerRef": {"name": "a"}}, {"name": "b", "providerRef": {"name": "b", "namespace": site.name}}]);
+    let in_own_namespace = json!([{"name": "a", "providerRef": {"name": "a"}}, {"name": "b", "providerRef": {"name": "b", "namespace": site.name}}]);
     for patch in [
         json!({"metadata": {"labels": {"team": "shop"}, "finalizers": ["example.com/keep"]}, "spec": {"suspend": true}}),
-        json!({"spec": {"analysis": {"metrics": metrics(["shared-0", "theirs"]), "alerts": at_home}}}),
+        json!({"spec": {"analysis": {"metrics": metrics(["shared-0", "theirs"]), "alerts": in_own_namespace}}}),
     ] {
-        ensure_eq!(author.patching("canary", &patch).await, "");
+        ensure_eq!(author.denial_of_patch("canary", &patch).await, "");
     }
     Ok(())
 }
@@ -222,7 +222,7 @@ pub async fn the_policies_are_left_out_only_for_an_installer_with_no_cluster_rig
         (json!({"namespace": "shop", "crd": {"skip": true}}), 0),
         (json!({"accessPolicy": {"enabled": false}}), 0),
     ] {
-        let rendered = Rendered::new("serin", &site.name, &values).await?;
+        let rendered = RenderedChart::new("serin", &site.name, &values).await?;
         let policies = rendered
             .all("ValidatingAdmissionPolicy")
             .filter(|it| it.to_string().contains("authorizer"));

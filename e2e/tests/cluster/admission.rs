@@ -16,7 +16,7 @@ use crate::runner::ensure_eq;
 
 pub async fn a_denial_fails_the_release_once_whatever_its_code(site: &mut Site) -> Result<()> {
     site.initialized_as(&App::version("v1"), json!({})).await?;
-    let webhook = Webhook::guard(site, PRIMARY).await?;
+    let webhook = Webhook::register_for(site, PRIMARY).await?;
     let before = site.operator_calls()?.len();
     let codes = [400, 409, 500];
     for code in codes {
@@ -30,7 +30,7 @@ pub async fn a_denial_fails_the_release_once_whatever_its_code(site: &mut Site) 
         ensure!(
             site.statuses(WEB)?
                 .iter()
-                .all(|it| it.0.revision < end.0.revision || it.phase() == "Failed")
+                .all(|it| it.0.resource_version < end.0.resource_version || it.phase() == "Failed")
         );
     }
     let calls = site.operator_calls()?.split_off(before);
@@ -41,14 +41,14 @@ pub async fn a_denial_fails_the_release_once_whatever_its_code(site: &mut Site) 
         codes.map(|code| [u64::from(code); 2]).concat()
     );
     ensure_eq!(site.timeline()?.primary_images(), ["demo:v1"]);
-    ensure_eq!(site.times_announced("Canary failed!").await?, codes.len());
-    site.announced(&[Webhook::MESSAGE; 3]).await
+    ensure_eq!(site.count_events("Canary failed!").await?, codes.len());
+    site.wait_for_events(&[Webhook::MESSAGE; 3]).await
 }
 
 pub async fn a_webhook_that_is_down_only_delays_the_release(site: &mut Site) -> Result<()> {
     const OUTAGE: &str = "failed calling webhook";
     site.initialized_as(&App::version("v1"), json!({})).await?;
-    let mut webhook = Webhook::guard(site, PRIMARY).await?;
+    let mut webhook = Webhook::register_for(site, PRIMARY).await?;
     webhook.stop().await?;
     site.release(&App::version("v2")).await?;
     site.status("the outage to be named", |it| it.message().contains(OUTAGE))
@@ -67,7 +67,7 @@ pub async fn a_webhook_that_is_down_only_delays_the_release(site: &mut Site) -> 
             .iter()
             .all(|it| it.field("failedChecks") == 0 && !it.is("Blocked"))
     );
-    ensure_eq!(site.times_announced(OUTAGE).await?, 1);
+    ensure_eq!(site.count_events(OUTAGE).await?, 1);
     let refused = site
         .operator_calls()?
         .iter()

@@ -25,7 +25,7 @@ fn entry(name: &str, severity: &str) -> Value {
 }
 
 /// One field of each attachment that the Slack called `name` has been sent.
-fn heard(chat: &Receiver, name: &str, field: &str) -> Vec<String> {
+fn slack_attachment_fields(chat: &Receiver, name: &str, field: &str) -> Vec<String> {
     chat.of(name)
         .iter()
         .map(|it| text(&it.payload["attachments"][0][field]).to_owned())
@@ -77,10 +77,10 @@ pub async fn providers_hear_by_severity_and_each_failure_is_one_error(site: &mut
 
     chat.nth("team", 8).await?;
     ensure_eq!(
-        heard(&chat, "team", "color"),
+        slack_attachment_fields(&chat, "team", "color"),
         ["good", "good", "warning", "danger", "good", "danger", "good", "good"]
     );
-    ensure!(heard(&chat, "team", "text")[2].contains("confirm-traffic-increase"));
+    ensure!(slack_attachment_fields(&chat, "team", "text")[2].contains("confirm-traffic-increase"));
     let errors = chat.of("on-call");
     let causes: Vec<_> = errors
         .iter()
@@ -98,7 +98,7 @@ pub async fn providers_hear_by_severity_and_each_failure_is_one_error(site: &mut
         .filter(|it| it.resource == "alertproviders" && it.verb == "get")
         .count();
     ensure_eq!(reads, 10);
-    ensure_eq!(site.times_announced("Alert to").await?, 0);
+    ensure_eq!(site.count_events("Alert to").await?, 0);
     Ok(())
 }
 
@@ -122,9 +122,9 @@ pub async fn a_broken_receiver_is_warned_of_and_holds_up_no_release(site: &mut S
         ("missing", "does not exist"),
     ] {
         let warning = format!("Alert to {name} failed");
-        site.announced(&[warning.as_str(); 3]).await?;
+        site.wait_for_events(&[warning.as_str(); 3]).await?;
         ensure_eq!(
-            [site.times_announced(&warning).await?, site.times_announced(why).await?],
+            [site.count_events(&warning).await?, site.count_events(why).await?],
             [3, 3]
         );
     }
@@ -139,7 +139,7 @@ pub async fn a_broken_receiver_is_warned_of_and_holds_up_no_release(site: &mut S
             &["alert missing cannot be sent: there is no AlertProvider missing"],
         )
         .await?;
-    ensure_eq!(site.times_announced(Receiver::TOKEN).await?, 0);
+    ensure_eq!(site.count_events(Receiver::TOKEN).await?, 0);
     ensure!(
         !site.operator.output().contains(Receiver::TOKEN),
         "the log has a webhook's secret"
@@ -172,6 +172,6 @@ pub async fn the_global_receiver_hears_and_another_namespaces_provider_can_be_fo
     site.release(&App::version("v2")).await?;
     site.runs_to("Succeeded").await?;
     chat.nth("global", 3).await?;
-    ensure!(heard(&chat, "global", "text")[2].contains("promotion completed"));
+    ensure!(slack_attachment_fields(&chat, "global", "text")[2].contains("promotion completed"));
     Ok(())
 }

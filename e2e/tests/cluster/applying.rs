@@ -32,7 +32,7 @@ pub fn table() -> impl Iterator<Item = Test> {
         applying::no_way_of_helms_points_the_service_at_the_idle_target,
         applying::with_no_webhook_a_forced_apply_is_repaired_and_reported,
     ];
-    with_traffic.into_iter().chain(without.map(Test::light))
+    with_traffic.into_iter().chain(without.map(Test::low_cost))
 }
 
 /// A server-side apply that takes no field from anyone, as Helm's is.
@@ -71,7 +71,7 @@ async fn initialized(site: &mut Site) -> Result<()> {
     start_with_webhook(site).await?;
     apply(site, &[&fixtures::service()?, &deployment("v1", 2)?]).await?;
     let host = site.expose("direct", json!({"name": WEB, "port": 80})).await?;
-    site.until("the app's pods", |world| world.candidate.ready == 2).await?;
+    site.until("the app's pods", |state| state.candidate.ready == 2).await?;
     site.traffic
         .push(Traffic::once_served(&site.cluster.http, &host).await?);
     site.apply(&fixtures::canary(
@@ -84,7 +84,7 @@ async fn initialized(site: &mut Site) -> Result<()> {
 async fn has_sizes(site: &Site, primary: u32, target: u32) -> Result<()> {
     site.until(
         &format!("{primary} primary pods and {target} of the target's"),
-        |world| (world.stable.wanted, world.stable.ready, world.candidate.wanted) == (primary, primary, target),
+        |state| (state.stable.wanted, state.stable.ready, state.candidate.wanted) == (primary, primary, target),
     )
     .await
 }
@@ -113,7 +113,7 @@ pub async fn a_port_that_moves_is_promoted_while_the_canary_has_all_traffic(site
     start_with_webhook(site).await?;
     apply(site, &manifests("v1", 8080)?.each_ref()).await?;
     let host = site.expose("direct", json!({"name": WEB, "port": 80})).await?;
-    site.until("the app's pods", |world| world.candidate.ready == 2).await?;
+    site.until("the app's pods", |state| state.candidate.ready == 2).await?;
     site.traffic
         .push(Traffic::once_served(&site.cluster.http, &host).await?);
     site.apply(&fixtures::one_step(json!({"service": {"targetPort": null}}))?)
@@ -155,7 +155,7 @@ pub async fn it_sizes_the_primary_and_undo_calls_a_release_off(site: &mut Site) 
         annotations["reloader.example/auto"] == "true" && annotations["serin.dev/replicas"] == "2"
     };
     site.api
-        .once(kind::DEPLOYMENT, PRIMARY, "to follow the manifest", has_followed)
+        .wait_for(kind::DEPLOYMENT, PRIMARY, "to follow the manifest", has_followed)
         .await?;
     has_sizes(site, 4, 0).await?;
     ensure!(
@@ -170,17 +170,17 @@ pub async fn it_sizes_the_primary_and_undo_calls_a_release_off(site: &mut Site) 
     kubectl(&["rollout", "undo", "deployment/web", "-n", &site.name]).await?;
     site.ends_in("Succeeded").await?;
     has_sizes(site, 5, 0).await?;
-    ensure_eq!(site.ran(PRIMARY)?, ["v1"]);
+    ensure_eq!(site.versions_started_by(PRIMARY)?, ["v1"]);
     ensure!(
         site.api.get(kind::DEPLOYMENT, WEB).await?["spec"]["paused"] != true,
         "the target was left paused"
     );
-    let answers = site.users()?.samples().into_iter().flat_map(|it| it.outcome);
+    let answers = site.user_traffic()?.requests().into_iter().flat_map(|it| it.outcome);
     ensure!(
         answers.into_iter().all(|it| it.from_primary || it.version == "v2"),
         "the undone template got traffic"
     );
-    ensure_eq!(site.times_announced("has been repaired").await?, 0);
+    ensure_eq!(site.count_events("has been repaired").await?, 0);
     Ok(())
 }
 
@@ -285,14 +285,14 @@ pub async fn no_kind_of_target_meets_a_conflict(site: &mut Site) -> Result<()> {
     apply(site, &manifests.each_ref()).await?;
     for name in names {
         site.api
-            .once(kind::CANARY, name, "to have a share", |it| {
+            .wait_for(kind::CANARY, name, "to have a share", |it| {
                 it["status"]["canaryWeight"] == 50
             })
             .await?;
     }
     let is_held = |scaler: &Value| scaler["spec"]["maxReplicas"] == 2;
     site.api
-        .once(kind::HPA, text(&scaler["metadata"]["name"]), "to be held", is_held)
+        .wait_for(kind::HPA, text(&scaler["metadata"]["name"]), "to be held", is_held)
         .await?;
     apply(site, &manifests.each_ref()).await?;
     // The reply is what was stored, before serin could have mended it.
@@ -310,12 +310,12 @@ pub async fn no_kind_of_target_meets_a_conflict(site: &mut Site) -> Result<()> {
     };
     let agent = site
         .api
-        .once(kind::DAEMON_SET, "agent", "to be undone and off", is_undone)
+        .wait_for(kind::DAEMON_SET, "agent", "to be undone and off", is_undone)
         .await?;
     ensure_eq!(agent["metadata"]["annotations"].get("serin.dev/undo"), None);
     let status = site
         .api
-        .once(kind::CANARY, "agent", "to rest", |it| {
+        .wait_for(kind::CANARY, "agent", "to rest", |it| {
             it["status"]["phase"] == "Succeeded"
         })
         .await?;
@@ -379,15 +379,15 @@ pub async fn with_no_webhook_a_forced_apply_is_repaired_and_reported(site: &mut 
     ensure!(conflict.to_string().contains("conflict"), "{conflict}");
     site.api.apply(&service).await?;
     site.api
-        .once(kind::SERVICE, WEB, "to be repaired", |it| {
+        .wait_for(kind::SERVICE, WEB, "to be repaired", |it| {
             it["spec"]["selector"]["app"] == PRIMARY
         })
         .await?;
-    site.announced(&["has been repaired"]).await?;
+    site.wait_for_events(&["has been repaired"]).await?;
     site.api
         .patch(kind::SERVICE, WEB, json!({"spec": {"selector": {"app": "successor"}}}))
         .await?;
-    site.announced(&["a selector that picks other pods"]).await?;
+    site.wait_for_events(&["a selector that picks other pods"]).await?;
     site.api.apply(&deployment("v1", 2)?).await?;
     has_sizes(site, 2, 0).await
 }

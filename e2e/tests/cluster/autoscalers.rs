@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use serin_e2e::{
     Site,
-    api::{items, kind, revision, text},
+    api::{items, kind, resource_version, text},
     autoscaling::{DOWNSCALE_WINDOW, Demand, hpa},
     fixtures::{self, App, PRIMARY, WEB, merge},
     timeline::{Moment, Timeline},
@@ -28,7 +28,7 @@ async fn initialized_at(site: &mut Site, pods: u32, spec: Value) -> Result<Deman
     site.deploy(&App::version("v1")).await?;
     let demand = Demand::measured(&site.api, pods.into());
     site.api.apply(&hpa(2, 12)).await?;
-    site.until("the HPA to follow the load", |world| world.candidate.ready == pods)
+    site.until("the HPA to follow the load", |state| state.candidate.ready == pods)
         .await?;
     site.apply(&fixtures::canary(with_hpa(spec))?).await?;
     site.finish_initialization().await?;
@@ -39,7 +39,7 @@ async fn initialized_at(site: &mut Site, pods: u32, spec: Value) -> Result<Deman
 /// Waits until the user's HPA has let go of the idle target, and has forgotten the load that it had before.
 pub async fn users_hpa_rests(site: &Site) -> Result<()> {
     site.api
-        .once(kind::HPA, WEB, "to find the target at zero", |it| {
+        .wait_for(kind::HPA, WEB, "to find the target at zero", |it| {
             gives_reason(it, "ScalingDisabled")
         })
         .await?;
@@ -54,19 +54,19 @@ fn gives_reason(hpa: &Value, reason: &str) -> bool {
 
 /// Waits for the primary to have all traffic on `pods`, and for both HPAs to be as the user wants them.
 async fn rests_at(site: &Site, pods: u32, image: &str) -> Result<()> {
-    site.until("the primary to have its pods and all traffic", |world| {
-        (world.stable.ready, world.candidate.wanted, world.routed) == (pods, 0, Some(0))
+    site.until("the primary to have its pods and all traffic", |state| {
+        (state.stable.ready, state.candidate.wanted, state.routed) == (pods, 0, Some(0))
     })
     .await?;
     ensure_eq!(site.timeline()?.primary_images().last(), Some(&image));
     site.api
-        .once(kind::HPA, PRIMARY, "to have the user's bounds", |it| {
+        .wait_for(kind::HPA, PRIMARY, "to have the user's bounds", |it| {
             bounds(it) == [2, 12]
         })
         .await?;
     let users = site
         .api
-        .once(kind::HPA, WEB, "to have the user's bounds", |it| bounds(it) == [2, 12])
+        .wait_for(kind::HPA, WEB, "to have the user's bounds", |it| bounds(it) == [2, 12])
         .await?;
     ensure_eq!(users["metadata"]["annotations"], Value::Null);
     Ok(())
@@ -78,14 +78,17 @@ pub fn bounds(hpa: &Value) -> [u64; 2] {
 
 /// The moments from the write that left `object` as it is.
 pub fn since<'a>(timeline: &'a Timeline, object: &Value) -> impl Iterator<Item = &'a Moment> + use<'a> {
-    let from = revision(object);
-    timeline.moments.iter().filter(move |it| it.write.revision >= from)
+    let from = resource_version(object);
+    timeline
+        .moments
+        .iter()
+        .filter(move |it| it.write.resource_version >= from)
 }
 
 /// Fails if either side ever had more traffic than its ready pods can carry, when all of it needs `full`.
 pub fn never_overloaded(site: &Site, release: &Value, full: u32) -> Result<()> {
     for moment in since(&site.timeline()?, release) {
-        let carries = |side| u32::from(moment.world.share(side)) * full <= moment.world.pods(side).ready * 100;
+        let carries = |side| u32::from(moment.state.share(side)) * full <= moment.state.pods(side).ready * 100;
         ensure!(
             carries(Side::Stable) && carries(Side::Candidate),
             "too few pods at {}: {moment}",
@@ -98,7 +101,7 @@ pub fn never_overloaded(site: &Site, release: &Value, full: u32) -> Result<()> {
 /// The sizes that the target was given, in order.
 pub fn candidate_sizes(site: &Site, release: &Value) -> Result<Vec<u32>> {
     let mut sizes: Vec<_> = since(&site.timeline()?, release)
-        .map(|it| it.world.candidate.wanted)
+        .map(|it| it.state.candidate.wanted)
         .collect();
     sizes.dedup();
     Ok(sizes)
@@ -137,7 +140,7 @@ pub async fn a_rollback_does_not_flood_the_primary(site: &mut Site) -> Result<()
     site.candidate_answers("v2").await?;
     // The controller says so only once its downscale window has passed.
     site.api
-        .once(kind::HPA, PRIMARY, "to want fewer pods", |it| {
+        .wait_for(kind::HPA, PRIMARY, "to want fewer pods", |it| {
             gives_reason(it, "TooFewReplicas")
         })
         .await?;
@@ -198,10 +201,10 @@ pub async fn the_primarys_scaler_follows_the_users_without_a_release(site: &mut 
     .await?;
     site.api.apply(&hpa(2, 4)).await?;
     site.finish_initialization().await?;
-    site.announced(&["Initialization done!"]).await?;
+    site.wait_for_events(&["Initialization done!"]).await?;
     let copy = site
         .api
-        .once(kind::HPA, PRIMARY, "to be made", |it| bounds(it) == [2, 4])
+        .wait_for(kind::HPA, PRIMARY, "to be made", |it| bounds(it) == [2, 4])
         .await?;
     ensure_eq!(copy["spec"]["scaleTargetRef"]["name"], PRIMARY);
     site.rests_on("v1").await?;
@@ -209,7 +212,7 @@ pub async fn the_primarys_scaler_follows_the_users_without_a_release(site: &mut 
     // The controller rewrites the HPA's status and scales the primary, and neither is the operator's business.
     let before = site.operator_calls()?.len();
     demand.set(2);
-    site.until("the HPA to shrink the primary", |world| world.stable.ready == 2)
+    site.until("the HPA to shrink the primary", |state| state.stable.ready == 2)
         .await?;
     site.serve_for(1).await?;
     let calls: Vec<_> = site
@@ -226,26 +229,26 @@ pub async fn the_primarys_scaler_follows_the_users_without_a_release(site: &mut 
     site.api.apply(&edited).await?;
     let copy = site
         .api
-        .once(kind::HPA, PRIMARY, "to follow", |it| bounds(it) == [3, 8])
+        .wait_for(kind::HPA, PRIMARY, "to follow", |it| bounds(it) == [3, 8])
         .await?;
     ensure_eq!(
         copy["metadata"]["labels"],
         json!({"team": "shop", "serin.dev/canary": WEB})
     );
-    site.until("a third pod", |world| world.stable.ready == 3).await?;
+    site.until("a third pod", |state| state.stable.ready == 3).await?;
 
     site.api
         .patch(kind::CANARY, WEB, json!({"spec": {"autoscalerRef": null}}))
         .await?;
     site.api.apply(&hpa(3, 9)).await?;
     site.api
-        .once(kind::HPA, PRIMARY, "to follow with no reference", |it| {
+        .wait_for(kind::HPA, PRIMARY, "to follow with no reference", |it| {
             bounds(it) == [3, 9]
         })
         .await?;
     site.api.delete(kind::HPA, WEB).await?;
     site.api
-        .once(kind::HPA, PRIMARY, "to be deleted", Value::is_null)
+        .wait_for(kind::HPA, PRIMARY, "to be deleted", Value::is_null)
         .await?;
     let now = serving_pods(site).await?;
     ensure!(

@@ -9,7 +9,7 @@ use serin_e2e::{
     api::{items, kind, text},
     config::secret,
     fixtures::{self, App, WEB},
-    gatekeeper::{Gatekeeper, RETRY_AFTER},
+    gatekeeper::{PrometheusGateway, RETRY_AFTER},
     site::Status,
     traffic::Traffic,
 };
@@ -86,24 +86,24 @@ pub async fn compare_rolls_back_errors_that_the_primary_does_not_have(site: &mut
 
 pub async fn compare_promotes_errors_that_the_primary_has_too(site: &mut Site) -> Result<()> {
     let end = compare_5_percent_of_errors_with(site, 5).await?;
-    let finding = text(&check(&end, "request-success-rate against the primary")?["message"]);
+    let comparison = text(&check(&end, "request-success-rate against the primary")?["message"]);
     ensure!(
-        end.phase() == "Succeeded" && finding.contains("against the primary's"),
+        end.phase() == "Succeeded" && comparison.contains("against the primary's"),
         "{end}"
     );
     // So few requests cannot rule out a small harm among so many errors.
     end.says(&["was not ruled out within the limit of 4s"])?;
-    site.announced(&["was not ruled out"]).await?;
-    println!("{finding}");
+    site.wait_for_events(&["was not ruled out"]).await?;
+    println!("{comparison}");
     Ok(())
 }
 
 pub async fn a_template_decides_and_a_dry_run_only_reports(site: &mut Site) -> Result<()> {
-    let door = Gatekeeper::start(&site.cluster.http).await?;
+    let gateway = PrometheusGateway::start(&site.cluster.http).await?;
     site.api
         .apply(&secret("prometheus", "token", &format!("{TOKEN}\n")))
         .await?;
-    let provider = json!({"type": "prometheus", "address": door.url, "secretRef": {"name": "prometheus"}});
+    let provider = json!({"type": "prometheus", "address": gateway.url, "secretRef": {"name": "prometheus"}});
     site.api.apply(&template(provider, ERRORS)).await?;
     let inline = json!({"name": "five", "query": "vector({{ len target }} + 2)", "threshold": 1, "dryRun": true});
     let analysis = json!({"interval": "3s", "metrics": [templated(), inline]});
@@ -124,7 +124,7 @@ pub async fn a_template_decides_and_a_dry_run_only_reports(site: &mut Site) -> R
         *check(&end, "five")?,
         json!({"name": "five", "verdict": "Failed", "value": "5", "message": "five 5.00 > 1", "dryRun": true})
     );
-    site.announced(&[
+    site.wait_for_events(&[
         "all the metrics providers are available",
         "Dry run, so the release goes on: five",
     ])
@@ -136,9 +136,10 @@ pub async fn a_template_decides_and_a_dry_run_only_reports(site: &mut Site) -> R
             .contains(r#"flagger_canary_metric_analysis{metric="five""#)
     );
     ensure!(
-        door.visits()
+        gateway
+            .requests()
             .iter()
-            .all(|visit| visit.headers["authorization"] == format!("Bearer {TOKEN}"))
+            .all(|request| request.headers["authorization"] == format!("Bearer {TOKEN}"))
     );
     token_was_never_shown(site).await
 }
@@ -173,45 +174,45 @@ pub async fn no_data_is_waited_for_and_then_fails_by_name(site: &mut Site) -> Re
 }
 
 pub async fn a_throttled_backend_holds_a_release_until_its_tolerance_runs_out(site: &mut Site) -> Result<()> {
-    let door = Gatekeeper::start(&site.cluster.http).await?;
+    let gateway = PrometheusGateway::start(&site.cluster.http).await?;
     let mut credentials = secret("prometheus", "token", TOKEN);
     site.api.apply(&credentials).await?;
     let metrics = json!([{"name": "one", "query": "vector(1)", "threshold": 1}]);
     let analysis =
         json!({"stepWeight": 20, "maxWeight": 40, "threshold": 5, "tolerateErrorsFor": "12s", "metrics": metrics});
-    let spec = json!({"metricsServer": door.url, "metricsAccess": {"secretRef": {"name": "prometheus"}}, "analysis": analysis});
+    let spec = json!({"metricsServer": gateway.url, "metricsAccess": {"secretRef": {"name": "prometheus"}}, "analysis": analysis});
     site.initialized_as(&App::version("v1"), spec).await?;
-    site.announced(&["Secret prometheus does not list web in its annotation serin.dev/canaries"])
+    site.wait_for_events(&["Secret prometheus does not list web in its annotation serin.dev/canaries"])
         .await?;
-    ensure_eq!(door.visits().len(), 0);
+    ensure_eq!(gateway.requests().len(), 0);
     credentials["metadata"]["annotations"] = json!({"serin.dev/canaries": WEB});
     site.api.apply(&credentials).await?;
 
-    door.throttle(true);
+    gateway.throttle(true);
     site.release(&App::version("v2")).await?;
-    let held = site.status("the wait", |it| it.message().contains("HTTP 429")).await?;
-    door.throttle(false);
-    let refusals = Vec::from_iter(door.visits().into_iter().filter(|it| it.refused));
-    let is_patient = refusals
+    let waiting = site.status("the wait", |it| it.message().contains("HTTP 429")).await?;
+    gateway.throttle(false);
+    let throttled = Vec::from_iter(gateway.requests().into_iter().filter(|it| it.was_throttled));
+    let honours_retry_after = throttled
         .windows(2)
         .all(|it| it[1].at.duration_since(it[0].at).as_secs() >= RETRY_AFTER);
-    ensure!(refusals.len() >= 3 && is_patient, "{refusals:?}");
-    ensure_eq!(held.weight(), 20);
+    ensure!(throttled.len() >= 3 && honours_retry_after, "{throttled:?}");
+    ensure_eq!(waiting.weight(), 20);
     site.ends_in("Succeeded").await?;
     ensure_eq!(most_failed_checks(site)?, Some(0));
 
-    door.throttle(true);
+    gateway.throttle(true);
     site.release(&App::version("v3")).await?;
     site.runs_to("Failed")
         .await?
-        .says(&["the backend has failed for over 12s", &door.url, "HTTP 429"])?;
+        .says(&["the backend has failed for over 12s", &gateway.url, "HTTP 429"])?;
     token_was_never_shown(site).await
 }
 
 pub async fn the_operators_credentials_go_only_to_its_own_server(site: &mut Site) -> Result<()> {
     let (ours, theirs) = (
-        Gatekeeper::start(&site.cluster.http).await?,
-        Gatekeeper::start(&site.cluster.http).await?,
+        PrometheusGateway::start(&site.cluster.http).await?,
+        PrometheusGateway::start(&site.cluster.http).await?,
     );
     let folder = site.operator.log.with_extension("credentials");
     fs::create_dir(&folder)?;
@@ -237,19 +238,21 @@ pub async fn the_operators_credentials_go_only_to_its_own_server(site: &mut Site
     site.status("the warm-up", |it| it.message().contains("warm-up"))
         .await?;
     site.phase("Succeeded").await?;
-    let visit = ours.visits().pop().context("no query")?;
-    ensure!(visit.headers["authorization"] == format!("Bearer {TOKEN}") && visit.headers["x-scope-orgid"] == "shop");
-    ensure!(visit.query.contains("job%3D%22traefik%22"), "{visit:?}");
+    let request = ours.requests().pop().context("no query")?;
+    ensure!(
+        request.headers["authorization"] == format!("Bearer {TOKEN}") && request.headers["x-scope-orgid"] == "shop"
+    );
+    ensure!(request.query.contains("job%3D%22traefik%22"), "{request:?}");
 
     let other_tenant = json!({"metricsServer": null, "metricsAccess": {"headers": {"X-Scope-OrgID": ["bank"]}}});
-    for (version, spec, door) in [
+    for (version, spec, gateway) in [
         ("v3", json!({"metricsServer": theirs.url}), &theirs),
         ("v4", other_tenant, &ours),
     ] {
         site.api.patch(kind::CANARY, WEB, json!({"spec": spec})).await?;
         site.release(&App::version(version)).await?;
         site.runs_to("Succeeded").await?;
-        let headers = door.visits().pop().context("no query")?.headers;
+        let headers = gateway.requests().pop().context("no query")?.headers;
         ensure!(
             !headers.contains_key("authorization") && headers.get_all("x-scope-orgid").iter().all(|it| it == "bank")
         );

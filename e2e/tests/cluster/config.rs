@@ -12,7 +12,7 @@ use serin_e2e::{
     wait,
 };
 
-use crate::{hooks::with, runner::ensure_eq};
+use crate::{hooks::with_hooks, runner::ensure_eq};
 
 /// The copies of this kind, from any source.
 async fn copies(site: &Site, kind: Kind<'_>) -> Result<Vec<Value>> {
@@ -25,11 +25,11 @@ async fn copies(site: &Site, kind: Kind<'_>) -> Result<Vec<Value>> {
 async fn answers_with(site: &Site, from_primary: bool, config: &str) -> Result<()> {
     wait::until(&format!("an answer with {config}"), async || {
         let mut answers = site
-            .users()?
+            .user_traffic()?
             .next(5)
             .await?
             .into_iter()
-            .flat_map(|sample| sample.outcome);
+            .flat_map(|sent| sent.outcome);
         Ok(answers.any(|answer| answer.from_primary == from_primary && answer.config == config))
     })
     .await
@@ -42,7 +42,7 @@ pub async fn code_and_config_roll_back_together(site: &mut Site) -> Result<()> {
     hooks.set("confirm-promotion", Reply::No);
     site.api.apply(&config_map("settings", "mode", "a")).await?;
     site.api.apply(&secret("keys", "token", "1")).await?;
-    site.initialized_as(&app("v1"), with(hooks.hooks(&["rollout", "confirm-promotion"])))
+    site.initialized_as(&app("v1"), with_hooks(hooks.hooks(&["rollout", "confirm-promotion"])))
         .await?;
     let promoted = [copies(site, CONFIG_MAP).await?, copies(site, SECRET).await?];
 
@@ -61,8 +61,11 @@ pub async fn code_and_config_roll_back_together(site: &mut Site) -> Result<()> {
     site.ends_in("Failed").await?;
 
     ensure_eq!(site.replace_pod(PRIMARY).await?, "v1 mode=a token=1");
-    ensure_eq!(site.ran(PRIMARY)?, ["v1 mode=a token=1"]);
-    ensure_eq!(site.ran(WEB)?, ["v1 mode=a token=1", "v2 mode=b token=2"]);
+    ensure_eq!(site.versions_started_by(PRIMARY)?, ["v1 mode=a token=1"]);
+    ensure_eq!(
+        site.versions_started_by(WEB)?,
+        ["v1 mode=a token=1", "v2 mode=b token=2"]
+    );
     wait::until("only the promoted copies to be left", async || {
         Ok([copies(site, CONFIG_MAP).await?, copies(site, SECRET).await?] == promoted)
     })
@@ -80,7 +83,7 @@ pub async fn shared_config_is_promoted_per_workload(site: &mut Site) -> Result<(
         json!({"replicas": 2, "selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}}});
     fixtures::merge(&mut api, json!({"metadata": {"name": "api"}, "spec": spec}));
     site.api.apply(&api).await?;
-    let mut canary = fixtures::one_step(with(hooks.hooks(&["rollout"])))?;
+    let mut canary = fixtures::one_step(with_hooks(hooks.hooks(&["rollout"])))?;
     fixtures::merge(
         &mut canary,
         json!({"metadata": {"name": "api"}, "spec": {"targetRef": {"name": "api"}}}),
@@ -96,9 +99,9 @@ pub async fn shared_config_is_promoted_per_workload(site: &mut Site) -> Result<(
     site.apply(&config_map("common", "limit", "2")).await?;
     site.runs_to("Succeeded").await?;
     api_is(site, "Failed").await?;
-    ensure_eq!(site.ran("api")?, ["v1 limit=1", "v1 limit=2"]);
+    ensure_eq!(site.versions_started_by("api")?, ["v1 limit=1", "v1 limit=2"]);
     ensure_eq!(site.replace_pod("api-primary").await?, "v1 limit=1");
-    ensure_eq!(site.ran("api-primary")?, ["v1 limit=1"]);
+    ensure_eq!(site.versions_started_by("api-primary")?, ["v1 limit=1"]);
     ensure_eq!(site.replace_pod(PRIMARY).await?, "v1 limit=2");
     answers_with(site, true, "limit=2").await
 }
@@ -113,7 +116,7 @@ pub async fn each_change_is_analysed_on_pods_that_hold_it(site: &mut Site) -> Re
     hooks.set("confirm-promotion", Reply::No);
     site.api.apply(&settings("a", 0xfe)).await?;
     let app = App::version("v1").config_map("settings");
-    site.initialized_as(&app, with(hooks.hooks(&["confirm-promotion"])))
+    site.initialized_as(&app, with_hooks(hooks.hooks(&["confirm-promotion"])))
         .await?;
 
     site.apply(&settings("b", 0xfe)).await?;
@@ -132,8 +135,15 @@ pub async fn each_change_is_analysed_on_pods_that_hold_it(site: &mut Site) -> Re
     site.ends_in("Succeeded").await?;
 
     ensure_eq!(site.timeline()?.shares(), [0, 50, 0, 50, 0]);
-    ensure_eq!(site.ran(PRIMARY)?, [r"v1 logo=\xfe mode=a", r"v1 logo=\xff mode=b"]);
-    let answers = site.users()?.samples().into_iter().flat_map(|sample| sample.outcome);
+    ensure_eq!(
+        site.versions_started_by(PRIMARY)?,
+        [r"v1 logo=\xfe mode=a", r"v1 logo=\xff mode=b"]
+    );
+    let answers = site
+        .user_traffic()?
+        .requests()
+        .into_iter()
+        .flat_map(|sent| sent.outcome);
     let mut analysed: Vec<_> = answers.filter(|it| !it.from_primary).map(|it| it.config).collect();
     analysed.dedup();
     ensure!(
@@ -156,7 +166,7 @@ pub async fn a_missing_source_blocks_but_hides_no_failure(site: &mut Site) -> Re
     hooks.set("confirm-promotion", Reply::No);
     site.api.apply(&settings).await?;
     let start = site
-        .initialized_as(&app("v1"), with(hooks.hooks(&["rollout", "confirm-promotion"])))
+        .initialized_as(&app("v1"), with_hooks(hooks.hooks(&["rollout", "confirm-promotion"])))
         .await?;
     ensure!(!start.is("Blocked"), "{start}");
 
@@ -190,7 +200,7 @@ pub async fn a_missing_source_blocks_but_hides_no_failure(site: &mut Site) -> Re
     site.phase("Waiting").await?.says(&["ConfigMap settings"])?;
     site.apply(&settings).await?;
     ensure!(!site.runs_to("Succeeded").await?.is("Blocked"));
-    ensure_eq!(site.ran(PRIMARY)?, ["v1 mode=a", "v3 mode=a"]);
+    ensure_eq!(site.versions_started_by(PRIMARY)?, ["v1 mode=a", "v3 mode=a"]);
     Ok(())
 }
 
@@ -211,15 +221,15 @@ pub async fn a_pod_waits_for_the_config_that_it_requires(site: &mut Site) -> Res
     })
     .await?;
     site.api.apply(&secret("keys", "token", "1")).await?;
-    site.until("the pods to start", |world| world.candidate.ready == 4)
+    site.until("the pods to start", |state| state.candidate.ready == 4)
         .await?;
-    ensure_eq!(site.ran(WEB)?, ["v1 token=1"]);
+    ensure_eq!(site.versions_started_by(WEB)?, ["v1 token=1"]);
     Ok(())
 }
 
 /// Waits for the gauge of stale config to show `count`, and returns the whole page.
 async fn stale_gauge_shows(site: &Site, count: u8) -> Result<String> {
-    wait::some(&format!("serin_canary_stale_configs to be {count}"), async || {
+    wait::until_some(&format!("serin_canary_stale_configs to be {count}"), async || {
         let page = site.operator.get("/metrics").await?;
         let shows =
             |line: &str| line.starts_with("serin_canary_stale_configs{") && line.ends_with(&format!(" {count}"));
@@ -245,7 +255,7 @@ pub async fn a_rotated_secret_is_reported_and_never_shown(site: &mut Site) -> Re
     site.api.apply(&keys(values[0], "enabled")).await?;
     site.initialized_as(
         &App::version("v1").secret("keys", "token"),
-        with(hooks.hooks(&["rollout", "event"])),
+        with_hooks(hooks.hooks(&["rollout", "event"])),
     )
     .await?;
     stale_gauge_shows(site, 0).await?;
@@ -401,7 +411,7 @@ pub async fn unused_config_costs_no_memory_and_no_call(site: &mut Site) -> Resul
     site.api.apply(&config_map("settings", "mode", "a")).await?;
     site.api.apply(&secret("keys", "token", "1")).await?;
     site.initialized_as(&app, json!({})).await?;
-    site.announced(&["Initialization done!"]).await?;
+    site.wait_for_events(&["Initialization done!"]).await?;
     site.rests_on("v1").await?;
     let (calls, before) = (site.operator_calls()?.len(), site.operator.resident_kb()?);
 

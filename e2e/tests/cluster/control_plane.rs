@@ -39,7 +39,7 @@ pub async fn a_release_outlives_a_restart_of_the_api_server(site: &mut Site) -> 
     refused?;
     site.status("the next step", |it| it.weight() > u64::from(FIRST_STEP))
         .await?;
-    let resumed = wait::some("a write", async || {
+    let resumed = wait::until_some("a write", async || {
         Ok(scenario::writes(site, stopped)?.first().map(|it| it.at))
     })
     .await?;
@@ -49,7 +49,7 @@ pub async fn a_release_outlives_a_restart_of_the_api_server(site: &mut Site) -> 
     site.ends_in("Succeeded").await?;
     let [outage, pause] = [back, resumed].map(|at| at.duration_since(stopped).as_secs_f64());
     let figures = format!("the API server was ready again after {outage:.1} s, and writes resumed after {pause:.1} s");
-    scenario.ends_undisturbed(site, &figures).await
+    scenario.ends_as_without_faults(site, &figures).await
 }
 
 async fn a_call_has_failed(site: &Site) -> Result<bool> {
@@ -61,22 +61,22 @@ async fn a_call_has_failed(site: &Site) -> Result<bool> {
 
 /// Runs a new app as far as its first answer, which takes the new controller manager and Traefik's watches.
 async fn others_have_caught_up(site: &Site) -> Result<()> {
-    let probe = Site::open(&site.cluster, &format!("{}-probe", site.name)).await?;
+    let new_site = Site::open(&site.cluster, &format!("{}-probe", site.name)).await?;
     let spec = json!({"weighted": {"services": [{"name": WEB, "port": 80}]}});
     let route = json!({"apiVersion": kind::ROUTE.0, "kind": kind::ROUTE.1, "metadata": {"name": WEB}, "spec": spec});
     for object in [
-        fixtures::deployment(&App::version("v1"), probe.strategy)?,
+        fixtures::deployment(&App::version("v1"), new_site.strategy)?,
         fixtures::service()?,
         route,
     ] {
-        probe.api.apply(&object).await?;
+        new_site.api.apply(&object).await?;
     }
-    let host = probe
+    let host = new_site
         .expose(WEB, json!({"kind": "TraefikService", "name": WEB}))
         .await?;
     let answer = async || Ok(request(&site.cluster.http, &host).await.outcome.ok());
-    wait::within(LONGEST_RECONNECT + wait::PATIENCE, "a new app to answer", answer).await?;
-    probe.close().await
+    wait::until_some_within(LONGEST_RECONNECT + wait::DEFAULT_TIMEOUT, "a new app to answer", answer).await?;
+    new_site.close().await
 }
 
 pub async fn what_expired_watches_missed_is_found_by_a_relist(site: &mut Site) -> Result<()> {
@@ -102,49 +102,52 @@ async fn promote_across_a_compaction(site: &mut Site) -> Result<()> {
     ensure!(is_exported(site).await?, "a Canary has no series");
 
     // A gap alone costs no list, so the ones below are the compaction's doing.
-    let first_gap = open_gap(&proxy).await?;
+    let first_cut_at = cut_watches(&proxy).await?;
     proxy.set(Interference::None);
     wait::until("the watches to resume", async || {
-        Ok(called(site, "watch", first_gap)? == WATCHED.into())
+        Ok(called(site, "watch", first_cut_at)? == WATCHED.into())
     })
     .await?;
 
-    let gap = open_gap(&proxy).await?;
+    let cut_at = cut_watches(&proxy).await?;
     scenario.begin(site).await?;
     site.api.delete(kind::SERVICE, "robbed-canary").await?;
     site.api.delete(kind::CANARY, "removed").await?;
     site.serve_for(1).await?;
     compact_etcd(&site.cluster.http).await?;
-    ensure_eq!(called(site, "list", first_gap)?, BTreeSet::new());
-    ensure!(scenario::writes(site, gap)?.is_empty(), "the operator saw into the gap");
+    ensure_eq!(called(site, "list", first_cut_at)?, BTreeSet::new());
+    ensure!(
+        scenario::writes(site, cut_at)?.is_empty(),
+        "the operator saw into the gap"
+    );
 
-    let closed = Timestamp::now();
+    let restored_at = Timestamp::now();
     proxy.set(Interference::None);
     let started = site
         .phase("Progressing")
         .await?
         .0
         .at
-        .duration_since(closed)
+        .duration_since(restored_at)
         .as_secs_f64();
     site.api
-        .once(kind::SERVICE, "robbed-canary", "to be made again", |it| !it.is_null())
+        .wait_for(kind::SERVICE, "robbed-canary", "to be made again", |it| !it.is_null())
         .await?;
     wait::until("the deleted Canary to be forgotten", async || {
         Ok(!is_exported(site).await?)
     })
     .await?;
     wait::until("every kind to be relisted", async || {
-        Ok(called(site, "list", closed)? == WATCHED.into())
+        Ok(called(site, "list", restored_at)? == WATCHED.into())
     })
     .await?;
     site.ends_in("Succeeded").await?;
     let figures = format!("relisted, and started the release {started:.1} s after its watches expired");
-    scenario.ends_undisturbed(site, &figures).await
+    scenario.ends_as_without_faults(site, &figures).await
 }
 
 /// Waits until the operator is deaf to the kinds that it always watches.
-async fn open_gap(proxy: &Proxy) -> Result<Timestamp> {
+async fn cut_watches(proxy: &Proxy) -> Result<Timestamp> {
     let earlier = proxy.tally().held.len();
     proxy.set(Interference::HoldWatches);
     let is_held = |resource: &&str| {

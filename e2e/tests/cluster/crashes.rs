@@ -25,16 +25,19 @@ pub async fn a_deletion_survives_a_kill_after_each_write(site: &mut Site) -> Res
 }
 
 async fn killed_after_each_write(site: &mut Site, scenario: Scenario) -> Result<()> {
-    let (undisturbed, disturbed) = tokio::join!(scenario.undisturbed(site), play_with_kills(site, scenario));
-    let (undisturbed, (began, kills)) = (undisturbed?, disturbed?);
+    let (without_faults, with_kills) = tokio::join!(scenario.without_faults(site), run_with_kills(site, scenario));
+    let (without_faults, (began, kills)) = (without_faults?, with_kills?);
 
     // The audit log is the witness that no write went without its kill.
     let writes = scenario::writes(site, began)?;
     ensure_eq!(kills + site.operator.proxy()?.tally().idle_writes, writes.len());
     let kinds = scenario::kinds_of_write(&writes);
-    let spared: Vec<_> = undisturbed.kinds_of_write.difference(&kinds).collect();
-    ensure!(spared.is_empty(), "no kill followed {spared:?}, only {kinds:?}");
-    ensure!(kills >= undisturbed.kinds_of_write.len(), "only {kills} kills");
+    let never_killed_after: Vec<_> = without_faults.kinds_of_write.difference(&kinds).collect();
+    ensure!(
+        never_killed_after.is_empty(),
+        "no kill followed {never_killed_after:?}, only {kinds:?}"
+    );
+    ensure!(kills >= without_faults.kinds_of_write.len(), "only {kills} kills");
     // The threshold is high, and would hide a check that a crash had failed.
     let failed_checks = site
         .statuses(WEB)?
@@ -46,11 +49,11 @@ async fn killed_after_each_write(site: &mut Site, scenario: Scenario) -> Result<
         "{failed_checks:?} checks failed"
     );
     let figures = format!("{kills} kills after {} writes of {} kinds", writes.len(), kinds.len());
-    scenario.ends_undisturbed(site, &figures).await
+    scenario.ends_as_without_faults(site, &figures).await
 }
 
 /// Returns when the scenario began, and the number of kills.
-async fn play_with_kills(site: &mut Site, scenario: Scenario) -> Result<(Timestamp, usize)> {
+async fn run_with_kills(site: &mut Site, scenario: Scenario) -> Result<(Timestamp, usize)> {
     let proxy = site.operator.behind_proxy().await?;
     let _backends = scenario.prepare(site).await?;
     proxy.set(Interference::WithholdReply);

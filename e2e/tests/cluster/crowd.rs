@@ -28,7 +28,7 @@ pub async fn twenty_of_two_hundred_release_on_time_and_the_rest_cost_nothing(sit
 
     let started = Timestamp::now();
     site.operator.flags.clear();
-    site.operator.elect();
+    site.operator.enable_leader_election();
     site.operator.start_with_defaults().await?;
     let all_seen = format!("flagger_canary_total{{namespace=\"{}\"}} {CANARIES}", site.name);
     wait::until("it to lead", async || {

@@ -27,11 +27,11 @@ const FINALIZER: &str = "finalizer.flagger.app";
 const NAMESPACE: Kind = Kind("v1", "Namespace");
 const ROLE: Kind = Kind("rbac.authorization.k8s.io/v1", "Role");
 const BUDGET: Kind = Kind("policy/v1", "PodDisruptionBudget");
-const PROMPTLY: Duration = Duration::from_secs(10);
+const MAX_DELAY: Duration = Duration::from_secs(10);
 const UNPROMOTED: &str = "a revision that was never promoted";
 
 /// What only a Canary has a use for.
-const SCAFFOLDING: [(Kind, &str); 4] = [
+const GENERATED_OBJECTS: [(Kind, &str); 4] = [
     (kind::DEPLOYMENT, PRIMARY),
     (kind::HPA, PRIMARY),
     (kind::SERVICE, PRIMARY),
@@ -39,11 +39,14 @@ const SCAFFOLDING: [(Kind, &str); 4] = [
 ];
 
 async fn gone(site: &Site, kind: Kind<'_>, name: &str) -> Result<()> {
-    site.api.once(kind, name, "to be gone", Value::is_null).await.map(drop)
+    site.api
+        .wait_for(kind, name, "to be gone", Value::is_null)
+        .await
+        .map(drop)
 }
 
-async fn scaffolding_is_gone(site: &Site) -> Result<()> {
-    for (kind, name) in SCAFFOLDING {
+async fn generated_objects_are_gone(site: &Site) -> Result<()> {
+    for (kind, name) in GENERATED_OBJECTS {
         gone(site, kind, name).await?;
     }
     wait::until("the revisions to be gone", async || {
@@ -55,44 +58,47 @@ async fn scaffolding_is_gone(site: &Site) -> Result<()> {
 /// Waits for the Canary to go, and fails unless `pods` came first, then traffic, then the primary's end, then its own.
 async fn handed_back(site: &Site, pods: u32, version: &str) -> Result<()> {
     gone(site, kind::CANARY, WEB).await?;
-    scaffolding_is_gone(site).await?;
+    generated_objects_are_gone(site).await?;
     let timeline = site.timeline()?;
     let mut managed = timeline
         .moments
         .iter()
-        .skip_while(|it| it.world.service != Some(Side::Stable));
+        .skip_while(|it| it.state.service != Some(Side::Stable));
     let moved = managed
-        .find(|it| it.world.service == Some(Side::Candidate))
+        .find(|it| it.state.service == Some(Side::Candidate))
         .context("traffic never moved")?;
     ensure!(
-        moved.world.candidate.ready == pods && moved.world.stable.ready == pods,
+        moved.state.candidate.ready == pods && moved.state.stable.ready == pods,
         "traffic moved at: {moved}"
     );
     let ended = managed
-        .find(|it| it.world.stable.wanted == 0)
+        .find(|it| it.state.stable.wanted == 0)
         .context("the primary never went")?;
     ensure!(
-        ended.write.by_operator() && !ended.world.has_traffic(Side::Stable),
+        ended.write.by_operator() && !ended.state.has_traffic(Side::Stable),
         "the primary went at: {ended}"
     );
     let calls = site.operator_calls()?;
-    let let_go = calls
+    let finalizer_removal = calls
         .iter()
         .rfind(|it| it.is("canaries", WEB) && it.verb == "patch")
         .context("no finalizer")?;
-    ensure!(let_go.at > ended.write.at, "the Canary went before its primary");
+    ensure!(
+        finalizer_removal.at > ended.write.at,
+        "the Canary went before its primary"
+    );
 
     for stream in &site.traffic {
-        let mut answers = stream.next(20).await?.into_iter().map(|sample| sample.outcome);
+        let mut answers = stream.next(20).await?.into_iter().map(|sent| sent.outcome);
         let served = answers.all(|it| it.is_ok_and(|it| !it.from_primary && it.version == version));
         ensure!(served, "the target's {version} does not answer all of {}", stream.host);
     }
     let target = site.api.get(kind::DEPLOYMENT, WEB).await?;
     ensure_eq!(target["spec"]["replicas"], pods);
-    is_free(&target)
+    is_unpaused_and_unmarked(&target)
 }
 
-fn is_free(target: &Value) -> Result<()> {
+fn is_unpaused_and_unmarked(target: &Value) -> Result<()> {
     ensure!(target["spec"]["paused"] != true, "the target was left paused");
     let annotations = &target["metadata"]["annotations"];
     ensure!(
@@ -116,23 +122,23 @@ pub async fn pods_then_traffic_then_the_primary_even_across_crashes(site: &mut S
     site.api
         .patch(kind::DEPLOYMENT, PRIMARY, json!({"spec": {"replicas": 5}}))
         .await?;
-    site.until("5 primary pods", |world| world.stable.ready == 5).await?;
+    site.until("5 primary pods", |state| state.stable.ready == 5).await?;
     let slow = site.inject_fault(WEB, "v1", PodFault::Unready);
     site.api.delete(kind::CANARY, WEB).await?;
     site.phase("Terminating").await?;
-    site.until("the target to be scaled up", |world| world.candidate.wanted == 5)
+    site.until("the target to be scaled up", |state| state.candidate.wanted == 5)
         .await?;
     site.operator.kill().await?;
     site.operator.start().await?;
     site.serve_for(2).await?;
 
     drop(slow);
-    site.until("the traffic to move", |world| world.service == Some(Side::Candidate))
+    site.until("the traffic to move", |state| state.service == Some(Side::Candidate))
         .await?;
     site.operator.kill().await?;
     site.operator.start().await?;
     handed_back(site, 5, "v1").await?;
-    site.announced(&["Terminating canary {}", "Terminated canary {}"])
+    site.wait_for_events(&["Terminating canary {}", "Terminated canary {}"])
         .await?;
     ensure!(
         !was_warned(site, UNPROMOTED).await?,
@@ -237,18 +243,18 @@ pub async fn a_plain_deletion_leaves_nothing_held(site: &mut Site) -> Result<()>
     site.traffic.clear();
 
     site.api.delete(kind::CANARY, WEB).await?;
-    is_free(
+    is_unpaused_and_unmarked(
         &site
             .api
-            .once(kind::DEPLOYMENT, WEB, "to be resumed", |it| {
+            .wait_for(kind::DEPLOYMENT, WEB, "to be resumed", |it| {
                 it["spec"]["paused"] != true
             })
             .await?,
     )?;
     site.api
-        .once(kind::HPA, WEB, "to have the user's bounds", |it| bounds(it) == [2, 6])
+        .wait_for(kind::HPA, WEB, "to have the user's bounds", |it| bounds(it) == [2, 6])
         .await?;
-    scaffolding_is_gone(site).await
+    generated_objects_are_gone(site).await
 }
 
 pub async fn a_missing_target_and_service_do_not_hold_it_up(site: &mut Site) -> Result<()> {
@@ -259,7 +265,7 @@ pub async fn a_missing_target_and_service_do_not_hold_it_up(site: &mut Site) -> 
     site.api.delete(kind::SERVICE, WEB).await?;
     site.api.delete(kind::CANARY, WEB).await?;
     goes_promptly(site).await?;
-    scaffolding_is_gone(site).await?;
+    generated_objects_are_gone(site).await?;
     for kind in [kind::DEPLOYMENT, kind::SERVICE, kind::ROUTE] {
         ensure_eq!(site.api.list(kind, "").await?, Vec::<Value>::new());
     }
@@ -308,7 +314,7 @@ pub async fn a_target_that_was_made_again_with_another_selector_gets_the_traffic
 
 pub async fn a_namespace_is_never_held_up(site: &mut Site) -> Result<()> {
     // Its account and its role must outlast the namespace.
-    site.operator.home = "default".into();
+    site.operator.release_namespace = "default".into();
     site.operator.set(json!({"namespace": null}));
     site.operator.flags.push(format!("--namespace={}", site.name).leak());
     site.initialized(json!({})).await?;
@@ -316,12 +322,14 @@ pub async fn a_namespace_is_never_held_up(site: &mut Site) -> Result<()> {
     site.traffic.clear();
     site.cluster.api.delete(NAMESPACE, &site.name).await?;
     // The namespace controller deletes the pods first, in its own time.
-    let doomed = |it: &Value| it.is_null() || !it["metadata"]["deletionTimestamp"].is_null();
-    site.api.once(kind::CANARY, WEB, "to be deleted", doomed).await?;
+    let is_being_deleted = |it: &Value| it.is_null() || !it["metadata"]["deletionTimestamp"].is_null();
+    site.api
+        .wait_for(kind::CANARY, WEB, "to be deleted", is_being_deleted)
+        .await?;
     goes_promptly(site).await?;
     site.cluster
         .api
-        .once(NAMESPACE, &site.name, "to be gone", Value::is_null)
+        .wait_for(NAMESPACE, &site.name, "to be gone", Value::is_null)
         .await
         .map(drop)
 }
@@ -330,7 +338,7 @@ async fn goes_promptly(site: &Site) -> Result<()> {
     let start = Instant::now();
     gone(site, kind::CANARY, WEB).await?;
     ensure!(
-        start.elapsed() < PROMPTLY,
+        start.elapsed() < MAX_DELAY,
         "the finalizer stayed for {:?}",
         start.elapsed()
     );
@@ -382,7 +390,7 @@ pub async fn the_finalizer_and_the_ties_follow_the_spec(site: &mut Site) -> Resu
         let follows = |it: &Value| it["metadata"]["finalizers"] == finalizers;
         let canary = site
             .api
-            .once(kind::CANARY, WEB, &format!("to have {finalizers}"), follows)
+            .wait_for(kind::CANARY, WEB, &format!("to have {finalizers}"), follows)
             .await?;
         for part in [
             "/spec",
@@ -392,7 +400,7 @@ pub async fn the_finalizer_and_the_ties_follow_the_spec(site: &mut Site) -> Resu
         ] {
             ensure_eq!(canary.pointer(part), applied.pointer(part));
         }
-        let is_tied = |it: &Value| {
+        let is_claimed = |it: &Value| {
             let by_reference = it["metadata"]["ownerReferences"][0]["uid"] == canary["metadata"]["uid"];
             (it["metadata"]["labels"]["serin.dev/canary"] == WEB, by_reference) == (reverts, !reverts)
         };
@@ -403,11 +411,11 @@ pub async fn the_finalizer_and_the_ties_follow_the_spec(site: &mut Site) -> Resu
         ];
         for (kind, name) in served_by.into_iter().chain([(kind::DEPLOYMENT, PRIMARY)]) {
             site.api
-                .once(
+                .wait_for(
                     kind,
                     name,
                     if reverts { "to be tied by label" } else { "to be owned" },
-                    is_tied,
+                    is_claimed,
                 )
                 .await?;
         }
@@ -428,7 +436,7 @@ pub async fn a_failed_revision_and_its_config_never_serve_and_no_source_is_writt
     let hooks = Receiver::start().await?;
     site.initialized_as(&app("v1"), json!({"analysis": {"webhooks": hooks.hooks(&["rollout"])}}))
         .await?;
-    let promoted = site.ran(PRIMARY)?;
+    let promoted = site.versions_started_by(PRIMARY)?;
     hooks.set("rollout", Reply::No);
     site.patch(kind::CANARY, json!({"spec": {"suspend": true}})).await?;
     site.status("the suspension", |it| it.message().contains("Suspended"))
@@ -509,7 +517,7 @@ pub async fn a_blocked_deletion_waits_for_a_refused_list_and_gives_the_users_rou
     site.verify().await?;
     site.traffic.clear();
     site.api.delete(kind::CANARY, WEB).await?;
-    site.announced(&["controllerrevisions.apps is forbidden"]).await?;
+    site.wait_for_events(&["controllerrevisions.apps is forbidden"]).await?;
     ensure_eq!(
         site.api.get(kind::HTTP_ROUTE, "web-shop").await?["spec"],
         written["spec"]

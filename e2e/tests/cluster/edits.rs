@@ -5,7 +5,7 @@ use jiff::SignedDuration;
 use serde_json::json;
 use serin_e2e::{
     Site,
-    api::{kind, revision, text},
+    api::{kind, resource_version, text},
     fixtures::{self, App, PRIMARY, WEB},
     node::PodFault,
     timeline::image,
@@ -25,11 +25,11 @@ pub async fn a_newer_version_restarts_the_release(site: &mut Site) -> Result<()>
     let on_v3 = timeline
         .moments
         .iter()
-        .filter(|it| image(&it.world.candidate) == Some("demo:v3"));
-    let mut shares: Vec<_> = on_v3.filter_map(|it| it.world.routed).collect();
+        .filter(|it| image(&it.state.candidate) == Some("demo:v3"));
+    let mut shares: Vec<_> = on_v3.filter_map(|it| it.state.routed).collect();
     shares.dedup();
     ensure!(shares.starts_with(&[0, 30, 60]), "v3 got the shares {shares:?}");
-    site.announced(&["New revision detected! Restarting analysis for {}"])
+    site.wait_for_events(&["New revision detected! Restarting analysis for {}"])
         .await?;
     site.rests_on("v3").await
 }
@@ -57,7 +57,11 @@ pub async fn an_edit_during_promotion_waits_its_turn(site: &mut Site) -> Result<
     let v2 = site.phase("Promoting").await?.field("lastAppliedSpec").clone();
     site.release(&App::version("v3")).await?;
     site.serve_for(2).await?;
-    let mut answers = site.users()?.samples().into_iter().flat_map(|sample| sample.outcome);
+    let mut answers = site
+        .user_traffic()?
+        .requests()
+        .into_iter()
+        .flat_map(|sent| sent.outcome);
     ensure!(
         answers.all(|answer| answer.version != "v3"),
         "users met v3 before its turn"
@@ -72,8 +76,11 @@ pub async fn an_edit_during_promotion_waits_its_turn(site: &mut Site) -> Result<
     let end = site.ends_in("Succeeded").await?;
     ensure!(*end.field("lastPromotedSpec") != v2, "v2's success passed for v3's");
     let mut successes = site.statuses(WEB)?.into_iter().filter(|it| it.phase() == "Succeeded");
-    ensure_eq!(successes.next().map(|it| it.0.revision), Some(end.0.revision));
-    site.announced(&["Promotion completed!", "New revision detected!", "Promotion completed!"])
+    ensure_eq!(
+        successes.next().map(|it| it.0.resource_version),
+        Some(end.0.resource_version)
+    );
+    site.wait_for_events(&["Promotion completed!", "New revision detected!", "Promotion completed!"])
         .await?;
     ensure_eq!(site.timeline()?.primary_images(), ["demo:v1", "demo:v2", "demo:v3"]);
     site.rests_on("v3").await
@@ -82,15 +89,18 @@ pub async fn an_edit_during_promotion_waits_its_turn(site: &mut Site) -> Result<
 pub async fn a_change_is_acted_on_at_once_whatever_the_interval(site: &mut Site) -> Result<()> {
     site.initialized(json!({"analysis": {"interval": "10m"}})).await?;
     site.rests_on("v1").await?;
-    let edit = revision(&site.release(&App::version("v2")).await?);
-    site.until("the target to be scaled up", |world| world.candidate.wanted == 4)
+    let edit = resource_version(&site.release(&App::version("v2")).await?);
+    site.until("the target to be scaled up", |state| state.candidate.wanted == 4)
         .await?;
 
     let timeline = site.timeline()?;
-    let mut since = timeline.moments.iter().skip_while(|it| it.write.revision < edit);
+    let mut since = timeline
+        .moments
+        .iter()
+        .skip_while(|it| it.write.resource_version < edit);
     let edited = since.next().context("the edit is not in the audit log")?.write.at;
     let acted = since
-        .find(|it| it.world.candidate.wanted == 4)
+        .find(|it| it.state.candidate.wanted == 4)
         .context("no scale-up")?
         .write
         .at;
@@ -103,16 +113,16 @@ pub async fn reapplied_replicas_are_harmless(site: &mut Site) -> Result<()> {
     site.initialized(json!({})).await?;
     site.rests_on("v1").await?;
     let primary = site.api.get(kind::DEPLOYMENT, PRIMARY).await?;
-    let (calls, requests) = (site.operator_calls()?.len(), site.users()?.samples().len());
+    let (calls, requests) = (site.operator_calls()?.len(), site.user_traffic()?.requests().len());
 
     let in_git = fixtures::deployment(&App::version("v1"), site.strategy)?;
     for _ in 0..3 {
         site.apply(&in_git).await?;
-        site.until("the target's pods", |world| world.candidate.ready == 4)
+        site.until("the target's pods", |state| state.candidate.ready == 4)
             .await?;
         site.serve_for(1).await?;
     }
-    site.announced(&["contested"]).await?;
+    site.wait_for_events(&["contested"]).await?;
 
     let events = site.events().await?;
     let said: Vec<_> = events
@@ -130,8 +140,8 @@ pub async fn reapplied_replicas_are_harmless(site: &mut Site) -> Result<()> {
     ensure!(site.statuses(WEB)?.iter().all(|it| it.phase().starts_with("Initializ")));
     ensure_eq!(site.api.get(kind::DEPLOYMENT, PRIMARY).await?["spec"], primary["spec"]);
     let mut answers = site
-        .users()?
-        .samples()
+        .user_traffic()?
+        .requests()
         .into_iter()
         .skip(requests)
         .flat_map(|it| it.outcome);

@@ -19,9 +19,9 @@ pub const LEASE: &str = "flagger-leader-election";
 
 /// Leaves v2 at 20% under the site's own operator, and returns the one that stands by.
 async fn releasing_with_a_standby(site: &mut Site) -> Result<Operator> {
-    site.operator.elect();
+    site.operator.enable_leader_election();
     site.initialized(json!({})).await?;
-    let mut standby = site.operator.twin(&site.cluster);
+    let mut standby = site.operator.another_instance(&site.cluster);
     standby.start().await?;
     site.release(&App::version("v2")).await?;
     site.status("the first step", |it| it.weight() == 20).await?;
@@ -94,13 +94,13 @@ pub async fn a_leader_frozen_past_its_lease_undoes_nothing_when_it_wakes(site: &
     let woken = Timestamp::now();
     proxy.set(Interference::None);
     let is_the_step = |call: &Call| call.user == leader.user && call.at > woken && call.resource == "traefikservices";
-    let step = wait::some("the step to arrive", async || {
+    let step = wait::until_some("the step to arrive", async || {
         Ok(site.cluster.audit.calls(is_the_step)?.pop())
     })
     .await?;
     ensure_eq!(step.code, 409);
     leader.signal("CONT").await?;
-    let ended = wait::some("the old leader to give up", async || leader.crashed()).await?;
+    let ended = wait::until_some("the old leader to give up", async || leader.crashed()).await?;
     ensure!(
         ended.code() == Some(1) && leader.output().contains("Leadership lost"),
         "{}",
@@ -123,7 +123,7 @@ pub async fn a_lease_that_flagger_renews_is_left_to_it(site: &mut Site) -> Resul
     site.deploy(&App::version("v1")).await?;
     site.apply(&fixtures::canary(json!({}))?).await?;
     site.api.apply(&lease(0)?).await?;
-    site.operator.elect();
+    site.operator.enable_leader_election();
     site.operator.start().await?;
     let mut last_renewal = Timestamp::now();
     for renewal in 1..=DURATION_SECONDS + 3 {

@@ -29,7 +29,7 @@ async fn start_with_sample(site: &mut Site) -> Result<()> {
         .map(drop)
 }
 
-async fn is_refused_untouched(site: &mut Site, words: &str) -> Result<()> {
+async fn is_refused_with_nothing_made(site: &mut Site, words: &str) -> Result<()> {
     site.status(words, |it| it.blocked_by(words)).await?;
     for (kind, name) in [
         (kind::DEPLOYMENT, PRIMARY),
@@ -51,14 +51,14 @@ async fn advises(site: &Site, words: &str) -> Result<()> {
         None => words.is_empty(),
     };
     site.api
-        .once(kind::CANARY, WEB, &format!("to advise {words:?}"), says)
+        .wait_for(kind::CANARY, WEB, &format!("to advise {words:?}"), says)
         .await
         .map(drop)
 }
 
-async fn has_none(site: &Site, kind: Kind<'_>) -> Result<()> {
+async fn primary_has_no_scaler(site: &Site, kind: Kind<'_>) -> Result<()> {
     site.api
-        .once(kind, PRIMARY, "to be gone", Value::is_null)
+        .wait_for(kind, PRIMARY, "to be gone", Value::is_null)
         .await
         .map(drop)
 }
@@ -72,28 +72,28 @@ pub async fn the_targets_hpa_is_copied_unasked_and_measures_the_primary(site: &m
     site.api.apply(&users).await?;
     site.api.apply(&named("second", hpa(2, 4))).await?;
     start_with_sample(site).await?;
-    is_refused_untouched(site, "spec.autoscalerRef: must name one of").await?;
+    is_refused_with_nothing_made(site, "spec.autoscalerRef: must name one of").await?;
     site.api.delete(kind::HPA, "second").await?;
     site.phase("Initialized").await?;
     let copy = site
         .api
-        .once(kind::HPA, PRIMARY, "to be made", |it| bounds(it) == [2, 4])
+        .wait_for(kind::HPA, PRIMARY, "to be made", |it| bounds(it) == [2, 4])
         .await?;
     ensure_eq!(copy["spec"]["metrics"][0]["object"]["describedObject"]["name"], PRIMARY);
 
     site.api.delete(kind::HPA, WEB).await?;
-    has_none(site, kind::HPA).await?;
+    primary_has_no_scaler(site, kind::HPA).await?;
     site.api.apply(&hpa(1, 5)).await?;
     site.api
-        .once(kind::HPA, PRIMARY, "to be made for one that came later", |it| {
+        .wait_for(kind::HPA, PRIMARY, "to be made for one that came later", |it| {
             bounds(it) == [1, 5]
         })
         .await?;
 
     // As a restore leaves it: with no record of it, and no owner.
-    let forgotten = json!({"release": {"scaler": null, "followsScalers": null}});
+    let without_scaler = json!({"release": {"scaler": null, "followsScalers": null}});
     site.operator.terminate().await?;
-    site.api.patch_status(kind::CANARY, WEB, forgotten.clone()).await?;
+    site.api.patch_status(kind::CANARY, WEB, without_scaler.clone()).await?;
     site.api
         .patch(
             kind::HPA,
@@ -103,18 +103,18 @@ pub async fn the_targets_hpa_is_copied_unasked_and_measures_the_primary(site: &m
         .await?;
     site.operator.start().await?;
     site.api
-        .once(kind::CANARY, WEB, "to know its copy", |it| {
+        .wait_for(kind::CANARY, WEB, "to know its copy", |it| {
             it["status"]["release"]["scaler"]["name"] == WEB
         })
         .await?;
 
     // As the first release left it: a primary that has run beside the target's autoscaler, and has none.
     site.operator.terminate().await?;
-    site.api.patch_status(kind::CANARY, WEB, forgotten).await?;
+    site.api.patch_status(kind::CANARY, WEB, without_scaler).await?;
     site.api.delete(kind::HPA, PRIMARY).await?;
     site.operator.start().await?;
     advises(site, "spec.autoscalerRef: set it to HorizontalPodAutoscaler web").await?;
-    has_none(site, kind::HPA).await?;
+    primary_has_no_scaler(site, kind::HPA).await?;
     // That autoscaler may have set the target's size, which is then no count for the primary.
     site.patch(kind::DEPLOYMENT, json!({"spec": {"replicas": 3}})).await?;
     site.status("the target's pods to be noticed", |it| {
@@ -124,7 +124,7 @@ pub async fn the_targets_hpa_is_copied_unasked_and_measures_the_primary(site: &m
     ensure_eq!(site.api.get(kind::DEPLOYMENT, PRIMARY).await?["spec"]["replicas"], 2);
     site.api.apply(&hpa(2, 5)).await?;
     site.api
-        .once(kind::HPA, PRIMARY, "to be made once it can take no pod", |it| {
+        .wait_for(kind::HPA, PRIMARY, "to be made once it can take no pod", |it| {
             bounds(it) == [2, 5]
         })
         .await?;
@@ -152,7 +152,7 @@ pub async fn a_scaled_object_is_found_by_its_hpa_and_never_guessed_at(site: &mut
     kedas["metadata"]["ownerReferences"] = json!([{"apiVersion": scaler["apiVersion"], "kind": scaler["kind"], "name": WEB, "uid": scaler["metadata"]["uid"]}]);
     site.api.apply(&kedas).await?;
     start_with_sample(site).await?;
-    is_refused_untouched(site, r#"primaryScalerQueries["load"]"#).await?;
+    is_refused_with_nothing_made(site, r#"primaryScalerQueries["load"]"#).await?;
 
     let edit = |query| json!({"spec": {"triggers": triggers(query, url)}});
     site.patch(
@@ -166,12 +166,12 @@ pub async fn a_scaled_object_is_found_by_its_hpa_and_never_guessed_at(site: &mut
         "http://web-primary/load",
     );
     site.api
-        .once(kind::SCALED_OBJECT, PRIMARY, "to measure the primary", |it| {
+        .wait_for(kind::SCALED_OBJECT, PRIMARY, "to measure the primary", |it| {
             it["spec"]["triggers"] == measured
         })
         .await?;
     site.api
-        .once(kind::SCALED_OBJECT, WEB, "to be paused", |it| {
+        .wait_for(kind::SCALED_OBJECT, WEB, "to be paused", |it| {
             it["metadata"]["annotations"][KEDA_PAUSE] == "0"
         })
         .await?;
@@ -180,7 +180,7 @@ pub async fn a_scaled_object_is_found_by_its_hpa_and_never_guessed_at(site: &mut
 
     site.patch(kind::SCALED_OBJECT, edit(unclear)).await?;
     advises(site, r#"primaryScalerQueries["load"]"#).await?;
-    site.announced(&["primaryScalerQueries"]).await?;
+    site.wait_for_events(&["primaryScalerQueries"]).await?;
     site.release(&App::version("v2")).await?;
     ensure!(
         !site.phase("Succeeded").await?.is("Blocked"),
@@ -198,7 +198,7 @@ pub async fn a_scaled_object_is_found_by_its_hpa_and_never_guessed_at(site: &mut
         .await?;
     let is_given = |it: &Value| it["spec"]["triggers"][0]["metadata"]["query"] == "own";
     site.api
-        .once(kind::SCALED_OBJECT, PRIMARY, "to have the given query", is_given)
+        .wait_for(kind::SCALED_OBJECT, PRIMARY, "to have the given query", is_given)
         .await?;
     advises(site, "").await
 }

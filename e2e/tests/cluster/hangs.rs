@@ -31,7 +31,7 @@ const PACE: Pace = Pace {
 const MOST_LATENESS: f64 = 2.0;
 
 pub async fn a_hung_prometheus_holds_only_the_release_that_asks_it(site: &mut Site) -> Result<()> {
-    holds_only_its_own_release(site, "Prometheus", |backends, hangs| backends.prometheus.hang(hangs)).await
+    delays_only_its_own_release(site, "Prometheus", |backends, hangs| backends.prometheus.hang(hangs)).await
 }
 
 pub async fn a_hung_hook_holds_only_the_release_that_calls_it(site: &mut Site) -> Result<()> {
@@ -40,10 +40,10 @@ pub async fn a_hung_hook_holds_only_the_release_that_calls_it(site: &mut Site) -
             .hooks
             .set("rollout", if hangs { Reply::Hang } else { Reply::Yes })
     };
-    holds_only_its_own_release(site, "rollout", hang).await
+    delays_only_its_own_release(site, "rollout", hang).await
 }
 
-async fn holds_only_its_own_release(site: &mut Site, backend: &str, hang: fn(&Backends, bool)) -> Result<()> {
+async fn delays_only_its_own_release(site: &mut Site, backend: &str, hang: fn(&Backends, bool)) -> Result<()> {
     let scenario = Scenario::Promotion;
     let backends = scenario.prepare(site).await?;
     add_neighbour_under_traffic(site, &backends).await?;
@@ -54,12 +54,12 @@ async fn holds_only_its_own_release(site: &mut Site, backend: &str, hang: fn(&Ba
         .await?;
     let changed = site.release_neighbour(NEIGHBOUR).await?;
     site.neighbour_is(NEIGHBOUR, "Succeeded").await?;
-    let held = site
+    let waiting = site
         .status("a second hung check", |it| it.field("failedChecks") == 2)
         .await?;
-    let why = text(&held.field("release")["state"]["stage"]["step"]["failure"]);
+    let why = text(&waiting.field("release")["state"]["stage"]["step"]["failure"]);
     ensure!(why.contains(backend) && why.contains("5s"), "{why}");
-    held.says(&[why])?;
+    waiting.says(&[why])?;
     ensure_eq!(site.timeline()?.shares(), [0, FIRST_STEP]);
     let steps = PACE.lateness(&site.timeline_of(NEIGHBOUR)?, changed, &[50])?;
     let worst = steps.iter().max().context("no steps")?;
@@ -78,7 +78,7 @@ async fn holds_only_its_own_release(site: &mut Site, backend: &str, hang: fn(&Ba
         .unwrap_or(0);
     let late = worst.by.as_secs_f64();
     let figures = format!("{backend} hung for {failed} checks, and the neighbour was at most {late:.2} s late");
-    scenario.ends_undisturbed(site, &figures).await
+    scenario.ends_as_without_faults(site, &figures).await
 }
 
 /// Its checks need the same things: a Prometheus, and a hook on the same server.

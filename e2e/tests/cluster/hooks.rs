@@ -17,10 +17,10 @@ use serin_e2e::{
 use crate::runner::ensure_eq;
 
 /// One interval, and time for the call and the write.
-const PROMPTLY: SignedDuration = SignedDuration::from_secs(5);
+const MAX_DELAY: SignedDuration = SignedDuration::from_secs(5);
 
 /// The part of a spec that has these hooks.
-pub fn with(hooks: Vec<Value>) -> Value {
+pub fn with_hooks(hooks: Vec<Value>) -> Value {
     json!({"analysis": {"webhooks": hooks}})
 }
 
@@ -47,14 +47,14 @@ pub async fn every_type_is_called_in_order_with_its_payload(site: &mut Site) -> 
     .concat();
     list[3]["metadata"] = json!({"cmd": "hey -z 1m {{ target }}"});
     list[7]["metadata"] = json!({"team": "red", "eventType": "its own"});
-    site.initialized_as(&App::version("v1"), with(list)).await?;
+    site.initialized_as(&App::version("v1"), with_hooks(list)).await?;
     ensure!(
         hooks.all().iter().all(|it| it.hook == "event"),
         "a hook was called with no release"
     );
     site.release(&App::version("v2")).await?;
     site.runs_to("Succeeded").await?;
-    site.announced(&[
+    site.wait_for_events(&[
         "Confirm-rollout check confirm-rollout passed",
         "Pre-rollout check pre-rollout passed",
         "Confirm-traffic-increase check confirm-traffic-increase passed",
@@ -80,7 +80,7 @@ pub async fn every_type_is_called_in_order_with_its_payload(site: &mut Site) -> 
         }
         ensure_eq!(call.payload, expected);
     }
-    ensure_eq!(site.times_announced("ollback").await?, 0);
+    ensure_eq!(site.count_events("ollback").await?, 0);
 
     let recorded = site.events().await?;
     hooks.nth("event", recorded.len()).await?;
@@ -125,7 +125,7 @@ async fn abort(site: &mut Site, hooks: &Receiver) -> Result<Status> {
     hooks.more("rollback", 1).await?;
     let asked = Timestamp::now();
     hooks.set("rollback", Reply::Yes);
-    let answer = wait::some("the abort to be recorded", async || {
+    let answer = wait::until_some("the abort to be recorded", async || {
         Ok(site
             .statuses(WEB)?
             .into_iter()
@@ -133,7 +133,7 @@ async fn abort(site: &mut Site, hooks: &Receiver) -> Result<Status> {
     })
     .await?;
     let took = answer.0.at.duration_since(asked);
-    ensure!(took < PROMPTLY, "the abort took {took:?}");
+    ensure!(took < MAX_DELAY, "the abort took {took:?}");
     let end = site.ends_in("Failed").await?;
     end.says(&["manual abort"])?;
     hooks.set("rollback", Reply::No);
@@ -158,7 +158,7 @@ pub async fn a_rollback_hook_aborts_at_any_point_before_promotion(site: &mut Sit
     abort(site, &hooks).await?;
     hooks.set("confirm-rollout", Reply::Yes);
     site.serve_for(2).await?;
-    ensure_eq!(site.ran(WEB)?, ["v1"]);
+    ensure_eq!(site.versions_started_by(WEB)?, ["v1"]);
 
     site.release(&App::unpullable()).await?;
     site.status("the wait for pods", |it| it.message().contains("the canary's pods"))
@@ -181,12 +181,12 @@ pub async fn a_rollback_hook_aborts_at_any_point_before_promotion(site: &mut Sit
     ensure!(
         site.statuses(WEB)?
             .iter()
-            .all(|it| it.0.revision < end.0.revision || it.phase() == "Failed")
+            .all(|it| it.0.resource_version < end.0.resource_version || it.phase() == "Failed")
     );
 
     ensure_eq!(site.timeline()?.shares(), [0, 40, 0, 40, 0]);
     ensure_eq!(site.timeline()?.primary_images(), ["demo:v1"]);
-    ensure_eq!(site.times_announced("manual webhook invoked").await?, 4);
+    ensure_eq!(site.count_events("manual webhook invoked").await?, 4);
     ensure_eq!(
         [field(&at_start, "phase"), field(&at_promotion, "phase")],
         ["Waiting", "WaitingPromotion"]
@@ -218,12 +218,12 @@ pub async fn closed_gates_hold_quietly_and_each_revision_asks_anew(site: &mut Si
     // To a gate, "no content" is no.
     hooks.set(promotion, Reply::Status(204));
     let list = [hooks.hooks(&gates), hooks.hooks(&["pre-rollout", "rollout"])].concat();
-    site.initialized_as(&App::version("v1"), with(list)).await?;
+    site.initialized_as(&App::version("v1"), with_hooks(list)).await?;
 
     site.release(&App::version("v2")).await?;
     let v2 = keeps_asking(&hooks, start).await?;
-    ensure_eq!(site.ran(WEB)?, ["v1"]);
-    ensure_eq!(site.times_announced("waiting for approval confirm-rollout").await?, 1);
+    ensure_eq!(site.versions_started_by(WEB)?, ["v1"]);
+    ensure_eq!(site.count_events("waiting for approval confirm-rollout").await?, 1);
 
     hooks.set(start, Reply::Yes);
     ensure_eq!(
@@ -232,14 +232,14 @@ pub async fn closed_gates_hold_quietly_and_each_revision_asks_anew(site: &mut Si
     );
     ensure_eq!(hooks.of("pre-rollout").len(), 1);
     ensure_eq!(site.timeline()?.shares(), [0]);
-    ensure_eq!(site.times_announced("waiting for traffic increase approval").await?, 1);
+    ensure_eq!(site.count_events("waiting for traffic increase approval").await?, 1);
 
     hooks.set(increase, Reply::Yes);
     site.phase("WaitingPromotion").await?;
     let checks = hooks.of("rollout").len();
     keeps_asking(&hooks, promotion).await?;
     ensure!(hooks.of("rollout").len() > checks, "checks stopped behind the gate");
-    ensure_eq!(site.times_announced("waiting for promotion approval").await?, 1);
+    ensure_eq!(site.count_events("waiting for promotion approval").await?, 1);
     for status in site.statuses(WEB)?.iter().filter(|it| it.phase() == "WaitingPromotion") {
         ensure_eq!(
             json!([
@@ -259,7 +259,7 @@ pub async fn closed_gates_hold_quietly_and_each_revision_asks_anew(site: &mut Si
         "v3 was put to the gate as v2"
     );
     site.phase("Waiting").await?;
-    ensure_eq!(site.ran(WEB)?, ["v1", "v2"]);
+    ensure_eq!(site.versions_started_by(WEB)?, ["v1", "v2"]);
     hooks.set(promotion, Reply::Yes);
     hooks.set(start, Reply::Yes);
     site.runs_to("Succeeded").await?;
@@ -279,13 +279,13 @@ pub async fn an_edit_reaches_a_gate_that_is_being_asked(site: &mut Site) -> Resu
     hooks.set("mistyped", Reply::Status(404));
     site.initialized_as(
         &App::version("v1"),
-        with(vec![hooks.hook("confirm-rollout", "mistyped")]),
+        with_hooks(vec![hooks.hook("confirm-rollout", "mistyped")]),
     )
     .await?;
     site.release(&App::version("v2")).await?;
     site.status("the gate to hold", |it| it.message().contains("approval from mistyped"))
         .await?;
-    site.apply(&fixtures::one_step(with(vec![
+    site.apply(&fixtures::one_step(with_hooks(vec![
         hooks.hook("confirm-rollout", "corrected"),
     ]))?)
     .await?;
@@ -299,16 +299,17 @@ pub async fn every_post_rollout_hook_is_called_even_after_a_crash(site: &mut Sit
     let hooks = Receiver::start().await?;
     hooks.set("first", Reply::Hang);
     let list = ["first", "second"].map(|name| hooks.hook("post-rollout", name));
-    site.initialized_as(&App::version("v1"), with(list.into())).await?;
+    site.initialized_as(&App::version("v1"), with_hooks(list.into()))
+        .await?;
     site.release(&App::version("v2")).await?;
-    let lost = hooks.nth("first", 1).await?;
+    let unanswered = hooks.nth("first", 1).await?;
     site.operator.kill().await?;
     ensure!(hooks.of("second").is_empty(), "the operator was killed too late");
 
     hooks.set("first", Reply::No);
     site.operator.start().await?;
-    ensure_eq!(hooks.nth("second", 1).await?.payload, lost.payload);
-    site.announced(&["Post-rollout hook first failed", "Post-rollout check second passed"])
+    ensure_eq!(hooks.nth("second", 1).await?.payload, unanswered.payload);
+    site.wait_for_events(&["Post-rollout hook first failed", "Post-rollout check second passed"])
         .await?;
     site.ends_in("Succeeded").await?;
 
@@ -328,13 +329,13 @@ pub async fn a_failing_hook_is_quoted_and_a_hanging_one_delays_no_rollback(site:
     let mut list = hooks.hooks(&["event", "rollout", "post-rollout"]);
     list[0]["timeout"] = "5m".into();
     list[1]["retries"] = 1.into();
-    site.initialized_as(&App::version("v1"), with(list)).await?;
+    site.initialized_as(&App::version("v1"), with_hooks(list)).await?;
     site.release(&App::version("v2")).await?;
     site.runs_to("Failed")
         .await?
         .says(&["rollout", "500", Receiver::BODY])?;
     ensure_eq!(field(&hooks.nth("post-rollout", 1).await?, "phase"), "Failed");
-    site.announced(&["Halt {} advancement external check rollout failed", "Canary failed!"])
+    site.wait_for_events(&["Halt {} advancement external check rollout failed", "Canary failed!"])
         .await?;
 
     ensure_eq!([hooks.of("event").len(), hooks.of("rollout").len()], [1, 2]);
@@ -342,10 +343,10 @@ pub async fn a_failing_hook_is_quoted_and_a_hanging_one_delays_no_rollback(site:
     let withdrawn = timeline
         .moments
         .iter()
-        .find(|it| it.write.at > failed && it.world.routed == Some(0));
+        .find(|it| it.write.at > failed && it.state.routed == Some(0));
     let took = withdrawn.map(|it| it.write.at.duration_since(failed));
-    ensure!(took.is_some_and(|took| took < PROMPTLY), "the rollback took {took:?}");
-    ensure_eq!(site.times_announced(Receiver::TOKEN).await?, 0);
+    ensure!(took.is_some_and(|took| took < MAX_DELAY), "the rollback took {took:?}");
+    ensure_eq!(site.count_events(Receiver::TOKEN).await?, 0);
     ensure!(
         !site.operator.output().contains(Receiver::TOKEN),
         "the log shows a hook's path"
@@ -364,10 +365,11 @@ pub async fn a_hook_outside_the_allow_list_is_never_called(site: &mut Site) -> R
         inside.hooks(&["confirm-rollout"]),
         outside.hooks(&["pre-rollout", "rollback", "post-rollout", "event"]),
     ];
-    site.initialized_as(&App::version("v1"), with(list.concat())).await?;
+    site.initialized_as(&App::version("v1"), with_hooks(list.concat()))
+        .await?;
     site.release(&App::version("v2")).await?;
     site.runs_to("Failed").await?.says(&["127.0.0.2", "allow-list"])?;
-    site.announced(&["Post-rollout hook post-rollout failed"]).await?;
+    site.wait_for_events(&["Post-rollout hook post-rollout failed"]).await?;
     ensure_eq!([inside.all().len(), outside.all().len()], [1, 0]);
     ensure_eq!(site.timeline()?.shares(), [0]);
 
@@ -375,7 +377,7 @@ pub async fn a_hook_outside_the_allow_list_is_never_called(site: &mut Site) -> R
     site.operator.kill().await?;
     site.operator.flags.clear();
     site.operator.start().await?;
-    site.apply(&fixtures::one_step(with(outside.hooks(&["confirm-rollout"])))?)
+    site.apply(&fixtures::one_step(with_hooks(outside.hooks(&["confirm-rollout"])))?)
         .await?;
     site.release(&App::version("v3")).await?;
     outside.nth("confirm-rollout", 1).await.map(drop)

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use serin_e2e::{
     Site,
     api::{kind, text},
-    chart::{CHART, Rendered, home_of},
+    chart::{CHART, RenderedChart, api_for_object},
     cluster::{crds::CRD, fetch, helm, kubectl, programs, shell},
     fixtures::{App, PRIMARY, WEB},
     sandbox::scratch,
@@ -15,13 +15,13 @@ use serin_e2e::{
 };
 
 use crate::{
-    process::{CANARY_CRD, follow_advice, last_words},
+    process::{CANARY_CRD, follow_advice, startup_error},
     runner::{Skipped, ensure_eq},
 };
 
 const DELETE_CRDS: [&str; 3] = ["delete", "-k", "config/crd"];
 
-fn complaint<T>(outcome: Result<T>) -> Result<String> {
+fn error_text<T>(outcome: Result<T>) -> Result<String> {
     outcome
         .err()
         .map(|error| format!("{error:#}"))
@@ -64,7 +64,7 @@ pub async fn helm_upgrades_the_crds_and_never_deletes_them(site: &mut Site) -> R
     release("serin", &older).await?;
     ensure!(!has_kstatus(site).await?);
 
-    let stopped = complaint(release("second-serin", CHART).await)?;
+    let stopped = error_text(release("second-serin", CHART).await)?;
     ensure!(
         stopped.contains("is not this release's, and lacks Canary.spec.kstatus. Upgrade it first"),
         "{stopped}"
@@ -106,8 +106,8 @@ pub async fn kustomize_installs_it_and_cannot_delete_the_crds(site: &mut Site) -
     .await?;
 
     until_crds_are_protected(true).await?;
-    let refusal = complaint(kubectl(&["delete", "-k", "config/crd"]).await)?;
-    ensure_eq!(refusal.matches("serin.dev/allow-deletion=true").count(), 5);
+    let message = error_text(kubectl(&["delete", "-k", "config/crd"]).await)?;
+    ensure_eq!(message.matches("serin.dev/allow-deletion=true").count(), 5);
     kubectl(&["delete", "-k", "config/default", "--wait=false"]).await?;
     until_crds_are_protected(false).await?;
     still_serves(site).await
@@ -144,9 +144,9 @@ pub async fn flaggers_release_is_upgraded_in_place_and_rolled_back(site: &mut Si
     release("install", &theirs, "--server-side=false").await?;
     let before = site.api.get(kind::DEPLOYMENT, "flagger").await?;
 
-    ensure!(complaint(release("upgrade", CHART, "--reuse-values").await)?.contains("--reset-then-reuse-values"));
-    ensure!(complaint(release("upgrade", CHART, "--reset-then-reuse-values").await)?.contains("Upgrade it first"));
-    follow_advice(&last_words(site).await?).await?;
+    ensure!(error_text(release("upgrade", CHART, "--reuse-values").await)?.contains("--reset-then-reuse-values"));
+    ensure!(error_text(release("upgrade", CHART, "--reset-then-reuse-values").await)?.contains("Upgrade it first"));
+    follow_advice(&startup_error(site).await?).await?;
     release("upgrade", CHART, "--reset-then-reuse-values").await?;
     let container = |deployment: &Value| deployment["spec"]["template"]["spec"]["containers"].clone();
     let after = site.api.get(kind::DEPLOYMENT, "flagger").await?;
@@ -180,14 +180,14 @@ pub async fn every_option_gives_valid_objects_and_arguments_and_flaggers_names(s
         "enabled": true,
     });
     serin_e2e::fixtures::merge(&mut values, more);
-    let rendered = Rendered::new("prod", &site.name, &values).await?;
+    let rendered = RenderedChart::new("prod", &site.name, &values).await?;
     let is_built_in = |it: &&Value| {
         !["coreos", "linkerd"]
             .iter()
             .any(|group| text(&it["apiVersion"]).contains(group))
     };
     for object in rendered.0.iter().filter(is_built_in) {
-        home_of(&site.cluster.api, object).dry_run(object).await?;
+        api_for_object(&site.cluster.api, object).dry_run(object).await?;
     }
     // It reads every flag before it prints.
     let mut serin = tokio::process::Command::new(tools::operator()?);
@@ -261,8 +261,8 @@ pub async fn values_that_cannot_work_are_refused_by_name(site: &mut Site) -> Res
         ),
         (json!({"webhook": null}), "--reset-then-reuse-values"),
     ] {
-        let refusal = complaint(Rendered::new("serin", &site.name, &values).await)?;
-        ensure!(refusal.contains(words), "{refusal}");
+        let message = error_text(RenderedChart::new("serin", &site.name, &values).await)?;
+        ensure!(message.contains(words), "{message}");
     }
     Ok(())
 }

@@ -9,7 +9,7 @@ use serin_e2e::{
     api::{items, kind, text},
     fixtures::{self, App, WEB},
     proxy::Interference,
-    site::Refusal,
+    site::DenyPolicy,
     wait,
 };
 
@@ -31,7 +31,7 @@ fn cron_job(name: &str, exit_code: Option<u8>) -> Result<Value> {
 }
 
 /// The part of a spec that runs each of these CronJobs at its time.
-fn with(interval: &str, jobs: &[(&str, &str)]) -> Value {
+fn with_jobs(interval: &str, jobs: &[(&str, &str)]) -> Value {
     let jobs: Vec<_> = jobs
         .iter()
         .map(|(name, when)| json!({"name": name, "cronJob": name, "when": when}))
@@ -50,7 +50,7 @@ fn pods(site: &Site) -> Result<Vec<Value>> {
         .collect())
 }
 
-fn ran(site: &Site) -> Result<Vec<String>> {
+fn started_jobs(site: &Site) -> Result<Vec<String>> {
     Ok(pods(site)?
         .iter()
         .map(|pod| text(&pod["spec"]["containers"][0]["name"]).to_owned())
@@ -76,7 +76,7 @@ pub async fn each_runs_at_its_time_is_told_of_the_release_and_is_cleaned_up(site
     site.api
         .dry_run(&serde_saphyr::from_multiple::<Value>(SAMPLE)?.remove(1))
         .await?;
-    let spec = with("3s", &[("report", "after"), ("load", "during"), ("smoke", "before")]);
+    let spec = with_jobs("3s", &[("report", "after"), ("load", "during"), ("smoke", "before")]);
     site.initialized_as(&App::version("v1"), spec).await?;
     site.release(&App::version("v2")).await?;
     let waiting = site
@@ -84,29 +84,29 @@ pub async fn each_runs_at_its_time_is_told_of_the_release_and_is_cleaned_up(site
         .await?;
     ensure_eq!(waiting.weight(), 0);
     let end = site.ends_in("Succeeded").await?;
-    let scenario = [
+    let events = [
         "Job smoke succeeded",
         "canary weight 50",
         "Job load started",
         "completed!",
         "Job report succeeded",
     ];
-    site.announced(&scenario).await?;
+    site.wait_for_events(&events).await?;
     cleaned_up(site).await?;
 
-    ensure_eq!(ran(site)?, ["smoke", "load", "report"]);
+    ensure_eq!(started_jobs(site)?, ["smoke", "load", "report"]);
     for (pod, outcome) in pods(site)?.iter().zip([None, None, Some("Succeeded")]) {
         ensure_eq!(pod["metadata"]["labels"]["app"], Value::Null);
         let env = items(&pod["spec"]["containers"][0]["env"]).iter();
         let env: BTreeMap<_, _> = env.map(|it| (text(&it["name"]), text(&it["value"]))).collect();
-        let told = ["CANARY", "NAMESPACE", "CANARY_ADDRESS", "REVISION", "OUTCOME"]
+        let variables = ["CANARY", "NAMESPACE", "CANARY_ADDRESS", "REVISION", "OUTCOME"]
             .map(|name| env.get(format!("SERIN_{name}").as_str()).copied());
         let (address, revision) = (
             format!("web-canary.{}:80", site.name),
             end.field("lastAppliedSpec").as_str(),
         );
         ensure_eq!(
-            told,
+            variables,
             [
                 Some(WEB),
                 Some(site.name.as_str()),
@@ -135,20 +135,20 @@ pub async fn a_failure_or_a_denial_ends_the_release_in_its_own_words(site: &mut 
             ("refused", "before"),
             "is forbidden: no PriorityClass with name unheard-of",
         ),
-        ("v4", ("broken", "before"), Refusal::MESSAGE),
+        ("v4", ("broken", "before"), DenyPolicy::MESSAGE),
     ];
     for (version, job, words) in cases {
-        let policy = if words == Refusal::MESSAGE {
-            Some(site.refuse("jobs", "").await?)
+        let policy = if words == DenyPolicy::MESSAGE {
+            Some(site.deny_writes("jobs", "").await?)
         } else {
             None
         };
-        site.apply(&fixtures::one_step(with("10m", &[job]))?).await?;
+        site.apply(&fixtures::one_step(with_jobs("10m", &[job]))?).await?;
         site.release(&App::version(version)).await?;
         site.runs_to("Failed").await?.says(&[words])?;
         cleaned_up(site).await?;
         if let Some(policy) = policy {
-            policy.lift().await?;
+            policy.remove().await?;
         }
     }
     ensure_eq!(site.timeline()?.shares(), [0, 50, 0]);
@@ -161,14 +161,14 @@ pub async fn a_kill_after_each_write_starts_none_twice(site: &mut Site) -> Resul
     let proxy = site.operator.behind_proxy().await?;
     site.initialized_as(
         &App::version("v1"),
-        with("1s", &[("smoke", "before"), ("report", "after")]),
+        with_jobs("1s", &[("smoke", "before"), ("report", "after")]),
     )
     .await?;
     proxy.set(Interference::WithholdReply);
     site.release(&App::version("v2")).await?;
     for kills in 0.. {
         ensure!(kills < 150, "the release had not ended after {kills} kills");
-        let is_over = async || anyhow::Ok(ran(site)?.contains(&"report".to_owned()) && is_clean(site).await?);
+        let is_over = async || anyhow::Ok(started_jobs(site)?.contains(&"report".to_owned()) && is_clean(site).await?);
         wait::until("a write or the end", async || {
             Ok(proxy.tally().withholding || is_over().await?)
         })
@@ -180,14 +180,14 @@ pub async fn a_kill_after_each_write_starts_none_twice(site: &mut Site) -> Resul
         site.operator.start().await?;
     }
     site.ends_in("Succeeded").await?;
-    ensure_eq!(ran(site)?, ["smoke", "report"]);
+    ensure_eq!(started_jobs(site)?, ["smoke", "report"]);
     Ok(())
 }
 
 pub async fn a_cron_job_must_exist_and_opt_in(site: &mut Site) -> Result<()> {
     site.initialized_as(
         &App::version("v1"),
-        with("1s", &[("smoke", "before"), ("report", "after")]),
+        with_jobs("1s", &[("smoke", "before"), ("report", "after")]),
     )
     .await?;
     site.release(&App::version("v2")).await?;
@@ -204,13 +204,13 @@ pub async fn a_cron_job_must_exist_and_opt_in(site: &mut Site) -> Result<()> {
         it.phase() == "Waiting" && it.blocked_by("does not list web")
     })
     .await?;
-    ensure!(ran(site)?.is_empty());
+    ensure!(started_jobs(site)?.is_empty());
 
     site.api.apply(&cron_job("smoke", Some(0))?).await?;
     site.phase("Progressing").await?;
     site.api.delete(kind::CRON_JOB, "report").await?;
     site.ends_in("Succeeded").await?;
-    site.announced(&["Job report failed: CronJob report, named in spec.analysis.jobs, does not exist"])
+    site.wait_for_events(&["Job report failed: CronJob report, named in spec.analysis.jobs, does not exist"])
         .await?;
     cleaned_up(site).await
 }
@@ -230,14 +230,14 @@ pub async fn one_that_leaves_the_spec_is_stopped_even_after_a_restart(site: &mut
         calls.len()
     );
 
-    site.apply(&fixtures::one_step(with("10m", &[("load", "during")]))?)
+    site.apply(&fixtures::one_step(with_jobs("10m", &[("load", "during")]))?)
         .await?;
     site.release(&App::version("v2")).await?;
-    site.announced(&["Job load started"]).await?;
+    site.wait_for_events(&["Job load started"]).await?;
     let job = site.api.list(kind::JOB, "").await?.pop().context("no Job")?;
     ensure_eq!(job["metadata"]["ownerReferences"][0]["name"], WEB);
     site.operator.kill().await?;
-    site.apply(&fixtures::one_step(with("10m", &[]))?).await?;
+    site.apply(&fixtures::one_step(with_jobs("10m", &[]))?).await?;
     site.operator.start().await?;
     cleaned_up(site).await
 }

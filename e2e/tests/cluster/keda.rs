@@ -54,14 +54,14 @@ async fn at_rest(site: &Site, users: &Value) -> Result<Value> {
     let mut spec = users["spec"].clone();
     let rests = |it: &Value| pause(it) == Some("0") && it["spec"] == spec;
     site.api
-        .once(kind::SCALED_OBJECT, WEB, "to be paused and as written", rests)
+        .wait_for(kind::SCALED_OBJECT, WEB, "to be paused and as written", rests)
         .await?;
     merge(&mut spec, json!({"scaleTargetRef": {"name": PRIMARY}}));
     spec["triggers"][0]["metadata"]["query"] =
         r#"sum(rate(requests{service="web-primary"}[1m])) + sum(queued{app="web-primary"})"#.into();
     let copy = site
         .api
-        .once(kind::SCALED_OBJECT, PRIMARY, "to be a whole copy", |it| {
+        .wait_for(kind::SCALED_OBJECT, PRIMARY, "to be a whole copy", |it| {
             it["spec"] == spec
         })
         .await?;
@@ -84,11 +84,11 @@ pub async fn the_targets_scaler_runs_only_in_a_release_and_the_primarys_always(s
 
     let release = site.release(&App::version("v2")).await?;
     site.candidate_answers("v2").await?;
-    for (name, held) in [(WEB, 3), (PRIMARY, 4)] {
+    for (name, minimum) in [(WEB, 3), (PRIMARY, 4)] {
         let scaler = site.api.get(kind::SCALED_OBJECT, name).await?;
         ensure_eq!(
             (pause(&scaler), &scaler["spec"]["minReplicaCount"]),
-            (None, &json!(held))
+            (None, &json!(minimum))
         );
         ensure_eq!(scaler["spec"]["advanced"], users["spec"]["advanced"]);
     }
@@ -100,7 +100,7 @@ pub async fn the_targets_scaler_runs_only_in_a_release_and_the_primarys_always(s
     site.rests_on("v2").await?;
     ensure_eq!(candidate_sizes(site, &release)?, [0, 2, 3, 0]);
     ensure!(
-        since(&site.timeline()?, &old).all(|it| it.world.stable.wanted >= 2),
+        since(&site.timeline()?, &old).all(|it| it.state.stable.wanted >= 2),
         "the primary fell below 2 pods"
     );
     never_overloaded(site, &release, 4)
@@ -112,16 +112,16 @@ pub async fn a_primary_that_is_scaled_to_zero_can_be_released(site: &mut Site) -
     site.verify().await?;
     site.traffic.clear();
     demand.set(0);
-    site.until("KEDA to stop the primary", |world| {
-        (world.stable.wanted, world.stable.ready) == (0, 0)
+    site.until("KEDA to stop the primary", |state| {
+        (state.stable.wanted, state.stable.ready) == (0, 0)
     })
     .await?;
 
     site.release(&App::version("v2")).await?;
     site.runs_to("Succeeded").await?;
     at_rest(site, &users).await?;
-    site.until("both sides to be idle", |world| {
-        (world.stable.wanted, world.candidate.wanted) == (0, 0)
+    site.until("both sides to be idle", |state| {
+        (state.stable.wanted, state.candidate.wanted) == (0, 0)
     })
     .await?;
     ensure_eq!(site.timeline()?.primary_images(), ["demo:v1", "demo:v2"]);

@@ -39,7 +39,7 @@ pub async fn a_daemon_set_is_promoted_rolled_back_and_rebuilt(site: &mut Site) -
     site.operator.start().await?;
     site.apply(&daemon_set(&App::version("v1"))?).await?;
     site.api.apply(&fixtures::service()?).await?;
-    site.until("a pod on each node", |world| world.candidate.ready == 4)
+    site.until("a pod on each node", |state| state.candidate.ready == 4)
         .await?;
     send_traffic_to_the_main_service(site).await?;
     site.apply(&canary(kind::DAEMON_SET)?).await?;
@@ -65,7 +65,7 @@ pub async fn a_daemon_set_is_promoted_rolled_back_and_rebuilt(site: &mut Site) -
     let rebuilt = |it: &Value| it["metadata"]["uid"] != old["metadata"]["uid"] && it["status"]["numberAvailable"] == 4;
     let new = site
         .api
-        .once(kind::DAEMON_SET, PRIMARY, "to be rebuilt with 4 pods", rebuilt)
+        .wait_for(kind::DAEMON_SET, PRIMARY, "to be rebuilt with 4 pods", rebuilt)
         .await?;
     ensure_eq!(new["spec"]["template"]["spec"], old["spec"]["template"]["spec"]);
     let timeline = site.timeline()?;
@@ -117,7 +117,7 @@ pub async fn a_service_is_promoted_and_rolled_back(site: &mut Site) -> Result<()
         merge(&mut deployment, json!({"metadata": {"name": name}, "spec": spec}));
         site.api.apply(&deployment).await?;
         site.api
-            .once(kind::DEPLOYMENT, name, "to have its pod", |it| {
+            .wait_for(kind::DEPLOYMENT, name, "to have its pod", |it| {
                 it["status"]["availableReplicas"] == 1
             })
             .await?;
@@ -137,10 +137,10 @@ pub async fn a_service_is_promoted_and_rolled_back(site: &mut Site) -> Result<()
         site.apply(&node_port(app)?).await?;
         site.runs_to(end).await?;
         wait::until("only v2 to answer", async || {
-            let batch = site.users()?.next(20).await?;
+            let batch = site.user_traffic()?.next(20).await?;
             Ok(batch
                 .into_iter()
-                .all(|sample| sample.outcome.is_ok_and(|it| it.version == "v2")))
+                .all(|sent| sent.outcome.is_ok_and(|it| it.version == "v2")))
         })
         .await?;
         let primary = site.api.get(kind::SERVICE, PRIMARY).await?;

@@ -250,24 +250,24 @@ fn main() -> anyhow::Result<std::process::ExitCode> {
         found_scalers::a_scaled_object_is_found_by_its_hpa_and_never_guessed_at,
     ];
     // Last, because the cluster takes a while to get over them.
-    let upsetting = tests![
+    let disruptive = tests![
         router_troubles::a_missing_crd_is_named_and_picked_up,
         router_troubles::a_mesh_in_another_cluster_gets_the_routes_and_loses_them,
         control_plane::a_release_outlives_a_restart_of_the_api_server,
         control_plane::what_expired_watches_missed_is_found_by_a_relist,
     ];
-    let crowded = tests![
+    let large_scale = tests![
         crowd::twenty_of_two_hundred_release_on_time_and_the_rest_cost_nothing,
         plugin::a_thousand_canaries_are_listed_and_can_be_filtered,
     ];
-    let upsetting = upsetting.into_iter().chain(crowded.map(Test::long));
+    let disruptive = disruptive.into_iter().chain(large_scale.map(Test::long));
     let alone = alone.into_iter().map(Test::alone);
     let doubled = under_both_strategies.into_iter().flat_map(Test::under_both_strategies);
-    let light = routers::table()?
+    let low_cost = routers::table()?
         .into_iter()
         .chain(manifests::releases()?)
         .chain(parity::table())
-        .map(Test::light);
+        .map(Test::low_cost);
     let tables = plugin::table()
         .chain(protections::table())
         .chain(rollouts::table())
@@ -278,15 +278,15 @@ fn main() -> anyhow::Result<std::process::ExitCode> {
         .chain(real::table())
         .chain(takeover::table())
         .chain(stored::table()?)
-        .chain(without_traffic.map(Test::light))
-        .chain(light);
+        .chain(without_traffic.map(Test::low_cost))
+        .chain(low_cost);
     runner::run(
         alone
             .chain(verdicts::table())
             .chain(doubled)
             .chain(others)
             .chain(tables)
-            .chain(upsetting.map(Test::alone))
+            .chain(disruptive.map(Test::alone))
             .collect(),
     )
 }

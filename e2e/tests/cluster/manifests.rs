@@ -70,21 +70,21 @@ async fn round_trip(site: &Site, file: &Path) -> Result<()> {
         site.api.apply(&object).await?;
         let stored = site.api.get(kind, name).await?;
         site.api.delete(kind, name).await?;
-        keeps(&stored, &object, name)?;
+        has_every_written_field(&stored, &object, name)?;
     }
     Ok(())
 }
 
 /// The server may add fields, but must keep every one that was written.
-fn keeps(stored: &Value, written: &Value, path: &str) -> Result<()> {
+fn has_every_written_field(stored: &Value, written: &Value, path: &str) -> Result<()> {
     match (stored, written) {
         (Value::Object(_), Value::Object(fields)) => fields
             .iter()
-            .try_for_each(|(key, value)| keeps(&stored[key], value, &format!("{path}.{key}"))),
+            .try_for_each(|(key, value)| has_every_written_field(&stored[key], value, &format!("{path}.{key}"))),
         (Value::Array(kept), Value::Array(items)) if kept.len() == items.len() => kept
             .iter()
             .zip(items)
-            .try_for_each(|(kept, item)| keeps(kept, item, path)),
+            .try_for_each(|(kept, item)| has_every_written_field(kept, item, path)),
         (Value::Number(kept), Value::Number(number)) if kept.as_f64() == number.as_f64() => Ok(()),
         _ => {
             ensure!(
@@ -155,13 +155,13 @@ async fn release(site: &Site, mut canary: Value) -> Result<()> {
         answer_within_bounds(site, &oracle, metric).await?;
     }
     let (name, spec) = (text(&canary["metadata"]["name"]).to_owned(), canary["spec"].clone());
-    for object in lookup(site, &spec, "v1")? {
+    for object in referenced_objects(site, &spec, "v1")? {
         site.api.apply(&object).await?;
     }
 
-    let next = async |what: &str, holds: &dyn Fn(&Status) -> bool| {
-        wait::some(&format!("{name} {what}"), async || {
-            Ok(site.statuses(&name)?.into_iter().find(holds))
+    let next = async |what: &str, predicate: &dyn Fn(&Status) -> bool| {
+        wait::until_some(&format!("{name} {what}"), async || {
+            Ok(site.statuses(&name)?.into_iter().find(predicate))
         })
         .await
     };
@@ -172,7 +172,7 @@ async fn release(site: &Site, mut canary: Value) -> Result<()> {
     .await?;
     ensure!(!answer.is("Blocked"), "{name}: {answer}");
 
-    let target = &lookup(site, &spec, "v2")?[0];
+    let target = &referenced_objects(site, &spec, "v2")?[0];
     let template = json!({"spec": {"template": target["spec"]["template"]}});
     site.api
         .patch(kind::DEPLOYMENT, text(&target["metadata"]["name"]), template)
@@ -209,7 +209,7 @@ async fn answer_within_bounds(site: &Site, oracle: &Oracle, metric: &mut Value) 
 }
 
 /// The target, running `version`, and then whatever else `spec` names.
-fn lookup(site: &Site, spec: &Value, version: &str) -> Result<Vec<Value>> {
+fn referenced_objects(site: &Site, spec: &Value, version: &str) -> Result<Vec<Value>> {
     let (name, service) = (&spec["targetRef"]["name"], &spec["service"]);
     let mut target = fixtures::deployment_named(text(name), &App::version(version))?;
     target["spec"]["replicas"] = 1.into();

@@ -14,7 +14,7 @@ use serin_e2e::{
 };
 
 /// Whether `promql` finds anything. One that Prometheus refuses is an error.
-async fn finds(site: &Site, promql: &str) -> Result<bool> {
+async fn has_results(site: &Site, promql: &str) -> Result<bool> {
     let request = site
         .cluster
         .http
@@ -36,11 +36,11 @@ async fn rules(site: &Site) -> Result<Vec<(String, String)>> {
 
 async fn alerts_become(site: &Site, expected: &[&str]) -> Result<()> {
     wait::until(&format!("exactly {expected:?} to hold"), async || {
-        let mut holding = BTreeSet::new();
+        let mut firing = BTreeSet::new();
         for (name, query) in rules(site).await? {
-            holding.extend(finds(site, &query.replace("[5m]", "[3s]")).await?.then_some(name));
+            firing.extend(has_results(site, &query.replace("[5m]", "[3s]")).await?.then_some(name));
         }
-        Ok(holding.iter().eq(BTreeSet::from_iter(expected)))
+        Ok(firing.iter().eq(BTreeSet::from_iter(expected)))
     })
     .await
 }
@@ -79,13 +79,16 @@ pub async fn every_panel_has_data_and_every_alert_holds_only_when_it_should(site
         .flat_map(|panel| items(&panel["targets"]));
     for query in targets.map(|target| text(&target["expr"]).replace("$__rate_interval", "5s")) {
         let ever = format!("count_over_time(({query})[1m:500ms])");
-        wait::until(&format!("{query} to have had data"), async || finds(site, &ever).await).await?;
+        wait::until(&format!("{query} to have had data"), async || {
+            has_results(site, &ever).await
+        })
+        .await?;
     }
 
     site.api.delete(kind::ROLLOUT, fixtures::SHOP).await?;
 
     // A webhook that is down has the next run's first write fail again and again.
-    let mut webhook = serin_e2e::admission::Webhook::guard(site, fixtures::WEB).await?;
+    let mut webhook = serin_e2e::admission::Webhook::register_for(site, fixtures::WEB).await?;
     webhook.stop().await?;
     site.api.apply(&config_map("settings", "mode", "b")).await?;
     let outcome = alerts_become(site, &["CanaryIsSlow", "CanaryRunsOldConfig", "SerinCallsAreFailing"]).await;

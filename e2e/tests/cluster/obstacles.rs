@@ -33,7 +33,7 @@ pub async fn a_port_that_cannot_exist_is_named(site: &mut Site) -> Result<()> {
         .await?;
     site.status("the port to be refused", |it| it.blocked_by("service.targetPort"))
         .await?;
-    site.announced(&["service.targetPort"]).await?;
+    site.wait_for_events(&["service.targetPort"]).await?;
     ensure!(site.api.get(kind::DEPLOYMENT, PRIMARY).await?.is_null());
     ensure_eq!(site.api.get(kind::DEPLOYMENT, WEB).await?["metadata"]["generation"], 1);
 
@@ -47,7 +47,7 @@ pub async fn an_unreachable_prometheus_is_named(site: &mut Site) -> Result<()> {
     site.initialized(json!({"metricsServer": "http://127.0.0.1:9"})).await?;
     site.release(&App::version("v2")).await?;
     site.runs_to("Failed").await?.says(&["Prometheus"])?;
-    site.announced(&["Prometheus query failed"]).await?;
+    site.wait_for_events(&["Prometheus query failed"]).await?;
     ensure_eq!(site.timeline()?.shares(), [0, 20, 0]);
     site.rests_on("v1").await
 }
@@ -85,7 +85,7 @@ pub async fn an_invalid_edit_holds_a_release_without_traffic(site: &mut Site) ->
         .await?;
     site.status("the field to be named", |it| it.blocked_by("stepWeight"))
         .await?;
-    site.until("the traffic to leave", |world| world.routed == Some(0))
+    site.until("the traffic to leave", |state| state.routed == Some(0))
         .await?;
 
     site.apply(&fixtures::canary(json!({"analysis": {"stepWeight": 60}}))?)

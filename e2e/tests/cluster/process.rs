@@ -7,7 +7,7 @@ use serin_e2e::{
     api::{Kind, kind},
     cluster::{crds::CRD, kubectl, shell},
     fixtures::{self, App, WEB},
-    wait::{self, PATIENCE},
+    wait::{self, DEFAULT_TIMEOUT},
 };
 
 use crate::runner::ensure_eq;
@@ -15,8 +15,8 @@ use crate::runner::ensure_eq;
 pub const CANARY_CRD: &str = "canaries.flagger.app";
 
 /// Runs an operator that cannot start, and returns the message of its one line.
-pub async fn last_words(site: &mut Site) -> Result<String> {
-    let output = tokio::time::timeout(PATIENCE, site.operator.command().await?.output()).await;
+pub async fn startup_error(site: &mut Site) -> Result<String> {
+    let output = tokio::time::timeout(DEFAULT_TIMEOUT, site.operator.command().await?.output()).await;
     let output = output.context("the operator kept running")??;
     let said = String::from_utf8([output.stdout, output.stderr].concat())?;
     ensure!(
@@ -42,13 +42,13 @@ pub async fn follow_advice(message: &str) -> Result<()> {
 
 pub async fn a_missing_crd_gives_one_line_with_the_cure(site: &mut Site) -> Result<()> {
     kubectl(&["delete", "crd", CANARY_CRD]).await?;
-    let line = last_words(site).await?;
-    let cured = follow_advice(&line)
+    let line = startup_error(site).await?;
+    let fixed = follow_advice(&line)
         .await
         .and(kubectl(&["get", "crd", CANARY_CRD]).await);
     site.cluster.install_crds().await?;
     ensure!(line.contains(CANARY_CRD), "{line}");
-    cured.map(drop)
+    fixed.map(drop)
 }
 
 pub async fn an_outdated_crd_gives_one_line_with_the_cure(site: &mut Site) -> Result<()> {
@@ -65,7 +65,7 @@ pub async fn an_outdated_crd_gives_one_line_with_the_cure(site: &mut Site) -> Re
     // The rules that come with the new CRD refuse this.
     site.apply(&fixtures::canary(json!({"service": null}))?).await?;
 
-    let line = last_words(site).await?;
+    let line = startup_error(site).await?;
     follow_advice(&line).await?;
     ensure!(
         line.contains("they lack Canary.status.release, Canary.spec.kstatus; run"),
@@ -110,11 +110,11 @@ pub async fn missing_permissions_are_named_with_the_command_that_grants_them(sit
     })
     .await?;
 
-    let line = last_words(site).await?;
-    let lacks = format!(
+    let line = startup_error(site).await?;
+    let expected = format!(
         "may not list,watch {CANARY_CRD} in namespace {name}, nor update {CANARY_CRD}/status in namespace {name};"
     );
-    ensure!(line.contains(&lacks), "{line}");
+    ensure!(line.contains(&expected), "{line}");
     follow_advice(&line).await?;
     wait::until("the grants to take effect", async || {
         may("update", "--subresource=status").await
@@ -131,7 +131,7 @@ pub async fn missing_permissions_are_named_with_the_command_that_grants_them(sit
 pub async fn an_unreachable_api_server_gives_one_line(site: &mut Site) -> Result<()> {
     // Nothing in the sandbox listens there.
     site.operator.flags.push("--master=https://127.0.0.1:9");
-    let line = last_words(site).await?;
+    let line = startup_error(site).await?;
     ensure!(line.contains("127.0.0.1:9"), "{line}");
     Ok(())
 }
@@ -155,13 +155,13 @@ pub async fn one_operator_serves_every_namespace(site: &mut Site) -> Result<()> 
         ship(site, App::version("v2"), "Succeeded", "v2"),
         ship(&mut other, App::version("v2").errors(50), "Failed", "v1"),
     );
-    let verdict = other.verify().await;
+    let verification = other.verify().await;
     other.close().await?;
     ensure!(
         !site.operator.output().contains("may not"),
         "the chart's ClusterRole lacks something"
     );
-    good.and(bad.and(verdict).context("in the other namespace"))
+    good.and(bad.and(verification).context("in the other namespace"))
 }
 
 pub async fn it_serves_health_and_metrics_and_stops_cleanly(site: &mut Site) -> Result<()> {

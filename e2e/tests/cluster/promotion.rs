@@ -45,7 +45,7 @@ pub async fn a_good_version_is_promoted_step_by_step(site: &mut Site) -> Result<
             "Succeeded"
         ]
     );
-    site.announced(&[
+    site.wait_for_events(&[
         "New revision detected! Scaling up {}",
         "Starting canary analysis for {}",
         "Advance {} canary weight 20",
@@ -63,7 +63,7 @@ pub async fn traffic_returns_in_steps(site: &mut Site) -> Result<()> {
     site.release(&App::version("v2")).await?;
     site.runs_to("Succeeded").await?;
     ensure_eq!(site.timeline()?.shares(), [0, 60, 35, 10, 0]);
-    site.announced(&["Advance {} primary weight 65", "Advance {} primary weight 90"])
+    site.wait_for_events(&["Advance {} primary weight 65", "Advance {} primary weight 90"])
         .await?;
     site.rests_on("v2").await
 }
@@ -74,7 +74,7 @@ pub async fn blue_green_switches_all_at_once(site: &mut Site) -> Result<()> {
     site.release(&App::version("v2")).await?;
     site.runs_to("Succeeded").await?;
     ensure_eq!(site.timeline()?.shares(), [0, 100, 0]);
-    site.announced(&[
+    site.wait_for_events(&[
         "Advance {} canary iteration 1/2",
         "Advance {} canary iteration 2/2",
         "Routing all traffic to canary",
@@ -90,11 +90,15 @@ pub async fn blue_green_needs_no_router(site: &mut Site) -> Result<()> {
     site.release(&App::version("v2")).await?;
     let promoting = site.phase("Promoting").await?;
     site.ends_in("Succeeded").await?;
-    let analysis = site.users()?.samples().into_iter().filter(|it| it.at < promoting.0.at);
+    let analysis = site
+        .user_traffic()?
+        .requests()
+        .into_iter()
+        .filter(|it| it.at < promoting.0.at);
     let leaked = analysis.flat_map(|it| it.outcome).any(|answer| answer.version != "v1");
     ensure!(!leaked, "users met v2 during its analysis");
     ensure_eq!(site.api.list(kind::ROUTE, "").await?.len(), 0);
-    site.announced(&["Advance {} canary iteration 1/2", "Advance {} canary iteration 2/2"])
+    site.wait_for_events(&["Advance {} canary iteration 1/2", "Advance {} canary iteration 2/2"])
         .await?;
     site.rests_on("v2").await
 }
@@ -105,13 +109,16 @@ pub async fn skipping_analysis_still_waits_for_pods(site: &mut Site) -> Result<(
     site.release(&App::version("v2").errors(50).startup_ms(1000)).await?;
     let end = site.runs_to("Succeeded").await?;
     let timeline = site.timeline()?;
-    let then = timeline.moments.iter().find(|it| it.write.revision == end.0.revision);
+    let then = timeline
+        .moments
+        .iter()
+        .find(|it| it.write.resource_version == end.0.resource_version);
     ensure!(
-        then.is_some_and(|it| it.world.stable.ready >= 4),
+        then.is_some_and(|it| it.state.stable.ready >= 4),
         "it did not wait for the primary"
     );
     ensure_eq!(*end.field("failedChecks"), 0);
-    site.announced(&["Promotion completed! Canary analysis was skipped for {}"])
+    site.wait_for_events(&["Promotion completed! Canary analysis was skipped for {}"])
         .await?;
     site.rests_on("v2").await
 }
@@ -134,12 +141,12 @@ pub async fn a_stalled_promotion_keeps_the_healthy_pods(site: &mut Site) -> Resu
         (DEADLINE - 1..2 * DEADLINE).contains(&waited),
         "it stalled after {waited}s"
     );
-    site.until("the candidate alone to serve", |world| {
-        (world.candidate.ready, world.stable.ready) == (4, 0) && !world.has_traffic(Side::Stable)
+    site.until("the candidate alone to serve", |state| {
+        (state.candidate.ready, state.stable.ready) == (4, 0) && !state.has_traffic(Side::Stable)
     })
     .await?;
     for stream in &site.traffic {
-        let mut answers = stream.next(60).await?.into_iter().map(|sample| sample.outcome);
+        let mut answers = stream.next(60).await?.into_iter().map(|sent| sent.outcome);
         ensure!(answers.all(|it| it.is_ok_and(|it| !it.from_primary && it.version == "v2")));
     }
 

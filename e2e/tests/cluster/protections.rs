@@ -21,13 +21,13 @@ const ROLE: Kind = Kind("rbac.authorization.k8s.io/v1", "Role");
 
 pub fn table() -> impl Iterator<Item = Test> {
     use crate::protections;
-    let light = tests![
+    let low_cost = tests![
         protections::they_hold_from_before_the_first_pod_until_the_primary_is_gone,
         protections::what_cannot_be_copied_is_refused_before_anything_changes,
         protections::an_upgrade_isolates_no_primary_and_needs_no_new_permission,
     ];
     let alone = tests![protections::other_namespaces_and_later_crds_are_noticed];
-    light.map(Test::light).into_iter().chain(alone.map(Test::alone))
+    low_cost.map(Test::low_cost).into_iter().chain(alone.map(Test::alone))
 }
 
 fn object(Kind(api_version, kind): Kind, name: &str, spec: Value) -> Value {
@@ -63,15 +63,18 @@ async fn add_canary(site: &mut Site, spec: Value) -> Result<()> {
 }
 
 async fn exists(site: &Site, kind: Kind<'_>, name: &str) -> Result<Value> {
-    site.api.once(kind, name, "to exist", |it| !it.is_null()).await
+    site.api.wait_for(kind, name, "to exist", |it| !it.is_null()).await
 }
 
 async fn gone(site: &Site, kind: Kind<'_>, name: &str) -> Result<()> {
-    site.api.once(kind, name, "to be gone", Value::is_null).await.map(drop)
+    site.api
+        .wait_for(kind, name, "to be gone", Value::is_null)
+        .await
+        .map(drop)
 }
 
 /// The place of one of the operator's calls among them all.
-fn place(site: &Site, verb: &str, resource: &str, name: &str) -> Result<usize> {
+fn call_index(site: &Site, verb: &str, resource: &str, name: &str) -> Result<usize> {
     let is_it = |call: &Call| call.verb == verb && call.is(resource, name) && call.code < 300;
     site.operator_calls()?
         .iter()
@@ -111,25 +114,25 @@ pub async fn they_hold_from_before_the_first_pod_until_the_primary_is_gone(site:
         site.statuses(WEB)?.iter().all(|status| !status.is("Blocked")),
         "it was blocked on the way"
     );
-    let made = place(site, "create", "deployments", PRIMARY)?;
-    ensure!(place(site, "create", "poddisruptionbudgets", "keep-web-primary")? < made);
-    ensure!(place(site, "create", "networkpolicies", "front-web-primary")? < made);
-    ensure!(place(site, "create", "networkpolicies", "db-web-primary-peer")? < made);
+    let made = call_index(site, "create", "deployments", PRIMARY)?;
+    ensure!(call_index(site, "create", "poddisruptionbudgets", "keep-web-primary")? < made);
+    ensure!(call_index(site, "create", "networkpolicies", "front-web-primary")? < made);
+    ensure!(call_index(site, "create", "networkpolicies", "db-web-primary-peer")? < made);
 
     site.api
-        .once(BUDGET, "keep-web-primary", "to be counted", |it| {
+        .wait_for(BUDGET, "keep-web-primary", "to be counted", |it| {
             it["status"]["currentHealthy"] == 3
         })
         .await?;
     // A replacement that became ready would earn another eviction.
-    let no_new_pods = site.refuse("pods", "").await?;
+    let no_new_pods = site.deny_writes("pods", "").await?;
     ensure_eq!(evict_all(site).await?, 1);
-    no_new_pods.lift().await?;
+    no_new_pods.remove().await?;
 
     let peer = json!({"podSelector": app("gateway")});
     site.api.apply(&policy("front", WEB, peer.clone())).await?;
     site.api
-        .once(NETWORK, "front-web-primary", "to follow", |it| {
+        .wait_for(NETWORK, "front-web-primary", "to follow", |it| {
             it["spec"]["ingress"][0]["from"][0] == peer
         })
         .await?;
@@ -148,8 +151,8 @@ pub async fn they_hold_from_before_the_first_pod_until_the_primary_is_gone(site:
 
     site.api.delete(kind::CANARY, WEB).await?;
     gone(site, kind::CANARY, WEB).await?;
-    let ended = place(site, "delete", "deployments", PRIMARY)?;
-    ensure!(ended < place(site, "delete", "networkpolicies", "front-web-primary")?);
+    let ended = call_index(site, "delete", "deployments", PRIMARY)?;
+    ensure!(ended < call_index(site, "delete", "networkpolicies", "front-web-primary")?);
     ensure_eq!(site.api.list(NETWORK, "").await?.len(), 1);
     Ok(())
 }
@@ -166,7 +169,7 @@ pub async fn what_cannot_be_copied_is_refused_before_anything_changes(site: &mut
     add_canary(site, json!({})).await?;
     let status = site.status("the refusal", |it| it.is("Blocked")).await?;
     status.says(&["PodDisruptionBudget/both", "Deployment api", "app=web-primary"])?;
-    site.announced(&["PodDisruptionBudget/both"]).await?;
+    site.wait_for_events(&["PodDisruptionBudget/both"]).await?;
     let calls = site.operator_calls()?;
     let mut writes = calls.iter().filter(|call| call.is_write() && call.resource != "events");
     ensure!(
@@ -220,7 +223,7 @@ pub async fn an_upgrade_isolates_no_primary_and_needs_no_new_permission(site: &m
     // A first refusal is taken for an API server that is starting.
     let names_it = |canary: &Value| canary["status"]["conditions"].to_string().contains("networkpolicies");
     site.api
-        .once(kind::CANARY, WEB, "to name the permission", names_it)
+        .wait_for(kind::CANARY, WEB, "to name the permission", names_it)
         .await?;
     site.api
         .patch(ROLE, &site.operator.user, json!({"rules": rules}))
@@ -232,7 +235,7 @@ pub async fn an_upgrade_isolates_no_primary_and_needs_no_new_permission(site: &m
         .status("the report", |it| it.condition("Protected")["reason"] == "NotTurnedOn")
         .await?;
     let message = text(&status.condition("Protected")["message"]);
-    site.announced(&[message]).await?;
+    site.wait_for_events(&[message]).await?;
     ensure!(
         site.statuses(WEB)?.iter().all(|status| !status.is("Blocked")),
         "it was blocked"

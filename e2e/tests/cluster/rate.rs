@@ -30,7 +30,7 @@ pub async fn under_the_limit_a_rollback_goes_first_and_events_go_last(site: &mut
     hook["timeout"] = format!("{HOOK_TIMEOUT:?}").into();
     site.operator
         .set(json!({"kubeconfigQPS": QPS, "kubeconfigBurst": BURST}));
-    site.operator.elect();
+    site.operator.enable_leader_election();
     // The interval is long enough to fill the bucket.
     site.initialized_as(
         &App::version("v1"),
@@ -43,7 +43,7 @@ pub async fn under_the_limit_a_rollback_goes_first_and_events_go_last(site: &mut
     let began = Timestamp::now();
     try_join_all((0..BACKLOG).map(|number| add_to_backlog(site, number))).await?;
     site.ends_in("Failed").await?;
-    site.announced(&["Rolling back {}"]).await?;
+    site.wait_for_events(&["Rolling back {}"]).await?;
     let mut calls = site.operator_calls()?;
     calls.retain(|call| call.at > began && call.resource != "leases");
     calls.sort_by_key(|call| call.at);

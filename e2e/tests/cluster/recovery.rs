@@ -26,7 +26,7 @@ pub async fn a_deleted_primary_is_rebuilt_as_promoted(site: &mut Site) -> Result
 
     let old = site.api.get(kind::DEPLOYMENT, PRIMARY).await?;
     site.api.delete(kind::DEPLOYMENT, PRIMARY).await?;
-    let new = wait::some("a new primary with 4 pods", async || {
+    let new = wait::until_some("a new primary with 4 pods", async || {
         let new = site.api.get(kind::DEPLOYMENT, PRIMARY).await?;
         let rebuilt = new["metadata"]["uid"] != old["metadata"]["uid"];
         Ok((rebuilt && new["status"]["availableReplicas"] == 4).then_some(new))

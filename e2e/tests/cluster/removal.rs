@@ -18,11 +18,11 @@ const FLUX: &str = "kustomize.toolkit.fluxcd.io/reconcile";
 const NAMESPACE: Kind = Kind("v1", "Namespace");
 
 /// Plays the pod of the Job that `release` starts as it is uninstalled, with that pod's account and arguments.
-async fn play_the_hook(site: &Site, release: &str) -> Result<()> {
+async fn run_uninstall_hook(site: &Site, release: &str) -> Result<()> {
     let name = format!("{release}-uninstall");
     let job = site
         .api
-        .once(kind::JOB, &name, "to be made", |it| !it.is_null())
+        .wait_for(kind::JOB, &name, "to be made", |it| !it.is_null())
         .await?;
     let pod = &job["spec"]["template"]["spec"];
     let token = site.api.token(text(&pod["serviceAccountName"])).await?;
@@ -37,7 +37,7 @@ async fn play_the_hook(site: &Site, release: &str) -> Result<()> {
         .await?;
     ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
 
-    let pod = wait::some("its pod", async || {
+    let pod = wait::until_some("its pod", async || {
         Ok(site.api.list(kind::POD, &format!("job-name={name}")).await?.pop())
     })
     .await?;
@@ -69,7 +69,7 @@ pub async fn after_helm_has_removed_serin_a_canary_goes_and_its_application_serv
     site.api.patch(kind::SERVICE, WEB, held).await?;
 
     let uninstall = ["uninstall", &release, "-n", &site.name];
-    tokio::try_join!(helm(&uninstall), play_the_hook(site, &release))?;
+    tokio::try_join!(helm(&uninstall), run_uninstall_hook(site, &release))?;
     ensure_eq!(
         site.api.get(kind::CANARY, WEB).await?["metadata"]["finalizers"],
         json!([others])
@@ -80,11 +80,11 @@ pub async fn after_helm_has_removed_serin_a_canary_goes_and_its_application_serv
             .await?,
         Value::Null
     );
-    let refusal = apply(site, &[&fixtures::service()?])
+    let denial = apply(site, &[&fixtures::service()?])
         .await
         .err()
         .context("an apply left the Service with no pods")?;
-    ensure!(refusal.to_string().contains(r#"conflict with "serin""#), "{refusal}");
+    ensure!(denial.to_string().contains(r#"conflict with "serin""#), "{denial}");
     ensure_eq!(
         site.api.get(kind::SERVICE, WEB).await?["metadata"]["annotations"][FLUX],
         "disabled"
@@ -101,42 +101,42 @@ pub async fn after_helm_has_removed_serin_a_canary_goes_and_its_application_serv
 
 pub async fn a_namespace_that_takes_serin_or_its_role_along_is_not_held_up(site: &mut Site) -> Result<()> {
     let watched = Site::open(&site.cluster, &format!("{}-watched", site.name)).await?;
-    let home = Site::open(&site.cluster, &format!("{}-home", site.name)).await?;
-    site.operator.home = home.name.clone();
+    let operators_site = Site::open(&site.cluster, &format!("{}-home", site.name)).await?;
+    site.operator.release_namespace = operators_site.name.clone();
     site.operator
-        .set(json!({"namespace": [site.name, watched.name, home.name]}));
+        .set(json!({"namespace": [site.name, watched.name, operators_site.name]}));
     site.operator.start().await?;
-    for place in [&*site, &watched, &home] {
-        place.add_neighbour("shop", fixtures::one_step(json!({}))?).await?;
+    for each_site in [&*site, &watched, &operators_site] {
+        each_site.add_neighbour("shop", fixtures::one_step(json!({}))?).await?;
     }
-    let is_held = |canary: &Value| !canary["metadata"]["finalizers"].is_null();
-    for place in [&*site, &watched, &home] {
-        place.neighbour_is("shop", "Initialized").await?;
+    let has_finalizer = |canary: &Value| !canary["metadata"]["finalizers"].is_null();
+    for each_site in [&*site, &watched, &operators_site] {
+        each_site.neighbour_is("shop", "Initialized").await?;
     }
 
     site.cluster.api.delete(NAMESPACE, &watched.name).await?;
     watched
         .api
-        .once(kind::CANARY, "shop", "to be let go", |it| !is_held(it))
+        .wait_for(kind::CANARY, "shop", "to be let go", |it| !has_finalizer(it))
         .await?;
     ensure!(
-        is_held(&site.api.get(kind::CANARY, "shop").await?),
+        has_finalizer(&site.api.get(kind::CANARY, "shop").await?),
         "another namespace's Canary was let go"
     );
 
-    site.cluster.api.delete(NAMESPACE, &home.name).await?;
-    for place in [&*site, &home] {
-        place
+    site.cluster.api.delete(NAMESPACE, &operators_site.name).await?;
+    for each_site in [&*site, &operators_site] {
+        each_site
             .api
-            .once(kind::CANARY, "shop", "to be let go", |it| !is_held(it))
+            .wait_for(kind::CANARY, "shop", "to be let go", |it| !has_finalizer(it))
             .await?;
     }
     // Its pod would be the first to go.
     site.operator.terminate().await?;
-    for name in [&watched.name, &home.name] {
+    for name in [&watched.name, &operators_site.name] {
         site.cluster
             .api
-            .once(NAMESPACE, name, "to be gone", Value::is_null)
+            .wait_for(NAMESPACE, name, "to be gone", Value::is_null)
             .await?;
     }
     Ok(())

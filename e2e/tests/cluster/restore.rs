@@ -32,7 +32,7 @@ async fn backup_after_a_failure(
     site.api.apply(&config_map("settings", "mode", "a")).await?;
     let first = site.api.apply(&target(&app("v1"))?).await?;
     site.api
-        .once(Kind::of(&first), WEB, "to be up", |it| {
+        .wait_for(Kind::of(&first), WEB, "to be up", |it| {
             it["status"]["availableReplicas"] == 4
         })
         .await?;
@@ -78,7 +78,7 @@ async fn deployments_backup(site: &mut Site) -> Result<Vec<Value>> {
 }
 
 /// Runs `scenario` at a second site, whose operator is running.
-async fn elsewhere(site: &Site, scenario: impl AsyncFnOnce(&mut Site) -> Result<()>) -> Result<()> {
+async fn at_a_second_site(site: &Site, scenario: impl AsyncFnOnce(&mut Site) -> Result<()>) -> Result<()> {
     let mut other = Site::open(&site.cluster, &format!("{}-restored", site.name)).await?;
     other.operator.start().await?;
     let outcome = async {
@@ -86,9 +86,9 @@ async fn elsewhere(site: &Site, scenario: impl AsyncFnOnce(&mut Site) -> Result<
         other.verify().await
     };
     let outcome = outcome.await;
-    let evidence = other.evidence().await?;
+    let failure_report = other.failure_report().await?;
     other.close().await?;
-    outcome.map_err(|error| anyhow::anyhow!("{error:#}\n{evidence}"))
+    outcome.map_err(|error| anyhow::anyhow!("{error:#}\n{failure_report}"))
 }
 
 /// Creates those that `is_next` picks. As a backup tool does, it skips one that exists.
@@ -132,7 +132,7 @@ async fn is_as_it_was(site: &mut Site, backup: &[Value]) -> Result<()> {
 
 pub async fn a_canary_that_comes_first_waits_and_keeps_its_verdicts_and_history(site: &mut Site) -> Result<()> {
     let backup = deployments_backup(site).await?;
-    elsewhere(site, async |site| {
+    at_a_second_site(site, async |site| {
         restore(site, &backup, |it| it["metadata"]["labels"][LABEL].is_null()).await?;
         let status = site
             .status("it to wait", |it| it.blocked_by("waits for Deployment web-primary"))
@@ -141,7 +141,7 @@ pub async fn a_canary_that_comes_first_waits_and_keeps_its_verdicts_and_history(
         ensure_eq!(site.api.get(kind::DEPLOYMENT, PRIMARY).await?, Value::Null);
         restore(site, &backup, |it| it["metadata"]["labels"][LABEL].is_string()).await?;
         is_as_it_was(site, &backup).await?;
-        ensure_eq!(site.ran(WEB)?, Vec::<String>::new());
+        ensure_eq!(site.versions_started_by(WEB)?, Vec::<String>::new());
 
         site.release(&App::unpullable()).await?;
         ensure_eq!(site.phase("Progressing").await?.field("release")["state"]["runs"], 4);
@@ -155,7 +155,7 @@ pub async fn the_users_service_is_waited_for_if_it_comes_last(site: &mut Site) -
     service["spec"]["ports"] = json!([service["spec"]["ports"][0], {"name": "admin", "port": 81}]);
     let ports = site.api.apply(&service).await?["spec"]["ports"].take();
     let backup = deployments_backup(site).await?;
-    elsewhere(site, async |site| {
+    at_a_second_site(site, async |site| {
         let is_main = |it: &Value| it["kind"] == kind::SERVICE.1 && it["metadata"]["name"] == WEB;
         restore(site, &backup, |it| !is_main(it)).await?;
         site.status("it to wait", |it| it.blocked_by("waits for Service web"))
@@ -176,7 +176,7 @@ pub async fn objects_that_have_lost_every_tie_are_found_by_their_marks(site: &mu
             object["metadata"][map].as_object_mut().and_then(|map| map.remove(key));
         }
     }
-    elsewhere(site, async |site| {
+    at_a_second_site(site, async |site| {
         let is_users = |it: &Value| ["settings", WEB].contains(&text(&it["metadata"]["name"]));
         restore(site, &backup, is_users).await?;
         site.status("it to wait", |it| it.blocked_by("restore from backup"))
@@ -185,7 +185,9 @@ pub async fn objects_that_have_lost_every_tie_are_found_by_their_marks(site: &mu
         is_as_it_was(site, &backup).await?;
 
         site.api.delete(kind::CANARY, WEB).await?;
-        site.api.once(kind::CANARY, WEB, "to be gone", Value::is_null).await?;
+        site.api
+            .wait_for(kind::CANARY, WEB, "to be gone", Value::is_null)
+            .await?;
         site.has_pods(&[("v2", 4)]).await?;
         for (kind, left) in [(kind::DEPLOYMENT, 1), (kind::SERVICE, 1), (kind::REVISION, 0)] {
             ensure_eq!(site.api.list(kind, "").await?.len(), left);
@@ -218,7 +220,7 @@ pub async fn a_stateful_sets_pods_go_back_to_the_promoted_revision(site: &mut Si
         json!({"stepWeight": null, "maxWeight": null, "stepWeights": [25]}),
     );
     let backup = backup_after_a_failure(site, target, canary).await?;
-    elsewhere(site, async |site| {
+    at_a_second_site(site, async |site| {
         restore(site, &backup, |it| it["kind"] == kind::REVISION.1).await?;
         restore(site, &backup, |it| {
             ![kind::REVISION.1, kind::CANARY.1].contains(&text(&it["kind"]))

@@ -27,7 +27,7 @@ async fn all(site: &Site) -> Result<Vec<Value>> {
 /// Waits for a revision of `version` with this outcome, which is empty during its run.
 async fn recorded(site: &Site, version: &str, outcome: &str) -> Result<Value> {
     let image = format!("\"demo:{version}\"");
-    wait::some(
+    wait::until_some(
         &format!("a revision of {version} with outcome {outcome:?}"),
         async || {
             Ok(all(site).await?.into_iter().find(|it| {
@@ -56,7 +56,7 @@ pub async fn each_run_records_its_template_and_outcome(site: &mut Site) -> Resul
     site.runs_to("Failed").await?;
     recorded(site, "v3", "Failed").await?;
 
-    let _held = ["v4", "v5"].map(|version| site.inject_fault(WEB, version, PodFault::Unready));
+    let _faults = ["v4", "v5"].map(|version| site.inject_fault(WEB, version, PodFault::Unready));
     for version in ["v4", "v5"] {
         site.release(&app(version)).await?;
         recorded(site, version, "").await?;

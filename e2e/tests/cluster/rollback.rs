@@ -7,7 +7,7 @@ use serin_e2e::{
     api::text,
     fixtures::{App, PRIMARY, WEB},
     node::PodFault,
-    site::{Refusal, Status},
+    site::{DenyPolicy, Status},
 };
 
 use crate::{promotion::blue_green, runner::ensure_eq};
@@ -38,7 +38,7 @@ pub async fn errors_roll_a_release_back(site: &mut Site) -> Result<()> {
         "{end}"
     );
     ensure_eq!(site.timeline()?.shares(), [0, 20, 0]);
-    site.announced(&[
+    site.wait_for_events(&[
         "Halt {} advancement success rate",
         "Rolling back {} failed checks threshold reached 3",
         "Canary failed! Scaling down {}",
@@ -46,7 +46,7 @@ pub async fn errors_roll_a_release_back(site: &mut Site) -> Result<()> {
     .await?;
 
     site.serve_for(3).await?;
-    let retried = |it: &Status| it.0.revision > end.0.revision && it.phase() != "Failed";
+    let retried = |it: &Status| it.0.resource_version > end.0.resource_version && it.phase() != "Failed";
     ensure!(
         !site.statuses(WEB)?.iter().any(retried),
         "the failed version was tried again"
@@ -68,7 +68,11 @@ pub async fn the_apps_own_metrics_roll_blue_green_back(site: &mut Site) -> Resul
     let _load = site.preview().await?;
     site.release(&App::version("v2").errors(50)).await?;
     rolled_back(site).await?.says(&["success rate", "< 99%"])?;
-    let mut answers = site.users()?.samples().into_iter().flat_map(|sample| sample.outcome);
+    let mut answers = site
+        .user_traffic()?
+        .requests()
+        .into_iter()
+        .flat_map(|sent| sent.outcome);
     ensure!(answers.all(|answer| answer.version == "v1"), "users met v2");
     Ok(())
 }
@@ -93,7 +97,8 @@ async fn pods_that_never_start_are_explained(site: &mut Site, app: App, why: &st
             .count(),
         1
     );
-    site.announced(&["Rolling back {} progress deadline exceeded"]).await
+    site.wait_for_events(&["Rolling back {} progress deadline exceeded"])
+        .await
 }
 
 pub async fn a_dead_candidate_loses_its_traffic_at_once(site: &mut Site) -> Result<()> {
@@ -103,15 +108,15 @@ pub async fn a_dead_candidate_loses_its_traffic_at_once(site: &mut Site) -> Resu
     site.candidate_answers("v2").await?;
 
     // The crash itself drops requests, and no operator could prevent that.
-    let host = site.users()?.host.clone();
+    let host = site.user_traffic()?.host.clone();
     site.traffic.pop();
     let _crash = site.inject_fault(WEB, "v2", PodFault::Killed);
-    site.until("the traffic to leave", |world| world.routed == Some(0))
+    site.until("the traffic to leave", |state| state.routed == Some(0))
         .await?;
     let timeline = site.timeline()?;
-    let routed = timeline.moments.iter().filter(|it| it.world.routed == Some(20));
+    let routed = timeline.moments.iter().filter(|it| it.state.routed == Some(20));
     let dead = routed
-        .filter(|it| it.world.candidate.ready == 0)
+        .filter(|it| it.state.candidate.ready == 0)
         .map(|it| it.write.at)
         .min();
     let mut routes = timeline.moments.iter().filter(|it| it.write.is("traefikservices", WEB));
@@ -132,9 +137,9 @@ pub async fn a_dead_candidate_loses_its_traffic_at_once(site: &mut Site) -> Resu
 
 pub async fn a_denied_promotion_fails_with_the_servers_words(site: &mut Site) -> Result<()> {
     site.initialized(json!({"analysis": {"stepWeight": 60}})).await?;
-    let refusal = site.refuse("deployments", PRIMARY).await?;
+    let policy = site.deny_writes("deployments", PRIMARY).await?;
     site.release(&App::version("v2")).await?;
-    rolled_back(site).await?.says(&[Refusal::MESSAGE])?;
+    rolled_back(site).await?.says(&[DenyPolicy::MESSAGE])?;
     let calls = site.operator_calls()?;
     let denied = calls
         .iter()
@@ -145,7 +150,7 @@ pub async fn a_denied_promotion_fails_with_the_servers_words(site: &mut Site) ->
     ensure!(
         events
             .iter()
-            .any(|event| text(&event["message"]).contains(Refusal::MESSAGE))
+            .any(|event| text(&event["message"]).contains(DenyPolicy::MESSAGE))
     );
-    refusal.lift().await
+    policy.remove().await
 }

@@ -22,7 +22,9 @@ pub async fn a_missing_crd_is_named_and_picked_up(site: &mut Site) -> Result<()>
     const PROXIES: &str = "httpproxies.projectcontour.io";
     let cluster = site.cluster.api.clone();
     cluster.delete(crds::CRD, PROXIES).await?;
-    cluster.once(crds::CRD, PROXIES, "to be gone", Value::is_null).await?;
+    cluster
+        .wait_for(crds::CRD, PROXIES, "to be gone", Value::is_null)
+        .await?;
     let sample = site.sample("contour-ab").await?;
     let without = async {
         site.start_with_sample(&sample).await?;
@@ -48,7 +50,7 @@ pub async fn a_missing_ingress_is_named_and_picked_up(site: &mut Site) -> Result
     .await?;
     site.api.apply(&ingress).await?;
     site.api
-        .once(kind::CANARY, WEB, "to be initialized", |it| {
+        .wait_for(kind::CANARY, WEB, "to be initialized", |it| {
             it["status"]["phase"] == "Initialized"
         })
         .await?;
@@ -58,7 +60,7 @@ pub async fn a_missing_ingress_is_named_and_picked_up(site: &mut Site) -> Result
     ingress["metadata"]["annotations"][AUTH] = "staff".into();
     site.api.apply(&ingress).await?;
     site.api
-        .once(kind::INGRESS, "web-canary", "to follow", |it| {
+        .wait_for(kind::INGRESS, "web-canary", "to follow", |it| {
             it["metadata"]["annotations"][AUTH] == "staff"
         })
         .await?;
@@ -76,7 +78,7 @@ pub async fn a_match_that_cannot_be_expressed_is_refused_and_never_widened(site:
         it.blocked_by("spec.analysis.match[0].sourceLabels")
     })
     .await?;
-    site.until("the traffic to leave", |world| world.routed == Some(0))
+    site.until("the traffic to leave", |state| state.routed == Some(0))
         .await?;
     for write in site
         .cluster
@@ -101,7 +103,7 @@ pub async fn a_step_waits_until_the_gateway_accepts_its_route(site: &mut Site) -
     site.open_gateway(Some("elsewhere.localhost")).await?;
     let is_refused = |route: &Value| route["status"].to_string().contains("NoMatchingListenerHostname");
     site.api
-        .once(kind::HTTP_ROUTE, WEB, "to be refused", is_refused)
+        .wait_for(kind::HTTP_ROUTE, WEB, "to be refused", is_refused)
         .await?;
 
     site.release_image(&sample, "demo:v2").await?;
@@ -203,7 +205,7 @@ pub async fn a_setting_that_the_schema_refuses_does_not_stop_the_rollback(site: 
     site.release_image(&sample, "demo:v2").await?;
     site.phase("WaitingPromotion").await?;
     site.apply(&sample.with(json!({"service": {"timeout": "soon"}, "analysis": {"metrics": null, "webhooks": null, "interval": "10m"}})).canary).await?;
-    site.until("the traffic to leave", |world| world.routed == Some(0))
+    site.until("the traffic to leave", |state| state.routed == Some(0))
         .await?;
     site.status("the server's words", |it| it.message().contains("timeout"))
         .await?;

@@ -10,7 +10,7 @@ use serin_e2e::{
     fixtures::WEB,
     receiver::Reply,
     routes::candidate_share,
-    site::{Routes, Sample},
+    site::{RouterSample, Routes},
     tools, wait,
 };
 use tokio::sync::{Mutex, MutexGuard};
@@ -47,14 +47,14 @@ pub fn table() -> Result<Vec<Test>> {
             &format!("routers::{}::{name}", row.name()),
             move |site| match is_plain {
                 true => Box::pin(a_plain_deletion(site, row.clone())),
-                false => Box::pin(a_whole_life(site, row.clone())),
+                false => Box::pin(a_whole_lifecycle(site, row.clone())),
             },
         )
     };
-    let lives = rows
+    let lifecycles = rows
         .iter()
         .map(|row| test(row, "steps_drift_promotion_rollback_rest_and_hand_back", false));
-    Ok(lives
+    Ok(lifecycles
         .chain(
             rows.iter()
                 .map(|row| test(row, "a_plain_deletion_leaves_nothing", true)),
@@ -68,7 +68,7 @@ impl Row {
             .map_or(self.sample.clone(), |provider| format!("{}-as-{provider}", self.sample))
     }
 
-    async fn load(&self, site: &Site) -> Result<Sample> {
+    async fn load(&self, site: &Site) -> Result<RouterSample> {
         let provider = self
             .provider
             .map_or(json!({}), |provider| json!({"provider": provider}));
@@ -77,7 +77,7 @@ impl Row {
 }
 
 /// Kuma's route is in no namespace, so only one site at a time can have the sample's.
-pub async fn turn(sample: &str) -> Option<MutexGuard<'static, ()>> {
+pub async fn lock_kuma_route(sample: &str) -> Option<MutexGuard<'static, ()>> {
     static KUMA: Mutex<()> = Mutex::const_new(());
     if sample == "kuma" {
         Some(KUMA.lock().await)
@@ -98,8 +98,8 @@ fn is_a_sites_route(object: &Value) -> bool {
     object["kind"] != kind::INGRESS_ROUTE.1 && object["kind"] != "TrafficRoute"
 }
 
-async fn a_whole_life(site: &mut Site, row: Row) -> Result<()> {
-    let _turn = turn(&row.sample).await;
+async fn a_whole_lifecycle(site: &mut Site, row: Row) -> Result<()> {
+    let _kuma_lock = lock_kuma_route(&row.sample).await;
     let sample = row.load(site).await?;
     site.initialized_from(&sample).await?;
     let at_rest = site.routes()?;
@@ -128,7 +128,7 @@ async fn a_whole_life(site: &mut Site, row: Row) -> Result<()> {
 
     sample.gate(Reply::No);
     site.release_image(&sample, "demo:v3").await?;
-    site.until("v3 to have traffic", |world| world.routed > Some(0)).await?;
+    site.until("v3 to have traffic", |state| state.routed > Some(0)).await?;
     sample.fail_checks();
     site.ends_in("Failed").await?;
     ensure_eq!(site.candidate_shares()?.last(), Some(&0));
@@ -156,7 +156,7 @@ async fn a_whole_life(site: &mut Site, row: Row) -> Result<()> {
 }
 
 async fn a_plain_deletion(site: &mut Site, row: Row) -> Result<()> {
-    let _turn = turn(&row.sample).await;
+    let _kuma_lock = lock_kuma_route(&row.sample).await;
     let sample = row.load(site).await?.with(json!({"revertOnDeletion": false}));
     site.initialized_from(&sample).await?;
     delete_canary(site).await?;
@@ -177,7 +177,7 @@ async fn a_plain_deletion(site: &mut Site, row: Row) -> Result<()> {
 pub async fn delete_canary(site: &Site) -> Result<()> {
     site.api.delete(kind::CANARY, WEB).await?;
     site.api
-        .once(kind::CANARY, WEB, "to be gone", Value::is_null)
+        .wait_for(kind::CANARY, WEB, "to be gone", Value::is_null)
         .await
         .map(drop)
 }
@@ -208,11 +208,11 @@ fn was_mirrored(site: &Site) -> Result<bool> {
 
 /// Puts each object that steers back as it was at rest, and then deletes it if it is serin's.
 async fn drift_is_repaired(site: &mut Site, at_rest: &Routes) -> Result<()> {
-    let mut steering = site.routes()?;
-    steering.retain(|_, object| candidate_share(object) > Some(0));
-    ensure_eq!(steering.len(), 1);
-    site.a_restart_writes_nothing(&steering).await?;
-    for (key, before) in &steering {
+    let mut splitting = site.routes()?;
+    splitting.retain(|_, object| candidate_share(object) > Some(0));
+    ensure_eq!(splitting.len(), 1);
+    site.a_restart_writes_nothing(&splitting).await?;
+    for (key, before) in &splitting {
         let (kind, name) = (Kind::of(before), text(&before["metadata"]["name"]));
         let mut reset = site.api.get(kind, name).await?;
         reset["metadata"]["annotations"] = at_rest[key]["metadata"]["annotations"].clone();
@@ -229,12 +229,12 @@ async fn drift_is_repaired(site: &mut Site, at_rest: &Routes) -> Result<()> {
             "the reset changed nothing"
         );
         site.api
-            .once(kind, name, "to be repaired", |live| routing(live) == routing(before))
+            .wait_for(kind, name, "to be repaired", |live| routing(live) == routing(before))
             .await?;
         if before["metadata"]["labels"]["serin.dev/canary"].is_string() {
             site.api.delete(kind, name).await?;
             site.api
-                .once(kind, name, "to be made again", |live| routing(live) == routing(before))
+                .wait_for(kind, name, "to be made again", |live| routing(live) == routing(before))
                 .await?;
         }
     }
@@ -242,7 +242,7 @@ async fn drift_is_repaired(site: &mut Site, at_rest: &Routes) -> Result<()> {
 }
 
 /// Compares with each as the server first stored it. A Knative Service keeps a list of traffic.
-fn users_objects_are_as_written(site: &Site, sample: &Sample) -> Result<()> {
+fn users_objects_are_as_written(site: &Site, sample: &RouterSample) -> Result<()> {
     let writes = site.cluster.audit.writes(&site.name)?;
     for users in sample
         .objects

@@ -17,7 +17,7 @@ use tokio::{
 };
 
 /// Tests mostly wait, but they share one control plane, and their timings are short. Each takes some of these places.
-const PLACES: u8 = 16;
+const CAPACITY: u8 = 16;
 
 /// How many of the slowest tests are named at the end.
 const SLOWEST: usize = 10;
@@ -29,7 +29,7 @@ pub struct Test {
     name: String,
     body: Body,
     strategy: Strategy,
-    places: u8,
+    cost: u8,
     is_long: bool,
 }
 
@@ -51,19 +51,19 @@ impl Test {
             name: name.into(),
             body: Arc::new(body),
             strategy: Strategy::default(),
-            places: 2,
+            cost: 2,
             is_long: false,
         }
     }
 
     /// For a test that affects the whole cluster.
     pub fn alone(self) -> Self {
-        Self { places: PLACES, ..self }
+        Self { cost: CAPACITY, ..self }
     }
 
     /// For a test that sends no traffic.
-    pub fn light(self) -> Self {
-        Self { places: 1, ..self }
+    pub fn low_cost(self) -> Self {
+        Self { cost: 1, ..self }
     }
 
     /// For a test that takes minutes, and is left to `make soak`.
@@ -101,7 +101,7 @@ struct Shared {
     runtime: Runtime,
     /// Started by the first test, so that a filter which matches none starts nothing.
     cluster: OnceCell<Result<Arc<Cluster>>>,
-    places: Semaphore,
+    capacity: Semaphore,
     times: Mutex<Vec<(Duration, String)>>,
 }
 
@@ -109,8 +109,8 @@ struct Shared {
 fn is_chosen(test: &Test) -> Result<bool> {
     Ok(match env::var("SERIN_E2E").unwrap_or_default().as_str() {
         "" => true,
-        "alone" => test.places == PLACES,
-        "together" => test.places < PLACES,
+        "alone" => test.cost == CAPACITY,
+        "together" => test.cost < CAPACITY,
         "none" => false,
         other => bail!("SERIN_E2E is alone, together or none, and not {other}"),
     })
@@ -118,7 +118,7 @@ fn is_chosen(test: &Test) -> Result<bool> {
 
 pub fn run(tests: Vec<Test>) -> Result<ExitCode> {
     let mut arguments = Arguments::from_args();
-    arguments.test_threads.get_or_insert(PLACES.into());
+    arguments.test_threads.get_or_insert(CAPACITY.into());
     let mut chosen = Vec::new();
     for (index, test) in tests.into_iter().enumerate() {
         if is_chosen(&test)? {
@@ -134,7 +134,7 @@ pub fn run(tests: Vec<Test>) -> Result<ExitCode> {
     let shared = Arc::new(Shared {
         runtime: Runtime::new()?,
         cluster: OnceCell::new(),
-        places: Semaphore::new(PLACES.into()),
+        capacity: Semaphore::new(CAPACITY.into()),
         times: Mutex::default(),
     });
     let trials = chosen.into_iter().map(|(index, test)| {
@@ -161,7 +161,7 @@ pub fn run(tests: Vec<Test>) -> Result<ExitCode> {
 
 impl Shared {
     async fn run(&self, test: &Test, namespace: &str) -> Result<()> {
-        let _places = self.places.acquire_many(test.places.into()).await?;
+        let _reserved = self.capacity.acquire_many(test.cost.into()).await?;
         let cluster = self.cluster.get_or_init(Cluster::start).await;
         let cluster = cluster.as_ref().map_err(|error| anyhow!("no cluster: {error:#}"))?;
         let began = Instant::now();
@@ -175,8 +175,8 @@ impl Shared {
             Err(error) if !error.is::<Skipped>() => {
                 // The full report comes only at the end of a long run.
                 eprintln!("{}: {error:#}", test.name);
-                let evidence = site.evidence().await.unwrap_or_else(|why| format!("{why:#}"));
-                Err(anyhow!("{error:#}\n{evidence}"))
+                let failure_report = site.failure_report().await.unwrap_or_else(|why| format!("{why:#}"));
+                Err(anyhow!("{error:#}\n{failure_report}"))
             }
             other => other,
         };

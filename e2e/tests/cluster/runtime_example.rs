@@ -22,7 +22,7 @@ pub async fn a_mirror_follows_a_source_that_comes_later_and_then_changes(site: &
     for colour in ["blue", "green"] {
         site.api.apply(&config_map("source", "colour", colour)).await?;
         site.api
-            .once(CONFIG_MAP, "copy", "to follow", |it| {
+            .wait_for(CONFIG_MAP, "copy", "to follow", |it| {
                 it["data"] == json!({"colour": colour})
             })
             .await?;

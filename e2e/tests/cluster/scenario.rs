@@ -13,7 +13,7 @@ use serin_e2e::{
     fixtures::{self, App, Strategy, WEB},
     receiver::Receiver,
     relay::Relay,
-    site::Outcome,
+    site::ObservedFields,
     wait,
 };
 use tokio::sync::OnceCell;
@@ -22,7 +22,7 @@ use tokio::sync::OnceCell;
 pub const FIRST_STEP: u8 = 30;
 
 /// An operator that has made no call for this long has no more tidying up to do.
-const QUIET: SignedDuration = SignedDuration::from_secs(2);
+const IDLE_TIME: SignedDuration = SignedDuration::from_secs(2);
 
 #[derive(Clone, Copy, Debug)]
 pub enum Scenario {
@@ -38,8 +38,8 @@ pub struct Backends {
 }
 
 /// A scenario that nothing disturbed.
-pub struct Undisturbed {
-    outcome: Outcome,
+pub struct FaultFreeResult {
+    observed: ObservedFields,
     pub kinds_of_write: BTreeSet<String>,
 }
 
@@ -95,9 +95,9 @@ impl Scenario {
             && site
                 .operator_calls()?
                 .last()
-                .is_some_and(|call| Timestamp::now().duration_since(call.at) > QUIET)
+                .is_some_and(|call| Timestamp::now().duration_since(call.at) > IDLE_TIME)
             && site
-                .own(kind::POD)
+                .sample_app_objects(kind::POD)
                 .await?
                 .iter()
                 .all(|pod| pod["metadata"]["deletionTimestamp"].is_null()))
@@ -106,29 +106,29 @@ impl Scenario {
     /// Runs the scenario at a site of its own, unless an earlier test has done so for the same strategy.
     ///
     /// The future borrows nothing from `site`, so that the two can be prepared side by side.
-    pub fn undisturbed(self, site: &Site) -> impl Future<Output = Result<&'static Undisturbed>> + use<> {
-        static PLAYED: [[OnceCell<Undisturbed>; 2]; 3] = [const { [const { OnceCell::const_new() }; 2] }; 3];
+    pub fn without_faults(self, site: &Site) -> impl Future<Output = Result<&'static FaultFreeResult>> + use<> {
+        static RESULTS: [[OnceCell<FaultFreeResult>; 2]; 3] = [const { [const { OnceCell::const_new() }; 2] }; 3];
         let (cluster, name, strategy) = (
             site.cluster.clone(),
             format!("{}-undisturbed", site.name),
             site.strategy,
         );
-        let played = &PLAYED[self as usize][usize::from(strategy == Strategy::Recreate)];
-        played.get_or_try_init(move || async move {
+        let result = &RESULTS[self as usize][usize::from(strategy == Strategy::Recreate)];
+        result.get_or_try_init(move || async move {
             let mut site = Site::open(&cluster, &name).await?;
             site.strategy = strategy;
-            let undisturbed = self.play(&mut site).await;
-            let evidence = if undisturbed.is_err() {
-                site.evidence().await?
+            let without_faults = self.run_without_faults(&mut site).await;
+            let failure_report = if without_faults.is_err() {
+                site.failure_report().await?
             } else {
                 String::new()
             };
             site.close().await?;
-            undisturbed.map_err(|error| anyhow::anyhow!("with no fault: {error:#}\n{evidence}"))
+            without_faults.map_err(|error| anyhow::anyhow!("with no fault: {error:#}\n{failure_report}"))
         })
     }
 
-    async fn play(self, site: &mut Site) -> Result<Undisturbed> {
+    async fn run_without_faults(self, site: &mut Site) -> Result<FaultFreeResult> {
         let _backends = self.prepare(site).await?;
         let began = Timestamp::now();
         self.begin(site).await?;
@@ -139,20 +139,20 @@ impl Scenario {
         };
         wait::until("the scenario to end", async || self.is_over(site).await).await?;
         site.verify().await?;
-        Ok(Undisturbed {
-            outcome: site.outcome().await?,
+        Ok(FaultFreeResult {
+            observed: site.observed_fields().await?,
             kinds_of_write: kinds_of_write(&writes(site, began)?),
         })
     }
 
     /// Waits for the end, fails unless it is the undisturbed one, and prints `figures` with the requests' fate.
-    pub async fn ends_undisturbed(self, site: &mut Site, figures: &str) -> Result<()> {
+    pub async fn ends_as_without_faults(self, site: &mut Site, figures: &str) -> Result<()> {
         wait::until("the scenario to end", async || self.is_over(site).await).await?;
-        let expected = &self.undisturbed(site).await?.outcome;
+        let expected = &self.without_faults(site).await?.observed;
         let mut differences = Vec::new();
         // The garbage collector works in its own time.
         let is_same = async || {
-            differences = site.outcome().await?.differences(expected);
+            differences = site.observed_fields().await?.differences(expected);
             Ok(differences.is_empty())
         };
         wait::until("the undisturbed outcome", is_same)
@@ -160,7 +160,7 @@ impl Scenario {
             .with_context(|| differences.join("\n"))?;
         site.verify().await?;
 
-        let requests: usize = site.traffic.iter().map(|stream| stream.samples().len()).sum();
+        let requests: usize = site.traffic.iter().map(|stream| stream.requests().len()).sum();
         let dropped: usize = site.traffic.iter().map(|stream| stream.dropped().len()).sum();
         ensure!(requests > 0, "there was no traffic");
         println!(

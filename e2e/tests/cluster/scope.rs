@@ -39,8 +39,8 @@ fn apps_written(site: &Site, operator: &Operator, since: Timestamp) -> Result<BT
 
 pub async fn shards_lead_at_once_and_a_relabelled_release_moves_between_them(site: &mut Site) -> Result<()> {
     let only = |app: &str| BTreeSet::from([app.to_owned()]);
-    site.operator.elect();
-    let mut other = site.operator.twin(&site.cluster);
+    site.operator.enable_leader_election();
+    let mut other = site.operator.another_instance(&site.cluster);
     site.operator.set(json!({"watchLabelSelector": "shard=a"}));
     other.set(json!({"watchLabelSelector": "shard in (b,c)"}));
     site.operator.start().await?;
@@ -109,9 +109,9 @@ async fn serves_only_its_namespaces(site: &mut Site, others: &[Site]) -> Result<
     };
     let (user, own) = (site.operator.user.clone(), site.name.clone());
     let watched = [own.as_str(), &listed.name, &repeated.name];
-    site.operator.home = of_lease.name.clone();
+    site.operator.release_namespace = of_lease.name.clone();
     site.operator.set(json!({"namespace": watched, "rbac": null}));
-    site.operator.elect();
+    site.operator.enable_leader_election();
 
     // With config, which is watched only from its first use.
     site.api.apply(&config_map("settings", "mode", "a")).await?;
@@ -137,13 +137,13 @@ async fn serves_only_its_namespaces(site: &mut Site, others: &[Site]) -> Result<
         .map(|call| &call.uri)
         .collect();
     ensure!(refused.is_empty(), "it lacked the right to {refused:?}");
-    let places = |of_leases: bool| {
+    let namespaces_called = |of_leases: bool| {
         let calls = calls
             .iter()
             .filter(|call| !call.resource.is_empty() && (call.resource == "leases") == of_leases);
         calls.map(|call| call.namespace.as_str()).collect::<BTreeSet<_>>()
     };
-    ensure_eq!(places(false), BTreeSet::from(watched));
-    ensure_eq!(places(true), BTreeSet::from([of_lease.name.as_str()]));
+    ensure_eq!(namespaces_called(false), BTreeSet::from(watched));
+    ensure_eq!(namespaces_called(true), BTreeSet::from([of_lease.name.as_str()]));
     site.rests_on("v2").await
 }

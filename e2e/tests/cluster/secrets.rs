@@ -11,7 +11,7 @@ use serin_e2e::{
     receiver::{Receiver, Reply},
 };
 
-use crate::{hooks::with, runner::ensure_eq};
+use crate::{hooks::with_hooks, runner::ensure_eq};
 
 fn app(version: &str) -> App {
     App::version(version)
@@ -35,7 +35,7 @@ pub async fn a_rotated_password_brings_back_a_primary_that_is_down(site: &mut Si
 
     let _revoked = site.inject_fault(PRIMARY, "password=1", PodFault::Unready);
     site.api
-        .once(kind::DEPLOYMENT, PRIMARY, "to be down", |it| {
+        .wait_for(kind::DEPLOYMENT, PRIMARY, "to be down", |it| {
             it["status"]["unavailableReplicas"] == 4
         })
         .await?;
@@ -44,10 +44,10 @@ pub async fn a_rotated_password_brings_back_a_primary_that_is_down(site: &mut Si
         .await?
         .says(&["gets the new content of secret/database at"])?;
     site.plugin().says("status web", 0, &["analysis was skipped"]).await?;
-    site.until("the primary's pods", |world| world.stable.ready == 4)
+    site.until("the primary's pods", |state| state.stable.ready == 4)
         .await?;
     ensure_eq!(
-        site.ran(PRIMARY)?,
+        site.versions_started_by(PRIMARY)?,
         ["v1 certificate=1 password=1", "v1 certificate=1 password=2"]
     );
     Ok(())
@@ -67,15 +67,15 @@ pub async fn a_secret_that_is_missing_keeps_no_other_from_being_rotated(site: &m
 
     let _revoked = site.inject_fault(PRIMARY, "password=1", PodFault::Unready);
     site.api
-        .once(kind::DEPLOYMENT, PRIMARY, "to be down", |it| {
+        .wait_for(kind::DEPLOYMENT, PRIMARY, "to be down", |it| {
             it["status"]["unavailableReplicas"] == 4
         })
         .await?;
     site.apply(&secret("database", "password", "2")).await?;
-    site.until("the primary's pods", |world| world.stable.ready == 4)
+    site.until("the primary's pods", |state| state.stable.ready == 4)
         .await?;
     ensure_eq!(
-        site.ran(PRIMARY)?,
+        site.versions_started_by(PRIMARY)?,
         ["v1 certificate=1 password=1", "v1 certificate=1 password=2"]
     );
     Ok(())
@@ -85,11 +85,12 @@ pub async fn a_renewed_certificate_passes_a_failed_revision_and_its_password_sta
     let hooks = Receiver::start().await?;
     hooks.set("rollout", Reply::No);
     apply_secrets(site).await?;
-    site.initialized_as(&app("v1"), with(hooks.hooks(&["rollout"]))).await?;
+    site.initialized_as(&app("v1"), with_hooks(hooks.hooks(&["rollout"])))
+        .await?;
     site.api.apply(&secret("database", "password", "2")).await?;
     site.release(&app("v2")).await?;
     let failed = site.runs_to("Failed").await?;
-    let tried = site.ran(WEB)?;
+    let tried = site.versions_started_by(WEB)?;
 
     // No canary stands in, so this strategy must not be followed.
     site.patch(
@@ -109,10 +110,10 @@ pub async fn a_renewed_certificate_passes_a_failed_revision_and_its_password_sta
     );
     site.rests_on("v1").await?;
     ensure_eq!(
-        site.ran(PRIMARY)?,
+        site.versions_started_by(PRIMARY)?,
         ["v1 certificate=1 password=1", "v1 certificate=2 password=1"]
     );
-    ensure_eq!(site.ran(WEB)?, tried);
+    ensure_eq!(site.versions_started_by(WEB)?, tried);
     let history = site.plugin().json("history web").await?;
     let last = items(&history).last();
     ensure!(

@@ -19,7 +19,7 @@ pub fn table() -> impl Iterator<Item = Test> {
         selectors::older_services_are_narrowed_at_once_and_their_primary_by_its_next_promotion,
         selectors::what_belongs_to_others_is_refused_and_left_alone,
     ];
-    tests.into_iter().map(Test::light)
+    tests.into_iter().map(Test::low_cost)
 }
 
 /// A Deployment of one pod, which selects on `selects` and has `more` labels besides.
@@ -116,7 +116,7 @@ pub async fn siblings_stay_apart_whatever_the_selector_labels_become(site: &mut 
     let opt_out = json!({"metadata": {"annotations": {"serin.dev/canary-only": "true"}}});
     site.api.patch(kind::SERVICE, "late", opt_out).await?;
     site.api
-        .once(kind::SERVICE, "late", "to be given back", |it| {
+        .wait_for(kind::SERVICE, "late", "to be given back", |it| {
             it["spec"]["selector"] == install("b")
         })
         .await?;

@@ -18,7 +18,7 @@ pub async fn initialized_without_a_service(site: &mut Site, spec: Value) -> Resu
     site.operator.start().await?;
     site.apply(&fixtures::deployment(&App::version("v1"), site.strategy)?)
         .await?;
-    site.until("the app's pods", |world| world.candidate.ready == 4).await?;
+    site.until("the app's pods", |state| state.candidate.ready == 4).await?;
     site.apply(&fixtures::canary(spec)?).await?;
     send_traffic_to_the_main_service(site).await?;
     site.finish_initialization().await.map(drop)
@@ -102,7 +102,9 @@ pub async fn generated_ones_follow_the_spec_but_cannot_stop_being_headless(site:
     site.api.patch(kind::SERVICE, WEB, drift).await?;
     let repaired = |it: &Value| it["metadata"]["annotations"]["note"] == WEB;
     ensure_eq!(
-        site.api.once(kind::SERVICE, WEB, "to be repaired", repaired).await?["metadata"]["annotations"]["zone"],
+        site.api
+            .wait_for(kind::SERVICE, WEB, "to be repaired", repaired)
+            .await?["metadata"]["annotations"]["zone"],
         "theirs"
     );
 
@@ -116,10 +118,10 @@ pub async fn generated_ones_follow_the_spec_but_cannot_stop_being_headless(site:
             && it["metadata"]["labels"] == json!({"app": WEB, "tier": "front", "serin.dev/canary": WEB})
     };
     ensure_eq!(
-        site.api.once(kind::SERVICE, WEB, "to follow", follows).await?["spec"]["clusterIP"],
+        site.api.wait_for(kind::SERVICE, WEB, "to follow", follows).await?["spec"]["clusterIP"],
         "None"
     );
-    site.announced(&["spec.service.headless cannot change"]).await?;
+    site.wait_for_events(&["spec.service.headless cannot change"]).await?;
     ensure!(
         site.statuses(WEB)?.iter().all(|it| !it.is("Blocked")),
         "a warning blocked the Canary"

@@ -42,7 +42,9 @@ pub async fn two_canaries_that_start_at_once_each_get_a_copy_and_keep_it(site: &
     );
 
     site.api.delete(kind::CANARY, first).await?;
-    site.api.once(kind::CANARY, first, "to be gone", Value::is_null).await?;
+    site.api
+        .wait_for(kind::CANARY, first, "to be gone", Value::is_null)
+        .await?;
     ensure_eq!(ingresses::copies(site, second).await?, copies);
     ensure_eq!(site.api.get(kind::INGRESS, "shop-canary").await?, Value::Null);
     Ok(())

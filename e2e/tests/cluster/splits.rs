@@ -8,7 +8,7 @@ use serin_e2e::{
     api::{kind, text},
     fixtures::{App, WEB},
     receiver::Reply,
-    site::Sample,
+    site::RouterSample,
     traffic::{Answer, Header, Traffic, request_with},
     wait,
 };
@@ -39,7 +39,7 @@ pub fn table() -> impl Iterator<Item = Test> {
 }
 
 /// Four pods of v1, under traffic through the router of `sample`.
-async fn serving(site: &mut Site, sample: &Sample) -> Result<()> {
+async fn serving(site: &mut Site, sample: &RouterSample) -> Result<()> {
     site.open_gateway(None).await?;
     site.deploy(&App::version("v1")).await?;
     site.start_with_sample(sample).await?;
@@ -60,18 +60,18 @@ async fn weights(site: &mut Site, name: &str) -> Result<()> {
     site.runs_to("Succeeded").await?;
     ensure_eq!(site.candidate_shares()?, [0, 25, 75, 0]);
 
-    let (timeline, samples) = (site.timeline()?, site.users()?.samples());
+    let (timeline, requests) = (site.timeline()?, site.user_traffic()?.requests());
     for weight in [25, 75] {
-        let mut step = timeline.moments.iter().skip_while(|it| it.world.routed != Some(weight));
+        let mut step = timeline.moments.iter().skip_while(|it| it.state.routed != Some(weight));
         // Traefik takes a moment to load a change.
         let from = step.next().context("no step")?.write.at + SignedDuration::from_secs(1);
         let to = step
-            .find(|it| it.world.routed != Some(weight))
+            .find(|it| it.state.routed != Some(weight))
             .context("no end")?
             .write
             .at;
-        let during = samples.iter().filter(|sample| (from..to).contains(&sample.at));
-        let answers: Vec<_> = during.flat_map(|sample| &sample.outcome).collect();
+        let during = requests.iter().filter(|sent| (from..to).contains(&sent.at));
+        let answers: Vec<_> = during.flat_map(|sent| &sent.outcome).collect();
         ensure!(answers.len() >= 80, "only {} requests at {weight}%", answers.len());
         let (all, candidates) = (
             answers.len() as f64,
@@ -89,11 +89,11 @@ async fn weights(site: &mut Site, name: &str) -> Result<()> {
 
     delete_canary(site).await?;
     let mut answers = site
-        .users()?
+        .user_traffic()?
         .next(20)
         .await?
         .into_iter()
-        .flat_map(|sample| sample.outcome);
+        .flat_map(|sent| sent.outcome);
     ensure!(
         answers.all(|it| !it.from_primary),
         "the primary still answers after the hand-back"
@@ -130,8 +130,8 @@ async fn matches(site: &mut Site, name: &str, cookie: &str) -> Result<()> {
         );
     }
     let others = site
-        .users()?
-        .samples()
+        .user_traffic()?
+        .requests()
         .into_iter()
         .filter(|it| it.at < waiting.0.at)
         .flat_map(|it| it.outcome);
@@ -207,7 +207,7 @@ pub async fn a_client_stays_on_its_side_until_a_rollback_takes_its_cookie(site: 
     site.rests_on("v1").await
 }
 
-async fn ask(site: &Site, sample: &Sample, header: Option<&Header>) -> Result<Vec<Answer>> {
+async fn ask(site: &Site, sample: &RouterSample, header: Option<&Header>) -> Result<Vec<Answer>> {
     let mut answers = Vec::new();
     for _ in 0..30 {
         answers.push(
@@ -221,8 +221,8 @@ async fn ask(site: &Site, sample: &Sample, header: Option<&Header>) -> Result<Ve
 }
 
 /// Waits until `version` answers every request with `header`.
-async fn all_get(site: &Site, sample: &Sample, header: &Header, version: &str) -> Result<Vec<Answer>> {
-    wait::some(&format!("{version} to answer {header:?}"), async || {
+async fn all_get(site: &Site, sample: &RouterSample, header: &Header, version: &str) -> Result<Vec<Answer>> {
+    wait::until_some(&format!("{version} to answer {header:?}"), async || {
         Ok(Some(ask(site, sample, Some(header)).await?)
             .filter(|answers| answers.iter().all(|it| it.version == version)))
     })

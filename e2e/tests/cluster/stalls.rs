@@ -99,7 +99,7 @@ pub async fn a_start_and_an_abort_wait_for_no_list_of_deployments(site: &mut Sit
 
 pub async fn a_leader_outlasts_an_outage_says_so_meanwhile_and_then_rolls_back(site: &mut Site) -> Result<()> {
     let proxy = site.operator.behind_proxy().await?;
-    site.operator.elect();
+    site.operator.enable_leader_election();
     let revision = hold_at_first_step(site, App::version).await?;
     exports(site, "serin_leader 1").await?;
 
@@ -123,9 +123,9 @@ pub async fn a_leader_outlasts_an_outage_says_so_meanwhile_and_then_rolls_back(s
 
 pub async fn a_standby_rolls_back_within_25_seconds_of_a_kill_of_the_leader(site: &mut Site) -> Result<()> {
     site.operator.behind_proxy().await?;
-    site.operator.elect();
+    site.operator.enable_leader_election();
     let revision = hold_at_first_step(site, App::version).await?;
-    let mut standby = site.operator.twin(&site.cluster);
+    let mut standby = site.operator.another_instance(&site.cluster);
     standby.start().await?;
     std::mem::replace(&mut site.operator, standby).kill().await?;
     abort(site, &revision).await?;

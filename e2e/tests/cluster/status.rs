@@ -36,7 +36,7 @@ async fn once_ready(site: &mut Site, ended: Status) -> Result<Status> {
         let writes = site.cluster.audit.writes(&site.name)?;
         let before = writes
             .iter()
-            .rfind(|it| it.is("deployments", WEB) && it.revision < ready.0.revision);
+            .rfind(|it| it.is("deployments", WEB) && it.resource_version < ready.0.resource_version);
         Ok(before.map(|it| &it.object).is_some_and(|target| {
             let is_observed = target["status"]["observedGeneration"] == target["metadata"]["generation"];
             is_observed && target["spec"]["replicas"] == 0 && target["status"]["replicas"].is_null()
@@ -92,7 +92,7 @@ pub async fn kubectl_shows_phase_and_weight(site: &mut Site) -> Result<()> {
     kubectl(&["wait", &namespace, "canary/web", "--for=condition=promoted"]).await?;
 
     site.release(&App::version("v2")).await?;
-    site.announced(&["Advance {} canary weight 20"]).await?;
+    site.wait_for_events(&["Advance {} canary weight 20"]).await?;
     let row = kubectl(&["get", &namespace, "canaries", "--no-headers"]).await?;
     ensure_eq!(
         row.split_whitespace().take(3).collect::<Vec<_>>(),
@@ -117,7 +117,7 @@ pub async fn rest_is_free(site: &mut Site) -> Result<()> {
 }
 
 async fn makes_no_call(site: &Site, version: &str, last_event: &str) -> Result<()> {
-    site.announced(&[last_event]).await?;
+    site.wait_for_events(&[last_event]).await?;
     site.rests_on(version).await?;
     let before = site.operator_calls()?.len();
     ensure!(before > 0, "the audit log does not see the operator");
@@ -140,15 +140,15 @@ pub async fn what_is_ignored_or_adjusted_is_said_once_for_each_edit(site: &mut S
         .await?;
     site.release(&App::version("v2")).await?;
     site.runs_to("Succeeded").await?;
-    site.announced(&["Promotion completed!"]).await?;
+    site.wait_for_events(&["Promotion completed!"]).await?;
     for warning in warnings {
-        ensure_eq!(site.times_announced(warning).await?, 1);
+        ensure_eq!(site.count_events(warning).await?, 1);
     }
     site.api
         .patch(kind::CANARY, WEB, json!({"spec": {"analysis": {"threshold": 2}}}))
         .await?;
     wait::until("the warning to come again", async || {
-        Ok(site.times_announced(warnings[0]).await? == 2)
+        Ok(site.count_events(warnings[0]).await? == 2)
     })
     .await
 }

@@ -18,14 +18,14 @@ use crate::runner::ensure_eq;
 /// Suspends the Canary, calls `meanwhile`, and fails if anything moves in the next `seconds`. Then resumes it.
 async fn suspend_for(site: &mut Site, seconds: usize, hooks: &Receiver, meanwhile: impl FnOnce()) -> Result<()> {
     const EVENT: &str = "skipping canary run as object is suspended";
-    let events = site.times_announced(EVENT).await? + 1;
+    let events = site.count_events(EVENT).await? + 1;
     let canary = site
         .api
         .patch(kind::CANARY, WEB, json!({"spec": {"suspend": true}}))
         .await?;
     let seen = |it: &Status| *it.field("observedGeneration") == canary["metadata"]["generation"];
     site.status("the suspension", seen).await?.says(&["Suspended since"])?;
-    site.announced(&vec![EVENT; events]).await?;
+    site.wait_for_events(&vec![EVENT; events]).await?;
 
     let activity = |site: &Site| {
         anyhow::Ok((
@@ -42,7 +42,7 @@ async fn suspend_for(site: &mut Site, seconds: usize, hooks: &Receiver, meanwhil
     meanwhile();
     site.serve_for(seconds).await?;
     ensure_eq!(activity(site)?, before);
-    ensure_eq!(site.times_announced(EVENT).await?, events);
+    ensure_eq!(site.count_events(EVENT).await?, events);
     site.api
         .patch(kind::CANARY, WEB, json!({"spec": {"suspend": false}}))
         .await
@@ -62,7 +62,7 @@ pub async fn a_suspended_release_uses_no_deadline_and_resumes_where_it_was(site:
 
     let unready = site.inject_fault(WEB, "v2", PodFault::Unready);
     site.release(&App::version("v2")).await?;
-    site.until("the canary's pods to be asked for", |world| world.candidate.wanted > 0)
+    site.until("the canary's pods to be asked for", |state| state.candidate.wanted > 0)
         .await?;
     suspend_for(site, 13, &hooks, || {}).await?;
     let resumed = site
@@ -82,7 +82,7 @@ pub async fn a_suspended_release_uses_no_deadline_and_resumes_where_it_was(site:
 pub async fn a_fix_ships_past_a_broken_primary_once_its_threshold_allows(site: &mut Site) -> Result<()> {
     site.initialized_as(&App::version("v1"), json!({})).await?;
     // The crash drops requests, and no operator could prevent that.
-    let host = site.users()?.host.clone();
+    let host = site.user_traffic()?.host.clone();
     site.verify().await?;
     site.traffic.clear();
     let _crash = site.inject_fault(PRIMARY, "v1", PodFault::Killed);
@@ -93,13 +93,14 @@ pub async fn a_fix_ships_past_a_broken_primary_once_its_threshold_allows(site: &
 
     site.release(&App::version("v2")).await?;
     site.phase("Waiting").await?.says(&["the primary's pods to be ready"])?;
-    site.announced(&[&format!("{PRIMARY}.{} not ready", site.name)]).await?;
-    ensure_eq!(site.ran(WEB)?, ["v1"]);
+    site.wait_for_events(&[&format!("{PRIMARY}.{} not ready", site.name)])
+        .await?;
+    ensure_eq!(site.versions_started_by(WEB)?, ["v1"]);
 
     site.apply(&fixtures::one_step(json!({"analysis": {"primaryReadyThreshold": 0}}))?)
         .await?;
     site.runs_to("Succeeded").await?;
-    site.announced(&[
+    site.wait_for_events(&[
         "Starting canary analysis",
         "Advance {} canary weight 50",
         "Promotion completed!",

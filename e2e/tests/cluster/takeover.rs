@@ -29,11 +29,11 @@ const STEP_GATE: &str = "confirm-traffic-increase";
 const LAST_GATE: &str = "confirm-promotion";
 
 /// Flagger looks at a Canary as it starts, and again ten seconds later.
-const TWO_LOOKS: usize = 13;
+const SECONDS_FOR_TWO_RECONCILES: usize = 13;
 
 /// Where Flagger stopped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Left {
+enum StopPoint {
     Initialized,
     Succeeded,
     Failed,
@@ -43,9 +43,9 @@ enum Left {
 
 #[derive(Clone, Copy)]
 enum Scenario {
-    CarriesOn(Left),
+    CarriesOn(StopPoint),
     /// Whether the Canary is then blocked for a while, or suspended, must make no difference.
-    EditInBetween(Left, Delay),
+    EditInBetween(StopPoint, Delay),
     OneIsHandedOver,
 }
 
@@ -57,9 +57,14 @@ enum Delay {
 }
 
 pub fn table() -> impl Iterator<Item = Test> {
-    use Left::*;
+    use StopPoint::*;
     let carried_on = [Initialized, Succeeded, Failed, At40, WaitingPromotion];
-    let carried_on = carried_on.map(|left| (format!("{}_carries_on", left.name()), Scenario::CarriesOn(left)));
+    let carried_on = carried_on.map(|stop_point| {
+        (
+            format!("{}_carries_on", stop_point.name()),
+            Scenario::CarriesOn(stop_point),
+        )
+    });
     let others = [
         (
             "an_edit_in_between_is_released".to_owned(),
@@ -78,7 +83,7 @@ pub fn table() -> impl Iterator<Item = Test> {
     carried_on.into_iter().chain(others).flat_map(|(name, scenario)| {
         [("recorded", false), ("real", true)].map(|(source, is_real)| {
             Test::new(&format!("takeover::{source}::{name}"), move |site| {
-                Box::pin(tell(site, scenario, is_real))
+                Box::pin(run_scenario(site, scenario, is_real))
             })
         })
     })
@@ -94,25 +99,25 @@ fn app(version: &str) -> App {
     App::version(version).config_map("settings").secret("token", "TOKEN")
 }
 
-async fn tell(site: &mut Site, scenario: Scenario, is_real: bool) -> Result<()> {
-    let left = if let Scenario::CarriesOn(left) | Scenario::EditInBetween(left, _) = scenario {
-        left
+async fn run_scenario(site: &mut Site, scenario: Scenario, is_real: bool) -> Result<()> {
+    let stop_point = if let Scenario::CarriesOn(stop_point) | Scenario::EditInBetween(stop_point, _) = scenario {
+        stop_point
     } else {
-        Left::Initialized
+        StopPoint::Initialized
     };
     let hooks = Receiver::start().await?;
     let webhooks = json!(hooks.hooks(&[CHECK, STEP_GATE, LAST_GATE]));
     let mut flagger = None;
     if is_real {
         flagger = Some(start_flagger(site).await?);
-        left.reach(site, &hooks, webhooks).await?;
+        stop_point.reach(site, &hooks, webhooks).await?;
         if env::var_os("SERIN_RECORD").is_some() && matches!(scenario, Scenario::CarriesOn(_)) {
-            recording::save(site, left.name()).await?;
+            recording::save(site, stop_point.name()).await?;
         }
     } else {
-        recording::replay(site, left.name(), webhooks).await?;
+        recording::replay(site, stop_point.name(), webhooks).await?;
     }
-    left.hold(&hooks);
+    stop_point.keep_waiting(&hooks);
     let backends = [
         ("direct", json!({"name": WEB, "port": 80})),
         (WEB, json!({"kind": "TraefikService", "name": WEB})),
@@ -126,13 +131,13 @@ async fn tell(site: &mut Site, scenario: Scenario, is_real: bool) -> Result<()> 
         flagger.stop().await?;
     }
     match scenario {
-        Scenario::CarriesOn(left) => carries_on(site, left, &hooks, is_real).await,
+        Scenario::CarriesOn(stop_point) => carries_on(site, stop_point, &hooks, is_real).await,
         Scenario::EditInBetween(_, delay) => an_edit_in_between_is_released(site, delay, &hooks).await,
         Scenario::OneIsHandedOver => one_canary_is_handed_over(site, is_real).await,
     }
 }
 
-impl Left {
+impl StopPoint {
     fn name(self) -> &'static str {
         match self {
             Self::Initialized => "initialized",
@@ -144,7 +149,7 @@ impl Left {
     }
 
     /// Closes the gate at which it waits.
-    fn hold(self, hooks: &Receiver) {
+    fn keep_waiting(self, hooks: &Receiver) {
         match self {
             Self::At40 => hooks.set(STEP_GATE, Reply::No),
             Self::WaitingPromotion => hooks.set(LAST_GATE, Reply::No),
@@ -185,11 +190,11 @@ impl Left {
             }
             Self::At40 => drop(site.status("the second step", |it| it.weight() == 40).await?),
             Self::WaitingPromotion => {
-                self.hold(hooks);
+                self.keep_waiting(hooks);
                 site.phase("WaitingPromotion").await?;
             }
         }
-        self.hold(hooks);
+        self.keep_waiting(hooks);
         let wanted = if matches!(self, Self::At40 | Self::WaitingPromotion) {
             4
         } else {
@@ -212,7 +217,7 @@ struct Unchanged {
 }
 
 async fn unchanged(site: &Site) -> Result<Unchanged> {
-    let mut pods = site.own(kind::POD).await?;
+    let mut pods = site.sample_app_objects(kind::POD).await?;
     pods.retain(|pod| pod["metadata"]["deletionTimestamp"].is_null());
     let status = site.api.get(kind::CANARY, WEB).await?["status"].take();
     Ok(Unchanged {
@@ -230,7 +235,7 @@ async fn switch_to_serin(site: &mut Site) -> Result<()> {
     let before = unchanged(site).await?;
     site.operator.start().await?;
     site.api
-        .once(kind::CANARY, WEB, "to be serin's", |it| {
+        .wait_for(kind::CANARY, WEB, "to be serin's", |it| {
             it["status"]["release"].is_object()
         })
         .await?;
@@ -243,7 +248,7 @@ async fn go_back_to_flagger(site: &mut Site) -> Result<()> {
     let before = unchanged(site).await?;
     site.operator.terminate().await?;
     let flagger = start_flagger(site).await?;
-    site.serve_for(TWO_LOOKS).await?;
+    site.serve_for(SECONDS_FOR_TWO_RECONCILES).await?;
     ensure!(
         flagger.metrics().await?.contains("flagger_canary_status{"),
         "Flagger has not looked"
@@ -253,8 +258,11 @@ async fn go_back_to_flagger(site: &mut Site) -> Result<()> {
 }
 
 pub async fn a_dry_run_writes_nothing(site: &mut Site) -> Result<()> {
-    let output =
-        tokio::time::timeout(wait::PATIENCE, site.operator.command().await?.arg("--dry-run").output()).await??;
+    let output = tokio::time::timeout(
+        wait::DEFAULT_TIMEOUT,
+        site.operator.command().await?.arg("--dry-run").output(),
+    )
+    .await??;
     let report = String::from_utf8(output.stdout)?;
     ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     ensure!(
@@ -269,11 +277,11 @@ pub async fn a_dry_run_writes_nothing(site: &mut Site) -> Result<()> {
     Ok(())
 }
 
-async fn carries_on(site: &mut Site, left: Left, hooks: &Receiver, is_real: bool) -> Result<()> {
+async fn carries_on(site: &mut Site, stop_point: StopPoint, hooks: &Receiver, is_real: bool) -> Result<()> {
     a_dry_run_writes_nothing(site).await?;
     switch_to_serin(site).await?;
-    site.announced(&["Took {} over from Flagger"]).await?;
-    if matches!(left, Left::At40 | Left::WaitingPromotion) {
+    site.wait_for_events(&["Took {} over from Flagger"]).await?;
+    if matches!(stop_point, StopPoint::At40 | StopPoint::WaitingPromotion) {
         let earlier = site.timeline()?.shares().len();
         [STEP_GATE, LAST_GATE]
             .into_iter()
@@ -281,10 +289,14 @@ async fn carries_on(site: &mut Site, left: Left, hooks: &Receiver, is_real: bool
         site.ends_in("Succeeded").await?;
         ensure_eq!(
             site.timeline()?.shares()[earlier - 1..],
-            *if left == Left::At40 { &[40, 60, 0][..] } else { &[60, 0] }
+            *if stop_point == StopPoint::At40 {
+                &[40, 60, 0][..]
+            } else {
+                &[60, 0]
+            }
         );
     }
-    site.rests_on(if matches!(left, Left::Initialized | Left::Failed) {
+    site.rests_on(if matches!(stop_point, StopPoint::Initialized | StopPoint::Failed) {
         "v1"
     } else {
         "v2"
@@ -295,8 +307,8 @@ async fn carries_on(site: &mut Site, left: Left, hooks: &Receiver, is_real: bool
         switch_to_serin(site).await?;
     }
 
-    match left {
-        Left::Initialized => {
+    match stop_point {
+        StopPoint::Initialized => {
             delete_canary(site).await?;
             ensure_eq!(site.api.get(kind::SERVICE, WEB).await?["spec"]["selector"]["app"], WEB);
             site.until("the target to serve alone", |it| {
@@ -304,15 +316,15 @@ async fn carries_on(site: &mut Site, left: Left, hooks: &Receiver, is_real: bool
             })
             .await
         }
-        Left::Succeeded | Left::Failed => {
+        StopPoint::Succeeded | StopPoint::Failed => {
             site.release(&app("v3")).await?;
             site.runs_to("Succeeded").await?;
             for (kind, copy) in [(CONFIG_MAP, "settings-primary"), (SECRET, "token-primary")] {
-                site.api.once(kind, copy, "to be dropped", Value::is_null).await?;
+                site.api.wait_for(kind, copy, "to be dropped", Value::is_null).await?;
             }
             site.rests_on("v3").await
         }
-        Left::At40 | Left::WaitingPromotion => Ok(()),
+        StopPoint::At40 | StopPoint::WaitingPromotion => Ok(()),
     }
 }
 
@@ -400,9 +412,9 @@ async fn one_canary_is_handed_over(site: &mut Site, is_real: bool) -> Result<()>
 
     let mut writes = site.cluster.audit.writes(&site.name)?;
     writes.retain(|write| write.at > since && write.by_operator() && write.resource != "events");
-    let trespass = writes
+    let by_wrong_operator = writes
         .iter()
         .find(|write| write.name.starts_with("shop") != write.by_flagger());
-    ensure_eq!(trespass.map(|write| (&write.user, &write.uri)), None);
+    ensure_eq!(by_wrong_operator.map(|write| (&write.user, &write.uri)), None);
     site.rests_on("v2").await
 }

@@ -34,7 +34,7 @@ fn take_backends(route: &mut Value, list: &str, name: &str) -> Vec<(String, u64)
     items(&backends).iter().map(backend).collect()
 }
 
-fn pair(candidates: u64) -> Vec<(String, u64)> {
+fn both_sides(candidates: u64) -> Vec<(String, u64)> {
     vec![
         ("web-primary".into(), 100 - candidates),
         ("web-canary".into(), candidates),
@@ -71,7 +71,7 @@ pub async fn two_http_routes_are_split_and_nothing_else_changes(site: &mut Site)
                 .all(|it| it["port"] == port)
         );
         let list = format!("/rules/{rule}/backendRefs");
-        ensure_eq!(take_backends(&mut after, &list, "/name"), pair(20));
+        ensure_eq!(take_backends(&mut after, &list, "/name"), both_sides(20));
         take_backends(&mut before, &list, "/name");
         ensure_eq!(after, before);
     }
@@ -91,7 +91,7 @@ pub async fn an_edit_to_a_virtual_service_outlives_the_release(site: &mut Site) 
     let is_split = |route: &Value| candidate_share(route) == Some(40);
     let mut live = site
         .api
-        .once(kind::VIRTUAL_SERVICE, SHOP, "to be split again", is_split)
+        .wait_for(kind::VIRTUAL_SERVICE, SHOP, "to be split again", is_split)
         .await?;
     ensure!(
         live["metadata"]["ownerReferences"].is_null() && live["metadata"]["labels"].is_null(),
@@ -99,7 +99,7 @@ pub async fn an_edit_to_a_virtual_service_outlives_the_release(site: &mut Site) 
     );
     ensure_eq!(
         take_backends(&mut live, "/spec/http/2/route", "/destination/host"),
-        pair(40)
+        both_sides(40)
     );
     live["spec"]["http"][2]["route"] = edited["spec"]["http"][2]["route"].clone();
     ensure_eq!(live["spec"], edited["spec"]);
@@ -117,13 +117,13 @@ pub async fn a_load_balancers_ingress_changes_only_in_one_action(site: &mut Site
     const ACTION: &str = "alb.ingress.kubernetes.io/actions.web";
     const CERTIFICATE: &str = "alb.ingress.kubernetes.io/certificate-arn";
     let sample = site.sample("alb").await?.with(only_step(20));
-    let weighs = async |site: &Site, candidates| {
+    let has_weights = async |site: &Site, candidates| {
         let (live, written) = (site.api.get(kind::INGRESS, WEB).await?, &sample.objects[0]);
         let annotations = &live["metadata"]["annotations"];
         let mut action: Value = serde_json::from_str(text(&annotations[ACTION]))?;
         ensure_eq!(
             take_backends(&mut action, "/forwardConfig/targetGroups", "/serviceName"),
-            pair(candidates)
+            both_sides(candidates)
         );
         ensure_eq!(
             annotations[CERTIFICATE],
@@ -140,10 +140,10 @@ pub async fn a_load_balancers_ingress_changes_only_in_one_action(site: &mut Site
     site.initialized_from(&sample).await?;
     site.release_image(&sample, "demo:v2").await?;
     site.phase("WaitingPromotion").await?;
-    weighs(site, 20).await?;
+    has_weights(site, 20).await?;
     sample.fail_checks();
     site.ends_in("Failed").await?;
-    weighs(site, 0).await?;
+    has_weights(site, 0).await?;
 
     site.api
         .patch(
@@ -154,7 +154,7 @@ pub async fn a_load_balancers_ingress_changes_only_in_one_action(site: &mut Site
         .await?;
     let is_given_back = |it: &Value| routing(it) == routing(&sample.objects[0]);
     site.api
-        .once(kind::INGRESS, WEB, "to be given back", is_given_back)
+        .wait_for(kind::INGRESS, WEB, "to be given back", is_given_back)
         .await?;
     wait::until("the new provider's route", async || {
         Ok(site.routes()?.contains_key("traefikservices/web"))
@@ -187,7 +187,7 @@ pub async fn an_adopted_virtual_service_is_restored(site: &mut Site) -> Result<(
         .patch(kind::VIRTUAL_SERVICE, WEB, json!({"spec": {"hosts": ["drifted"]}}))
         .await?;
     site.api
-        .once(kind::VIRTUAL_SERVICE, WEB, "to be repaired", |it| {
+        .wait_for(kind::VIRTUAL_SERVICE, WEB, "to be repaired", |it| {
             it["spec"]["hosts"][0] == *sample.host
         })
         .await?;

@@ -25,7 +25,7 @@ pub fn table() -> impl Iterator<Item = Test> {
         verdicts::a_collapse_under_all_traffic_is_rolled_back,
         checks::no_data_is_waited_for_and_then_fails_by_name,
     ];
-    all.into_iter().map(Test::light)
+    all.into_iter().map(Test::low_cost)
 }
 
 fn with_default_flags(site: &mut Site) {
@@ -62,7 +62,7 @@ pub async fn a_good_release_is_promoted_at_a_scrape_a_minute(site: &mut Site) ->
     site.initialized_as(&App::version("v1"), json!({"analysis": analysis(&[50], metrics)}))
         .await?;
     let end = release(site, &App::version("v2")).await?;
-    ensure_eq!((end.phase(), site.times_announced("Halt").await?), ("Succeeded", 0));
+    ensure_eq!((end.phase(), site.count_events("Halt").await?), ("Succeeded", 0));
     Ok(())
 }
 
@@ -74,7 +74,7 @@ pub async fn a_canary_that_hangs_is_rolled_back(site: &mut Site) -> Result<()> {
     )
     .await?;
     // These clients give up, so their requests are not the site's, of which none may be dropped.
-    let host = site.users()?.host.clone();
+    let host = site.user_traffic()?.host.clone();
     site.traffic.clear();
     let impatient = reqwest::Client::builder()
         .no_proxy()

@@ -16,7 +16,7 @@ use serin_e2e::{
 };
 
 use crate::{
-    by_pods::{Shape, Subject},
+    by_pods::{Fixture, TrafficMode},
     election::LEASE,
     process::follow_advice,
     runner::ensure_eq,
@@ -59,7 +59,7 @@ pub async fn even_a_standby_denies_with_the_field_and_warns_of_what_is_ignored(s
     let lease = json!({"apiVersion": kind::LEASE.0, "kind": kind::LEASE.1, "metadata": {"name": LEASE}, "spec": held});
     site.api.apply(&lease).await?;
     site.operator.set(json!({"webhook": {"enabled": true}}));
-    site.operator.elect();
+    site.operator.enable_leader_election();
     site.operator.start().await?;
     until_it_denies(site).await?;
 
@@ -115,12 +115,12 @@ pub async fn a_lost_certificate_or_bundle_is_replaced_and_rest_is_free(site: &mu
     let first = registration["webhooks"][0]["clientConfig"]["caBundle"].take();
     cluster.replace(&registration).await?;
     cluster
-        .once(REGISTRATION, &name, "to trust serin again", |it| bundle(it) == first)
+        .wait_for(REGISTRATION, &name, "to trust serin again", |it| bundle(it) == first)
         .await?;
 
     site.api.patch(SECRET, &name, json!({"data": null})).await?;
     cluster
-        .once(REGISTRATION, &name, "to trust a new certificate", |it| {
+        .wait_for(REGISTRATION, &name, "to trust a new certificate", |it| {
             bundle(it) != first
         })
         .await?;
@@ -185,10 +185,10 @@ pub async fn a_mounted_certificate_is_served_and_followed(site: &mut Site) -> Re
         if is_first {
             site.operator.start().await?;
         }
-        let mut probe = invalid()?;
-        probe["metadata"]["labels"] = json!({"first": is_first.to_string()});
+        let mut test_object = invalid()?;
+        test_object["metadata"]["labels"] = json!({"first": is_first.to_string()});
         wait::until("the webhook to deny", async || {
-            Ok(site.api.dry_run(&probe).await.is_err())
+            Ok(site.api.dry_run(&test_object).await.is_err())
         })
         .await?;
     }
@@ -220,7 +220,7 @@ pub async fn an_outage_refuses_only_new_specs_and_only_under_fail(site: &mut Sit
         wait::until("the policy to be in force", is_in_force).await?;
         let asked_before = stand_in.as_ref().map(Webhook::reviews);
 
-        let refused = refusals(site, &canary_of(policy, outage)).await?;
+        let refused = requests_that_need_the_webhook(site, &canary_of(policy, outage)).await?;
         println!("With the webhook {outage} under {policy}, these were refused: {refused:?}");
         let new_specs = ["create (dry run)", "create", "spec update (dry run)", "spec update"];
         ensure_eq!(refused, if policy == "Fail" { &new_specs[..] } else { &[] });
@@ -233,11 +233,11 @@ pub async fn an_outage_refuses_only_new_specs_and_only_under_fail(site: &mut Sit
 }
 
 pub async fn an_outage_refuses_only_a_held_stateful_sets_template_and_only_under_fail(site: &mut Site) -> Result<()> {
-    let subject = Subject::new(Shape::InPlace, json!({})).await?;
-    subject.deploy(site).await?;
-    subject.initialize(site, json!({})).await?;
+    let fixture = Fixture::new(TrafficMode::InPlace, json!({})).await?;
+    fixture.deploy(site).await?;
+    fixture.initialize(site, json!({})).await?;
     site.operator.terminate().await?;
-    let mut other = subject.workload(&App::version("v1"))?;
+    let mut other = fixture.workload(&App::version("v1"))?;
     other["metadata"]["name"] = "other".into();
     site.api.apply(&other).await?;
     let [certificate, key] = identity(site).await?;
@@ -250,9 +250,9 @@ pub async fn an_outage_refuses_only_a_held_stateful_sets_template_and_only_under
             "503" => Some(Webhook::unavailable(site.operator.webhook_port, &certificate, &key).await?),
             _ => None,
         };
-        let probe = subject.workload(&App::version("probe"))?;
+        let test_object = fixture.workload(&App::version("probe"))?;
         wait::until("the policy to be in force", async || {
-            Ok(site.api.dry_run(&probe).await.is_err() == (policy == "Fail"))
+            Ok(site.api.dry_run(&test_object).await.is_err() == (policy == "Fail"))
         })
         .await?;
 
@@ -289,14 +289,14 @@ pub async fn an_outage_refuses_only_a_held_stateful_sets_template_and_only_under
         let is_observed = |set: &Value| set["status"]["observedGeneration"] == set["metadata"]["generation"];
         let set = site
             .api
-            .once(kind::STATEFUL_SET, WEB, "to be observed", is_observed)
+            .wait_for(kind::STATEFUL_SET, WEB, "to be observed", is_observed)
             .await?;
         ensure!(
             set["status"]["updateRevision"] != set["status"]["currentRevision"]
                 && set["status"]["updatedReplicas"].is_null(),
             "{set}"
         );
-        let mut resetting = probe;
+        let mut resetting = test_object;
         resetting["spec"]["updateStrategy"] = json!({"rollingUpdate": {"partition": 0}});
         let stored = site.api.dry_run(&resetting).await.ok();
         let partition = stored.and_then(|set| set["spec"]["updateStrategy"]["rollingUpdate"]["partition"].as_u64());
@@ -316,7 +316,7 @@ async fn identity(site: &Site) -> Result<[Vec<u8>; 2]> {
 }
 
 /// Makes every sort of request, and returns the names of those that failed for want of the webhook.
-async fn refusals(site: &Site, name: &str) -> Result<Vec<String>> {
+async fn requests_that_need_the_webhook(site: &Site, name: &str) -> Result<Vec<String>> {
     let named = |mut object: Value, name: &str| {
         object["metadata"] = json!({"name": name});
         object
@@ -421,11 +421,11 @@ pub async fn the_crd_refuses_by_field_with_no_webhook(site: &mut Site) -> Result
             json!({"analysis": {"sessionAffinity": cookies}}),
         ),
     ] {
-        let refusal = site.api.dry_run(&fixtures::canary(spec.clone())?).await.err();
-        let refusal = format!("{:#}", refusal.with_context(|| format!("{spec} was admitted"))?);
+        let denial = site.api.dry_run(&fixtures::canary(spec.clone())?).await.err();
+        let denial = format!("{:#}", denial.with_context(|| format!("{spec} was admitted"))?);
         ensure!(
-            refusal.contains(&format!("is invalid: spec.{field}: Invalid value")),
-            "{refusal}"
+            denial.contains(&format!("is invalid: spec.{field}: Invalid value")),
+            "{denial}"
         );
     }
     Ok(())

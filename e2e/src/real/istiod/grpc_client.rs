@@ -64,9 +64,9 @@ impl GrpcClient {
     /// How many of the next `count` calls `version` answers.
     pub async fn answered_by(&self, version: &str, count: usize) -> Result<usize> {
         let (first, answer) = (self.calls()?.len(), format!("ok {version}"));
-        let tally = |calls: &[String]| calls.iter().filter(|line| **line == answer).count();
-        wait::some("more calls", async || {
-            Ok(self.calls()?.get(first..first + count).map(tally))
+        let count_answers = |calls: &[String]| calls.iter().filter(|line| **line == answer).count();
+        wait::until_some("more calls", async || {
+            Ok(self.calls()?.get(first..first + count).map(count_answers))
         })
         .await
     }

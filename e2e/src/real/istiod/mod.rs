@@ -19,7 +19,7 @@ use tokio::{process::Command, sync::Mutex};
 pub use self::{
     grpc_client::GrpcClient,
     proxy::Proxy,
-    steps::Steps,
+    steps::WeightGate,
     xds::{Route, Xds},
 };
 use crate::{
@@ -69,7 +69,7 @@ impl Istiod {
             .api
             .patch(Kind("v1", "Namespace"), &site.name, labelled)
             .await?;
-        istiod.guard(site).await?;
+        istiod.register_webhook(site).await?;
         Ok(Some(istiod))
     }
 
@@ -149,7 +149,7 @@ impl Istiod {
     }
 
     /// Registers the webhook, and waits until it refuses an object that the schema admits.
-    async fn guard(&self, site: &Site) -> Result<()> {
+    async fn register_webhook(&self, site: &Site) -> Result<()> {
         let groups = ["networking", "security", "telemetry", "extensions"].map(|group| format!("{group}.istio.io"));
         let authority = config::base64(fs::read(scratch("ca.crt"))?);
         let registration = json!({

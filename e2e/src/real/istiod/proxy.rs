@@ -101,7 +101,7 @@ impl Proxy {
     }
 
     /// Waits until `check` accepts its xDS, or else fails with the last error.
-    pub async fn has(&self, check: impl Fn(&Xds) -> Result<()>) -> Result<()> {
+    pub async fn wait_for_xds(&self, check: impl Fn(&Xds) -> Result<()>) -> Result<()> {
         let (what, mut last) = (format!("the xDS of {}", self.id), String::new());
         let waited = wait::until(&what, async || {
             let checked = async { check(&Xds(serde_json::from_str(&fetch(&self.http, &self.url).await?)?)) };

@@ -16,14 +16,14 @@ use tokio::{net::TcpListener, task::JoinSet};
 use crate::{Site, api::kind, routes::candidate_share};
 
 /// A server, which stops listening when dropped.
-pub struct Steps {
+pub struct WeightGate {
     /// Its entry for `analysis.webhooks`.
     pub hook: Value,
     limit: Arc<AtomicU8>,
     _task: JoinSet<std::io::Result<()>>,
 }
 
-impl Steps {
+impl WeightGate {
     /// Starts it, closed.
     pub async fn start(site: &Site) -> Result<Self> {
         let (listener, limit) = (

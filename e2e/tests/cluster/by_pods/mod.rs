@@ -34,13 +34,13 @@ pub fn table() -> impl Iterator<Item = Test> {
     ];
     scenario::table()
         .chain(with_traffic)
-        .chain(without.map(Test::light))
+        .chain(without.map(Test::low_cost))
         .map(|test| test.within("by_pods"))
 }
 
 /// What is released.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Shape {
+pub enum TrafficMode {
     /// A StatefulSet of 4.
     InPlace,
     /// A Deployment of 10 with no port.
@@ -49,7 +49,7 @@ pub enum Shape {
     Endpoints,
 }
 
-impl Shape {
+impl TrafficMode {
     fn size(self) -> usize {
         match self {
             Self::InPlace => 4,
@@ -69,53 +69,53 @@ impl Shape {
 }
 
 /// A workload, and the hooks by which a test paces its releases. At first they hold each one at its first step.
-pub struct Subject {
-    shape: Shape,
+pub struct Fixture {
+    mode: TrafficMode,
     /// Merged into the workload's spec.
     spec: Value,
     hooks: Receiver,
 }
 
-impl Subject {
-    pub async fn new(shape: Shape, spec: Value) -> Result<Self> {
+impl Fixture {
+    pub async fn new(mode: TrafficMode, spec: Value) -> Result<Self> {
         let hooks = Receiver::start().await?;
         ["rollout", "confirm-promotion", "rollback"]
             .into_iter()
             .for_each(|hook| hooks.set(hook, Reply::No));
-        Ok(Self { shape, spec, hooks })
+        Ok(Self { mode, spec, hooks })
     }
 
     /// The manifest, as its user would apply it.
     pub fn workload(&self, app: &App) -> Result<Value> {
-        let mut workload = match self.shape {
-            Shape::InPlace => fixtures::stateful_set(app)?[0].take(),
-            Shape::Workers | Shape::Endpoints => fixtures::deployment(app, Strategy::RollingUpdate)?,
+        let mut workload = match self.mode {
+            TrafficMode::InPlace => fixtures::stateful_set(app)?[0].take(),
+            TrafficMode::Workers | TrafficMode::Endpoints => fixtures::deployment(app, Strategy::RollingUpdate)?,
         };
-        if self.shape == Shape::Workers {
+        if self.mode == TrafficMode::Workers {
             let container = &mut workload["spec"]["template"]["spec"]["containers"][0];
             merge(
                 container,
                 json!({"ports": null, "readinessProbe": null, "lifecycle": null}),
             );
         }
-        workload["spec"]["replicas"] = self.shape.size().into();
+        workload["spec"]["replicas"] = self.mode.size().into();
         merge(&mut workload["spec"], self.spec.clone());
         Ok(workload)
     }
 
     pub fn canary(&self, spec: Value) -> Result<Value> {
-        let mut canary = match self.shape {
-            Shape::InPlace => fixtures::stateful_set(&App::version("v1"))?[1].take(),
-            Shape::Workers => fixtures::canary(json!({"provider": null, "service": null}))?,
-            Shape::Endpoints => fixtures::canary(json!({"provider": "kubernetes"}))?,
+        let mut canary = match self.mode {
+            TrafficMode::InPlace => fixtures::stateful_set(&App::version("v1"))?[1].take(),
+            TrafficMode::Workers => fixtures::canary(json!({"provider": null, "service": null}))?,
+            TrafficMode::Endpoints => fixtures::canary(json!({"provider": "kubernetes"}))?,
         };
         canary["spec"]["analysis"] = json!({
             "interval": "1s",
             "threshold": 1000,
-            "stepWeights": self.shape.steps().map(|(weight, ..)| weight),
+            "stepWeights": self.mode.steps().map(|(weight, ..)| weight),
             "webhooks": self.hooks.hooks(&["rollout", "confirm-promotion", "rollback"]),
         });
-        if self.shape != Shape::InPlace {
+        if self.mode != TrafficMode::InPlace {
             canary["spec"]["analysis"]["split"] = "pods".into();
         }
         merge(&mut canary["spec"], spec);
@@ -128,8 +128,8 @@ impl Subject {
         site.operator.start().await?;
         crate::webhook::until_it_denies(site).await?;
         site.apply(&self.workload(&App::version("v1"))?).await?;
-        site.has_pods(&[("v1", self.shape.size())]).await?;
-        if self.shape == Shape::Endpoints {
+        site.has_pods(&[("v1", self.mode.size())]).await?;
+        if self.mode == TrafficMode::Endpoints {
             site.api.apply(&fixtures::service()?).await?;
             let host = site.expose("direct", json!({"name": WEB, "port": 80})).await?;
             site.traffic
@@ -142,14 +142,14 @@ impl Subject {
     pub async fn initialize(&self, site: &mut Site, spec: Value) -> Result<()> {
         site.apply(&self.canary(spec)?).await?;
         site.phase("Initialized").await?;
-        site.has_pods(&[("v1", self.shape.size())]).await
+        site.has_pods(&[("v1", self.mode.size())]).await
     }
 
     /// Applies a new template, and again for as long as the admission webhook is away.
     pub async fn release(&self, site: &mut Site, app: &App) -> Result<()> {
         let workload = self.workload(app)?;
-        let edit = async |site: &mut Site| match self.shape {
-            Shape::InPlace => site.apply(&workload).await,
+        let edit = async |site: &mut Site| match self.mode {
+            TrafficMode::InPlace => site.apply(&workload).await,
             _ => {
                 site.patch(
                     kind::DEPLOYMENT,
@@ -165,28 +165,28 @@ impl Subject {
         .await
     }
 
-    pub fn open(&self, hook: &str) {
+    pub fn make_hook_pass(&self, hook: &str) {
         self.hooks.set(hook, Reply::Yes);
     }
 
-    pub fn close(&self, hook: &str) {
+    pub fn make_hook_fail(&self, hook: &str) {
         self.hooks.set(hook, Reply::No);
     }
 
     /// Has the release under way rolled back.
     pub async fn abort(&self, site: &mut Site) -> Result<()> {
-        self.open("rollback");
+        self.make_hook_pass("rollback");
         site.phase("Failed").await?;
-        self.close("rollback");
+        self.make_hook_fail("rollback");
         Ok(())
     }
 }
 
 /// Waits for the status to show `share`.
-async fn shows(site: &Site, share: u64) -> Result<()> {
+async fn status_shows_share(site: &Site, share: u64) -> Result<()> {
     let what = format!("to show {share}%");
     site.api
-        .once(kind::CANARY, WEB, &what, |it| it["status"]["canaryWeight"] == share)
+        .wait_for(kind::CANARY, WEB, &what, |it| it["status"]["canaryWeight"] == share)
         .await
         .map(drop)
 }

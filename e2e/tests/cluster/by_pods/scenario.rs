@@ -13,52 +13,66 @@ use serin_e2e::{
     wait,
 };
 
-use super::{Shape, Subject, shows};
+use super::{Fixture, TrafficMode, status_shows_share};
 use crate::runner::{Test, ensure_eq};
 
 pub fn table() -> impl Iterator<Item = Test> {
-    let shapes = [
-        (Shape::InPlace, "stateful_set"),
-        (Shape::Workers, "workers"),
-        (Shape::Endpoints, "plain_service"),
+    let modes = [
+        (TrafficMode::InPlace, "stateful_set"),
+        (TrafficMode::Workers, "workers"),
+        (TrafficMode::Endpoints, "plain_service"),
     ];
-    shapes.into_iter().flat_map(|(shape, name)| {
+    modes.into_iter().flat_map(|(mode, name)| {
         let name = format!("story::shares_are_kept_through_edits_a_rollback_and_a_promotion::{name}");
         let tests = [
-            Test::new(&name, move |site| Box::pin(undisturbed(site, shape))),
+            Test::new(&name, move |site| Box::pin(without_faults(site, mode))),
             Test::new(&format!("{name}::killed_after_each_write"), move |site| {
-                Box::pin(killed(site, shape))
+                Box::pin(killed(site, mode))
             })
             .long(),
         ];
-        tests.map(|test| if shape == Shape::Endpoints { test } else { test.light() })
+        tests.map(|test| {
+            if mode == TrafficMode::Endpoints {
+                test
+            } else {
+                test.low_cost()
+            }
+        })
     })
 }
 
-async fn deployed(site: &mut Site, shape: Shape) -> Result<Subject> {
+async fn deployed(site: &mut Site, mode: TrafficMode) -> Result<Fixture> {
     // Each apply of a StatefulSet also resets its partition.
     let resets = json!({"updateStrategy": {"rollingUpdate": {"partition": 0}}});
-    let subject = Subject::new(shape, if shape == Shape::InPlace { resets } else { json!({}) }).await?;
-    subject.deploy(site).await?;
-    Ok(subject)
+    let fixture = Fixture::new(
+        mode,
+        if mode == TrafficMode::InPlace {
+            resets
+        } else {
+            json!({})
+        },
+    )
+    .await?;
+    fixture.deploy(site).await?;
+    Ok(fixture)
 }
 
-async fn undisturbed(site: &mut Site, shape: Shape) -> Result<()> {
-    let subject = deployed(site, shape).await?;
-    play(site, &subject).await
+async fn without_faults(site: &mut Site, mode: TrafficMode) -> Result<()> {
+    let fixture = deployed(site, mode).await?;
+    run_scenario(site, &fixture).await
 }
 
-async fn killed(site: &mut Site, shape: Shape) -> Result<()> {
+async fn killed(site: &mut Site, mode: TrafficMode) -> Result<()> {
     site.operator.set(json!({"webhook": {"enabled": true}}));
     let proxy = site.operator.behind_proxy().await?;
-    let subject = deployed(site, shape).await?;
+    let fixture = deployed(site, mode).await?;
     proxy.set(Interference::WithholdReply);
     let (began, is_over) = (Timestamp::now(), Cell::new(false));
     // The scenario needs the whole site, and never its operator.
-    let idle = site.operator.twin(&site.cluster);
+    let idle = site.operator.another_instance(&site.cluster);
     let mut operator = mem::replace(&mut site.operator, idle);
     let scenario = async {
-        let outcome = play(site, &subject).await;
+        let outcome = run_scenario(site, &fixture).await;
         is_over.set(true);
         outcome
     };
@@ -92,29 +106,29 @@ async fn killed(site: &mut Site, shape: Shape) -> Result<()> {
         kills > 0 && (kills..=kills + 1).contains(&changes),
         "{kills} kills after {changes} writes"
     );
-    println!("{shape:?}: {kills} kills");
+    println!("{mode:?}: {kills} kills");
     Ok(())
 }
 
-async fn play(site: &mut Site, subject: &Subject) -> Result<()> {
-    let (shape, size) = (subject.shape, subject.shape.size());
-    let [first, second] = shape.steps();
-    let (claims, names) = (claims(site).await?, site.census()?.0.into_keys());
+async fn run_scenario(site: &mut Site, fixture: &Fixture) -> Result<()> {
+    let (mode, size) = (fixture.mode, fixture.mode.size());
+    let [first, second] = mode.steps();
+    let (volume_claims, names) = (volume_claims(site).await?, site.census()?.0.into_keys());
     let began = Timestamp::now();
-    subject.initialize(site, json!({})).await?;
+    fixture.initialize(site, json!({})).await?;
 
-    subject.release(site, &App::version("v2")).await?;
-    holds(site, shape, "v2", first).await?;
-    subject.open("rollout");
+    fixture.release(site, &App::version("v2")).await?;
+    reaches_step(site, mode, "v2", first).await?;
+    fixture.make_hook_pass("rollout");
     site.phase("WaitingPromotion").await?;
-    holds(site, shape, "v2", second).await?;
+    reaches_step(site, mode, "v2", second).await?;
 
-    subject.close("rollout");
-    subject.release(site, &App::version("v3")).await?;
-    holds(site, shape, "v3", first).await?;
-    subject.abort(site).await?;
-    rests(site, shape, "v1").await?;
-    let kind = if shape == Shape::InPlace {
+    fixture.make_hook_fail("rollout");
+    fixture.release(site, &App::version("v3")).await?;
+    reaches_step(site, mode, "v3", first).await?;
+    fixture.abort(site).await?;
+    comes_to_rest(site, mode, "v1").await?;
+    let kind = if mode == TrafficMode::InPlace {
         kind::STATEFUL_SET
     } else {
         kind::DEPLOYMENT
@@ -126,10 +140,10 @@ async fn play(site: &mut Site, subject: &Subject) -> Result<()> {
 
     ["rollout", "confirm-promotion"]
         .into_iter()
-        .for_each(|hook| subject.open(hook));
-    subject.release(site, &App::version("v4")).await?;
+        .for_each(|hook| fixture.make_hook_pass(hook));
+    fixture.release(site, &App::version("v4")).await?;
     site.runs_to("Succeeded").await?;
-    rests(site, shape, "v4").await?;
+    comes_to_rest(site, mode, "v4").await?;
 
     let history = Vec::from_iter(
         site.censuses()?
@@ -141,12 +155,15 @@ async fn play(site: &mut Site, subject: &Subject) -> Result<()> {
         .min_by_key(|census| census.ready())
         .context("no history")?;
     ensure!(
-        fewest.ready() + usize::from(shape == Shape::InPlace) >= size,
+        fewest.ready() + usize::from(mode == TrafficMode::InPlace) >= size,
         "capacity dipped to {fewest}"
     );
-    if shape == Shape::InPlace {
+    if mode == TrafficMode::InPlace {
         ensure!(site.census()?.0.into_keys().eq(names), "the pods' names have changed");
-        ensure_eq!((self::claims(site).await?, claims.len()), (claims.clone(), size));
+        ensure_eq!(
+            (self::volume_claims(site).await?, volume_claims.len()),
+            (volume_claims.clone(), size)
+        );
         let most = |version| {
             history
                 .iter()
@@ -156,18 +173,23 @@ async fn play(site: &mut Site, subject: &Subject) -> Result<()> {
         ensure_eq!([most("v2"), most("v3")], [Some(second.1), Some(first.1)]);
     }
     let services = site.api.list(kind::SERVICE, "!app.kubernetes.io/name").await?.len();
-    ensure_eq!(services, if shape == Shape::Endpoints { 3 } else { 0 });
+    ensure_eq!(services, if mode == TrafficMode::Endpoints { 3 } else { 0 });
     Ok(())
 }
 
 /// Waits for pods, endpoints and status to be those of one step.
-async fn holds(site: &Site, shape: Shape, version: &str, (_, pods, share): (u64, usize, u64)) -> Result<()> {
-    let counts = [("v1", shape.size() - pods), (version, pods)];
+async fn reaches_step(
+    site: &Site,
+    mode: TrafficMode,
+    version: &str,
+    (_, pods, share): (u64, usize, u64),
+) -> Result<()> {
+    let counts = [("v1", mode.size() - pods), (version, pods)];
     site.has_pods(&counts).await?;
-    shows(site, share).await?;
-    serves(site, shape, &counts).await?;
-    match shape {
-        Shape::InPlace => {
+    status_shows_share(site, share).await?;
+    serves(site, mode, &counts).await?;
+    match mode {
+        TrafficMode::InPlace => {
             let last = site
                 .census()?
                 .0
@@ -179,21 +201,21 @@ async fn holds(site: &Site, shape: Shape, version: &str, (_, pods, share): (u64,
             ensure_eq!(last, pods);
             Ok(())
         }
-        Shape::Endpoints => site.candidate_answers(version).await,
-        Shape::Workers => Ok(()),
+        TrafficMode::Endpoints => site.candidate_answers(version).await,
+        TrafficMode::Workers => Ok(()),
     }
 }
 
-async fn rests(site: &Site, shape: Shape, version: &str) -> Result<()> {
-    let counts = [(version, shape.size())];
+async fn comes_to_rest(site: &Site, mode: TrafficMode, version: &str) -> Result<()> {
+    let counts = [(version, mode.size())];
     site.has_pods(&counts).await?;
-    shows(site, 0).await?;
-    serves(site, shape, &counts).await
+    status_shows_share(site, 0).await?;
+    serves(site, mode, &counts).await
 }
 
 /// Waits for the main Service, if there is one, to have so many ready endpoints of each version.
-async fn serves(site: &Site, shape: Shape, counts: &[(&str, usize)]) -> Result<()> {
-    if shape != Shape::Endpoints {
+async fn serves(site: &Site, mode: TrafficMode, counts: &[(&str, usize)]) -> Result<()> {
+    if mode != TrafficMode::Endpoints {
         return Ok(());
     }
     wait::until(&format!("the endpoints {counts:?}"), async || {
@@ -209,15 +231,15 @@ async fn serves(site: &Site, shape: Shape, counts: &[(&str, usize)]) -> Result<(
         let found =
             Vec::from_iter(ready.map(|it| census.0.get(text(&it["targetRef"]["name"])).map(|pod| &*pod.version)));
         let count = |version| found.iter().filter(|it| **it == Some(version)).count();
-        Ok(found.len() == shape.size() && counts.iter().all(|(version, pods)| count(*version) == *pods))
+        Ok(found.len() == mode.size() && counts.iter().all(|(version, pods)| count(*version) == *pods))
     })
     .await
 }
 
 /// The uid of each volume claim that is not being deleted.
-pub async fn claims(site: &Site) -> Result<Vec<Value>> {
-    let claims = site.api.list(Kind("v1", "PersistentVolumeClaim"), "").await?;
-    let kept = claims
+pub async fn volume_claims(site: &Site) -> Result<Vec<Value>> {
+    let volume_claims = site.api.list(Kind("v1", "PersistentVolumeClaim"), "").await?;
+    let kept = volume_claims
         .iter()
         .map(|claim| &claim["metadata"])
         .filter(|it| it["deletionTimestamp"].is_null());

@@ -11,14 +11,14 @@ use serin_e2e::{
     wait,
 };
 
-use super::{Shape, Subject, scenario::claims, shows};
+use super::{Fixture, TrafficMode, scenario::volume_claims, status_shows_share};
 use crate::runner::ensure_eq;
 
-async fn initialized(site: &mut Site, set: Value, canary: Value) -> Result<Subject> {
-    let subject = Subject::new(Shape::InPlace, set).await?;
-    subject.deploy(site).await?;
-    subject.initialize(site, canary).await?;
-    Ok(subject)
+async fn initialized(site: &mut Site, set: Value, canary: Value) -> Result<Fixture> {
+    let fixture = Fixture::new(TrafficMode::InPlace, set).await?;
+    fixture.deploy(site).await?;
+    fixture.initialize(site, canary).await?;
+    Ok(fixture)
 }
 
 async fn pods_are(site: &Site, wanted: &str) -> Result<()> {
@@ -30,16 +30,16 @@ async fn comes_back_as(site: &Site, name: &str) -> Result<String> {
     let uid = site.api.get(kind::POD, name).await?["metadata"]["uid"].take();
     site.api.delete(kind::POD, name).await?;
     let is_new = |pod: &Value| pod.is_object() && pod["metadata"]["uid"] != uid;
-    let pod = site.api.once(kind::POD, name, "to be replaced", is_new).await?;
+    let pod = site.api.wait_for(kind::POD, name, "to be replaced", is_new).await?;
     Ok(text(&pod["spec"]["containers"][0]["image"])
         .trim_start_matches("demo:")
         .to_owned())
 }
 
 pub async fn a_pod_that_never_becomes_ready_is_put_back(site: &mut Site) -> Result<()> {
-    let subject = initialized(site, json!({}), json!({"progressDeadlineSeconds": 5})).await?;
-    let before = claims(site).await?;
-    subject.release(site, &App::unpullable()).await?;
+    let fixture = initialized(site, json!({}), json!({"progressDeadlineSeconds": 5})).await?;
+    let before = volume_claims(site).await?;
+    fixture.release(site, &App::unpullable()).await?;
     site.runs_to("Failed").await?.says(&["ImagePullBackOff"])?;
     pods_are(site, "web-0=v1 web-1=v1 web-2=v1 web-3=v1").await?;
     let set = site.api.get(kind::STATEFUL_SET, WEB).await?;
@@ -48,20 +48,20 @@ pub async fn a_pod_that_never_becomes_ready_is_put_back(site: &mut Site) -> Resu
         "no-such-image:v2"
     );
     ensure_eq!(comes_back_as(site, "web-3").await?, "v1");
-    ensure_eq!(claims(site).await?, before);
+    ensure_eq!(volume_claims(site).await?, before);
     Ok(())
 }
 
 pub async fn an_update_under_way_is_not_taken_back_and_a_scale_to_zero_promotes_nothing(site: &mut Site) -> Result<()> {
-    let subject = Subject::new(
-        Shape::InPlace,
+    let fixture = Fixture::new(
+        TrafficMode::InPlace,
         json!({"updateStrategy": {"rollingUpdate": {"partition": 2}}}),
     )
     .await?;
-    subject.deploy(site).await?;
-    subject.release(site, &App::version("v2")).await?;
+    fixture.deploy(site).await?;
+    fixture.release(site, &App::version("v2")).await?;
     site.has_pods(&[("v1", 2), ("v2", 2)]).await?;
-    site.apply(&subject.canary(json!({}))?).await?;
+    site.apply(&fixture.canary(json!({}))?).await?;
     site.status("the update to be named", |status| {
         status.message().contains("own update to finish")
     })
@@ -81,9 +81,9 @@ pub async fn an_update_under_way_is_not_taken_back_and_a_scale_to_zero_promotes_
         "web-3 was taken back"
     );
 
-    subject.release(site, &App::version("v3")).await?;
+    fixture.release(site, &App::version("v3")).await?;
     site.has_pods(&[("v2", 3), ("v3", 1)]).await?;
-    subject.abort(site).await?;
+    fixture.abort(site).await?;
     let failed = site.api.get(kind::STATEFUL_SET, WEB).await?["spec"]["template"].take();
     let is_set_aside = |set: &Value| set["metadata"]["annotations"]["serin.dev/set-aside"].is_string();
     let has_no_update = |set: &Value| {
@@ -99,7 +99,7 @@ pub async fn an_update_under_way_is_not_taken_back_and_a_scale_to_zero_promotes_
     };
     scale(site, 0).await?;
     site.api
-        .once(kind::STATEFUL_SET, WEB, "to be set aside", |set| {
+        .wait_for(kind::STATEFUL_SET, WEB, "to be set aside", |set| {
             is_set_aside(set) && has_no_update(set)
         })
         .await?;
@@ -107,7 +107,7 @@ pub async fn an_update_under_way_is_not_taken_back_and_a_scale_to_zero_promotes_
     let earlier = site.censuses()?.count();
     scale(site, 2).await?;
     site.api
-        .once(kind::STATEFUL_SET, WEB, "to have its template back", is_as_before)
+        .wait_for(kind::STATEFUL_SET, WEB, "to have its template back", is_as_before)
         .await?;
     site.has_pods(&[("v2", 2)]).await?;
     let has_failed_pod = site
@@ -124,14 +124,14 @@ pub async fn an_update_under_way_is_not_taken_back_and_a_scale_to_zero_promotes_
     site.operator.terminate().await?;
     scale(site, 0).await?;
     site.api
-        .once(kind::STATEFUL_SET, WEB, "to take its template up", has_no_update)
+        .wait_for(kind::STATEFUL_SET, WEB, "to take its template up", has_no_update)
         .await?;
     scale(site, 2).await?;
     site.has_pods(&[("v3", 2)]).await?;
     site.operator.start().await?;
     site.has_pods(&[("v2", 2)]).await?;
     site.api
-        .once(kind::STATEFUL_SET, WEB, "to have its template back", is_as_before)
+        .wait_for(kind::STATEFUL_SET, WEB, "to have its template back", is_as_before)
         .await?;
     site.status("the failure to stand", |it| {
         it.phase() == "Failed" && it.message().contains("manual abort")
@@ -139,17 +139,17 @@ pub async fn an_update_under_way_is_not_taken_back_and_a_scale_to_zero_promotes_
     .await?;
 
     // A template on trial is not released again by itself.
-    subject.release(site, &App::version("v4")).await?;
+    fixture.release(site, &App::version("v4")).await?;
     site.has_pods(&[("v2", 3), ("v4", 1)]).await?;
     scale(site, 0).await?;
     site.api
-        .once(kind::STATEFUL_SET, WEB, "to be set aside", |set| {
+        .wait_for(kind::STATEFUL_SET, WEB, "to be set aside", |set| {
             is_set_aside(set) && has_no_update(set)
         })
         .await?;
     scale(site, 2).await?;
     site.api
-        .once(kind::STATEFUL_SET, WEB, "to be let go", |set| !is_set_aside(set))
+        .wait_for(kind::STATEFUL_SET, WEB, "to be let go", |set| !is_set_aside(set))
         .await?;
     let is_at_rest = |it: &Status| matches!(it.phase(), "Succeeded" | "Failed") && !it.is("Blocked");
     site.status("it to rest", is_at_rest).await?;
@@ -158,8 +158,8 @@ pub async fn an_update_under_way_is_not_taken_back_and_a_scale_to_zero_promotes_
 
 pub async fn evicted_and_added_pods_get_the_revision_of_their_ordinal(site: &mut Site) -> Result<()> {
     let set = json!({"podManagementPolicy": "Parallel", "ordinals": {"start": 3}});
-    let subject = initialized(site, set, json!({})).await?;
-    subject.release(site, &App::version("v2")).await?;
+    let fixture = initialized(site, set, json!({})).await?;
+    fixture.release(site, &App::version("v2")).await?;
     for (pod, version) in [("web-3", "v1"), ("web-6", "v2")] {
         pods_are(site, "web-3=v1 web-4=v1 web-5=v1 web-6=v2").await?;
         ensure_eq!(comes_back_as(site, pod).await?, version);
@@ -168,20 +168,20 @@ pub async fn evicted_and_added_pods_get_the_revision_of_their_ordinal(site: &mut
 
     site.patch(kind::STATEFUL_SET, json!({"spec": {"replicas": 6}})).await?;
     pods_are(site, "web-3=v1 web-4=v1 web-5=v1 web-6=v1 web-7=v1 web-8=v2").await?;
-    shows(site, 16).await?;
+    status_shows_share(site, 16).await?;
     site.patch(kind::STATEFUL_SET, json!({"spec": {"replicas": 3}})).await?;
     pods_are(site, "web-3=v1 web-4=v1 web-5=v2").await?;
     ["rollout", "confirm-promotion"]
         .into_iter()
-        .for_each(|hook| subject.open(hook));
+        .for_each(|hook| fixture.make_hook_pass(hook));
     site.ends_in("Succeeded").await?;
     pods_are(site, "web-3=v2 web-4=v2 web-5=v2").await?;
-    ensure_eq!(claims(site).await?.len(), 6);
+    ensure_eq!(volume_claims(site).await?.len(), 6);
     Ok(())
 }
 
 pub async fn each_pod_waits_for_its_budget_and_for_the_last_to_be_available(site: &mut Site) -> Result<()> {
-    let subject = initialized(
+    let fixture = initialized(
         site,
         json!({"minReadySeconds": 4, "podManagementPolicy": "Parallel"}),
         json!({}),
@@ -193,29 +193,31 @@ pub async fn each_pod_waits_for_its_budget_and_for_the_last_to_be_available(site
             json!({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": WEB}, "spec": spec});
         let generation = site.api.apply(&budget).await?["metadata"]["generation"].take();
         let is_counted = |it: &Value| it["status"]["observedGeneration"] == generation;
-        site.api.once(Kind::of(&budget), WEB, "to be counted", is_counted).await
+        site.api
+            .wait_for(Kind::of(&budget), WEB, "to be counted", is_counted)
+            .await
     };
     let is_over_budget = |status: &Status| status.message().contains("disruption budget");
 
     budget(site, 0).await?;
-    subject.open("rollout");
-    subject.release(site, &App::version("v2")).await?;
+    fixture.make_hook_pass("rollout");
+    fixture.release(site, &App::version("v2")).await?;
     site.status("the budget to hold the first pod", is_over_budget).await?;
     ensure_eq!(site.census()?.versions(), ["v1"; 4]);
-    subject.close("rollout");
+    fixture.make_hook_fail("rollout");
     budget(site, 1).await?;
-    shows(site, 25).await?;
+    status_shows_share(site, 25).await?;
 
     // The pod that has been updated is still checked while the next one is held.
     budget(site, 0).await?;
-    subject.open("rollout");
+    fixture.make_hook_pass("rollout");
     site.status("the budget to hold the second pod", is_over_budget).await?;
-    subject.hooks.more("rollout", 2).await?;
+    fixture.hooks.more("rollout", 2).await?;
     budget(site, 1).await?;
     site.phase("WaitingPromotion").await?;
 
     budget(site, 0).await?;
-    subject.open("rollback");
+    fixture.make_hook_pass("rollback");
     site.status("the budget to hold the rollback", is_over_budget).await?;
     ensure_eq!(site.census()?.versions(), ["v1", "v1", "v2", "v2"]);
     budget(site, 1).await?;
@@ -238,29 +240,29 @@ pub async fn each_pod_waits_for_its_budget_and_for_the_last_to_be_available(site
 }
 
 pub async fn a_suspended_one_holds_edits_and_a_deleted_canary_hands_the_strategy_back(site: &mut Site) -> Result<()> {
-    let subject = Subject::new(
-        Shape::InPlace,
+    let fixture = Fixture::new(
+        TrafficMode::InPlace,
         json!({"updateStrategy": {"rollingUpdate": {"partition": 3}}}),
     )
     .await?;
-    subject.deploy(site).await?;
+    fixture.deploy(site).await?;
     let users = site.api.get(kind::STATEFUL_SET, WEB).await?;
-    subject.initialize(site, json!({})).await?;
+    fixture.initialize(site, json!({})).await?;
     site.patch(kind::CANARY, json!({"spec": {"suspend": true}})).await?;
     site.status("the suspension", |status| status.message().contains("uspended"))
         .await?;
-    subject.release(site, &App::version("v2")).await?;
+    fixture.release(site, &App::version("v2")).await?;
     ensure_eq!(comes_back_as(site, "web-3").await?, "v1");
     site.has_pods(&[("v1", 4)]).await?;
 
     site.patch(kind::CANARY, json!({"spec": {"suspend": false}})).await?;
-    subject.open("rollout");
+    fixture.make_hook_pass("rollout");
     site.phase("WaitingPromotion").await?;
-    subject.abort(site).await?;
+    fixture.abort(site).await?;
     site.has_pods(&[("v1", 4)]).await?;
 
     site.api.delete(kind::CANARY, WEB).await?;
-    site.api.once(kind::CANARY, WEB, "to go", Value::is_null).await?;
+    site.api.wait_for(kind::CANARY, WEB, "to go", Value::is_null).await?;
     let set = site.api.get(kind::STATEFUL_SET, WEB).await?;
     for field in ["/spec/updateStrategy", "/metadata/labels", "/metadata/annotations"] {
         ensure_eq!(set.pointer(field), users.pointer(field));
@@ -270,12 +272,12 @@ pub async fn a_suspended_one_holds_edits_and_a_deleted_canary_hands_the_strategy
 }
 
 pub async fn without_the_webhook_it_warns_and_judges_the_new_pods_by_their_own_metrics(site: &mut Site) -> Result<()> {
-    let subject = Subject::new(Shape::InPlace, json!({})).await?;
+    let fixture = Fixture::new(TrafficMode::InPlace, json!({})).await?;
     site.operator.start().await?;
-    site.apply(&subject.workload(&App::version("v1"))?).await?;
+    site.apply(&fixture.workload(&App::version("v1"))?).await?;
     let rate =
         json!({"name": "request-success-rate", "interval": "5s", "thresholdRange": {"min": 99}, "onNoData": "wait"});
-    subject
+    fixture
         .initialize(
             site,
             json!({"analysis": {"threshold": 2, "metrics": [rate], "webhooks": null}}),
@@ -288,25 +290,25 @@ pub async fn without_the_webhook_it_warns_and_judges_the_new_pods_by_their_own_m
     let host = site.expose("direct", json!({"name": WEB, "port": 80})).await?;
     // Not the site's own, since these pods do not outlive their traffic.
     let _traffic = Traffic::once_served(&site.cluster.http, &host).await?;
-    subject.release(site, &App::version("v2").errors(100)).await?;
+    fixture.release(site, &App::version("v2").errors(100)).await?;
     site.runs_to("Failed").await?.says(&["success rate 0.00%"])?;
     site.has_pods(&[("v1", 4)]).await
 }
 
 pub async fn setups_that_cannot_work_are_refused_with_the_reason(site: &mut Site) -> Result<()> {
-    let subject = Subject::new(Shape::InPlace, json!({"updateStrategy": {"type": "OnDelete"}})).await?;
-    subject.deploy(site).await?;
-    let refusal = site
+    let fixture = Fixture::new(TrafficMode::InPlace, json!({"updateStrategy": {"type": "OnDelete"}})).await?;
+    fixture.deploy(site).await?;
+    let denial = site
         .api
-        .apply(&subject.canary(json!({"analysis": {"iterations": 2, "stepWeights": null}}))?)
+        .apply(&fixture.canary(json!({"analysis": {"iterations": 2, "stepWeights": null}}))?)
         .await
         .err();
     ensure!(
-        format!("{refusal:?}").contains("cannot be used with a split by pods"),
-        "{refusal:?}"
+        format!("{denial:?}").contains("cannot be used with a split by pods"),
+        "{denial:?}"
     );
 
-    site.apply(&subject.canary(json!({}))?).await?;
+    site.apply(&fixture.canary(json!({}))?).await?;
     site.status("OnDelete to be named", |status| {
         status.blocked_by("has the update strategy OnDelete")
     })
@@ -322,10 +324,10 @@ pub async fn setups_that_cannot_work_are_refused_with_the_reason(site: &mut Site
     site.phase("Initialized").await?;
 
     let on_delete = json!({"spec": {"updateStrategy": {"type": "OnDelete", "rollingUpdate": null}}});
-    let refusal = site.api.patch(kind::STATEFUL_SET, WEB, on_delete).await.err();
+    let denial = site.api.patch(kind::STATEFUL_SET, WEB, on_delete).await.err();
     ensure!(
-        format!("{refusal:?}").contains("Canary web releases this StatefulSet"),
-        "{refusal:?}"
+        format!("{denial:?}").contains("Canary web releases this StatefulSet"),
+        "{denial:?}"
     );
     Ok(())
 }

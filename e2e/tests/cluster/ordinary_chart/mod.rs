@@ -91,13 +91,13 @@ pub async fn no_step_of_its_life_drops_a_request_or_a_protection(site: &mut Site
     let step = "an upgrade while serin is down";
     hooks.set(GATE, Reply::No);
     site.operator.terminate().await?;
-    let refusal = blue
+    let denial = blue
         .run("upgrade", image("v3"))
         .await
         .err()
         .context("nothing held the Service's selector")?;
-    ensure!(refusal.to_string().contains("failed calling webhook"), "{refusal}");
-    site.users()?.next(RATE).await?;
+    ensure!(denial.to_string().contains("failed calling webhook"), "{denial}");
+    site.user_traffic()?.next(RATE).await?;
     streams.check(site).context(step)?;
     site.operator.start().await?;
     until_it_denies(site).await?;
@@ -116,7 +116,7 @@ pub async fn no_step_of_its_life_drops_a_request_or_a_protection(site: &mut Site
     blue.helm("rollback", &[&good]).await.context(step)?;
     let is_promoted = |it: &Value| it["status"]["lastAppliedSpec"] == it["status"]["lastPromotedSpec"];
     site.api
-        .once(
+        .wait_for(
             kind::CANARY,
             &blue.name,
             "to be back on its promoted revision",
@@ -134,7 +134,7 @@ pub async fn no_step_of_its_life_drops_a_request_or_a_protection(site: &mut Site
         .await
         .context(step)?;
     site.api
-        .once(kind::CANARY, &blue.name, "to go", Value::is_null)
+        .wait_for(kind::CANARY, &blue.name, "to go", Value::is_null)
         .await
         .context(step)?;
     serves(site, &streams, &blue, ("v2", 5, Side::Target))
@@ -178,14 +178,14 @@ impl Streams {
     fn check(&self, site: &Site) -> Result<()> {
         ensure_eq!(harms(&site.cluster.audit.writes(&site.name)?), [""; 0]);
         for ((install, port), stream) in self.0.iter().zip(&site.traffic) {
-            for sample in stream.samples() {
-                let is_right = sample
+            for sent in stream.requests() {
+                let is_right = sent
                     .outcome
                     .as_ref()
                     .is_ok_and(|it| it.pod.starts_with(install) && it.port == *port);
                 ensure!(
                     is_right,
-                    "a request through {} for port {port} of {install} met {sample:?}",
+                    "a request through {} for port {port} of {install} met {sent:?}",
                     stream.host
                 );
             }
@@ -203,7 +203,7 @@ enum Side {
 /// Waits until `install` has just these pods, all behind its Service, and then tries its protections.
 async fn serves(site: &Site, streams: &Streams, install: &Install, pods: (&str, usize, Side)) -> Result<()> {
     let (version, count, side) = pods;
-    let names = wait::some(
+    let names = wait::until_some(
         &format!("{count} pods of {version} to be all that {} has", install.name),
         async || {
             let mut pods = site.census()?.0;
@@ -220,12 +220,12 @@ async fn serves(site: &Site, streams: &Streams, install: &Install, pods: (&str, 
     // What went astray says more than the wait that it spoiled.
     streams.check(site)?;
     let names = names?;
-    policy_holds(site, install, &names[0]).await?;
-    budget_holds(site, &names[0], count).await
+    policy_selects_pod(site, install, &names[0]).await?;
+    budget_prevents_eviction(site, &names[0], count).await
 }
 
 /// Nothing here enforces a NetworkPolicy, so this reads those that select `pod`.
-async fn policy_holds(site: &Site, install: &Install, pod: &str) -> Result<()> {
+async fn policy_selects_pod(site: &Site, install: &Install, pod: &str) -> Result<()> {
     let labels = site.api.get(kind::POD, pod).await?["metadata"]["labels"].take();
     let selects = |policy: &&Value| {
         let wanted = policy["spec"]["podSelector"]["matchLabels"].as_object();
@@ -259,7 +259,7 @@ async fn endpoints(site: &Site, install: &Install) -> Result<Vec<String>> {
 }
 
 /// The budget asks for every pod, so the API server must refuse to evict one. With two budgets it says something else.
-async fn budget_holds(site: &Site, pod: &str, count: usize) -> Result<()> {
+async fn budget_prevents_eviction(site: &Site, pod: &str, count: usize) -> Result<()> {
     let file = scratch(&site.name).join("eviction.json");
     let (metadata, options) = (json!({"name": pod}), json!({"dryRun": ["All"]}));
     let eviction =
@@ -276,13 +276,7 @@ async fn budget_holds(site: &Site, pod: &str, count: usize) -> Result<()> {
     })
     .await?;
     match kubectl(&["create", "--raw", &path, "-f", &file.to_string_lossy()]).await {
-        Err(refusal)
-            if refusal
-                .to_string()
-                .contains("would violate the pod's disruption budget") =>
-        {
-            Ok(())
-        }
+        Err(denial) if denial.to_string().contains("would violate the pod's disruption budget") => Ok(()),
         other => bail!("the eviction of {pod} was not refused by its budget: {other:?}"),
     }
 }

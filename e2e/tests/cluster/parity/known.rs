@@ -140,7 +140,7 @@ pub fn is_documented(row: &str, difference: &str) -> bool {
         .iter()
         .filter(|(rows, _)| rows.is_empty() || rows.split(' ').any(|it| it == row));
     of_row
-        .flat_map(|(_, signs)| *signs)
-        .any(|sign| difference.contains(sign))
+        .flat_map(|(_, patterns)| *patterns)
+        .any(|pattern| difference.contains(pattern))
         || MATCHES.lines().any(|line| Some(line) == in_any_phase.as_deref())
 }

@@ -11,12 +11,12 @@ use serin_e2e::{
     config::{self, CONFIG_MAP, SECRET},
     fixtures::{self, App, WEB},
     receiver::{Delivery, Reply},
-    site::{Outcome, Sample},
+    site::{ObservedFields, RouterSample},
     wait,
 };
 
 use crate::{
-    routers::{delete_canary, turn},
+    routers::{delete_canary, lock_kuma_route},
     runner::{Test, ensure_eq},
     takeover::{a_dry_run_writes_nothing, start_flagger},
 };
@@ -51,15 +51,15 @@ pub fn table() -> impl Iterator<Item = Test> {
 }
 
 async fn differs_only_as_documented(site: &mut Site, row: &str) -> Result<()> {
-    let mut peer = Site::open(&site.cluster, &format!("{}-peer", site.name)).await?;
-    let compared = compare(site, &mut peer, row).await;
-    let evidence = if compared.is_err() {
-        peer.evidence().await?
+    let mut flagger_site = Site::open(&site.cluster, &format!("{}-peer", site.name)).await?;
+    let compared = compare(site, &mut flagger_site, row).await;
+    let failure_report = if compared.is_err() {
+        flagger_site.failure_report().await?
     } else {
         String::new()
     };
-    peer.close().await?;
-    let mut differences = compared.map_err(|error| anyhow::Error::context(error, evidence))?;
+    flagger_site.close().await?;
+    let mut differences = compared.map_err(|error| anyhow::Error::context(error, failure_report))?;
     differences.retain(|difference| !known::is_documented(row, difference));
     ensure!(
         differences.is_empty(),
@@ -69,38 +69,38 @@ async fn differs_only_as_documented(site: &mut Site, row: &str) -> Result<()> {
     Ok(())
 }
 
-async fn compare(site: &mut Site, peer: &mut Site, row: &str) -> Result<Vec<String>> {
-    let flagger = start_flagger(peer).await?;
-    let _turn = turn(row).await;
+async fn compare(site: &mut Site, flagger_site: &mut Site, row: &str) -> Result<Vec<String>> {
+    let flagger = start_flagger(flagger_site).await?;
+    let _kuma_lock = lock_kuma_route(row).await;
     site.operator.start().await?;
     let (mut ours, _sample) = scenario(site, row, false).await?;
-    note_metrics(&mut ours, site, &site.operator.get("/metrics").await?);
+    add_metrics(&mut ours, site, &site.operator.get("/metrics").await?);
     delete_canary(site).await?;
 
-    let (mut theirs, _sample) = scenario(peer, row, true).await?;
-    note_metrics(&mut theirs, peer, &flagger.metrics().await?);
+    let (mut theirs, _sample) = scenario(flagger_site, row, true).await?;
+    add_metrics(&mut theirs, flagger_site, &flagger.metrics().await?);
     flagger.stop().await?;
-    serin_takes_over(peer).await?;
+    serin_takes_over(flagger_site).await?;
     Ok(ours.differences(&theirs))
 }
 
 /// What Flagger made for this router needs no new pod, and goes with the Canary.
-async fn serin_takes_over(peer: &mut Site) -> Result<()> {
-    let generation = async |peer: &Site| {
-        anyhow::Ok(peer.api.get(kind::DEPLOYMENT, fixtures::PRIMARY).await?["metadata"]["generation"].take())
+async fn serin_takes_over(flagger_site: &mut Site) -> Result<()> {
+    let generation = async |flagger_site: &Site| {
+        anyhow::Ok(flagger_site.api.get(kind::DEPLOYMENT, fixtures::PRIMARY).await?["metadata"]["generation"].take())
     };
-    let before = generation(peer).await?;
-    peer.operator.start().await?;
-    let status = peer
+    let before = generation(flagger_site).await?;
+    flagger_site.operator.start().await?;
+    let status = flagger_site
         .status("serin's own status", |it| !it.field("observedGeneration").is_null())
         .await?;
     ensure!(status.phase() == "Failed" && !status.is("Blocked"), "{status}");
-    ensure_eq!(generation(peer).await?, before);
-    delete_canary(peer).await?;
-    peer.verify().await
+    ensure_eq!(generation(flagger_site).await?, before);
+    delete_canary(flagger_site).await?;
+    flagger_site.verify().await
 }
 
-async fn sample(site: &Site, row: &str) -> Result<Sample> {
+async fn sample(site: &Site, row: &str) -> Result<RouterSample> {
     let mut sample = site
         .sample(if VARIANTS.contains(&row) { "traefik" } else { row })
         .await?;
@@ -134,8 +134,8 @@ async fn sample(site: &Site, row: &str) -> Result<Sample> {
 }
 
 /// A promotion and a rollback.
-async fn scenario(site: &mut Site, row: &str, is_flaggers: bool) -> Result<(Outcome, Sample)> {
-    let (mut outcome, sample) = (Outcome::default(), sample(site, row).await?);
+async fn scenario(site: &mut Site, row: &str, is_flaggers: bool) -> Result<(ObservedFields, RouterSample)> {
+    let (mut observed, sample) = (ObservedFields::default(), sample(site, row).await?);
     // Flagger goes no faster than the sample says.
     let sample = if is_flaggers {
         sample
@@ -147,21 +147,21 @@ async fn scenario(site: &mut Site, row: &str, is_flaggers: bool) -> Result<(Outc
         site.api.apply(&sample.objects[0]).await?;
         let has_revision = |it: &Value| it["status"]["latestReadyRevisionName"].is_string();
         site.api
-            .once(kind::KNATIVE_SERVICE, WEB, "to have a revision", has_revision)
+            .wait_for(kind::KNATIVE_SERVICE, WEB, "to have a revision", has_revision)
             .await?;
     }
     site.apply_sample(&sample).await?;
-    reach(site, "Initialized", &mut outcome).await?;
+    reach(site, "Initialized", &mut observed).await?;
     site.release_image(&sample, "demo:v2").await?;
-    reach(site, "WaitingPromotion", &mut outcome).await?;
+    reach(site, "WaitingPromotion", &mut observed).await?;
     if is_flaggers {
         a_dry_run_writes_nothing(site).await?;
     }
     sample.gate(Reply::Yes);
-    reach(site, "Succeeded", &mut outcome).await?;
+    reach(site, "Succeeded", &mut observed).await?;
     sample.fail_checks();
     site.release_image(&sample, "demo:v3").await?;
-    reach(site, "Failed", &mut outcome).await?;
+    reach(site, "Failed", &mut observed).await?;
     sample.receiver.nth("post-rollout", 2).await?;
     let is_last = |it: &Delivery| text(&it.payload["metadata"]["eventMessage"]).starts_with("Canary failed!");
     wait::until("the last Event", async || {
@@ -169,10 +169,10 @@ async fn scenario(site: &mut Site, row: &str, is_flaggers: bool) -> Result<(Outc
     })
     .await?;
 
-    outcome.add("shares".into(), &json!(site.candidate_shares()?));
+    observed.add("shares".into(), &json!(site.candidate_shares()?));
     // Flagger's client drops Events after the first 25, so their texts are taken from the hook.
     for event in site.events().await? {
-        outcome.add(
+        observed.add(
             format!("Event of type {} from {}", event["type"], event["source"]["component"]),
             &event["reason"],
         );
@@ -180,7 +180,7 @@ async fn scenario(site: &mut Site, row: &str, is_flaggers: bool) -> Result<(Outc
     for delivery in sample.receiver.all() {
         let mut payload: Value = serde_json::from_str(&delivery.payload.to_string().replace(&site.name, "NAMESPACE"))?;
         if let Some(message) = payload["metadata"]["eventMessage"].as_str() {
-            outcome.add(format!("Event {message:?}"), &payload["metadata"]["eventType"]);
+            observed.add(format!("Event {message:?}"), &payload["metadata"]["eventType"]);
         }
         for varying in [
             "/checksum",
@@ -193,16 +193,16 @@ async fn scenario(site: &mut Site, row: &str, is_flaggers: bool) -> Result<(Outc
                 .into_iter()
                 .for_each(|value| *value = value.is_string().into());
         }
-        outcome.add(
+        observed.add(
             format!("hook {} in {}", delivery.hook, text(&payload["phase"])),
             &json!(payload.to_string()),
         );
     }
-    Ok((outcome, sample))
+    Ok((observed, sample))
 }
 
 /// Waits for `phase`, and records every object.
-async fn reach(site: &mut Site, phase: &str, outcome: &mut Outcome) -> Result<()> {
+async fn reach(site: &mut Site, phase: &str, observed: &mut ObservedFields) -> Result<()> {
     for count in 1.. {
         match site.status(&format!("a step towards {phase}"), |_| true).await? {
             status if status.phase() == phase => break,
@@ -216,10 +216,10 @@ async fn reach(site: &mut Site, phase: &str, outcome: &mut Outcome) -> Result<()
             object["kind"] = kind.1.into();
             object
         };
-        objects.extend(site.own(kind).await?.into_iter().map(typed));
+        objects.extend(site.sample_app_objects(kind).await?.into_iter().map(typed));
     }
     for object in objects {
-        site.note(outcome, &format!("{phase} {}", Kind::of(&object).1), object.clone())?;
+        site.add_observed(observed, &format!("{phase} {}", Kind::of(&object).1), object.clone())?;
     }
     let canary = site.api.get(kind::CANARY, WEB).await?;
     let status = &canary["status"];
@@ -228,17 +228,17 @@ async fn reach(site: &mut Site, phase: &str, outcome: &mut Outcome) -> Result<()
         .find(|it| it["type"] == "Promoted")
         .unwrap_or(&Value::Null);
     let fields = ["canaryWeight", "failedChecks", "iterations", "trackedConfigs"].map(|it| (it, status[it].clone()));
-    outcome.add(format!("{phase} status"), &Value::from_iter(fields));
-    outcome.add(
+    observed.add(format!("{phase} status"), &Value::from_iter(fields));
+    observed.add(
         format!("{phase} Promoted"),
         &json!([promoted["status"], promoted["reason"]]),
     );
-    outcome.add(format!("{phase} Promoted.message"), &promoted["message"]);
-    outcome.add(format!("{phase} finalizers"), &canary["metadata"]["finalizers"]);
+    observed.add(format!("{phase} Promoted.message"), &promoted["message"]);
+    observed.add(format!("{phase} finalizers"), &canary["metadata"]["finalizers"]);
     Ok(())
 }
 
-fn note_metrics(outcome: &mut Outcome, site: &Site, page: &str) {
+fn add_metrics(observed: &mut ObservedFields, site: &Site, page: &str) {
     let page = page.replace(&site.name, "NAMESPACE");
     for (series, value) in page
         .lines()
@@ -246,6 +246,6 @@ fn note_metrics(outcome: &mut Outcome, site: &Site, page: &str) {
         .filter_map(|it| it.rsplit_once(' '))
     {
         let is_timed = series.starts_with("flagger_canary_duration");
-        outcome.add(format!("metric {series}"), &json!(if is_timed { "any" } else { value }));
+        observed.add(format!("metric {series}"), &json!(if is_timed { "any" } else { value }));
     }
 }

@@ -58,7 +58,7 @@ pub async fn it_shows_a_release_live_and_aborts_it_by_button(site: &mut Site) ->
     site.release(&App::version("v3").env("NOTE", MARKUP)).await?;
     browser.shows("#sides td", MARKUP).await?;
     ensure_eq!(browser.texts("img").await?.len(), 0);
-    ensure_eq!(browser.complaints().await?, json!([]));
+    ensure_eq!(browser.console_errors().await?, json!([]));
     browser.close().await
 }
 
@@ -88,7 +88,7 @@ pub async fn no_other_site_can_read_or_drive_it(site: &mut Site) -> Result<()> {
         (Method::POST, abort.clone(), vec![("origin", "http://127.0.0.1:1")], 403),
         (Method::POST, abort.replace(token, "x"), vec![("origin", origin)], 403),
     ] {
-        let request = site.cluster.http.request(method, &url).timeout(wait::PATIENCE);
+        let request = site.cluster.http.request(method, &url).timeout(wait::DEFAULT_TIMEOUT);
         let response = headers
             .iter()
             .fold(request, |request, (name, value)| request.header(*name, *value))

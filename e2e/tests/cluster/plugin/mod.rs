@@ -28,6 +28,6 @@ pub fn table() -> impl Iterator<Item = Test> {
     ];
     with_traffic
         .into_iter()
-        .chain(without.map(Test::light))
+        .chain(without.map(Test::low_cost))
         .map(|test| test.within("plugin"))
 }

@@ -12,7 +12,7 @@ use serin_e2e::{
 
 use super::steering::with_steps;
 use crate::{
-    by_pods::{Shape, Subject},
+    by_pods::{Fixture, TrafficMode},
     runner::ensure_eq,
 };
 
@@ -71,7 +71,10 @@ pub async fn undo_restores_code_and_config_together_or_refuses(site: &mut Site) 
         .await?;
     plugin.says("status web", 0, &["analysis was skipped"]).await?;
     site.rests_on("v1").await?;
-    ensure_eq!(site.ran(WEB)?, ["v1 mode=a token=1", "v2 level=b token=2"]);
+    ensure_eq!(
+        site.versions_started_by(WEB)?,
+        ["v1 mode=a token=1", "v2 level=b token=2"]
+    );
     ensure_eq!(site.replace_pod(PRIMARY).await?, "v1 mode=a token=1");
 
     let history = plugin.json("history web").await?;
@@ -163,7 +166,10 @@ pub async fn undo_and_eject_leave_a_rotated_secret_as_it_is(site: &mut Site) -> 
         site.api.get(SECRET, "keys").await?["data"],
         secret("", "token", "3")["data"]
     );
-    ensure_eq!(site.ran(WEB)?.last().map(String::as_str), Some("v1 token=3"));
+    ensure_eq!(
+        site.versions_started_by(WEB)?.last().map(String::as_str),
+        Some("v1 token=3")
+    );
     Ok(())
 }
 
@@ -219,7 +225,7 @@ pub async fn restart_starts_no_release_and_eject_hands_the_promoted_revision_bac
                 .all(|count| status[count] == 4)
     };
     site.api
-        .once(kind::DEPLOYMENT, PRIMARY, "to be rolled", is_rolled)
+        .wait_for(kind::DEPLOYMENT, PRIMARY, "to be rolled", is_rolled)
         .await?;
     let pods = site.api.list(kind::POD, "app=web-primary").await?;
     let is_new = |pod: &&Value| pod["metadata"]["annotations"]["kubectl.kubernetes.io/restartedAt"].is_string();
@@ -236,24 +242,24 @@ pub async fn restart_starts_no_release_and_eject_hands_the_promoted_revision_bac
         .says("eject web", 0, &["The Canary is gone, and web serves"])
         .await?;
     site.api
-        .once(kind::DEPLOYMENT, PRIMARY, "to be gone", Value::is_null)
+        .wait_for(kind::DEPLOYMENT, PRIMARY, "to be gone", Value::is_null)
         .await?;
     let answers = site
-        .users()?
+        .user_traffic()?
         .next(20)
         .await?
         .into_iter()
-        .flat_map(|sample| sample.outcome);
+        .flat_map(|sent| sent.outcome);
     ensure_eq!(answers.filter(|it| !it.from_primary && it.version == "v1").count(), 20);
     ensure_eq!(site.api.get(kind::DEPLOYMENT, WEB).await?["spec"]["replicas"], 4);
     Ok(())
 }
 
 pub async fn a_stateful_set_is_shown_undone_and_ejected(site: &mut Site) -> Result<()> {
-    let subject = Subject::new(Shape::InPlace, json!({})).await?;
-    subject.deploy(site).await?;
-    subject.initialize(site, json!({})).await?;
-    subject.release(site, &App::version("v2")).await?;
+    let fixture = Fixture::new(TrafficMode::InPlace, json!({})).await?;
+    fixture.deploy(site).await?;
+    fixture.initialize(site, json!({})).await?;
+    fixture.release(site, &App::version("v2")).await?;
     site.status("a failed check at the first step", |it| {
         it.weight() == 25 && it.field("failedChecks") != 0
     })

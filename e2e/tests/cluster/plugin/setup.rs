@@ -180,15 +180,18 @@ pub async fn a_wrong_name_no_permission_or_no_operator_is_one_line(site: &mut Si
 
     let (admin, mut stranger) = (site.plugin(), site.plugin());
     // Another release of the chart, whose role is confined to a namespace that holds nothing.
-    let mut elsewhere = site.operator.twin(&site.cluster);
+    let mut elsewhere = site.operator.another_instance(&site.cluster);
     elsewhere.set(json!({"namespace": "kube-public"}));
     elsewhere.install().await?;
     stranger.kubeconfig = kubeconfig_of(&elsewhere.user);
     let one_line = async |plugin: &serin_e2e::plugin::Plugin, words: &str, code, text| {
-        let ran = plugin
+        let result = plugin
             .says(&format!("{words} --request-timeout 2s"), code, &[text])
             .await?;
-        ensure!(ran.out.is_empty() && ran.err.lines().count() == 1, "`{words}`: {ran:?}");
+        ensure!(
+            result.out.is_empty() && result.err.lines().count() == 1,
+            "`{words}`: {result:?}"
+        );
         Ok(())
     };
     for command in NAMED.split(' ') {

@@ -60,8 +60,8 @@ pub async fn a_release_is_followed_approved_and_promoted_across_a_restart(site: 
         "containers[web].image demo:v1 → demo:v2",
         "approve the next step",
     ];
-    let ran = plugin.says("get web", 0, &shown).await?;
-    ensure!(!ran.out.contains('\x1b'), "colours went down a pipe");
+    let result = plugin.says("get web", 0, &shown).await?;
+    ensure!(!result.out.contains('\x1b'), "colours went down a pipe");
     for (no_color, has_colours) in [("", true), ("1", false)] {
         let out = plugin
             .command("get web")?
@@ -125,7 +125,7 @@ pub async fn an_abort_holds_until_one_retry_and_a_pipeline_hears_of_both(site: &
     site.candidate_answers("v2").await?;
     plugin.says("abort web", 0, &["rolled back"]).await?;
     ensure_eq!(
-        wait::some("the pipeline to end", async || pipeline.ended())
+        wait::until_some("the pipeline to end", async || pipeline.ended())
             .await?
             .code(),
         Some(1)
@@ -159,7 +159,7 @@ pub async fn an_abort_holds_until_one_retry_and_a_pipeline_hears_of_both(site: &
         .await?;
     site.release(&App::version("v3")).await?;
     ensure_eq!(
-        wait::some("the pipeline to end", async || waiting.ended())
+        wait::until_some("the pipeline to end", async || waiting.ended())
             .await?
             .code(),
         Some(1)
@@ -171,12 +171,12 @@ pub async fn an_abort_holds_until_one_retry_and_a_pipeline_hears_of_both(site: &
 pub async fn one_promote_ships_a_fix_past_a_broken_primary(site: &mut Site) -> Result<()> {
     site.initialized_as(&App::version("v1"), json!({})).await?;
     // The crash drops requests, and no operator could prevent that.
-    let host = site.users()?.host.clone();
+    let host = site.user_traffic()?.host.clone();
     site.verify().await?;
     site.traffic.clear();
     let _crash = site.inject_fault(PRIMARY, "v1", PodFault::Killed);
     site.api
-        .once(kind::DEPLOYMENT, PRIMARY, "to report its crash", |it| {
+        .wait_for(kind::DEPLOYMENT, PRIMARY, "to report its crash", |it| {
             it["status"]["unavailableReplicas"] == 4
         })
         .await?;

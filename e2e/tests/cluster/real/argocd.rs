@@ -90,13 +90,13 @@ pub async fn it_stays_in_sync_and_is_healthy_only_with_a_verdict(site: &mut Site
     proxy.set(Interference::HoldWritesTo("canaries"));
     sync(site, &v2).await?;
     site.api
-        .once(kind::DEPLOYMENT, WEB, "to be observed", is_observed)
+        .wait_for(kind::DEPLOYMENT, WEB, "to be observed", is_observed)
         .await?;
     ensure_eq!(argo.unhealthy(&v2).await?, ["Deployment is Progressing"]);
     proxy.set(Interference::None);
     site.phase("Waiting").await?;
     settles_on(&argo, &v2, &["Canary is Progressing"]).await?;
-    argo.act("approve", &canary).await?;
+    argo.run_action("approve", &canary).await?;
 
     site.phase("WaitingPromotion").await?;
     settles_on(&argo, &v2, &["Deployment is Progressing", "Canary is Progressing"]).await?;
@@ -106,7 +106,7 @@ pub async fn it_stays_in_sync_and_is_healthy_only_with_a_verdict(site: &mut Site
     differs_in(&argo, &raised, true, &["HorizontalPodAutoscaler"]).await?;
     sync(site, &raised).await?;
     manifests::is_held(site).await?;
-    argo.act("approve", &canary).await?;
+    argo.run_action("approve", &canary).await?;
     site.ends_in("Succeeded").await?;
     settles_on(&argo, &raised, &[]).await?;
 
@@ -114,7 +114,7 @@ pub async fn it_stays_in_sync_and_is_healthy_only_with_a_verdict(site: &mut Site
     site.operator.kill().await?;
     sync(site, &v3[1..2]).await?;
     site.api
-        .once(kind::DEPLOYMENT, WEB, "to be observed", is_observed)
+        .wait_for(kind::DEPLOYMENT, WEB, "to be observed", is_observed)
         .await?;
     ensure_eq!(argo.unhealthy(&v3).await?, ["Deployment is Progressing"]);
     site.operator.start().await?;
@@ -123,12 +123,12 @@ pub async fn it_stays_in_sync_and_is_healthy_only_with_a_verdict(site: &mut Site
         Ok(sync(site, &v3).await.is_ok())
     })
     .await?;
-    argo.act("abort", &canary).await?;
+    argo.run_action("abort", &canary).await?;
     site.ends_in("Failed").await?;
     settles_on(&argo, &v3, &["Canary is Degraded"]).await?;
-    argo.act("retry", &canary).await?;
+    argo.run_action("retry", &canary).await?;
     site.phase("Waiting").await?;
-    argo.act("promote", &canary).await?;
+    argo.run_action("promote", &canary).await?;
     site.ends_in("Succeeded").await?;
     settles_on(&argo, &v3, &[]).await
 }

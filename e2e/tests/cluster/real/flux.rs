@@ -48,14 +48,14 @@ async fn start_flux(site: &Site) -> Result<Flux> {
 
 /// Waits until Flux has applied the manifests three times in a row and changed nothing.
 async fn finds_no_drift(flux: &Flux) -> Result<()> {
-    let before = flux.applies()?.len();
-    let has_settled = async || Ok(flux.applies()?[before..].ends_with(&[vec![], vec![], vec![]]));
+    let before = flux.changes_of_each_apply()?.len();
+    let has_settled = async || Ok(flux.changes_of_each_apply()?[before..].ends_with(&[vec![], vec![], vec![]]));
     wait::until("Flux to find no drift", has_settled).await
 }
 
 /// All that Flux has changed since the apply `first`.
 fn changes_since(flux: &Flux, first: usize) -> Result<Vec<String>> {
-    Ok(flux.applies()?[first..].concat())
+    Ok(flux.changes_of_each_apply()?[first..].concat())
 }
 
 fn was_never_blocked(site: &Site) -> Result<()> {
@@ -71,13 +71,13 @@ pub async fn nothing_is_fought_over_or_pruned(site: &mut Site) -> Result<()> {
     let with_canary =
         |site: &Site, version| anyhow::Ok([manifests::app(site, version)?, vec![canary.clone()]].concat());
     flux.commit(&[(WEB, &manifests::app(site, "v1")?)]).await?;
-    flux.follow(WEB, json!({})).await?;
+    flux.apply_kustomization(WEB, json!({})).await?;
     manifests::serve(site).await?;
     flux.commit(&[(WEB, &with_canary(site, "v1")?)]).await?;
     site.phase("Initialized").await?;
     finds_no_drift(&flux).await?;
 
-    let at_rest = flux.applies()?.len();
+    let at_rest = flux.changes_of_each_apply()?.len();
     hooks.set(GATE, Reply::No);
     flux.commit(&[(WEB, &with_canary(site, "v2")?)]).await?;
     site.phase("WaitingPromotion").await?;
@@ -94,7 +94,9 @@ pub async fn nothing_is_fought_over_or_pruned(site: &mut Site) -> Result<()> {
 
     // The Canary is pruned in the commit that takes the failed revision back.
     flux.commit(&[(WEB, &manifests::app(site, "v2")?)]).await?;
-    site.api.once(kind::CANARY, WEB, "to be gone", Value::is_null).await?;
+    site.api
+        .wait_for(kind::CANARY, WEB, "to be gone", Value::is_null)
+        .await?;
     site.has_pods(&[("v2", 2)]).await?;
     finds_no_drift(&flux).await?;
     let is_pruning =
@@ -136,13 +138,13 @@ pub async fn its_wait_never_ends_with_the_last_verdict(site: &mut Site) -> Resul
     flux.commit(&[(WEB, &app("v1")?), (VERDICT, &[])]).await?;
     let target = json!({"apiVersion": "apps/v1", "kind": "Deployment", "name": WEB, "namespace": site.name});
     let check = json!({"apiVersion": "apps/v1", "kind": "Deployment", "current": IS_TAKEN_UP});
-    flux.follow(
+    flux.apply_kustomization(
         WEB,
         json!({"interval": "10m", "healthChecks": [target], "healthCheckExprs": [check]}),
     )
     .await?;
     let judged = json!({"apiVersion": kind::CANARY.0, "kind": kind::CANARY.1, "name": WEB, "namespace": site.name});
-    flux.follow(
+    flux.apply_kustomization(
         VERDICT,
         json!({"interval": "10m", "dependsOn": [{"name": WEB}], "healthChecks": [judged]}),
     )
@@ -152,15 +154,18 @@ pub async fn its_wait_never_ends_with_the_last_verdict(site: &mut Site) -> Resul
     site.traffic
         .push(Traffic::once_served(&site.cluster.http, &host).await?);
 
-    let at_rest = flux.applies()?.len();
+    let at_rest = flux.changes_of_each_apply()?.len();
     for (version, reply, phase) in [("v2", Reply::No, "Failed"), ("v3", Reply::Yes, "Succeeded")] {
         hooks.set(CHECK, reply);
         let last = site.api.get(kind::CANARY, WEB).await?["status"]["lastAppliedSpec"].take();
         // The Canary keeps its last verdict for longer than the 5 seconds between Flux's looks at the target.
         proxy.set(Interference::HoldWritesTo("canaries"));
-        let applied = flux.applies()?.len();
+        let applied = flux.changes_of_each_apply()?.len();
         flux.commit(&[(WEB, &app(version)?), (VERDICT, &[])]).await?;
-        wait::until("Flux to apply the commit", async || Ok(flux.applies()?.len() > applied)).await?;
+        wait::until("Flux to apply the commit", async || {
+            Ok(flux.changes_of_each_apply()?.len() > applied)
+        })
+        .await?;
         site.serve_for(8).await?;
         flux.has_yet_to_attempt(VERDICT).await?;
         proxy.set(Interference::None);
@@ -177,7 +182,7 @@ pub async fn its_wait_never_ends_with_the_last_verdict(site: &mut Site) -> Resul
         );
     }
 
-    flux.follow(WEB, json!({})).await?;
+    flux.apply_kustomization(WEB, json!({})).await?;
     finds_no_drift(&flux).await?;
     ensure_eq!(
         site.api.get(kind::SCALED_OBJECT, WEB).await?["metadata"]["annotations"][KEDA_PAUSE],

@@ -8,9 +8,9 @@ use serin_e2e::{
     Site,
     api::{Kind, items, kind, text},
     fixtures::{self, App, PRIMARY, Strategy, WEB},
-    real::istiod::{GATEWAY_PORT, GrpcClient, Istiod, Proxy, ROOT, Route, Steps, Xds, object},
+    real::istiod::{GATEWAY_PORT, GrpcClient, Istiod, Proxy, ROOT, Route, WeightGate, Xds, object},
     receiver::Reply,
-    site::Sample,
+    site::RouterSample,
     wait,
 };
 
@@ -49,7 +49,7 @@ async fn join(site: &Site) -> Result<Arc<Istiod>> {
 }
 
 /// The sample `name`, with a main Service of two ports.
-async fn sample(site: &Site, name: &str) -> Result<Sample> {
+async fn sample(site: &Site, name: &str) -> Result<RouterSample> {
     let (mut sample, mut service) = (site.sample(name).await?, fixtures::service()?);
     let main = if name == "istio-tcp" { "tcp" } else { "http" };
     service["spec"]["ports"] = json!([{"name": main, "port": 80, "targetPort": 9898}, {"name": "grpc-admin", "port": ADMIN, "targetPort": ADMIN}]);
@@ -58,20 +58,20 @@ async fn sample(site: &Site, name: &str) -> Result<Sample> {
 }
 
 /// A sample with no settings of Istio's.
-async fn plain(site: &Site) -> Result<Sample> {
+async fn plain_sample(site: &Site) -> Result<RouterSample> {
     Ok(sample(site, "istio-mirror").await?.with(json!({
         "service": {"delegation": null},
         "analysis": {"mirror": null, "mirrorWeight": null},
     })))
 }
 
-async fn held_at_each_step(site: &Site, sample: &mut Sample) -> Result<Steps> {
-    let steps = Steps::start(site).await?;
+async fn add_weight_gate(site: &Site, sample: &mut RouterSample) -> Result<WeightGate> {
+    let weight_gate = WeightGate::start(site).await?;
     sample.canary["spec"]["analysis"]["webhooks"]
         .as_array_mut()
         .context("no hooks")?
-        .push(steps.hook.clone());
-    Ok(steps)
+        .push(weight_gate.hook.clone());
+    Ok(weight_gate)
 }
 
 fn host(site: &Site, service: &str) -> String {
@@ -91,7 +91,7 @@ fn sides(share: u8) -> Vec<(&'static str, u64)> {
 }
 
 /// Where some callers' requests are routed, and the port that they should reach.
-struct Way<'a> {
+struct RequestPath<'a> {
     proxy: &'a Proxy,
     /// The name of the route table, or for TCP of the listener.
     table: String,
@@ -100,7 +100,7 @@ struct Way<'a> {
     port: u16,
 }
 
-impl<'a> Way<'a> {
+impl<'a> RequestPath<'a> {
     fn from_mesh(site: &Site, proxy: &'a Proxy, port: u16) -> Self {
         Self {
             proxy,
@@ -110,7 +110,7 @@ impl<'a> Way<'a> {
         }
     }
 
-    fn from_gateway(sample: &Sample, proxy: &'a Proxy) -> Self {
+    fn from_gateway(sample: &RouterSample, proxy: &'a Proxy) -> Self {
         Self {
             proxy,
             table: format!("http.{GATEWAY_PORT}"),
@@ -146,13 +146,13 @@ impl<'a> Way<'a> {
                 .iter()
                 .try_for_each(|(name, _)| xds.resource("Cluster", name).map(drop))
         };
-        self.proxy.has(check).await
+        self.proxy.wait_for_xds(check).await
     }
 }
 
-async fn all_lead_to(site: &Site, ways: &[Way<'_>], services: &[(&str, u64)]) -> Result<()> {
-    for way in ways {
-        way.leads_to(site, services).await?;
+async fn all_lead_to(site: &Site, paths: &[RequestPath<'_>], services: &[(&str, u64)]) -> Result<()> {
+    for path in paths {
+        path.leads_to(site, services).await?;
     }
     Ok(())
 }
@@ -178,7 +178,7 @@ async fn each_step_is_admitted_and_served(site: &mut Site, name: &str) -> Result
     // So that the promotion moves all traffic to the canary.
     site.strategy = Strategy::Recreate;
     let mut sample = sample(site, name).await?;
-    let steps = held_at_each_step(site, &mut sample).await?;
+    let weight_gate = add_weight_gate(site, &mut sample).await?;
     if name == "istio-mirror" {
         let root = json!({"hosts": [sample.host], "gateways": [format!("{ROOT}/public")], "http": [{"delegate": {"name": WEB}}]});
         sample
@@ -191,26 +191,26 @@ async fn each_step_is_admitted_and_served(site: &mut Site, name: &str) -> Result
         istiod.gateway().await?,
     );
     let address = site.api.get(kind::SERVICE, WEB).await?["spec"]["clusterIP"].take();
-    let ways = match name {
+    let paths = match name {
         "istio" => vec![
-            Way::from_gateway(&sample, &gateway),
-            Way::from_mesh(site, &sidecar, 80),
-            Way::from_mesh(site, &sidecar, ADMIN),
+            RequestPath::from_gateway(&sample, &gateway),
+            RequestPath::from_mesh(site, &sidecar, 80),
+            RequestPath::from_mesh(site, &sidecar, ADMIN),
         ],
-        "istio-tcp" => vec![Way {
+        "istio-tcp" => vec![RequestPath {
             proxy: &sidecar,
             table: format!("{}_80", text(&address)),
             host: None,
             port: 80,
         }],
-        _ => vec![Way::from_gateway(&sample, &gateway)],
+        _ => vec![RequestPath::from_gateway(&sample, &gateway)],
     };
     let at_rest = if name == "istio-existing" {
         vec![(WEB, 100)]
     } else {
         sides(0)
     };
-    all_lead_to(site, &ways, &at_rest).await?;
+    all_lead_to(site, &paths, &at_rest).await?;
     let speaks_http2 = |xds: &Xds, side, port| {
         anyhow::Ok(
             xds.resource("Cluster", &cluster(site, side, port))?
@@ -226,21 +226,21 @@ async fn each_step_is_admitted_and_served(site: &mut Site, name: &str) -> Result
             );
             Ok(())
         };
-        sidecar.has(check).await?;
+        sidecar.wait_for_xds(check).await?;
     }
 
     site.release_image(&sample, "demo:v2").await?;
     if name == "istio-mirror" {
-        steps.allow(1);
-        half_is_mirrored(site, &ways[0]).await?;
+        weight_gate.allow(1);
+        half_is_mirrored(site, &paths[0]).await?;
     }
     for weight in [20, 40, 60] {
-        steps.allow(weight);
-        all_lead_to(site, &ways, &sides(weight)).await?;
+        weight_gate.allow(weight);
+        all_lead_to(site, &paths, &sides(weight)).await?;
     }
     if name == "istio" {
-        for way in &ways {
-            cookies_pin_clients(site, way).await?;
+        for path in &paths {
+            cookies_pin_clients(site, path).await?;
         }
     }
     sample.gate(Reply::Yes);
@@ -249,16 +249,16 @@ async fn each_step_is_admitted_and_served(site: &mut Site, name: &str) -> Result
         site.candidate_shares()?.contains(&100),
         "the canary never had all traffic"
     );
-    all_lead_to(site, &ways, &at_rest).await?;
+    all_lead_to(site, &paths, &at_rest).await?;
 
     delete_canary(site).await?;
-    all_lead_to(site, &ways, &[(WEB, 100)]).await?;
+    all_lead_to(site, &paths, &[(WEB, 100)]).await?;
     nothing_was_refused(site)
 }
 
-async fn half_is_mirrored(site: &Site, way: &Way<'_>) -> Result<()> {
+async fn half_is_mirrored(site: &Site, path: &RequestPath<'_>) -> Result<()> {
     let check = |xds: &Xds| {
-        let mirror = &way.plain_route(xds)?.json["route"]["requestMirrorPolicies"][0];
+        let mirror = &path.plain_route(xds)?.json["route"]["requestMirrorPolicies"][0];
         ensure_eq!(mirror["cluster"], cluster(site, CANARY, 80));
         ensure_eq!(
             mirror["runtimeFraction"]["defaultValue"],
@@ -266,28 +266,28 @@ async fn half_is_mirrored(site: &Site, way: &Way<'_>) -> Result<()> {
         );
         Ok(())
     };
-    way.proxy.has(check).await
+    path.proxy.wait_for_xds(check).await
 }
 
-async fn cookies_pin_clients(site: &Site, way: &Way<'_>) -> Result<()> {
+async fn cookies_pin_clients(site: &Site, path: &RequestPath<'_>) -> Result<()> {
     let check = |xds: &Xds| {
-        let routes = way.routes(xds)?;
+        let routes = path.routes(xds)?;
         for (cookie, side) in [("canary=", CANARY), ("primary=", PRIMARY)] {
             let pinned = routes
                 .iter()
                 .find(|it| it.json["match"]["headers"].to_string().contains(cookie));
             ensure_eq!(
                 pinned.context("no route for the cookie")?.clusters,
-                [(cluster(site, side, way.port), 100)]
+                [(cluster(site, side, path.port), 100)]
             );
             ensure!(
-                way.plain_route(xds)?.json["route"].to_string().contains(cookie),
+                path.plain_route(xds)?.json["route"].to_string().contains(cookie),
                 "{cookie} is not set"
             );
         }
         Ok(())
     };
-    way.proxy.has(check).await
+    path.proxy.wait_for_xds(check).await
 }
 
 /// Beside a gateway, so that the routes are parted by port.
@@ -304,25 +304,25 @@ async fn an_ab_test_reaches_only_those_who_match(site: &mut Site) -> Result<()> 
     let scheduler = istiod
         .sidecar(&site.name, json!({"app": "scheduler"}), &[80, ADMIN])
         .await?;
-    let chosen = [80, ADMIN].map(|port| Way::from_mesh(site, &scheduler, port));
+    let chosen = [80, ADMIN].map(|port| RequestPath::from_mesh(site, &scheduler, port));
     let rest = [
-        Way::from_mesh(site, &other, 80),
-        Way::from_mesh(site, &other, ADMIN),
-        Way::from_gateway(&sample, &gateway),
+        RequestPath::from_mesh(site, &other, 80),
+        RequestPath::from_mesh(site, &other, ADMIN),
+        RequestPath::from_gateway(&sample, &gateway),
     ];
     let browsers_reach = async |site: &Site, side| {
-        for way in &rest {
+        for path in &rest {
             let check = |xds: &Xds| {
-                let routes = way.routes(xds)?;
+                let routes = path.routes(xds)?;
                 let first = routes.first().context("no route")?;
                 ensure!(
                     first.json["match"]["headers"].to_string().contains("Firefox"),
                     "{first:?}"
                 );
-                ensure_eq!(first.clusters, [(cluster(site, side, way.port), 100)]);
+                ensure_eq!(first.clusters, [(cluster(site, side, path.port), 100)]);
                 Ok(())
             };
-            way.proxy.has(check).await?;
+            path.proxy.wait_for_xds(check).await?;
         }
         all_lead_to(site, &chosen, &[(side, 100)]).await?;
         all_lead_to(site, &rest, &sides(0)).await
@@ -344,7 +344,7 @@ async fn the_sides_have_the_traffic_policy_of_the_main_service(site: &mut Site) 
     let pool = |connections: u32| json!({"connectionPool": {"tcp": {"maxConnections": connections}}});
     let mesh_wide = rule(&site.name, json!({"host": host(site, "*"), "trafficPolicy": pool(1)}));
     site.cluster.api.within(ROOT).apply(&mesh_wide).await?;
-    let sample = plain(site).await?;
+    let sample = plain_sample(site).await?;
     site.initialized_from(&sample).await?;
     let (local, gateway) = (
         istiod.sidecar(&site.name, json!({}), &[]).await?,
@@ -364,7 +364,7 @@ async fn the_sides_have_the_traffic_policy_of_the_main_service(site: &mut Site) 
                 }
                 Ok(())
             };
-            proxy.has(check).await?;
+            proxy.wait_for_xds(check).await?;
         }
         anyhow::Ok(())
     };
@@ -412,7 +412,7 @@ async fn the_sides_have_the_traffic_policy_of_the_main_service(site: &mut Site) 
 
 async fn first_pod(site: &Site, labels: &str) -> Result<Value> {
     let has_address = |pod: &Value| pod["status"]["podIP"].is_string();
-    wait::some("a pod", async || {
+    wait::until_some("a pod", async || {
         Ok(site.api.list(kind::POD, labels).await?.into_iter().find(has_address))
     })
     .await
@@ -473,7 +473,7 @@ async fn the_primary_has_the_targets_policies(site: &mut Site) -> Result<()> {
             json!({"selector": selector, "url": "file:///plugin.wasm"}),
         ),
     ];
-    let mut sample = plain(site).await?;
+    let mut sample = plain_sample(site).await?;
     sample.objects.extend(policies.clone());
     site.initialized_from(&sample).await?;
     for policy in &policies {
@@ -507,7 +507,7 @@ async fn the_primary_has_the_targets_policies(site: &mut Site) -> Result<()> {
             );
             Ok(())
         };
-        sidecar.has(check).await
+        sidecar.wait_for_xds(check).await
     };
     is_guarded(site, true).await?;
     site.api.delete(Kind::of(&policies[0]), "staff").await?;
@@ -517,24 +517,24 @@ async fn the_primary_has_the_targets_policies(site: &mut Site) -> Result<()> {
 
 async fn a_setting_that_the_webhook_refuses_is_reported(site: &mut Site) -> Result<()> {
     let istiod = join(site).await?;
-    let sample = plain(site).await?;
+    let sample = plain_sample(site).await?;
     site.initialized_from(&sample).await?;
     site.release_image(&sample, "demo:v2").await?;
     site.phase("WaitingPromotion").await?;
     let sidecar = istiod.sidecar(&site.name, json!({}), &[80]).await?;
-    let way = Way::from_mesh(site, &sidecar, 80);
-    way.leads_to(site, &sides(60)).await?;
+    let path = RequestPath::from_mesh(site, &sidecar, 80);
+    path.leads_to(site, &sides(60)).await?;
     let sample = sample.with(json!({"service": {"retries": {"attempts": 1, "retryOn": "whim"}}}));
     site.apply(&sample.canary).await?;
     site.status("the webhook's words", |it| it.message().contains("not a valid retryOn"))
         .await?;
-    way.leads_to(site, &sides(0)).await
+    path.leads_to(site, &sides(0)).await
 }
 
 /// Sidecars follow only the oldest VirtualService of a host.
 async fn a_route_that_istio_does_not_follow_fails_the_release(site: &mut Site) -> Result<()> {
     let _istiod = join(site).await?;
-    let mut sample = plain(site).await?.with(json!({"progressDeadlineSeconds": 15}));
+    let mut sample = plain_sample(site).await?.with(json!({"progressDeadlineSeconds": 15}));
     let older = json!({"hosts": [WEB], "http": [{"route": [{"destination": {"host": WEB, "port": {"number": 80}}}]}]});
     sample
         .objects
@@ -581,7 +581,7 @@ async fn deploy_waypoint(site: &Site) -> Result<Value> {
 async fn a_waypoint_splits_traffic_and_gateways_go_through_it(site: &mut Site) -> Result<()> {
     let istiod = join(site).await?;
     let pod = deploy_waypoint(site).await?;
-    let mut sample = plain(site).await?;
+    let mut sample = plain_sample(site).await?;
     let labels = json!({"istio.io/use-waypoint": "waypoint", "istio.io/ingress-use-waypoint": "true"});
     sample.objects[0]["metadata"]["labels"] = labels;
     let policy = |services: &[&str]| {
@@ -627,7 +627,7 @@ async fn a_waypoint_splits_traffic_and_gateways_go_through_it(site: &mut Site) -
             );
             Ok(())
         };
-        waypoint.has(check).await?;
+        waypoint.wait_for_xds(check).await?;
     }
     let (mut gateway, clusters) = (
         istiod.gateway().await?,
@@ -644,7 +644,7 @@ async fn a_waypoint_splits_traffic_and_gateways_go_through_it(site: &mut Site) -
         }
         Ok(())
     };
-    gateway.has(check).await?;
+    gateway.wait_for_xds(check).await?;
 
     let by_caller = json!({"service": {"match": [{"sourceLabels": {"app": "a"}}]}});
     sample.gate(Reply::Yes);
@@ -693,12 +693,12 @@ async fn grpc_calls_follow_the_weights_and_reach_only_live_pods(site: &mut Site)
     service["spec"]["ports"][0]["name"] = "grpc".into();
     site.api.apply(&deployment).await?;
     site.api.apply(&service).await?;
-    site.until("the app's pods", |world| world.candidate.ready == 2).await?;
+    site.until("the app's pods", |state| state.candidate.ready == 2).await?;
     let mut sidecar = istiod.sidecar(&site.name, json!({}), &[]).await?;
     let main = [cluster(site, WEB, 80)];
     sidecar.watch_endpoints(&main)?;
     sidecar
-        .has(|xds| {
+        .wait_for_xds(|xds| {
             xds.resource("ClusterLoadAssignment", &main[0])?
                 .get("endpoints")
                 .map(drop)
@@ -708,9 +708,9 @@ async fn grpc_calls_follow_the_weights_and_reach_only_live_pods(site: &mut Site)
     let client = GrpcClient::start(program, &istiod, &site.name)?;
     ensure_eq!(client.answered_by("v1", 20).await?, 20);
 
-    let mut sample = plain(site).await?;
+    let mut sample = plain_sample(site).await?;
     sample.objects.clear();
-    let steps = held_at_each_step(site, &mut sample).await?;
+    let weight_gate = add_weight_gate(site, &mut sample).await?;
     site.initialized_from(&sample).await?;
     // This client speaks HTTP/2 anyway, and a sidecar only if the port says so.
     for side in [PRIMARY, CANARY] {
@@ -722,7 +722,7 @@ async fn grpc_calls_follow_the_weights_and_reach_only_live_pods(site: &mut Site)
             );
             Ok(())
         };
-        sidecar.has(speaks_http2).await?;
+        sidecar.wait_for_xds(speaks_http2).await?;
     }
     // 400 calls miss their share by 10 points less than once in 10,000 times.
     let has_share = async |version: &str, share: usize| {
@@ -731,14 +731,14 @@ async fn grpc_calls_follow_the_weights_and_reach_only_live_pods(site: &mut Site)
     };
     site.release_image(&sample, "demo:v2").await?;
     for weight in [20, 40, 60] {
-        steps.allow(weight);
+        weight_gate.allow(weight);
         has_share("v2", weight.into()).await?;
     }
     sample.gate(Reply::Yes);
     site.ends_in("Succeeded").await?;
     ensure_eq!(client.answered_by("v2", 100).await?, 100);
 
-    steps.allow(20);
+    weight_gate.allow(20);
     site.release_image(&sample, "demo:v3").await?;
     has_share("v3", 20).await?;
     sample.fail_checks();

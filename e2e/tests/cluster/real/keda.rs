@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use serin_e2e::{
     Site,
     api::{kind, text},
-    autoscaling::{Demand, KEDA_FREEZE, KEDA_PAUSE},
+    autoscaling::{Demand, KEDA_PAUSE, KEDA_PAUSE_AT_CURRENT_SIZE},
     cluster::PROMETHEUS,
     fixtures::{self, App, PRIMARY, WEB, merge},
     real::keda::Keda,
@@ -83,7 +83,7 @@ async fn scalers_of(site: &Site, workload: &str) -> Result<[Option<Value>; 2]> {
 }
 
 async fn hpa_of(site: &Site, workload: &str) -> Result<Value> {
-    wait::some(&format!("an HPA of {workload}"), async || {
+    wait::until_some(&format!("an HPA of {workload}"), async || {
         Ok(scalers_of(site, workload).await?[1].clone())
     })
     .await
@@ -97,8 +97,8 @@ async fn has_no_hpa(site: &Site, workload: &str) -> Result<()> {
 }
 
 async fn primary_has(site: &Site, pods: u32) -> Result<()> {
-    site.until(&format!("{pods} primary pods, and no others"), |world| {
-        (world.stable.wanted, world.stable.ready, world.candidate.wanted) == (pods, pods, 0)
+    site.until(&format!("{pods} primary pods, and no others"), |state| {
+        (state.stable.wanted, state.stable.ready, state.candidate.wanted) == (pods, pods, 0)
     })
     .await
 }
@@ -124,7 +124,7 @@ async fn annotate(site: &Site, key: &str, value: Option<&str>) -> Result<()> {
 }
 
 fn nothing_was_refused(keda: &Keda) -> Result<()> {
-    ensure_eq!(keda.refusals(), Vec::<String>::new());
+    ensure_eq!(keda.denials(), Vec::<String>::new());
     Ok(())
 }
 
@@ -157,7 +157,9 @@ async fn a_release_a_rollback_and_a_deletion_drop_no_request(site: &mut Site) ->
     never_overloaded(site, &release, 6)?;
 
     site.api.delete(kind::CANARY, WEB).await?;
-    site.api.once(kind::CANARY, WEB, "to be gone", Value::is_null).await?;
+    site.api
+        .wait_for(kind::CANARY, WEB, "to be gone", Value::is_null)
+        .await?;
     wait::until("the primary's autoscalers to go", async || {
         Ok(scalers_of(site, PRIMARY).await? == [None, None])
     })
@@ -176,7 +178,7 @@ async fn a_release_a_rollback_and_a_deletion_drop_no_request(site: &mut Site) ->
     })
     .await?;
     demand.set(7);
-    site.until("KEDA to scale the target again", |world| world.candidate.ready == 7)
+    site.until("KEDA to scale the target again", |state| state.candidate.ready == 7)
         .await?;
     nothing_was_refused(&keda)
 }
@@ -187,7 +189,7 @@ async fn the_users_pauses_hold_the_primary_through_a_release(site: &mut Site) ->
     initialize(site, &scaled_object(WEB, json!({})), json!({"stepWeight": 60})).await?;
     scalers_rest(site).await?;
 
-    annotate(site, KEDA_FREEZE, Some("true")).await?;
+    annotate(site, KEDA_PAUSE_AT_CURRENT_SIZE, Some("true")).await?;
     has_no_hpa(site, PRIMARY).await?;
     demand.set(2);
     site.release(&App::version("v2")).await?;
@@ -195,9 +197,9 @@ async fn the_users_pauses_hold_the_primary_through_a_release(site: &mut Site) ->
     primary_has(site, 4).await?;
 
     annotate(site, KEDA_PAUSE, Some("5")).await?;
-    annotate(site, KEDA_FREEZE, None).await?;
+    annotate(site, KEDA_PAUSE_AT_CURRENT_SIZE, None).await?;
     primary_has(site, 5).await?;
-    site.announced(&["holds the primary at 5 pods"]).await?;
+    site.wait_for_events(&["holds the primary at 5 pods"]).await?;
     let release = site.release(&App::version("v3")).await?;
     site.runs_to("Succeeded").await?;
     primary_has(site, 5).await?;
@@ -236,14 +238,14 @@ async fn the_longest_name_has_a_copy_whose_deletion_takes_no_pods(site: &mut Sit
     site.api.delete(kind::SCALED_OBJECT, name).await?;
     let is_new = |it: &Value| it["metadata"]["uid"] != copy["metadata"]["uid"] && it["status"]["hpaName"].is_string();
     site.api
-        .once(kind::SCALED_OBJECT, name, "to be made again", is_new)
+        .wait_for(kind::SCALED_OBJECT, name, "to be made again", is_new)
         .await?;
     demand.set(7);
     primary_has(site, 7).await?;
     ensure!(
         site.timeline()?.moments[grown..]
             .iter()
-            .all(|it| it.world.stable.wanted >= 6),
+            .all(|it| it.state.stable.wanted >= 6),
         "the primary lost pods"
     );
     nothing_was_refused(&keda)
@@ -288,7 +290,7 @@ async fn a_scaler_that_came_after_the_canary_restores_no_zero(site: &mut Site) -
         .await?;
     let has_noted_zero = |it: &Value| it["status"]["originalReplicaCount"] == 0;
     site.api
-        .once(
+        .wait_for(
             kind::SCALED_OBJECT,
             WEB,
             "to note the resting target's size",
@@ -298,10 +300,12 @@ async fn a_scaler_that_came_after_the_canary_restores_no_zero(site: &mut Site) -
     scalers_rest(site).await?;
 
     site.api.delete(kind::CANARY, WEB).await?;
-    site.api.once(kind::CANARY, WEB, "to be gone", Value::is_null).await?;
+    site.api
+        .wait_for(kind::CANARY, WEB, "to be gone", Value::is_null)
+        .await?;
     site.api.delete(kind::SCALED_OBJECT, WEB).await?;
     site.api
-        .once(kind::SCALED_OBJECT, WEB, "to be gone", Value::is_null)
+        .wait_for(kind::SCALED_OBJECT, WEB, "to be gone", Value::is_null)
         .await?;
     ensure_eq!(site.api.get(kind::DEPLOYMENT, WEB).await?["spec"]["replicas"], 4);
     nothing_was_refused(&keda)

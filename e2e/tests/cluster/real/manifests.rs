@@ -45,7 +45,7 @@ pub fn canary(analysis: Value) -> Result<Value> {
 /// Sends traffic to [`app`], once it has its pods.
 pub async fn serve(site: &mut Site) -> Result<()> {
     site.open_gateway(Some(&host(site))).await?;
-    site.until("the app's pods", |world| world.candidate.ready == 2).await?;
+    site.until("the app's pods", |state| state.candidate.ready == 2).await?;
     site.traffic
         .push(Traffic::once_served(&site.cluster.http, &host(site)).await?);
     Ok(())

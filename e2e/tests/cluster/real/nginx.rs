@@ -23,12 +23,12 @@ const PREFIX: &str = "nginx.ingress.kubernetes.io";
 
 pub fn table() -> Vec<Test> {
     tests![nginx::every_path_keeps_its_backend_and_each_canary_gets_its_own]
-        .map(Test::light)
+        .map(Test::low_cost)
         .into()
 }
 
 /// The site's Ingresses, as if all were made in one second. The controller then puts a copy before its source.
-async fn tied(site: &Site) -> Result<Vec<Value>> {
+async fn ingresses_of_equal_age(site: &Site) -> Result<Vec<Value>> {
     let mut ingresses = site.api.list(kind::INGRESS, "").await?;
     ingresses
         .iter_mut()
@@ -86,7 +86,10 @@ async fn every_path_keeps_its_backend_and_each_canary_gets_its_own(site: &mut Si
             .await?;
         site.neighbour_is(name, "Initialized").await?;
     }
-    let at_rest = policies(&driver.run(site, &tied(site).await?).await?, "primary")?;
+    let at_rest = policies(
+        &driver.run(site, &ingresses_of_equal_age(site).await?).await?,
+        "primary",
+    )?;
     ensure!(
         at_rest
             .iter()
@@ -99,7 +102,7 @@ async fn every_path_keeps_its_backend_and_each_canary_gets_its_own(site: &mut Si
         site.neighbour_is(WEB, "WaitingPromotion"),
         site.neighbour_is("api", "WaitingPromotion")
     )?;
-    let written = tied(site).await?;
+    let written = ingresses_of_equal_age(site).await?;
     let config = driver.run(site, &written).await?;
     let in_release = policies(&config, "canary")?;
     ensure_eq!([&in_release[0]["weight"], &in_release[1]["weight"]], [50, 0]);

@@ -43,21 +43,25 @@ fn canary(name: &str, ingress: &str) -> Result<Value> {
 
 /// Waits for the Canary `name` to reach `phase`, and returns its message.
 async fn reaches(site: &Site, name: &str, phase: &str) -> Result<String> {
-    wait::within(2 * wait::PATIENCE, &format!("{name} to be {phase}"), async || {
-        let status = &site.api.get(kind::CANARY, name).await?["status"];
-        Ok((status["phase"] == phase).then(|| text(&status["message"]).to_owned()))
-    })
+    wait::until_some_within(
+        2 * wait::DEFAULT_TIMEOUT,
+        &format!("{name} to be {phase}"),
+        async || {
+            let status = &site.api.get(kind::CANARY, name).await?["status"];
+            Ok((status["phase"] == phase).then(|| text(&status["message"]).to_owned()))
+        },
+    )
     .await
 }
 
 async fn delete(site: &Site, name: &str) -> Result<()> {
     site.api.delete(kind::CANARY, name).await?;
     let is_gone = async || Ok(site.api.get(kind::CANARY, name).await?.is_null().then_some(()));
-    wait::within(2 * wait::PATIENCE, &format!("{name} to be gone"), is_gone).await
+    wait::until_some_within(2 * wait::DEFAULT_TIMEOUT, &format!("{name} to be gone"), is_gone).await
 }
 
 fn answers(traffic: &Traffic) -> impl Iterator<Item = Answer> {
-    traffic.samples().into_iter().flat_map(|sample| sample.outcome)
+    traffic.requests().into_iter().flat_map(|sent| sent.outcome)
 }
 
 fn met_the_candidate(traffic: &Traffic, version: &str) -> bool {
@@ -81,7 +85,7 @@ async fn a_good_release_is_promoted_and_a_bad_one_rolled_back(site: &mut Site) -
 
     site.release(&App::version("v2")).await?;
     reaches(site, WEB, "Succeeded").await?;
-    ensure!(met_the_candidate(site.users()?, "v2"));
+    ensure!(met_the_candidate(site.user_traffic()?, "v2"));
     site.rests_on("v2").await?;
 
     site.release(&App::version("v3").errors(30)).await?;
@@ -177,6 +181,6 @@ async fn a_release_takes_no_request_from_another_ingress(site: &mut Site) -> Res
             others.host
         );
     }
-    ensure!(met_the_candidate(site.users()?, "v2"));
+    ensure!(met_the_candidate(site.user_traffic()?, "v2"));
     skipper.stop(site).await
 }

@@ -13,7 +13,9 @@ use serin_e2e::{
     wait,
 };
 
-use super::{API, CHECK, GATE, all_are, closed_gate, first_time, judged_by, promoted, rollout_says, sync};
+use super::{
+    API, CHECK, GATE, all_are, closed_gate, first_time, judged_by, promoted, release_both_members, rollout_says,
+};
 use crate::{plugin::browser, runner::ensure_eq};
 
 /// `web`, under traffic, and then `api`, which `hooks` judge. `docs` is a member too.
@@ -35,7 +37,7 @@ pub async fn all_that_changed_are_promoted_or_all_roll_back_and_name_the_cause(s
     let hooks = closed_gate().await?;
     start_with_sample(site, &hooks).await?;
     let began = Timestamp::now();
-    sync(site, "v2").await?;
+    release_both_members(site, "v2").await?;
     site.neighbour_is(API, "WaitingPromotion").await?;
     site.says(kind::CANARY, WEB, "for Rollout shop to promote its members")
         .await?;
@@ -82,7 +84,7 @@ pub async fn all_that_changed_are_promoted_or_all_roll_back_and_name_the_cause(s
         "docs had no change"
     );
     site.api
-        .once(kind::ROLLOUT, SHOP, "to lose its finalizer", |it| {
+        .wait_for(kind::ROLLOUT, SHOP, "to lose its finalizer", |it| {
             it["metadata"]["finalizers"].is_null()
         })
         .await?;
@@ -113,7 +115,7 @@ pub async fn the_plugin_and_the_dashboard_show_and_steer_it(site: &mut Site) -> 
         )
         .await?;
     plugin.says("get rollout/shpo", 3, &["did you mean shop"]).await?;
-    sync(site, "v2").await?;
+    release_both_members(site, "v2").await?;
     let (_dashboard, address) = plugin.dashboard().await?;
     let abort = async {
         site.neighbour_is(API, "WaitingPromotion").await?;
@@ -158,7 +160,7 @@ pub async fn the_plugin_and_the_dashboard_show_and_steer_it(site: &mut Site) -> 
     )?;
     ensure_eq!(promoted(site)?, ["v1 v2", "v1 v2"]);
     ensure_eq!(plugin.json("list --rollouts").await?[0]["phase"], "Succeeded");
-    ensure_eq!(browser.complaints().await?, json!([]));
+    ensure_eq!(browser.console_errors().await?, json!([]));
     browser.close().await
 }
 
@@ -177,7 +179,7 @@ pub async fn it_is_all_or_nothing_through_a_kill_after_each_write(site: &mut Sit
         ("v3", Reply::No, "Rolled back: api failed"),
     ] {
         hooks.set(CHECK, reply);
-        sync(site, version).await?;
+        release_both_members(site, version).await?;
         let mut kills = 0;
         loop {
             let has_ended = async || {

@@ -10,7 +10,7 @@ use serin_e2e::{
     receiver::{Receiver, Reply},
 };
 
-use super::{API, GATE, all_are, closed_gate, promoted, rollout_says, start_with_sample, sync};
+use super::{API, GATE, all_are, closed_gate, promoted, release_both_members, rollout_says, start_with_sample};
 use crate::runner::ensure_eq;
 
 pub async fn one_that_is_missing_or_in_an_older_rollout_blocks_it(site: &mut Site) -> Result<()> {
@@ -29,7 +29,7 @@ pub async fn one_that_is_missing_or_in_an_older_rollout_blocks_it(site: &mut Sit
         .await?;
     rollout_says(site, "Canary db, named in wave 1, does not exist").await?;
 
-    sync(site, "v2").await?;
+    release_both_members(site, "v2").await?;
     for member in [API, WEB] {
         site.says(kind::CANARY, member, "for Rollout shop to reach its wave")
             .await?;
@@ -49,7 +49,7 @@ pub async fn one_that_is_missing_or_in_an_older_rollout_blocks_it(site: &mut Sit
 }
 
 pub async fn they_may_be_on_other_shards(site: &mut Site) -> Result<()> {
-    let (hooks, mut other) = (Receiver::start().await?, site.operator.twin(&site.cluster));
+    let (hooks, mut other) = (Receiver::start().await?, site.operator.another_instance(&site.cluster));
     site.operator.set(json!({"watchLabelSelector": "!far"}));
     other.set(json!({"watchLabelSelector": "far"}));
     site.operator.start().await?;
@@ -60,7 +60,7 @@ pub async fn they_may_be_on_other_shards(site: &mut Site) -> Result<()> {
         .await?;
     site.api.apply(&fixtures::rollout(json!({}))?).await?;
     rollout_says(site, "Waiting for a member to change").await?;
-    sync(site, "v2").await?;
+    release_both_members(site, "v2").await?;
     rollout_says(site, "Every member that changed was promoted").await?;
     ensure_eq!(promoted(site)?, ["v1 v2", "v1 v2"]);
     let writes = site
@@ -82,7 +82,7 @@ pub async fn none_is_stranded_by_its_deletion(site: &mut Site) -> Result<()> {
         site.api.apply(&fixtures::rollout(json!({}))?).await?;
         rollout_says(site, "Waiting for a member to change").await?;
         hooks.set(GATE, Reply::No);
-        sync(site, version).await?;
+        release_both_members(site, version).await?;
         all_are(site, &[API, WEB], "WaitingPromotion").await?;
         site.operator.terminate().await?;
         site.api.delete(kind::ROLLOUT, SHOP).await?;
@@ -92,7 +92,9 @@ pub async fn none_is_stranded_by_its_deletion(site: &mut Site) -> Result<()> {
                 .await?;
         }
         site.operator.start().await?;
-        site.api.once(kind::ROLLOUT, SHOP, "to be gone", Value::is_null).await?;
+        site.api
+            .wait_for(kind::ROLLOUT, SHOP, "to be gone", Value::is_null)
+            .await?;
         site.neighbour_is(API, "Succeeded").await?;
         hooks.set(GATE, Reply::Yes);
         site.neighbour_is(WEB, "Succeeded").await?;
@@ -110,7 +112,7 @@ pub async fn one_whose_promotion_stalls_is_named(site: &mut Site) -> Result<()> 
     site.api.apply(&fixtures::rollout(json!({}))?).await?;
     rollout_says(site, "Waiting for a member to change").await?;
     let fault = site.inject_fault(PRIMARY, "v2", PodFault::Unready);
-    sync(site, "v2").await?;
+    release_both_members(site, "v2").await?;
     site.neighbour_is(WEB, "WaitingPromotion").await?;
     site.api
         .patch(kind::CANARY, WEB, json!({"spec": {"progressDeadlineSeconds": 5}}))

@@ -40,7 +40,7 @@ pub fn table() -> impl Iterator<Item = Test> {
     let long = tests![as_one::it_is_all_or_nothing_through_a_kill_after_each_write];
     let all = with_traffic
         .into_iter()
-        .chain(without.map(Test::light))
+        .chain(without.map(Test::low_cost))
         .chain(long.map(Test::long));
     all.map(|test| test.within("rollouts"))
 }
@@ -71,7 +71,7 @@ async fn all_are(site: &Site, canaries: &[&str], phase: &str) -> Result<()> {
     Ok(())
 }
 
-async fn sync(site: &Site, version: &str) -> Result<()> {
+async fn release_both_members(site: &Site, version: &str) -> Result<()> {
     site.release_neighbour_as(WEB, &App::version(version)).await?;
     site.release_neighbour_as(API, &App::version(version)).await.map(drop)
 }

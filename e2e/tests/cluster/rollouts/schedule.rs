@@ -14,7 +14,10 @@ use serin_e2e::{
     wait,
 };
 
-use super::{API, CHECK, GATE, all_are, closed_gate, first_time, judged_by, rollout_says, start_with_sample, sync};
+use super::{
+    API, CHECK, GATE, all_are, closed_gate, first_time, judged_by, release_both_members, rollout_says,
+    start_with_sample,
+};
 use crate::runner::ensure_eq;
 
 const QUEUED: &str = "for its turn in the queue";
@@ -45,7 +48,7 @@ pub async fn a_release_waits_for_its_window_and_starts_when_that_opens(site: &mu
     ensure_eq!(site.runs_to("Succeeded").await?.field("failedChecks"), 0);
     let timeline = site.timeline()?;
     let mut moments = timeline.moments.iter().filter(|it| it.write.at > began);
-    let scaled_up = moments.find(|it| it.world.candidate.wanted > 0).map(|it| it.write.at);
+    let scaled_up = moments.find(|it| it.state.candidate.wanted > 0).map(|it| it.write.at);
     ensure!(
         scaled_up >= Some(opening),
         "pods were started at {scaled_up:?}, before {opening}"
@@ -91,7 +94,7 @@ pub async fn a_freeze_of_the_cluster_reaches_every_operator_and_later_namespaces
     site.neighbour_is(API, "Initialized").await?;
     plugin.says("freeze -A", 0, &["No release in the cluster"]).await?;
     let later = Site::open(&site.cluster, &format!("{}-later", site.name)).await?;
-    let held = async {
+    let while_frozen = async {
         site.release_neighbour(API).await?;
         site.says(kind::CANARY, API, "for Freeze cluster to be lifted").await?;
         plugin
@@ -105,7 +108,8 @@ pub async fn a_freeze_of_the_cluster_reaches_every_operator_and_later_namespaces
         later.says(kind::CANARY, API, "for Freeze cluster to be lifted").await
     };
     // Whatever happened, no later test must find the cluster frozen.
-    held.await
+    while_frozen
+        .await
         .and(plugin.says("unfreeze -A", 0, &["The cluster's freeze is lifted"]).await)?;
     site.neighbour_is(API, "Succeeded").await?;
     later.neighbour_is(API, "Succeeded").await?;
@@ -113,7 +117,7 @@ pub async fn a_freeze_of_the_cluster_reaches_every_operator_and_later_namespaces
 }
 
 /// Each set of targets that have been asked for pods at one time, since `began`.
-fn together(site: &Site, began: Timestamp) -> Result<Vec<BTreeSet<String>>> {
+fn concurrent_releases(site: &Site, began: Timestamp) -> Result<Vec<BTreeSet<String>>> {
     let (mut now, mut all) = (BTreeSet::new(), Vec::new());
     for write in site
         .cluster
@@ -152,7 +156,7 @@ pub async fn the_cap_is_first_come_first_served_across_a_restart(site: &mut Site
 
     let began = Timestamp::now();
     site.api.apply(&config_map("settings", "mode", "b")).await?;
-    let queued = wait::some("two to release and three to queue", async || {
+    let queued = wait::until_some("two to release and three to queue", async || {
         let canaries = site.api.list(kind::CANARY, "").await?;
         let gated = canaries
             .iter()
@@ -173,7 +177,10 @@ pub async fn the_cap_is_first_come_first_served_across_a_restart(site: &mut Site
     site.operator.start().await?;
     all_are(site, &[&sharing[..], &[API]].concat(), "Succeeded").await?;
 
-    ensure_eq!(together(site, began)?.iter().map(BTreeSet::len).max(), Some(2));
+    ensure_eq!(
+        concurrent_releases(site, began)?.iter().map(BTreeSet::len).max(),
+        Some(2)
+    );
     let started = |name: &str| first_time(site, name, began, |it| it.phase() == "Progressing");
     // The last two may be let in at one instant.
     let mut ahead = 0;
@@ -197,14 +204,14 @@ pub async fn a_rollout_that_is_larger_than_the_cap_runs_alone(site: &mut Site) -
 
     let began = site.release_neighbour("first").await?;
     site.neighbour_is("first", "WaitingPromotion").await?;
-    sync(site, "v2").await?;
+    release_both_members(site, "v2").await?;
     rollout_says(site, QUEUED).await?;
     site.release_neighbour("last").await?;
     site.says(kind::CANARY, "last", QUEUED).await?;
     gate.set(GATE, Reply::Yes);
     all_are(site, &["first", API, WEB, "last"], "Succeeded").await?;
     let order = Vec::from_iter(
-        together(site, began)?
+        concurrent_releases(site, began)?
             .into_iter()
             .map(|it| Vec::from_iter(it).join(" ")),
     );

@@ -26,7 +26,7 @@ const LAST_GATE: &str = "confirm-promotion";
 
 /// Where the earlier release was stopped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Moment {
+enum StopPoint {
     /// After a promotion of v2, with an autoscaler, a budget and a NetworkPolicy.
     AtRest,
     /// With v2 and its config turned down, and still on the target.
@@ -42,25 +42,29 @@ enum Moment {
 }
 
 pub fn table() -> Result<Vec<Test>> {
-    use Moment::*;
-    let moments = [AtRest, Failed, MidRelease, MidPromotion, InAGroup, StatefulSet];
+    use StopPoint::*;
+    let stop_points = [AtRest, Failed, MidRelease, MidPromotion, InAGroup, StatefulSet];
     if let Ok(release) = env::var("SERIN_RECORD_AS") {
         let release = &*release.leak();
-        let recorder = |moment: Moment| {
-            let name = format!("stored::record::{}", moment.name());
-            Test::new(&name, move |site| Box::pin(record::record(site, release, moment))).light()
+        let recorder = |stop_point: StopPoint| {
+            let name = format!("stored::record::{}", stop_point.name());
+            Test::new(&name, move |site| Box::pin(record::record(site, release, stop_point))).low_cost()
         };
-        return Ok(moments.map(recorder).into());
+        return Ok(stop_points.map(recorder).into());
     }
     let mut tests = Vec::new();
     for release in stored::releases()? {
         let release = &*release.leak();
-        for moment in moments {
-            let name = format!("stored::{release}::{}_opens_whole_and_goes_on", moment.name());
+        for stop_point in stop_points {
+            let name = format!("stored::{release}::{}_opens_whole_and_goes_on", stop_point.name());
             let test = Test::new(&name, move |site| {
-                Box::pin(upgrade::opens_whole_and_goes_on(site, release, moment))
+                Box::pin(upgrade::opens_whole_and_goes_on(site, release, stop_point))
             });
-            tests.push(if moment.has_traffic() { test } else { test.light() });
+            tests.push(if stop_point.has_traffic() {
+                test
+            } else {
+                test.low_cost()
+            });
         }
     }
     Ok(tests)
@@ -75,7 +79,7 @@ async fn start_operator(site: &mut Site) -> Result<()> {
     site.operator.start().await
 }
 
-impl Moment {
+impl StopPoint {
     fn name(self) -> &'static str {
         match self {
             Self::AtRest => "at_rest",
@@ -92,7 +96,7 @@ impl Moment {
     }
 
     /// Keeps a release from getting past this moment: by a gate, or by a fault that lasts until it is dropped.
-    fn hold(self, site: &Site, hooks: &Receiver) -> Option<ActiveFault> {
+    fn keep_waiting(self, site: &Site, hooks: &Receiver) -> Option<ActiveFault> {
         match self {
             Self::AtRest | Self::Failed => {}
             Self::MidRelease | Self::StatefulSet => hooks.set(STEP_GATE, Reply::No),

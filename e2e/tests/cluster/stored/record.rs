@@ -12,22 +12,22 @@ use serin_e2e::{
     recording::stored,
 };
 
-use super::{API, CHECK, LAST_GATE, Moment, STEP_GATE, app, start_operator};
+use super::{API, CHECK, LAST_GATE, STEP_GATE, StopPoint, app, start_operator};
 use crate::autoscalers::with_hpa;
 
-pub async fn record(site: &mut Site, release: &str, moment: Moment) -> Result<()> {
+pub async fn record(site: &mut Site, release: &str, stop_point: StopPoint) -> Result<()> {
     // A site of its own, which is not verified: an earlier release need not keep today's promises.
     let mut site = Site::open(&site.cluster, &format!("{}-earlier", site.name)).await?;
     let hooks = Receiver::start().await?;
     start_operator(&mut site).await?;
-    let _fault = (moment == Moment::MidPromotion).then(|| moment.hold(&site, &hooks));
-    match moment {
-        Moment::InAGroup => release_group(&site, &hooks).await?,
-        Moment::StatefulSet => release_stateful_set(&mut site, &hooks).await?,
-        _ => release_deployment(&mut site, &hooks, moment).await?,
+    let _fault = (stop_point == StopPoint::MidPromotion).then(|| stop_point.keep_waiting(&site, &hooks));
+    match stop_point {
+        StopPoint::InAGroup => release_group(&site, &hooks).await?,
+        StopPoint::StatefulSet => release_stateful_set(&mut site, &hooks).await?,
+        _ => release_deployment(&mut site, &hooks, stop_point).await?,
     }
     site.operator.terminate().await?;
-    stored::save(&site, release, moment.name(), &hooks).await?;
+    stored::save(&site, release, stop_point.name(), &hooks).await?;
     site.close().await
 }
 
@@ -48,7 +48,7 @@ async fn stop_at_step(site: &mut Site, hooks: &Receiver, weight: u64) -> Result<
 }
 
 /// The user's objects. The selector has a label that serin does not go by, and the Service a port that the Canary lacks.
-fn manifests(moment: Moment) -> Result<Vec<Value>> {
+fn manifests(stop_point: StopPoint) -> Result<Vec<Value>> {
     let labels = json!({"app": WEB, "tier": "front"});
     let mut deployment = fixtures::deployment(&app("v1"), Default::default())?;
     let spec = json!({"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}}});
@@ -66,10 +66,10 @@ fn manifests(moment: Moment) -> Result<Vec<Value>> {
         deployment,
         service,
     ];
-    if matches!(moment, Moment::AtRest | Moment::MidRelease) {
+    if matches!(stop_point, StopPoint::AtRest | StopPoint::MidRelease) {
         objects.push(hpa(2, 12));
     }
-    if moment == Moment::AtRest {
+    if stop_point == StopPoint::AtRest {
         let object =
             |version, kind, spec| json!({"apiVersion": version, "kind": kind, "metadata": {"name": WEB}, "spec": spec});
         let pods = json!({"matchLabels": labels});
@@ -84,23 +84,23 @@ fn manifests(moment: Moment) -> Result<Vec<Value>> {
     Ok(objects)
 }
 
-async fn release_deployment(site: &mut Site, hooks: &Receiver, moment: Moment) -> Result<()> {
-    let mut canary = fixtures::canary(json!({"revertOnDeletion": (moment == Moment::AtRest).then_some(true)}))?;
+async fn release_deployment(site: &mut Site, hooks: &Receiver, stop_point: StopPoint) -> Result<()> {
+    let mut canary = fixtures::canary(json!({"revertOnDeletion": (stop_point == StopPoint::AtRest).then_some(true)}))?;
     canary["spec"]["analysis"] = analysis(
         hooks,
-        if moment == Moment::MidRelease {
+        if stop_point == StopPoint::MidRelease {
             &[20, 40, 60]
         } else {
             &[20]
         },
     );
-    for object in manifests(moment)? {
+    for object in manifests(stop_point)? {
         site.api.apply(&object).await?;
         if object["kind"] == kind::HPA.1 {
             canary["spec"] = with_hpa(canary["spec"].take());
         }
     }
-    site.until("the app's pods", |world| world.candidate.ready == 4).await?;
+    site.until("the app's pods", |state| state.candidate.ready == 4).await?;
     site.apply(&canary).await?;
     site.phase("Initialized").await?;
 
@@ -110,22 +110,22 @@ async fn release_deployment(site: &mut Site, hooks: &Receiver, moment: Moment) -
     site.release(&app("v2")).await?;
     hooks.set(
         CHECK,
-        if moment == Moment::Failed {
+        if stop_point == StopPoint::Failed {
             Reply::No
         } else {
             Reply::Yes
         },
     );
     site.operator.start().await?;
-    match moment {
-        Moment::AtRest => drop(site.runs_to("Succeeded").await?),
-        Moment::Failed => drop(site.runs_to("Failed").await?),
-        Moment::MidRelease => return stop_at_step(site, hooks, 20).await,
+    match stop_point {
+        StopPoint::AtRest => drop(site.runs_to("Succeeded").await?),
+        StopPoint::Failed => drop(site.runs_to("Failed").await?),
+        StopPoint::MidRelease => return stop_at_step(site, hooks, 20).await,
         _ => {
             site.phase("Promoting").await?;
             let has_stuck = |it: &Value| it["status"]["updatedReplicas"] == 2;
             site.api
-                .once(kind::DEPLOYMENT, PRIMARY, "to be half updated", has_stuck)
+                .wait_for(kind::DEPLOYMENT, PRIMARY, "to be half updated", has_stuck)
                 .await?;
             return site
                 .says(kind::CANARY, WEB, "the primary's pods to be ready")
@@ -135,13 +135,13 @@ async fn release_deployment(site: &mut Site, hooks: &Receiver, moment: Moment) -
     }
     let is_settled = |it: &Value| it["status"]["release"]["state"]["owed"].is_null();
     site.api
-        .once(kind::CANARY, WEB, "to owe nothing", is_settled)
+        .wait_for(kind::CANARY, WEB, "to owe nothing", is_settled)
         .await
         .map(drop)
 }
 
 async fn release_group(site: &Site, hooks: &Receiver) -> Result<()> {
-    Moment::InAGroup.hold(site, hooks);
+    StopPoint::InAGroup.keep_waiting(site, hooks);
     let judged = json!({"analysis": {"webhooks": hooks.hooks(&[CHECK, LAST_GATE])}});
     site.add_neighbour(API, fixtures::one_step(json!({}))?).await?;
     site.add_neighbour(WEB, fixtures::one_step(judged)?).await?;

@@ -10,29 +10,29 @@ use serin_e2e::{
     fixtures::{PRIMARY, SHOP, WEB, merge},
     receiver::{Receiver, Reply},
     recording::stored,
-    site::Outcome,
+    site::ObservedFields,
     traffic::Traffic,
     wait,
 };
 
-use super::{API, CHECK, LAST_GATE, Moment, STEP_GATE, start_operator};
+use super::{API, CHECK, LAST_GATE, STEP_GATE, StopPoint, start_operator};
 use crate::{routers::delete_canary, runner::ensure_eq};
 
-pub async fn opens_whole_and_goes_on(site: &mut Site, release: &str, moment: Moment) -> Result<()> {
+pub async fn opens_whole_and_goes_on(site: &mut Site, release: &str, stop_point: StopPoint) -> Result<()> {
     let hooks = Receiver::start().await?;
-    let fault = moment.hold(site, &hooks);
-    let recorded = stored::replay(site, release, moment.name(), &hooks).await?;
-    match moment {
-        Moment::StatefulSet => site.has_pods(&[("v1", 3), ("v2", 1)]).await?,
-        Moment::MidPromotion => {
+    let fault = stop_point.keep_waiting(site, &hooks);
+    let recorded = stored::replay(site, release, stop_point.name(), &hooks).await?;
+    match stop_point {
+        StopPoint::StatefulSet => site.has_pods(&[("v1", 3), ("v2", 1)]).await?,
+        StopPoint::MidPromotion => {
             let has_stuck = |it: &Value| it["status"]["updatedReplicas"] == 2 && it["status"]["replicas"] == 5;
             site.api
-                .once(kind::DEPLOYMENT, PRIMARY, "to be half updated", has_stuck)
+                .wait_for(kind::DEPLOYMENT, PRIMARY, "to be half updated", has_stuck)
                 .await?;
         }
         _ => {}
     }
-    if moment.has_traffic() {
+    if stop_point.has_traffic() {
         let host = site.expose("direct", json!({"name": WEB, "port": 80})).await?;
         site.traffic
             .push(Traffic::once_served_at(10, &site.cluster.http, &host).await?);
@@ -43,30 +43,41 @@ pub async fn opens_whole_and_goes_on(site: &mut Site, release: &str, moment: Mom
 
     let before = pods(site).await?;
     start_operator(site).await?;
-    wait::until("the operator to look", async || Ok(site.operator.passes().await? > 0)).await?;
-    if moment.has_traffic() {
+    wait::until("the operator to look", async || {
+        Ok(site.operator.reconciliation_count().await? > 0)
+    })
+    .await?;
+    if stop_point.has_traffic() {
         site.serve_for(3).await?;
     } else {
         hooks.more(CHECK, 2).await?;
     }
     ensure_eq!(pods(site).await?, before);
-    nothing_is_lost(site, &recorded, matches!(moment, Moment::AtRest | Moment::Failed)).await?;
+    nothing_is_lost(
+        site,
+        &recorded,
+        matches!(stop_point, StopPoint::AtRest | StopPoint::Failed),
+    )
+    .await?;
 
     drop(fault);
     [STEP_GATE, LAST_GATE]
         .into_iter()
         .for_each(|gate| hooks.set(gate, Reply::Yes));
-    match moment {
-        Moment::AtRest => is_handed_back(site).await?,
-        Moment::Failed => is_rebuilt_as_promoted(site, &recorded).await?,
-        Moment::MidRelease => {
+    match stop_point {
+        StopPoint::AtRest => is_handed_back(site).await?,
+        StopPoint::Failed => is_rebuilt_as_promoted(site, &recorded).await?,
+        StopPoint::MidRelease => {
             site.ends_in("Succeeded").await?;
             ensure_eq!(site.timeline()?.shares(), [20, 40, 60, 0]);
-            ensure_eq!(site.ran(PRIMARY)?, ["v1 TOKEN=1 mode=a", "v2 TOKEN=1 mode=b"]);
+            ensure_eq!(
+                site.versions_started_by(PRIMARY)?,
+                ["v1 TOKEN=1 mode=a", "v2 TOKEN=1 mode=b"]
+            );
             let scaler = site.api.get(kind::HPA, WEB).await?;
             ensure_eq!(crate::autoscalers::bounds(&scaler), [2, 12]);
         }
-        Moment::MidPromotion => {
+        StopPoint::MidPromotion => {
             site.ends_in("Succeeded").await?;
             ensure_eq!(
                 primary_template(site).await?,
@@ -74,14 +85,14 @@ pub async fn opens_whole_and_goes_on(site: &mut Site, release: &str, moment: Mom
             );
             site.rests_on("v2").await?;
         }
-        Moment::InAGroup => {
+        StopPoint::InAGroup => {
             site.says(kind::ROLLOUT, SHOP, "Every member that changed was promoted")
                 .await?;
             for member in [API, WEB] {
                 ensure_eq!(site.timeline_of(member)?.primary_images(), ["demo:v1", "demo:v2"]);
             }
         }
-        Moment::StatefulSet => {
+        StopPoint::StatefulSet => {
             site.ends_in("Succeeded").await?;
             site.has_pods(&[("v2", 4)]).await?;
             let made = site
@@ -135,7 +146,7 @@ async fn nothing_is_lost(site: &Site, recorded: &[Value], is_at_rest: bool) -> R
 }
 
 async fn losses(site: &Site, recorded: &[Value], is_at_rest: bool) -> Result<Vec<String>> {
-    let (mut was, mut is) = (Outcome::default(), Outcome::default());
+    let (mut was, mut is) = (ObservedFields::default(), ObservedFields::default());
     for object in recorded {
         let name = text(&object["metadata"]["name"]);
         let path = format!("{}/{name}", text(&object["kind"]));
@@ -148,14 +159,14 @@ async fn losses(site: &Site, recorded: &[Value], is_at_rest: bool) -> Result<Vec
         is.add(path, &stored_part(live));
     }
     // These say what serin last wrote, and a later version may write more.
-    let marks = [
+    let bookkeeping = [
         "/original",
         "/managed-labels",
         "/managed-annotations",
         "observedTargetGeneration",
         "sighting.generation",
     ];
-    let moving = [
+    let changing_in_a_release = [
         ".since",
         ".rounds",
         ".message",
@@ -163,14 +174,15 @@ async fn losses(site: &Site, recorded: &[Value], is_at_rest: bool) -> Result<Vec
         ".lastUpdateTime",
     ];
     let may_change = |path: &str| {
-        marks.iter().any(|end| path.ends_with(end)) || (!is_at_rest && moving.iter().any(|end| path.ends_with(end)))
+        bookkeeping.iter().any(|end| path.ends_with(end))
+            || (!is_at_rest && changing_in_a_release.iter().any(|end| path.ends_with(end)))
     };
     // With the webhook, Flux may apply the user's Service again.
-    let stopped_flux = |loss: &String| loss.starts_with("Service/web.") && loss.contains("toolkit.fluxcd.io/");
+    let is_flux_annotation = |loss: &String| loss.starts_with("Service/web.") && loss.contains("toolkit.fluxcd.io/");
     Ok(is
         .losses(&was, may_change)
         .into_iter()
-        .filter(|loss| !stopped_flux(loss))
+        .filter(|loss| !is_flux_annotation(loss))
         .collect())
 }
 
@@ -213,7 +225,7 @@ async fn is_handed_back(site: &mut Site) -> Result<()> {
     for name in [WEB, PRIMARY] {
         let has_both = |service: &Value| items(&service["spec"]["ports"]).len() == 2;
         site.api
-            .once(kind::SERVICE, name, "to have the lost port again", has_both)
+            .wait_for(kind::SERVICE, name, "to have the lost port again", has_both)
             .await?;
     }
     // The route goes with the Canary.
@@ -239,7 +251,7 @@ async fn is_rebuilt_as_promoted(site: &mut Site, recorded: &[Value]) -> Result<(
     }
     site.api.delete(kind::DEPLOYMENT, PRIMARY).await?;
     site.api
-        .once(kind::DEPLOYMENT, PRIMARY, "to be rebuilt", |it| {
+        .wait_for(kind::DEPLOYMENT, PRIMARY, "to be rebuilt", |it| {
             it["status"]["readyReplicas"] == 4
         })
         .await?;
@@ -247,6 +259,6 @@ async fn is_rebuilt_as_promoted(site: &mut Site, recorded: &[Value]) -> Result<(
         primary_template(site).await?["spec"],
         find(recorded, kind::DEPLOYMENT, PRIMARY)?["spec"]["template"]["spec"]
     );
-    ensure_eq!(site.ran(PRIMARY)?, ["v1 TOKEN=1 mode=a"]);
+    ensure_eq!(site.versions_started_by(PRIMARY)?, ["v1 TOKEN=1 mode=a"]);
     Ok(())
 }
