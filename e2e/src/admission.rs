@@ -41,7 +41,7 @@ struct Policy {
     reviews: AtomicUsize,
 }
 
-/// A webhook that guards one Deployment of one site, and fails closed.
+/// A webhook that validates writes to one Deployment of one site, and fails closed.
 pub struct Webhook {
     address: SocketAddr,
     tls: TlsAcceptor,
@@ -83,7 +83,7 @@ impl Webhook {
             }],
         });
         site.cluster.api.apply(&registration).await?;
-        // It also covers a ConfigMap of that name, which makes a harmless probe.
+        // It also covers a ConfigMap of that name, so a dry run of one shows whether it is being called.
         wait::until("the webhook to be called", async || {
             site.api.dry_run(&config::config_map(name, "probe", "")).await?;
             Ok(webhook.reviews() > 0)
@@ -92,7 +92,8 @@ impl Webhook {
         Ok(webhook)
     }
 
-    /// Takes the place of a webhook that someone else has registered on `port`, and answers 503. Both texts are PEM.
+    /// Takes the place of a webhook that someone else has registered on `port`, and answers 503. `certificate` and
+    /// `key` are PEM.
     pub async fn unavailable(port: u16, certificate: &[u8], key: &[u8]) -> Result<Self> {
         let (certificate, key) = (
             CertificateDer::from_pem_slice(certificate)?,
@@ -132,7 +133,7 @@ impl Webhook {
         self.policy.code.store(code, Ordering::Relaxed);
     }
 
-    /// Listens, again if it was stopped.
+    /// Starts listening. It can be called again after [`Webhook::stop`].
     pub async fn start(&mut self) -> Result<()> {
         let listener = Tls {
             tcp: TcpListener::bind(self.address).await?,

@@ -183,7 +183,7 @@ impl Api {
             .with_context(|| format!("reporting on {} {name}", kind.1))
     }
 
-    /// Replaces the version of `object` that it names.
+    /// Replaces `object`. It fails if its `resourceVersion` is stale.
     pub async fn replace(&self, object: &Value) -> Result<Value> {
         let (kind, name) = (Kind::of(object), text(&object["metadata"]["name"]));
         let request = self
@@ -207,7 +207,7 @@ impl Api {
         }
     }
 
-    /// Waits until an object, which is `null` while there is none, is as `predicate` wants it.
+    /// Waits until an object satisfies `predicate`, and returns it. A missing object is passed as `null`.
     pub async fn wait_for(
         &self,
         kind: Kind<'_>,

@@ -57,7 +57,7 @@ impl Call {
         matches!(self.resource.as_str(), "deployments" | "daemonsets")
     }
 
-    /// Whether it is a write to a router's object. The audit policy records those, and these others.
+    /// Whether it is a write to a router's object: any recorded write but those to the other kinds named here.
     pub fn is_to_route(&self) -> bool {
         let is_other_group = matches!(
             self.group.as_str(),
@@ -66,7 +66,8 @@ impl Call {
         self.resource_version.is_some() && !is_other_group && self.resource != "networkpolicies"
     }
 
-    /// Whether it addressed an object of `namespace`. Kuma's routes are in none, but name one.
+    /// Whether it addressed an object of `namespace`. Kuma's routes are cluster-scoped, so they are matched by their
+    /// writer or their destination.
     fn concerns(&self, namespace: &str) -> bool {
         let is_its_operator = || self.by_operator() && self.user.split_once('-').is_some_and(|(_, it)| it == namespace);
         let names_it = || {
@@ -86,7 +87,7 @@ impl Call {
         self.user.starts_with(crate::flagger::USER_PREFIX)
     }
 
-    /// Whether it tried to change something. A dry run does not, nor a question about one's own rights.
+    /// Whether it tried to change something. A dry run does not, nor a review of the caller's own permissions.
     pub fn is_write(&self) -> bool {
         let is_question = self.resource.starts_with("selfsubject") || self.uri.contains("dryRun=");
         !matches!(self.verb.as_str(), "get" | "list" | "watch") && !is_question
@@ -100,7 +101,7 @@ struct Reader {
     file: BufReader<File>,
     line: Vec<u8>,
     calls: Vec<Arc<Call>>,
-    /// By namespace. Tests poll for these, and a walk through every call would be most of the suite's work.
+    /// The writes, by namespace. Tests poll for these, and scanning every call would take most of the suite's CPU time.
     writes: HashMap<String, Vec<Arc<Call>>>,
     latest: u64,
 }

@@ -49,7 +49,8 @@ pub fn hpa(min: u32, max: u32) -> Value {
     })
 }
 
-/// Work for a number of pods, which the two sides share as the route or the Service says. It ends when dropped.
+/// A simulated load that needs a number of pods, shared between the two sides as the route or the Service says. It ends
+/// when dropped.
 pub struct Demand {
     pods: Arc<AtomicU64>,
     task: JoinHandle<()>,
@@ -113,7 +114,7 @@ pub(crate) fn log_error(who: &str, result: Result<()>) {
 
 /// The percentage of the work that falls to each workload.
 async fn shares(api: &Api) -> Result<[(&'static str, u64); 2]> {
-    // Each scaler of workers sees the whole queue.
+    // With no Service these are queue workers, and each side's autoscaler sees the whole queue.
     if api.get(kind::SERVICE, WEB).await?.is_null() {
         return Ok([(WEB, 100), (PRIMARY, 100)]);
     }
@@ -198,7 +199,7 @@ async fn reconcile_keda(
         let metadata = &scaler["metadata"];
         let paused = text(&metadata["annotations"][KEDA_PAUSE]).parse().ok();
         let has_hpa = paused.is_none() && metadata["annotations"][KEDA_PAUSE_AT_CURRENT_SIZE] != "true";
-        // KEDA deletes the HPA of a paused ScaledObject, and with it that HPA's memory.
+        // KEDA deletes the HPA of a paused ScaledObject, and with it that HPA's stabilization window.
         desired_pods.retain(|it| it.workload != name || (has_hpa && it.at.elapsed() < DOWNSCALE_WINDOW));
         // It sets a paused count when the ScaledObject changes, and does not undo anyone else's scaling.
         let version = json!([metadata["uid"], metadata["generation"], paused]);

@@ -10,7 +10,7 @@ use tokio::process::Command;
 
 use crate::{api::text, operator::free_port, process::Process, sandbox::scratch, wait};
 
-/// Its own sandbox refuses to run as root, which everything in ours is.
+/// Chromium's own sandbox refuses to run as root, and every process in the test sandbox is root.
 const FLAGS: &str = "--headless --no-sandbox --disable-gpu --disable-quic --disable-dev-shm-usage --no-first-run \
     --disable-background-networking --disable-component-update --disable-sync --hide-scrollbars --window-size=1200,1060";
 
@@ -84,14 +84,15 @@ impl Browser {
         self.interact(selector, "value", json!({"text": content})).await
     }
 
-    /// Answers the page's question.
+    /// Accepts or dismisses the page's confirmation dialog.
     pub async fn confirm(&self, agrees: bool) -> Result<()> {
         self.post(if agrees { "/alert/accept" } else { "/alert/dismiss" }, json!({}))
             .await
             .map(drop)
     }
 
-    /// What the console has had since the last call: script errors, failed loads and breaches of the page's policy.
+    /// What the console has had since the last call: script errors, failed loads and Content Security Policy
+    /// violations.
     pub async fn console_errors(&self) -> Result<Value> {
         self.post("/se/log", json!({"type": "browser"})).await
     }
@@ -110,7 +111,7 @@ impl Browser {
         self.call(Method::DELETE, "", Value::Null).await.map(drop)
     }
 
-    /// A live page can replace the element between the search and the act.
+    /// A live page can replace the element between the search and the action.
     async fn interact(&self, selector: &str, action: &str, body: Value) -> Result<()> {
         wait::until(&format!("{selector} to hold still"), async || {
             let found = self

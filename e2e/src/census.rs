@@ -106,7 +106,7 @@ pub fn in_place_violations(name: &str, writes: Vec<Arc<Call>>) -> Vec<Violation<
                 .map(|ordinal| census.0.get(&format!("{name}-{ordinal}")).cloned())
                 .collect(),
         };
-        // Its controller is then wrong about what was promoted, and so would this monitor be.
+        // While the template is set aside, `currentRevision` may not be the promoted one, so the write is not judged.
         let is_set_aside = set["metadata"]["annotations"]["serin.dev/set-aside"].is_string();
         if is_held_edit && !write.by_operator() || (write.by_operator() && is_held(&set) && !is_set_aside) {
             violations.extend(monitor.observe(now));

@@ -17,7 +17,7 @@ pub const CHART: &str = "config/chart";
 
 const WEBHOOK_PORT: &str = "9443";
 
-/// What the chart makes of some values.
+/// The objects that the chart renders for some values.
 pub struct RenderedChart(pub Vec<Value>);
 
 impl RenderedChart {
@@ -39,7 +39,8 @@ impl RenderedChart {
         Ok(Self(serde_saphyr::from_multiple(&yaml)?))
     }
 
-    /// The same with the webhook on another port. Every Service leads to this host, so no two sites can share one.
+    /// The same with the webhook on another port. Every Service leads to this host, so each site needs a port of its
+    /// own.
     pub fn with_webhook_on(self, port: u16) -> Result<Self> {
         let objects = json!(self.0).to_string().replace(WEBHOOK_PORT, &port.to_string());
         Ok(Self(serde_json::from_str(&objects)?))

@@ -153,7 +153,7 @@ pub fn service() -> Result<Value> {
     Ok(serde_saphyr::from_str(SERVICE)?)
 }
 
-/// The sample Canary at a brisker pace, with `spec` merged into its own.
+/// The sample Canary with a shorter interval, and with `spec` merged into its own.
 pub fn canary(spec: Value) -> Result<Value> {
     let mut canary: Value = serde_saphyr::from_str(CANARY)?;
     canary["spec"]["analysis"]["interval"] = "2s".into();
@@ -176,7 +176,7 @@ pub fn one_step(spec: Value) -> Result<Value> {
     Ok(canary)
 }
 
-/// The sample Rollout, of `api` and then `web`, at a brisker pace and with `spec` merged into its own.
+/// The sample Rollout, of `api` and then `web`, with a shorter `settle` and with `spec` merged into its own.
 pub fn rollout(spec: Value) -> Result<Value> {
     let mut rollout: Value = serde_saphyr::from_str(ROLLOUT)?;
     rollout["spec"]["settle"] = "2s".into();

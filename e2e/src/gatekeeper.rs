@@ -1,4 +1,5 @@
-//! A gateway in front of Prometheus, as a shared one has. It records each request, and can be told to answer 429.
+//! A gateway in front of Prometheus, such as a multi-tenant Prometheus has. It records each request, and can be told to
+//! answer 429.
 
 use std::{net::Ipv4Addr, sync::Arc};
 

@@ -1,4 +1,5 @@
-//! Shows a namespace's writes to the monitor of P9.
+//! Checks a namespace's writes against promise P9 of docs/architecture.md: a Canary never leaves an application worse
+//! off.
 
 use std::sync::Arc;
 

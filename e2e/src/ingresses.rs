@@ -9,7 +9,8 @@ use crate::{
     fixtures::{self, App},
 };
 
-/// The name of the shared Ingress. It begins with no app's, so that no monitor takes its copies for one app's routes.
+/// The name of the shared Ingress. It does not begin with any app's name, or `Timeline` would count its copies as that
+/// app's routes.
 pub const SHARED: &str = "shop";
 
 /// A rule for `host`, with each path of this type leading to its Service.

@@ -1,4 +1,4 @@
-//! The operator under test: a process with the ServiceAccount, roles and arguments of its own release of the chart.
+//! The operator under test: a process with the ServiceAccount, roles and arguments of its own Helm release.
 
 use std::{
     fs,
@@ -27,16 +27,16 @@ use crate::{
     tools,
 };
 
-/// How long pods outlive their traffic.
+/// The operator's `--drain`: how long pods keep running after their traffic has left.
 pub const DRAIN: Duration = Duration::from_secs(1);
 
 pub(crate) const USER_PREFIX: &str = "serin-";
 
 /// One operator, across its restarts.
 pub struct Operator {
-    /// The name of its release and its ServiceAccount, and so its name in the audit log.
+    /// The name of its Helm release and its ServiceAccount, and so its name in the audit log.
     pub user: String,
-    /// The namespace of its release. At first, its site's.
+    /// The namespace of its Helm release. At first, its site's.
     pub release_namespace: String,
     /// The file that holds all its output.
     pub log: PathBuf,
@@ -47,7 +47,7 @@ pub struct Operator {
     values: Value,
     /// The chart's arguments, unless the values have changed since it was installed.
     installed: Option<Vec<String>>,
-    /// What its releases have put outside any namespace.
+    /// The cluster-scoped objects that its Helm release has made.
     cluster_objects: Vec<Value>,
     port: u16,
     /// The port of its admission webhook, if that is enabled.
@@ -125,7 +125,7 @@ impl Operator {
         self.set(json!({"leaderElection": {"enabled": true}}));
     }
 
-    /// Installs its release if that is new or has changed, and returns the chart's arguments.
+    /// Installs its Helm release if that is new or has changed, and returns the chart's arguments.
     pub async fn install(&mut self) -> Result<Vec<String>> {
         if let Some(arguments) = &self.installed {
             return Ok(arguments.clone());
@@ -152,11 +152,11 @@ impl Operator {
         Ok(())
     }
 
-    /// Its command line: the chart's, then what a pod would not need, then its flags.
+    /// Its command line: the chart's, then those needed only outside a pod, then `flags`.
     pub async fn command(&mut self) -> Result<Command> {
         let mut command = Command::new(tools::operator()?);
         command.args(self.install().await?).kill_on_drop(true);
-        // It has no use for the host's authorities, and would read them all at each start.
+        // It has no use for the host's CA certificates, and would read them all at each start.
         command.env("SSL_CERT_FILE", scratch("ca.crt"));
         command
             .arg("--kubeconfig")
@@ -229,7 +229,8 @@ impl Operator {
         self.proxy.as_deref().context("the operator is not behind a proxy")
     }
 
-    /// Ends it with SIGKILL. It must be behind a proxy, or the monitors could judge a history with a hole in it.
+    /// Ends it with SIGKILL. It must be behind a proxy, or a write under way could take effect and be missing from the
+    /// audit log.
     pub async fn kill(&mut self) -> Result<()> {
         self.end().await?;
         self.proxy()?.settle().await;
@@ -261,7 +262,7 @@ impl Operator {
             .await
     }
 
-    /// How it ended, if it did so unasked.
+    /// Its exit status, if it has exited without being stopped.
     pub fn crashed(&mut self) -> Result<Option<ExitStatus>> {
         self.process.as_mut().map_or(Ok(None), Process::ended)
     }

@@ -1,4 +1,4 @@
-//! The server that a Canary's webhooks call. Each hook has a path of its own, and passes until told otherwise.
+//! The server that a Canary's webhooks call. Each hook has a path of its own, and answers 200 until told otherwise.
 
 use std::{
     collections::HashMap,

@@ -12,7 +12,7 @@ use tokio::{
 
 use crate::cluster::PROMETHEUS;
 
-/// Closes its port and its connections when dropped.
+/// A TCP relay, which closes its port and its connections when dropped.
 pub struct Relay {
     /// What to give as a Canary's `metricsServer`.
     pub url: String,

@@ -17,7 +17,7 @@ pub fn candidate_share(object: &Value) -> Option<u8> {
     }
 }
 
-/// Goes by the last list of backends that has the candidate, since rules for cookies come before the one for everyone.
+/// Uses the last list of backends that has the candidate, since rules for cookies come before the one for everyone.
 fn by_weights(spec: &Value) -> Option<u8> {
     let mut lists = Vec::new();
     weighted_lists(spec, &mut lists);

@@ -1,4 +1,4 @@
-//! Private user, network, pid and mount namespaces, which take everything with them when they go.
+//! Private user, network, pid and mount namespaces, whose processes and files all end with them.
 //!
 //! The program runs a second copy of itself as process 1 of the namespaces. However the first copy
 //! ends, the kernel kills the second and all that it started, and drops its scratch tmpfs. So there

@@ -1,4 +1,4 @@
-//! Replays a namespace's writes as snapshots of one workload, and shows them to the monitors.
+//! Replays a namespace's writes as the states of one workload, and checks them with the monitors of `serin_promises`.
 
 use std::{collections::HashMap, fmt, sync::Arc, time::Duration};
 
@@ -61,7 +61,7 @@ pub fn image(pods: &Pods<Version>) -> Option<&str> {
     pods.version.as_ref()?["containers"][0]["image"].as_str()
 }
 
-/// The life of one target, its primary, its main Service and its routes.
+/// The history of one target, its primary, its main Service and its routes.
 pub struct Timeline {
     pub(crate) target: String,
     primary: String,
@@ -83,7 +83,8 @@ impl Timeline {
         let (mut ready, mut routes) = (HashMap::new(), HashMap::new());
         let origin = writes.first().map(|write| write.at).unwrap_or_default();
         for write in writes {
-            // From arrival to arrival, which is never shorter than the operator's own wait.
+            // Times are those at which the server received each write, so the time between two is never shorter than
+            // the operator's wait between them.
             state.at = write.at.duration_since(origin).try_into().unwrap_or_default();
             if !write.is_to_route() {
                 timeline.fold(&write, &mut state, &mut ready);

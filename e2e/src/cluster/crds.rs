@@ -14,7 +14,8 @@ use crate::{
 /// The kind of a CRD.
 pub const CRD: Kind = Kind("apiextensions.k8s.io/v1", "CustomResourceDefinition");
 
-/// Another project's CRDs: its file among the upstream ones, and enough to make permissive ones in their place.
+/// Another project's CRDs: the name of its file in `SERIN_UPSTREAM_CRDS`, and the kinds to make permissive CRDs for if
+/// that file is missing.
 #[derive(Clone, Copy)]
 pub struct Project {
     file: &'static str,

@@ -63,7 +63,7 @@ pub fn api_server(more: &[&str]) -> Result<Process> {
             "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
             "--enable-admission-plugins=OwnerReferencesPermissionEnforcement",
             "--audit-log-path=audit.log",
-            // In megabytes. The reader does not follow a rotation.
+            // In megabytes. Large, because `AuditLog` cannot follow the log to a new file.
             "--audit-log-maxsize=100000",
             &setup("--audit-policy-file", "audit-policy.yaml"),
         ],
@@ -80,7 +80,7 @@ pub(super) fn controller_manager() -> Result<Process> {
             "--secure-port=0",
             "--kube-api-qps=500",
             "--kube-api-burst=1000",
-            // None that would miss a kubelet's heartbeat.
+            // No controller that would notice that the nodes send no heartbeats.
             "--controllers=deployment,replicaset,endpointslice,garbagecollector,namespace,daemonset,job,horizontalpodautoscaling,statefulset,disruption",
             "--horizontal-pod-autoscaler-sync-period=1s",
             &format!("--horizontal-pod-autoscaler-downscale-stabilization={DOWNSCALE_WINDOW:?}"),

@@ -17,7 +17,7 @@ use crate::{
 
 pub(crate) const USER_PREFIX: &str = "flagger-";
 
-/// It looks after one site, and is killed when dropped.
+/// A Flagger process that watches one site, and is killed when dropped.
 pub struct Flagger {
     process: Process,
     url: String,
@@ -25,7 +25,8 @@ pub struct Flagger {
 }
 
 impl Flagger {
-    /// Starts it, unless there is none. Whatever a Canary says, its steps take at least ten seconds.
+    /// Starts it, or returns `None` if the environment does not name the program. Whatever a Canary says, its steps
+    /// take at least ten seconds.
     pub async fn start(site: &Site) -> Result<Option<Self>> {
         let Some(program) = env::var_os("SERIN_FLAGGER") else {
             return Ok(None);

@@ -36,7 +36,7 @@ pub async fn save(site: &Site, name: &str) -> Result<()> {
     recording::write(name, &objects, &[(&site.name, NAMESPACE)])
 }
 
-/// Puts them back under Flagger's name, with `webhooks` in the place of those that it called.
+/// Creates the recorded objects as Flagger's user, with `webhooks` in the place of those that it called.
 pub async fn replay(site: &Site, name: &str, webhooks: Value) -> Result<()> {
     let kubeconfig = site.cluster.administrator(&format!("{USER_PREFIX}{}", site.name))?;
     let api = Api::new(read_config(&kubeconfig).await?.try_into()?).within(&site.name);

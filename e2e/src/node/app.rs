@@ -93,13 +93,13 @@ struct App {
     settings: Settings,
     pod: String,
     requests: AtomicU64,
-    /// When those of the last second came.
+    /// When each request of the last second arrived.
     arrivals: Mutex<VecDeque<Instant>>,
     histogram: Arc<Histogram>,
 }
 
 impl App {
-    /// Counts one more request.
+    /// Counts one more request, and says whether the last second had more than `CAPACITY`.
     fn is_overloaded(&self) -> bool {
         let mut arrivals = self.arrivals.lock().unwrap_or_else(PoisonError::into_inner);
         arrivals.retain(|arrival| arrival.elapsed() < Duration::from_secs(1));

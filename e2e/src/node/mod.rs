@@ -28,7 +28,8 @@ const NAME: &str = "stand-in";
 /// With these a DaemonSet has as many pods as the sample Deployment. All other pods go to `NAME`.
 const OTHER_NAMES: [&str; 3] = ["stand-in-2", "stand-in-3", "stand-in-4"];
 const ADDRESS: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 1);
-/// It does not grow, so that the node is back as soon as a restarted API server is.
+/// The pause before a failed watch is retried. It has no backoff, so that the node is back as soon as a restarted API
+/// server is.
 const WATCH_RETRY: Duration = Duration::from_secs(1);
 
 /// Stands in for all of the cluster's nodes.

@@ -12,7 +12,7 @@ use crate::{Site, api::text, fixtures::merge, sandbox::scratch, wait::DEFAULT_TI
 
 const SETTINGS: &str = include_str!("../../../config/argocd/argocd-cm.yaml");
 
-/// It has the settings that serin ships, and looks at one site.
+/// Runs that program on one site, with the Argo CD settings that serin ships.
 pub struct ArgoCd {
     program: OsString,
     kubeconfig: PathBuf,
@@ -20,7 +20,7 @@ pub struct ArgoCd {
 }
 
 impl ArgoCd {
-    /// Finds the program, unless there is none.
+    /// Returns `None` if the environment does not name the program.
     pub fn find(site: &Site) -> Result<Option<Self>> {
         let Some(program) = env::var_os("SERIN_ARGOCD_DRIVER") else {
             return Ok(None);

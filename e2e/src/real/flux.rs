@@ -25,7 +25,7 @@ const REPOSITORY: Kind = Kind("source.toolkit.fluxcd.io/v1", "GitRepository");
 const OTHER_SOURCES: [Kind; 2] = [Kind(REPOSITORY.0, "OCIRepository"), Kind(REPOSITORY.0, "Bucket")];
 const SOURCE: &str = "apps";
 
-/// It looks after one site, and is killed when dropped.
+/// A kustomize-controller process that watches one site, and is killed when dropped.
 pub struct Flux {
     log: PathBuf,
     api: Api,
@@ -37,7 +37,7 @@ pub struct Flux {
 }
 
 impl Flux {
-    /// Starts it, unless there is none.
+    /// Starts it, or returns `None` if the environment does not name the program.
     pub async fn start(site: &Site) -> Result<Option<Self>> {
         let Some(program) = env::var_os("SERIN_KUSTOMIZE_CONTROLLER") else {
             return Ok(None);
@@ -195,7 +195,7 @@ fn object(kind: Kind, name: &str, spec: Value) -> Value {
     json!({"apiVersion": kind.0, "kind": kind.1, "metadata": {"name": name}, "spec": spec})
 }
 
-/// One that admits anything.
+/// A CRD whose schema admits anything.
 fn crd(kind: Kind) -> Value {
     let ((group, version), plural) = (kind.0.split_once('/').unwrap_or_default(), kind.plural());
     let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});

@@ -29,14 +29,14 @@ const OTHER_KINDS: [(&str, &str); 5] = [
     ("eventing.keda.sh", "ClusterCloudEventSource"),
 ];
 
-/// It looks after one site, and is killed when dropped.
+/// KEDA's two processes, which watch one site and are killed when dropped.
 pub struct Keda {
     site: String,
     _processes: [Process; 2],
 }
 
 impl Keda {
-    /// Starts it, unless there is none.
+    /// Starts it, or returns `None` if the environment does not name the program.
     pub async fn start(site: &Site) -> Result<Option<Self>> {
         let Some((operator, webhooks)) = env::var_os("SERIN_KEDA_OPERATOR").zip(env::var_os("SERIN_KEDA_WEBHOOKS"))
         else {
@@ -79,7 +79,7 @@ async fn launch(site: &Site, part: &str, program: OsString, certificates: &Path,
         format!("127.0.0.1:{}", free_port()),
     );
     let mut command = Command::new(program);
-    // Its cloud SDKs look for credentials only for their own triggers, and are given none to find.
+    // Its cloud SDKs look for credentials only for their own triggers. The environment is cleared all the same.
     command.env_clear().env("AWS_EC2_METADATA_DISABLED", "true");
     command.env("KUBECONFIG", site.cluster.administrator(&user)?);
     command.envs(["WATCH_NAMESPACE", "KEDA_CLUSTER_OBJECT_NAMESPACE", "POD_NAMESPACE"].map(|name| (name, &site.name)));

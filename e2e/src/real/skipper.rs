@@ -19,7 +19,7 @@ use crate::{
 /// The host to give an Ingress.
 pub const HOST: &str = "shop.example.com";
 
-/// It is killed when dropped.
+/// A Skipper process, which is killed when dropped.
 pub struct Skipper {
     /// A client that finds [`HOST`].
     http: reqwest::Client,
@@ -28,8 +28,8 @@ pub struct Skipper {
 }
 
 impl Skipper {
-    /// Starts it with its defaults and `flags`, unless there is none. The cluster's Prometheus scrapes the `metrics_port`s
-    /// 9911 to 9913.
+    /// Starts it with its defaults and `flags`, or returns `None` if the environment does not name the program. The
+    /// cluster's Prometheus scrapes the `metrics_port`s 9911 to 9913.
     pub async fn start(site: &Site, metrics_port: u16, flags: &[&str]) -> Result<Option<Self>> {
         let Some(program) = env::var_os("SERIN_SKIPPER") else {
             return Ok(None);
@@ -64,7 +64,8 @@ impl Skipper {
         }))
     }
 
-    /// Sends requests for `path`, once the pods of `app` answer it. Until its route is loaded, a shorter path's may.
+    /// Sends requests for `path`, once the pods of `app` answer it. Until its route is loaded, the app of a shorter
+    /// path may answer instead.
     pub async fn traffic(&self, path: &str, app: &str) -> Result<Traffic> {
         let url = format!("http://{HOST}:{}{path}", self.port);
         let answers = async || {

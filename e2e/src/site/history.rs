@@ -1,4 +1,4 @@
-//! What has happened at a site, and waiting for what is to come.
+//! Reading a site's history from the audit log, and waiting for later statuses, pods and Events.
 
 use std::{fmt, sync::Arc, time::Duration};
 
@@ -84,12 +84,12 @@ impl Site {
         Ok(writes.into_iter().map(Status).collect())
     }
 
-    /// The life of the sample app so far.
+    /// The timeline of the sample app so far.
     pub fn timeline(&self) -> Result<Timeline> {
         Ok(Timeline::replay(WEB, self.cluster.audit.writes(&self.name)?))
     }
 
-    /// The life of a neighbour so far.
+    /// The timeline of another app at this site.
     pub fn timeline_of(&self, name: &str) -> Result<Timeline> {
         Ok(Timeline::replay_only(name, &self.cluster.audit.writes(&self.name)?))
     }
@@ -126,7 +126,7 @@ impl Site {
         self.status_within(wait::DEFAULT_TIMEOUT, what, matches).await
     }
 
-    /// The same, for one that rightly takes minutes, as with slow scrapes.
+    /// The same, for one that is expected to take minutes, as with slow scrapes.
     pub async fn slow_status(&mut self, what: &str, matches: impl Fn(&Status) -> bool) -> Result<Status> {
         self.status_within(4 * wait::DEFAULT_TIMEOUT, what, matches).await
     }
@@ -166,7 +166,7 @@ impl Site {
         Ok(end)
     }
 
-    /// Waits until pods and traffic are as `predicate` wants them.
+    /// Waits until the sample app's pods and traffic satisfy `predicate`.
     pub async fn until(&self, what: &str, predicate: impl Fn(&Snapshot<Version>) -> bool) -> Result<()> {
         wait::until(what, async || {
             Ok(self.timeline()?.moments.last().is_some_and(|now| predicate(&now.state)))
@@ -192,8 +192,7 @@ impl Site {
         Ok(events)
     }
 
-    /// Waits for an Event of its own for each of `texts`, in that order. `{}` stands for the
-    /// Canary's name and namespace.
+    /// Waits for a separate Event for each of `texts`, in that order. `{}` stands for the Canary's name and namespace.
     pub async fn wait_for_events(&self, texts: &[&str]) -> Result<()> {
         let canary = format!("{WEB}.{}", self.name);
         let texts: Vec<_> = texts.iter().map(|it| it.replace("{}", &canary)).collect();

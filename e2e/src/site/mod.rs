@@ -43,7 +43,7 @@ pub struct Site {
     pub strategy: Strategy,
     /// Users' requests, none of which may be dropped: to the main Service, then to the route.
     pub traffic: Vec<Traffic>,
-    /// Statuses up to this revision are in the past.
+    /// Waits for a status ignore those up to this `resourceVersion`.
     cursor: u64,
 }
 
@@ -194,7 +194,7 @@ impl Site {
         Ok(())
     }
 
-    /// Deletes every object of `kind`, and then takes its finalizers off. In the other order, another site's operator
+    /// Deletes every object of `kind`, and then removes its finalizers. In the other order, another site's operator
     /// could put one back, and the object would hold up a later deletion of its CRD.
     async fn remove_all(&self, kind: Kind<'_>) -> Result<()> {
         self.api.delete_all(kind).await?;

@@ -1,4 +1,4 @@
-//! Apps of one pod each beside the sample app, for tests with more than one Canary.
+//! A *neighbour* is an app of one pod beside the sample app, for tests with more than one Canary.
 //!
 //! No neighbour's name may begin with another app's, since that is how their objects are told apart.
 
@@ -18,7 +18,7 @@ impl Site {
         self.add_neighbour_sized(name, 1, canary).await
     }
 
-    /// The same with a target of `pods` pods. With none, only the primary's ever has to start.
+    /// The same with a target of `pods` pods. With 0, the only pod that has to start is the primary's.
     pub async fn add_neighbour_sized(&self, name: &str, pods: u32, mut canary: Value) -> Result<()> {
         let mut target = fixtures::deployment_named(name, &App::version("v1"))?;
         target["spec"]["replicas"] = pods.into();

@@ -14,7 +14,7 @@ use crate::{
 
 const KINDS: [Kind; 5] = [kind::DEPLOYMENT, kind::SERVICE, kind::ROUTE, kind::REVISION, CONFIG_MAP];
 
-/// Every field of the sample app's objects that does not depend on the time or the place, by its path.
+/// Every field of the sample app's objects that does not depend on the time or the namespace, by its path.
 #[derive(Clone, Debug, Default)]
 pub struct ObservedFields(BTreeMap<String, Value>);
 
@@ -61,7 +61,7 @@ impl ObservedFields {
 }
 
 impl Site {
-    /// The sample app as it is now, and the course that its traffic and its primary took to get there.
+    /// The sample app as it is now, and the traffic shares and primary images that it has had.
     pub async fn observed_fields(&self) -> Result<ObservedFields> {
         let mut observed = ObservedFields::default();
         for kind in KINDS {

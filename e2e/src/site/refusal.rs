@@ -31,7 +31,7 @@ impl DenyPolicy {
         wait::until("the policy to lapse", async || Ok(!self.in_force().await)).await
     }
 
-    /// The policy also covers a ConfigMap, which makes a harmless probe.
+    /// The policy also covers one ConfigMap, so a dry run of that shows whether it is in force.
     async fn in_force(&self) -> bool {
         let config_map = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "probe"}});
         self.site

@@ -22,7 +22,7 @@ const CHECK: &str = "rollout";
 /// Routers' objects, by resource and name, as in `ingresses/web`.
 pub type Routes = BTreeMap<String, Value>;
 
-/// A sample at a brisk pace, whose promotion waits at a gate, and the stand-ins that it needs.
+/// A router's sample with a short interval, whose promotion waits at a gate, and the stand-ins that it needs.
 pub struct RouterSample {
     /// The user's objects.
     pub objects: Vec<Value>,
@@ -43,7 +43,7 @@ impl RouterSample {
         self
     }
 
-    /// Lets promotions through, or holds them at the last step.
+    /// Sets the answer of the promotion gate. With `No`, a release waits at its last step.
     pub fn gate(&self, reply: Reply) {
         self.receiver.set(GATE, reply);
     }
@@ -85,7 +85,7 @@ impl Site {
         self.apply_sample(sample).await
     }
 
-    /// The same, for an operator that is someone else's to start.
+    /// The same, without starting the operator.
     pub async fn apply_sample(&mut self, sample: &RouterSample) -> Result<()> {
         if sample.knative.is_none() && self.api.get(kind::DEPLOYMENT, WEB).await?.is_null() {
             let mut deployment = fixtures::deployment(&App::version("v1"), self.strategy)?;
@@ -167,7 +167,7 @@ impl Site {
 
     /// Restarts the operator, which loses all that it has learnt of the server's defaults, and fails if it then writes.
     ///
-    /// Someone else's annotation on each of `routes` makes sure that it looks, and must stay.
+    /// It annotates each of `routes` to cause a reconciliation. The operator must leave that annotation alone.
     pub async fn a_restart_writes_nothing(&mut self, routes: &Routes) -> Result<()> {
         self.operator.terminate().await?;
         let before = self.operator_calls()?.len();

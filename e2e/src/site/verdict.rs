@@ -1,4 +1,4 @@
-//! The checks that end every test, and the evidence to show when one fails.
+//! The checks that end every test, and the report to show when one fails.
 
 use std::{collections::BTreeSet, fmt::Write};
 
@@ -92,7 +92,7 @@ impl Site {
                 at: since_epoch(it.0.at),
                 canary: &it.0.object,
             }));
-            // A server of the test's own may make its requests up.
+            // A test's own metrics server may report requests that no pod answered.
             let is_real = reports
                 .iter()
                 .all(|report| report.canary["spec"]["metricsServer"].is_null());
@@ -130,7 +130,7 @@ impl Site {
         Ok(())
     }
 
-    /// The statuses, the Events, the course of pods and traffic, and the end of the operator's log.
+    /// The statuses, the Events, the timeline of pods and traffic, and the end of the operator's log.
     pub async fn failure_report(&self) -> Result<String> {
         let mut out = format!("--- Canaries in {}\n", self.name);
         for canary in [

@@ -1,4 +1,4 @@
-//! The chart's admission policies, as users with few rights meet them.
+//! The chart's admission policies, as they apply to users with few permissions.
 
 use std::fs;
 
@@ -57,7 +57,7 @@ impl<'a> Author<'a> {
         api.apply(&object("RoleBinding", binding)).await.map(drop)
     }
 
-    /// Why the server would refuse this command, or nothing.
+    /// Why the server would deny this command, or "" if it would not.
     async fn denial_of(&self, command: &[&str]) -> String {
         let options = ["--as", &self.name, "-n", &self.site.name, "--dry-run=server"];
         kubectl(&[command, &options].concat())

@@ -35,7 +35,7 @@ pub async fn a_denial_fails_the_release_once_whatever_its_code(site: &mut Site) 
     }
     let calls = site.operator_calls()?.split_off(before);
     let writes = calls.iter().filter(|it| it.is("deployments", PRIMARY) && it.is_write());
-    // Each promotion, and the mark that would head off an earlier one that had timed out.
+    // Each promotion, and the fence that would stop an earlier write which had timed out.
     ensure_eq!(
         writes.map(|it| it.code).collect::<Vec<_>>(),
         codes.map(|code| [u64::from(code); 2]).concat()
@@ -100,7 +100,7 @@ pub async fn the_old_spelling_and_a_missing_threshold_are_honoured(site: &mut Si
 
 pub async fn the_newer_of_two_canaries_on_one_target_is_refused(site: &mut Site) -> Result<()> {
     site.initialized_as(&App::version("v1"), json!({})).await?;
-    // Its name sorts first, so only its age is against it.
+    // Its name sorts first, so it can only lose by being the newer.
     let mut newer = fixtures::one_step(json!({"service": {"name": "another"}, "skipAnalysis": true}))?;
     newer["metadata"]["name"] = "another".into();
     site.api.apply(&newer).await?;

@@ -66,7 +66,7 @@ pub async fn start_with_webhook(site: &mut Site) -> Result<()> {
     until_it_denies(site).await
 }
 
-/// v1 with 2 pods, from manifests, under traffic, and with a Canary whose first step lasts.
+/// v1 with 2 pods, from manifests, under traffic, and with a Canary whose first step outlasts the test.
 async fn initialized(site: &mut Site) -> Result<()> {
     start_with_webhook(site).await?;
     apply(site, &[&fixtures::service()?, &deployment("v1", 2)?]).await?;
@@ -213,7 +213,7 @@ pub async fn an_outage_refuses_only_what_would_cut_traffic(site: &mut Site) -> R
 
     site.operator.terminate().await?;
     ensure_eq!(refused(site).await?, ["the Service as in Git"]);
-    // What got through is taken up afterwards.
+    // An edit that was admitted during the outage is released after it.
     apply(site, &[&deployment("v2", 2)?]).await?;
     site.operator.start().await?;
     site.candidate_answers("v2").await?;
@@ -241,7 +241,7 @@ pub async fn no_kind_of_target_meets_a_conflict(site: &mut Site) -> Result<()> {
         fixtures::merge(&mut workload["spec"], spec);
         anyhow::Ok(workload)
     };
-    // A node selector is one field, so this claims serin's key in it too.
+    // A node selector is one field, so this apply also owns serin's key in it.
     let anywhere = json!({"template": {"spec": {"nodeSelector": {}}}});
     let partitioned = json!({"replicas": 2, "updateStrategy": {"rollingUpdate": {"partition": 0}}});
     let mut scaler = hpa(1, 3);

@@ -36,7 +36,7 @@ async fn initialized_at(site: &mut Site, pods: u32, spec: Value) -> Result<Deman
     Ok(demand)
 }
 
-/// Waits until the user's HPA has let go of the idle target, and has forgotten the load that it had before.
+/// Waits until the user's HPA has stopped scaling the idle target, and its stabilization window has passed.
 pub async fn users_hpa_rests(site: &Site) -> Result<()> {
     site.api
         .wait_for(kind::HPA, WEB, "to find the target at zero", |it| {
@@ -209,7 +209,7 @@ pub async fn the_primarys_scaler_follows_the_users_without_a_release(site: &mut 
     ensure_eq!(copy["spec"]["scaleTargetRef"]["name"], PRIMARY);
     site.rests_on("v1").await?;
 
-    // The controller rewrites the HPA's status and scales the primary, and neither is the operator's business.
+    // The controller rewrites the HPA's status and scales the primary, and neither may cause a call by the operator.
     let before = site.operator_calls()?.len();
     demand.set(2);
     site.until("the HPA to shrink the primary", |state| state.stable.ready == 2)

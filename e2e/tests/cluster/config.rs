@@ -46,7 +46,7 @@ pub async fn code_and_config_roll_back_together(site: &mut Site) -> Result<()> {
         .await?;
     let promoted = [copies(site, CONFIG_MAP).await?, copies(site, SECRET).await?];
 
-    // Kubernetes has no transaction, so three writes are one change only to an operator that was not looking.
+    // Kubernetes has no transaction, so the three writes are one change only if the operator is down meanwhile.
     site.operator.kill().await?;
     site.api.apply(&config_map("settings", "mode", "b")).await?;
     site.api.apply(&secret("keys", "token", "2")).await?;
@@ -433,7 +433,8 @@ pub async fn unused_config_costs_no_memory_and_no_call(site: &mut Site) -> Resul
         .collect();
     ensure!(made.is_empty(), "an idle Canary caused {made:?}");
 
-    // Each watch delivers in order, so whoever has missed a tracked object has seen all those before it.
+    // Each watch delivers in order, so an operator that reports a tracked object as missing has seen all earlier
+    // events.
     let catch_up = async |site: &mut Site, kind, object: Value| {
         let name = text(&object["metadata"]["name"]);
         site.api.delete(kind, name).await?;

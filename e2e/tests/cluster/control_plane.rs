@@ -1,4 +1,4 @@
-//! An API server that restarts, and an etcd that forgets.
+//! An API server that restarts, and an etcd that is compacted.
 
 use std::collections::BTreeSet;
 
@@ -26,7 +26,7 @@ const WATCHED: [&str; 3] = ["canaries", "deployments", "services"];
 pub async fn a_release_outlives_a_restart_of_the_api_server(site: &mut Site) -> Result<()> {
     let scenario = Scenario::Promotion;
     let backends = scenario.prepare(site).await?;
-    // Traefik comes back in its own time, and no drain covers a router that has stopped listening.
+    // Traefik can take minutes to reconnect and follows no change meanwhile, so the promotion waits at a gate.
     backends.hooks.set("confirm-promotion", Reply::No);
     scenario.begin(site).await?;
     site.candidate_answers("v2").await?;
@@ -101,7 +101,7 @@ async fn promote_across_a_compaction(site: &mut Site) -> Result<()> {
     let is_exported = async |site: &Site| anyhow::Ok(site.operator.get("/metrics").await?.contains("\"removed\""));
     ensure!(is_exported(site).await?, "a Canary has no series");
 
-    // A gap alone costs no list, so the ones below are the compaction's doing.
+    // Cutting the watches causes no list by itself, so the lists below are caused by the compaction.
     let first_cut_at = cut_watches(&proxy).await?;
     proxy.set(Interference::None);
     wait::until("the watches to resume", async || {
@@ -146,7 +146,7 @@ async fn promote_across_a_compaction(site: &mut Site) -> Result<()> {
     scenario.ends_as_without_faults(site, &figures).await
 }
 
-/// Waits until the operator is deaf to the kinds that it always watches.
+/// Cuts the operator's watches, waits until those of `WATCHED` are kept from resuming, and returns that time.
 async fn cut_watches(proxy: &Proxy) -> Result<Timestamp> {
     let earlier = proxy.tally().held.len();
     proxy.set(Interference::HoldWatches);

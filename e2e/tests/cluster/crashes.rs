@@ -28,7 +28,7 @@ async fn killed_after_each_write(site: &mut Site, scenario: Scenario) -> Result<
     let (without_faults, with_kills) = tokio::join!(scenario.without_faults(site), run_with_kills(site, scenario));
     let (without_faults, (began, kills)) = (without_faults?, with_kills?);
 
-    // The audit log is the witness that no write went without its kill.
+    // The audit log shows that a kill followed every write.
     let writes = scenario::writes(site, began)?;
     ensure_eq!(kills + site.operator.proxy()?.tally().idle_writes, writes.len());
     let kinds = scenario::kinds_of_write(&writes);
@@ -38,7 +38,7 @@ async fn killed_after_each_write(site: &mut Site, scenario: Scenario) -> Result<
         "no kill followed {never_killed_after:?}, only {kinds:?}"
     );
     ensure!(kills >= without_faults.kinds_of_write.len(), "only {kills} kills");
-    // The threshold is high, and would hide a check that a crash had failed.
+    // The threshold is high, so a check that failed because of a kill would not fail the release.
     let failed_checks = site
         .statuses(WEB)?
         .iter()

@@ -39,7 +39,7 @@ pub async fn twenty_of_two_hundred_release_on_time_and_the_rest_cost_nothing(sit
 
     let began = Timestamp::now();
     let changes = try_join_all(releasing.iter().map(|name| site.release_neighbour(name))).await?;
-    // In two parts, since a release at this pace takes most of what a wait allows.
+    // In two parts, since a release at this pace takes most of one wait's timeout.
     hooks.nth("rollout", RELEASING * WEIGHTS.len()).await?;
     for name in releasing {
         site.neighbour_is(name, "Succeeded").await?;
@@ -105,7 +105,7 @@ pub async fn twenty_of_two_hundred_release_on_time_and_the_rest_cost_nothing(sit
     Ok(())
 }
 
-/// Under an operator with brisker settings, which is then stopped.
+/// Initializes the Canaries under an operator with shorter waits and no rate limit, which is then stopped.
 async fn initialize(site: &mut Site, names: &[String], hooks: &Receiver) -> Result<()> {
     let canary = fixtures::one_step(json!({"analysis": {
         "interval": format!("{:?}", PACE.interval),

@@ -30,7 +30,7 @@ const BUDGET: Kind = Kind("policy/v1", "PodDisruptionBudget");
 const MAX_DELAY: Duration = Duration::from_secs(10);
 const UNPROMOTED: &str = "a revision that was never promoted";
 
-/// What only a Canary has a use for.
+/// The objects that serin makes, and that must go with the Canary.
 const GENERATED_OBJECTS: [(Kind, &str); 4] = [
     (kind::DEPLOYMENT, PRIMARY),
     (kind::HPA, PRIMARY),
@@ -55,7 +55,8 @@ async fn generated_objects_are_gone(site: &Site) -> Result<()> {
     .await
 }
 
-/// Waits for the Canary to go, and fails unless `pods` came first, then traffic, then the primary's end, then its own.
+/// Waits for the Canary to go, and fails unless the order was: the target has `pods` ready pods, traffic moves to it,
+/// the primary stops, and the finalizer is removed.
 async fn handed_back(site: &Site, pods: u32, version: &str) -> Result<()> {
     gone(site, kind::CANARY, WEB).await?;
     generated_objects_are_gone(site).await?;
@@ -321,7 +322,7 @@ pub async fn a_namespace_is_never_held_up(site: &mut Site) -> Result<()> {
     site.verify().await?;
     site.traffic.clear();
     site.cluster.api.delete(NAMESPACE, &site.name).await?;
-    // The namespace controller deletes the pods first, in its own time.
+    // The namespace controller deletes the pods first, which can take a while.
     let is_being_deleted = |it: &Value| it.is_null() || !it["metadata"]["deletionTimestamp"].is_null();
     site.api
         .wait_for(kind::CANARY, WEB, "to be deleted", is_being_deleted)

@@ -90,7 +90,7 @@ pub async fn the_targets_hpa_is_copied_unasked_and_measures_the_primary(site: &m
         })
         .await?;
 
-    // As a restore leaves it: with no record of it, and no owner.
+    // As a restore leaves it: the status does not name the autoscaler, and its copy has no owner.
     let without_scaler = json!({"release": {"scaler": null, "followsScalers": null}});
     site.operator.terminate().await?;
     site.api.patch_status(kind::CANARY, WEB, without_scaler.clone()).await?;
@@ -108,14 +108,14 @@ pub async fn the_targets_hpa_is_copied_unasked_and_measures_the_primary(site: &m
         })
         .await?;
 
-    // As the first release left it: a primary that has run beside the target's autoscaler, and has none.
+    // As serin's first version left it: a primary that has run beside the target's autoscaler, and has none.
     site.operator.terminate().await?;
     site.api.patch_status(kind::CANARY, WEB, without_scaler).await?;
     site.api.delete(kind::HPA, PRIMARY).await?;
     site.operator.start().await?;
     advises(site, "spec.autoscalerRef: set it to HorizontalPodAutoscaler web").await?;
     primary_has_no_scaler(site, kind::HPA).await?;
-    // That autoscaler may have set the target's size, which is then no count for the primary.
+    // That autoscaler may have set the target's size, so that size must not be copied to the primary.
     site.patch(kind::DEPLOYMENT, json!({"spec": {"replicas": 3}})).await?;
     site.status("the target's pods to be noticed", |it| {
         it.message().contains("idle target has pods")
@@ -175,7 +175,7 @@ pub async fn a_scaled_object_is_found_by_its_hpa_and_never_guessed_at(site: &mut
             it["metadata"]["annotations"][KEDA_PAUSE] == "0"
         })
         .await?;
-    // KEDA does that to a paused one.
+    // KEDA deletes the HPA of a paused ScaledObject.
     site.api.delete(kind::HPA, "keda-hpa-web").await?;
 
     site.patch(kind::SCALED_OBJECT, edit(unclear)).await?;

@@ -87,7 +87,7 @@ async fn returns_before_the_verdict(site: &mut Site) -> Result<()> {
         chart.upgrade(&App::version(version), strategy).await?;
         site.candidate_answers(version).await?;
     }
-    // One that changes nothing meets the target as it is held for the analysis.
+    // An upgrade that changes nothing finds the target paused for the analysis.
     for strategy in ["watcher", "legacy"] {
         chart.upgrade(&App::version("v4"), strategy).await?;
     }
@@ -103,7 +103,7 @@ pub async fn it_returns_before_the_verdict(site: &mut Site) -> Result<()> {
 pub async fn so_it_does_under_flagger(site: &mut Site) -> Result<()> {
     let _flagger = start_flagger(site).await?;
     returns_before_the_verdict(site).await?;
-    // Whether requests are dropped is not serin's affair here.
+    // Flagger runs this release, so dropped requests must not fail the test.
     site.traffic.clear();
     Ok(())
 }

@@ -165,7 +165,7 @@ pub async fn a_rollback_hook_aborts_at_any_point_before_promotion(site: &mut Sit
         .await?;
     abort(site, &hooks).await?;
 
-    // A check that does not answer holds the step, and must not hold the abort.
+    // A check that does not answer delays the step, and must not delay the abort.
     hooks.set("rollout", Reply::Hang);
     site.release(&App::version("v3")).await?;
     hooks.nth("rollout", 1).await?;
@@ -198,7 +198,7 @@ pub async fn a_rollback_hook_aborts_at_any_point_before_promotion(site: &mut Sit
 async fn keeps_asking(hooks: &Receiver, gate: &str) -> Result<Delivery> {
     let last = hooks.more(gate, 3).await?;
     let calls = hooks.of(gate);
-    // A busy machine only ever stretches a gap, so the shortest one is the schedule.
+    // A busy machine can only lengthen the time between calls, so the shortest is the nearest to the interval.
     let gaps = calls
         .windows(2)
         .rev()
@@ -215,7 +215,7 @@ pub async fn closed_gates_hold_quietly_and_each_revision_asks_anew(site: &mut Si
     let hooks = Receiver::start().await?;
     hooks.set(start, Reply::No);
     hooks.set(increase, Reply::No);
-    // To a gate, "no content" is no.
+    // A gate counts 204 as a no.
     hooks.set(promotion, Reply::Status(204));
     let list = [hooks.hooks(&gates), hooks.hooks(&["pre-rollout", "rollout"])].concat();
     site.initialized_as(&App::version("v1"), with_hooks(list)).await?;
@@ -373,7 +373,7 @@ pub async fn a_hook_outside_the_allow_list_is_never_called(site: &mut Site) -> R
     ensure_eq!([inside.all().len(), outside.all().len()], [1, 0]);
     ensure_eq!(site.timeline()?.shares(), [0]);
 
-    // The list alone was in the way.
+    // Without the allow-list, the same server is called.
     site.operator.kill().await?;
     site.operator.flags.clear();
     site.operator.start().await?;

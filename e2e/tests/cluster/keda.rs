@@ -1,4 +1,4 @@
-//! Releases under a ScaledObject, with the harness playing KEDA.
+//! Releases under a ScaledObject, with the harness standing in for KEDA.
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
@@ -108,7 +108,7 @@ pub async fn the_targets_scaler_runs_only_in_a_release_and_the_primarys_always(s
 
 pub async fn a_primary_that_is_scaled_to_zero_can_be_released(site: &mut Site) -> Result<()> {
     let (demand, users) = initialized(site, 0, json!({"stepWeight": 60, "metrics": []})).await?;
-    // KEDA stops the last pod because nobody is asking.
+    // KEDA is about to stop the last pod, so the traffic is verified and stopped first.
     site.verify().await?;
     site.traffic.clear();
     demand.set(0);

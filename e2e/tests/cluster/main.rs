@@ -1,7 +1,7 @@
 //! The end-to-end tests. They share one cluster, and each has its own namespace and operator.
 //!
-//! Besides what it asserts, every test is held to [`Site::verify`]: no promise broken, no request
-//! dropped, no conflict shown. Run some with `make e2e T=part_of_a_name`.
+//! Besides what it asserts, every test must pass [`Site::verify`]: no promise broken, no request dropped, no conflict
+//! shown. Run some with `make e2e T=part_of_a_name`.
 
 mod access;
 mod admission;
@@ -249,7 +249,7 @@ fn main() -> anyhow::Result<std::process::ExitCode> {
         found_scalers::the_targets_hpa_is_copied_unasked_and_measures_the_primary,
         found_scalers::a_scaled_object_is_found_by_its_hpa_and_never_guessed_at,
     ];
-    // Last, because the cluster takes a while to get over them.
+    // Last, because the cluster takes a while to recover from them.
     let disruptive = tests![
         router_troubles::a_missing_crd_is_named_and_picked_up,
         router_troubles::a_mesh_in_another_cluster_gets_the_routes_and_loses_them,

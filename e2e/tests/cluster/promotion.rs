@@ -105,7 +105,7 @@ pub async fn blue_green_needs_no_router(site: &mut Site) -> Result<()> {
 
 pub async fn skipping_analysis_still_waits_for_pods(site: &mut Site) -> Result<()> {
     site.initialized(json!({"skipAnalysis": true})).await?;
-    // No analysis would let this through.
+    // Any analysis would fail this version.
     site.release(&App::version("v2").errors(50).startup_ms(1000)).await?;
     let end = site.runs_to("Succeeded").await?;
     let timeline = site.timeline()?;

@@ -73,7 +73,7 @@ async fn gone(site: &Site, kind: Kind<'_>, name: &str) -> Result<()> {
         .map(drop)
 }
 
-/// The place of one of the operator's calls among them all.
+/// The index of the first such successful call among all of the operator's calls.
 fn call_index(site: &Site, verb: &str, resource: &str, name: &str) -> Result<usize> {
     let is_it = |call: &Call| call.verb == verb && call.is(resource, name) && call.code < 300;
     site.operator_calls()?
@@ -82,7 +82,7 @@ fn call_index(site: &Site, verb: &str, resource: &str, name: &str) -> Result<usi
         .with_context(|| format!("no {verb} of {name}"))
 }
 
-/// Asks to evict every pod of the primary at once, and returns how many were let go.
+/// Asks to evict every pod of the primary at once, and returns how many were evicted.
 async fn evict_all(site: &Site) -> Result<usize> {
     let evict = async |pod: &Value| {
         let name = text(&pod["metadata"]["name"]);
@@ -220,7 +220,7 @@ pub async fn an_upgrade_isolates_no_primary_and_needs_no_new_permission(site: &m
     exists(site, BUDGET, "keep-web-primary").await?;
     site.release(&App::version("v2")).await?;
     site.phase("Succeeded").await?;
-    // A first refusal is taken for an API server that is starting.
+    // The operator ignores the first 403, which an API server that is starting can also give.
     let names_it = |canary: &Value| canary["status"]["conditions"].to_string().contains("networkpolicies");
     site.api
         .wait_for(kind::CANARY, WEB, "to name the permission", names_it)

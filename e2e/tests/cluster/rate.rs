@@ -31,7 +31,7 @@ pub async fn under_the_limit_a_rollback_goes_first_and_events_go_last(site: &mut
     site.operator
         .set(json!({"kubeconfigQPS": QPS, "kubeconfigBurst": BURST}));
     site.operator.enable_leader_election();
-    // The interval is long enough to fill the bucket.
+    // The interval is long enough to fill the rate limiter's token bucket.
     site.initialized_as(
         &App::version("v1"),
         json!({"analysis": {"interval": "5s", "webhooks": [hook]}}),

@@ -18,7 +18,7 @@ pub async fn a_deleted_primary_is_rebuilt_as_promoted(site: &mut Site) -> Result
     site.release(&App::version("v2").errors(50)).await?;
     site.runs_to("Failed").await?;
     site.rests_on("v1").await?;
-    // What it remembers must not be needed.
+    // The operator is restarted, to show that the rebuild needs no local state.
     site.operator.kill().await?;
     site.verify().await?;
     site.traffic.clear();

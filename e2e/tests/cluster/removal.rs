@@ -17,7 +17,7 @@ use crate::{applying::apply, runner::ensure_eq};
 const FLUX: &str = "kustomize.toolkit.fluxcd.io/reconcile";
 const NAMESPACE: Kind = Kind("v1", "Namespace");
 
-/// Plays the pod of the Job that `release` starts as it is uninstalled, with that pod's account and arguments.
+/// Stands in for the pod of the Job that `release` starts as it is uninstalled, with that pod's account and arguments.
 async fn run_uninstall_hook(site: &Site, release: &str) -> Result<()> {
     let name = format!("{release}-uninstall");
     let job = site

@@ -144,7 +144,7 @@ pub async fn a_denied_promotion_fails_with_the_servers_words(site: &mut Site) ->
     let denied = calls
         .iter()
         .filter(|it| it.is("deployments", PRIMARY) && it.code == 422);
-    // The promotion, and the mark that would head off an earlier one that had timed out.
+    // The promotion, and the fence that would stop an earlier write which had timed out.
     ensure_eq!(denied.count(), 2);
     let events = site.events().await?;
     ensure!(

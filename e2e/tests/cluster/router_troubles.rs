@@ -1,4 +1,4 @@
-//! Routers that are missing, slow, unwilling or elsewhere.
+//! Routers that are missing, slow or in another cluster, or that refuse a route.
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
@@ -55,7 +55,7 @@ pub async fn a_missing_ingress_is_named_and_picked_up(site: &mut Site) -> Result
         })
         .await?;
 
-    // Its authentication must never be missing from the way to the candidate.
+    // The Ingress's authentication must also apply to requests for the candidate.
     const AUTH: &str = "nginx.ingress.kubernetes.io/auth-realm";
     ingress["metadata"]["annotations"][AUTH] = "staff".into();
     site.api.apply(&ingress).await?;

@@ -133,7 +133,7 @@ async fn a_whole_lifecycle(site: &mut Site, row: Row) -> Result<()> {
     site.ends_in("Failed").await?;
     ensure_eq!(site.candidate_shares()?.last(), Some(&0));
     let mut routes = site.routes()?;
-    // A note on the user's own object would rightly be written to its copy.
+    // An annotation on the user's own object would be written to its copy, which would count as a write.
     let is_ours = |object: &Value| object["metadata"]["labels"]["serin.dev/canary"].is_string();
     if routes.values().any(is_ours) {
         routes.retain(|_, object| is_ours(object));
@@ -206,7 +206,7 @@ fn was_mirrored(site: &Site) -> Result<bool> {
     Ok(writes.any(|write| write.object["spec"].to_string().to_lowercase().contains("mirror")))
 }
 
-/// Puts each object that steers back as it was at rest, and then deletes it if it is serin's.
+/// Puts each object that splits traffic back as it was at rest, and then deletes it if it is serin's.
 async fn drift_is_repaired(site: &mut Site, at_rest: &Routes) -> Result<()> {
     let mut splitting = site.routes()?;
     splitting.retain(|_, object| candidate_share(object) > Some(0));

@@ -16,7 +16,8 @@ use tokio::{
     sync::{OnceCell, Semaphore},
 };
 
-/// Tests mostly wait, but they share one control plane, and their timings are short. Each takes some of these places.
+/// Tests mostly wait, but they share one control plane, and their timings are short. So the costs of the tests that run
+/// at once add up to at most this.
 const CAPACITY: u8 = 16;
 
 /// How many of the slowest tests are named at the end.
@@ -188,7 +189,7 @@ impl Shared {
     }
 }
 
-/// Like `assert_eq!`, but returns an error, so that the evidence is printed.
+/// Like `assert_eq!`, but returns an error, so that the site's failure report is printed.
 macro_rules! ensure_eq {
     ($found:expr, $expected:expr $(,)?) => {
         match (&$found, &$expected) {

@@ -1,4 +1,4 @@
-//! A promotion, a rollback and a deletion for faults to disturb, and how each ends when nothing does.
+//! A promotion, a rollback and a deletion to inject faults into, and how each ends with no fault.
 
 use std::{collections::BTreeSet, sync::Arc};
 
@@ -37,7 +37,7 @@ pub struct Backends {
     pub prometheus: Relay,
 }
 
-/// A scenario that nothing disturbed.
+/// How a scenario ended with no fault.
 pub struct FaultFreeResult {
     observed: ObservedFields,
     pub kinds_of_write: BTreeSet<String>,
@@ -145,12 +145,13 @@ impl Scenario {
         })
     }
 
-    /// Waits for the end, fails unless it is the undisturbed one, and prints `figures` with the requests' fate.
+    /// Waits for the end, fails unless it is the same as with no fault, and prints `figures` and the counts of sent and
+    /// dropped requests.
     pub async fn ends_as_without_faults(self, site: &mut Site, figures: &str) -> Result<()> {
         wait::until("the scenario to end", async || self.is_over(site).await).await?;
         let expected = &self.without_faults(site).await?.observed;
         let mut differences = Vec::new();
-        // The garbage collector works in its own time.
+        // Polled, because the garbage collector may not have finished.
         let is_same = async || {
             differences = site.observed_fields().await?.differences(expected);
             Ok(differences.is_empty())

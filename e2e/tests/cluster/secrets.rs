@@ -92,7 +92,7 @@ pub async fn a_renewed_certificate_passes_a_failed_revision_and_its_password_sta
     let failed = site.runs_to("Failed").await?;
     let tried = site.versions_started_by(WEB)?;
 
-    // No canary stands in, so this strategy must not be followed.
+    // No candidate takes the traffic during a rotation, so the primary must not be updated by `Recreate`.
     site.patch(
         kind::DEPLOYMENT,
         json!({"spec": {"strategy": {"type": "Recreate", "rollingUpdate": null}}}),

@@ -28,7 +28,7 @@ const CHECK: &str = "rollout";
 const STEP_GATE: &str = "confirm-traffic-increase";
 const LAST_GATE: &str = "confirm-promotion";
 
-/// Flagger looks at a Canary as it starts, and again ten seconds later.
+/// Flagger reconciles a Canary as it starts, and again ten seconds later.
 const SECONDS_FOR_TWO_RECONCILES: usize = 13;
 
 /// Where Flagger stopped.
@@ -374,7 +374,7 @@ pub async fn a_service_stays_at_rest(site: &mut Site) -> Result<()> {
     stays_at_rest(site, service).await
 }
 
-/// Only its likeness to the primary shows that such a target has not been edited.
+/// Only a comparison with the primary shows that such a target has not been edited.
 async fn stays_at_rest(site: &mut Site, target: Value) -> Result<()> {
     let (flagger, kind) = (start_flagger(site).await?, Kind::of(&target));
     site.api.apply(&target).await?;

@@ -32,7 +32,7 @@ fn with_default_flags(site: &mut Site) {
     site.operator.set(json!({"metrics": null, "minInterval": null}));
 }
 
-/// At the shortest interval that those allow.
+/// An analysis at the shortest interval that the default flags allow.
 fn analysis(weights: &[u8], metrics: Value) -> Value {
     json!({"interval": "10s", "stepWeight": null, "maxWeight": null, "stepWeights": weights, "threshold": 1, "metrics": metrics})
 }

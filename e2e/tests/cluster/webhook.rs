@@ -31,7 +31,7 @@ fn name(site: &Site) -> String {
     format!("{}-webhook", site.operator.user)
 }
 
-/// Only serin can tell what is wrong with it.
+/// A Canary that the CRD's rules admit, and only serin's webhook denies.
 fn invalid() -> Result<Value> {
     fixtures::canary(json!({"analysis": {"stepWeight": null, "maxWeight": null, "stepWeights": [50, 20]}}))
 }
@@ -126,7 +126,7 @@ pub async fn a_lost_certificate_or_bundle_is_replaced_and_rest_is_free(site: &mu
         .await?;
     until_it_denies(site).await?;
 
-    // The pods and their traffic only pass the time.
+    // The app is deployed only because `serve_for` measures time in requests.
     site.deploy(&App::version("v1")).await?;
     site.serve_for(1).await?;
     let calls = site.operator_calls()?.len();
@@ -163,7 +163,7 @@ pub async fn without_its_role_the_advice_in_the_log_brings_it_up(site: &mut Site
     site.operator.terminate().await.map(drop)
 }
 
-/// The test plays cert-manager, and the kubelet that mounts its Secret.
+/// The test stands in for cert-manager, and for the kubelet that mounts its Secret.
 pub async fn a_mounted_certificate_is_served_and_followed(site: &mut Site) -> Result<()> {
     let (folder, name) = (scratch("mounted-certificate"), name(site));
     site.operator

@@ -13,7 +13,7 @@ use tokio::process::Command;
 use super::Istiod;
 use crate::{node::VERSION_HEADER, process::Process, sandbox::scratch, wait};
 
-/// It is killed when dropped.
+/// The client's process, which is killed when dropped.
 pub struct GrpcClient {
     _process: Process,
     log: PathBuf,

@@ -41,7 +41,7 @@ pub const GATEWAY_PORT: u16 = 8080;
 /// istiod reads only the namespaces with this label.
 const IN_MESH: &str = "example.com/in-mesh";
 
-/// Sites share one, which is killed when the last lets go of it.
+/// An istiod process. Sites share one, which is killed when the last of them drops it.
 pub struct Istiod {
     _process: Process,
     debug_url: String,
@@ -51,7 +51,7 @@ pub struct Istiod {
 }
 
 impl Istiod {
-    /// Puts `site` in the mesh and under the webhook, unless there is no istiod.
+    /// Puts `site` in the mesh and under the webhook, or returns `None` if `SERIN_ISTIOD` is not set.
     pub async fn join(site: &Site) -> Result<Option<Arc<Self>>> {
         static RUNNING: Mutex<Weak<Istiod>> = Mutex::const_new(Weak::new());
         let Some(program) = env::var_os("SERIN_ISTIOD") else {

@@ -15,7 +15,7 @@ use crate::{api::text, cluster::fetch, wait};
 
 const ADS: &str = "/envoy.service.discovery.v3.AggregatedDiscoveryService/StreamAggregatedResources";
 
-/// It disconnects when dropped.
+/// One proxy's xDS subscription, which ends when dropped.
 pub struct Proxy {
     id: String,
     url: String,
@@ -135,7 +135,7 @@ fn field(number: u8, content: impl AsRef<[u8]>) -> Vec<u8> {
     bytes
 }
 
-/// A `google.protobuf.Struct` of strings and other such.
+/// A `google.protobuf.Struct` whose values are strings or nested structs.
 fn structure(object: &Value) -> Vec<u8> {
     let entry = |(key, value): (&String, &Value)| {
         let value = value

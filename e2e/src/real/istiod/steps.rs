@@ -1,4 +1,4 @@
-//! A gate that holds a release at each weight for as long as a test looks at it.
+//! A gate that keeps a release at each weight until the test allows the next.
 
 use std::{
     net::Ipv4Addr,

@@ -38,7 +38,7 @@ pub fn table() -> impl Iterator<Item = Test> {
         .map(|test| test.within("by_pods"))
 }
 
-/// What is released.
+/// What is released, and how its pods get their share.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum TrafficMode {
     /// A StatefulSet of 4.
@@ -68,7 +68,8 @@ impl TrafficMode {
     }
 }
 
-/// A workload, and the hooks by which a test paces its releases. At first they hold each one at its first step.
+/// A workload, and the hooks by which a test advances its releases. At first they fail, which keeps a release at its
+/// first step.
 pub struct Fixture {
     mode: TrafficMode,
     /// Merged into the workload's spec.
@@ -145,7 +146,7 @@ impl Fixture {
         site.has_pods(&[("v1", self.mode.size())]).await
     }
 
-    /// Applies a new template, and again for as long as the admission webhook is away.
+    /// Applies a new template, and again for as long as the admission webhook is down.
     pub async fn release(&self, site: &mut Site, app: &App) -> Result<()> {
         let workload = self.workload(app)?;
         let edit = async |site: &mut Site| match self.mode {

@@ -1,4 +1,4 @@
-//! One scenario for every shape: steps, a second edit, a rollback and a promotion.
+//! One scenario for every traffic mode: steps, a second edit, a rollback and a promotion.
 
 use std::{cell::Cell, mem};
 
@@ -68,7 +68,7 @@ async fn killed(site: &mut Site, mode: TrafficMode) -> Result<()> {
     let fixture = deployed(site, mode).await?;
     proxy.set(Interference::WithholdReply);
     let (began, is_over) = (Timestamp::now(), Cell::new(false));
-    // The scenario needs the whole site, and never its operator.
+    // The scenario borrows the site but never uses its operator, so the operator is moved out to be killed.
     let idle = site.operator.another_instance(&site.cluster);
     let mut operator = mem::replace(&mut site.operator, idle);
     let scenario = async {
@@ -96,7 +96,7 @@ async fn killed(site: &mut Site, mode: TrafficMode) -> Result<()> {
     site.operator = operator;
     let kills = outcome.and(kills)?;
 
-    // The audit log is the witness that no write went without its kill. One may be under way at the end.
+    // The audit log shows that a kill followed every write. One may be under way at the end.
     let writes = crate::scenario::writes(site, began)?
         .iter()
         .filter(|write| write.at < ended)

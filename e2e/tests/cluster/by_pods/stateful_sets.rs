@@ -120,7 +120,7 @@ pub async fn an_update_under_way_is_not_taken_back_and_a_scale_to_zero_promotes_
     })
     .await?;
 
-    // With serin down, pods do start on it. They go back once serin does.
+    // With serin down, pods do start on the failed revision. They are put back once serin runs again.
     site.operator.terminate().await?;
     scale(site, 0).await?;
     site.api
@@ -138,7 +138,7 @@ pub async fn an_update_under_way_is_not_taken_back_and_a_scale_to_zero_promotes_
     })
     .await?;
 
-    // A template on trial is not released again by itself.
+    // A template that was under analysis is not released again automatically.
     fixture.release(site, &App::version("v4")).await?;
     site.has_pods(&[("v2", 3), ("v4", 1)]).await?;
     scale(site, 0).await?;
@@ -288,7 +288,7 @@ pub async fn without_the_webhook_it_warns_and_judges_the_new_pods_by_their_own_m
 
     site.api.apply(&fixtures::service()?).await?;
     let host = site.expose("direct", json!({"name": WEB, "port": 80})).await?;
-    // Not the site's own, since these pods do not outlive their traffic.
+    // Not in `site.traffic`, which may drop no request: these pods stop before their traffic has left.
     let _traffic = Traffic::once_served(&site.cluster.http, &host).await?;
     fixture.release(site, &App::version("v2").errors(100)).await?;
     site.runs_to("Failed").await?.says(&["success rate 0.00%"])?;

@@ -55,7 +55,7 @@ const EDITS: [(&str, &str, &str); 3] = [
         "            - name: http\n              containerPort: {{ .Values.service.port }}\n",
         "            - {name: admin, containerPort: 8001}\n            - name: http\n              containerPort: 8000\n",
     ),
-    // Within a rolling update it is up to the app to outlive its traffic.
+    // Within a rolling update the app itself must keep serving until its traffic has left.
     (
         "deployment.yaml",
         "          ports:\n",

@@ -1,4 +1,5 @@
-//! P9 from end to end: a default Canary on the chart that `helm create` writes, installed twice in one namespace.
+//! Promise P9 of docs/architecture.md, that a Canary never leaves an application worse off: a default Canary on the
+//! chart that `helm create` writes, installed twice in one namespace.
 
 mod chart;
 
@@ -174,7 +175,7 @@ impl Streams {
         Ok(())
     }
 
-    /// Fails if any request so far was dropped or went astray, or the monitor has seen harm.
+    /// Fails if any request so far was dropped or reached the wrong pod or port, or P9 was broken.
     fn check(&self, site: &Site) -> Result<()> {
         ensure_eq!(harms(&site.cluster.audit.writes(&site.name)?), [""; 0]);
         for ((install, port), stream) in self.0.iter().zip(&site.traffic) {
@@ -200,7 +201,7 @@ enum Side {
     Target,
 }
 
-/// Waits until `install` has just these pods, all behind its Service, and then tries its protections.
+/// Waits until `install` has just these pods, all behind its Service, and then checks its protections.
 async fn serves(site: &Site, streams: &Streams, install: &Install, pods: (&str, usize, Side)) -> Result<()> {
     let (version, count, side) = pods;
     let names = wait::until_some(
@@ -217,7 +218,7 @@ async fn serves(site: &Site, streams: &Streams, install: &Install, pods: (&str, 
         },
     )
     .await;
-    // What went astray says more than the wait that it spoiled.
+    // A misrouted request explains a failure better than the wait's timeout, so it is reported first.
     streams.check(site)?;
     let names = names?;
     policy_selects_pod(site, install, &names[0]).await?;

@@ -1,6 +1,6 @@
 //! The differences that docs/migrating-from-flagger.md lists, in its order.
 
-/// The rows that have each one, or "" for all, and the text by which it is recognised.
+/// For each difference: the rows (samples or variants) that have it, or "" for all, and the texts that identify it.
 const KNOWN: &[(&str, &[&str])] = &[
     // Objects
     ("", &[".serin.dev/", "annotations.flagger-id is"]),

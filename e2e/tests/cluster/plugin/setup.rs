@@ -230,7 +230,7 @@ pub async fn a_wrong_name_no_permission_or_no_operator_is_one_line(site: &mut Si
     admin
         .says("status web --request-timeout 2s", 4, &["Is serin running?"])
         .await?;
-    // Its generation is then below the one that the old success speaks of.
+    // Its generation is then below the one that the status recorded at its last success.
     site.api.delete(kind::DEPLOYMENT, WEB).await?;
     site.api.apply(&without_pods()?).await?;
     admin

@@ -1,4 +1,4 @@
-//! Following a release, and the four requests.
+//! Following a release, and the requests `abort`, `retry`, `approve` and `promote`.
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
@@ -111,7 +111,7 @@ pub async fn an_abort_holds_until_one_retry_and_a_pipeline_hears_of_both(site: &
     let plugin = site.plugin();
     plugin.says("status web", 0, &["initialization completed"]).await?;
 
-    // While the operator is frozen, the status still speaks of v1's success.
+    // While the operator is frozen, the status still reports v1's success.
     site.operator.signal("STOP").await?;
     let target = site.release(&App::version("v2")).await?;
     plugin

@@ -55,7 +55,8 @@ async fn settles_on(argo: &ArgoCd, manifests: &[Value], unhealthy: &[&str]) -> R
     outcome.with_context(|| format!("it last found {last:?}"))
 }
 
-/// A diff reads an object and then applies it as a dry run, so a status that is written in between differs for once.
+/// A diff reads an object and then applies it as a dry run, so a status that is written in between shows as a
+/// difference in that one diff.
 async fn differs_in(argo: &ArgoCd, manifests: &[Value], server_side: bool, kinds: &[&str]) -> Result<()> {
     let mut last = Vec::new();
     let outcome = wait::until(&format!("Argo CD to find differences in {kinds:?}"), async || {
@@ -110,7 +111,7 @@ pub async fn it_stays_in_sync_and_is_healthy_only_with_a_verdict(site: &mut Site
     site.ends_in("Succeeded").await?;
     settles_on(&argo, &raised, &[]).await?;
 
-    // With serin goes its webhook, without which a Service cannot be applied.
+    // serin's webhook is down with it, so the Service cannot be applied. Only the Deployment is synced.
     site.operator.kill().await?;
     sync(site, &v3[1..2]).await?;
     site.api

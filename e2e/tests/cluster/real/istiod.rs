@@ -290,7 +290,7 @@ async fn cookies_pin_clients(site: &Site, path: &RequestPath<'_>) -> Result<()> 
     path.proxy.wait_for_xds(check).await
 }
 
-/// Beside a gateway, so that the routes are parted by port.
+/// The Canary also names a gateway, so that there are separate routes for each port.
 async fn an_ab_test_reaches_only_those_who_match(site: &mut Site) -> Result<()> {
     let istiod = join(site).await?;
     let sample = sample(site, "istio-ab").await?;

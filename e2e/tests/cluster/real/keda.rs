@@ -49,7 +49,7 @@ async fn start_with_sample(site: &mut Site) -> Result<Keda> {
     Ok(keda)
 }
 
-/// One of 2 to 8 pods that follows a [`Demand::measured`], with `spec` merged into its own.
+/// A ScaledObject of 2 to 8 pods that follows a [`Demand::measured`], with `spec` merged into its own.
 fn scaled_object(name: &str, spec: Value) -> Value {
     let memory = json!({"type": "memory", "metricType": "AverageValue", "metadata": {"value": "1000"}});
     let mut scaler = json!({
@@ -262,7 +262,7 @@ async fn a_primary_that_keda_has_stopped_is_released_and_woken(site: &mut Site) 
         )
     };
     initialize(site, &with_load(1), json!({"stepWeight": 60, "metrics": []})).await?;
-    // KEDA stops the last pod because nobody is asking.
+    // KEDA is about to stop the last pod, so the traffic is verified and stopped first.
     site.verify().await?;
     site.traffic.clear();
     site.api.apply(&with_load(0)).await?;

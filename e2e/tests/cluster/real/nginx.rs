@@ -40,8 +40,8 @@ fn service_of(backend: &Value) -> &str {
     text(&backend["service"]["metadata"]["name"])
 }
 
-/// Fails unless each path has its own Service, and the two with a Canary also have this `side`. Returns the policies for
-/// those.
+/// Fails unless each path has its own Service, and the two with a Canary also have the Service of `side` as their
+/// alternative. Returns the traffic-shaping policies of those two.
 fn policies(config: &Config, side: &str) -> Result<Vec<Value>> {
     ensure_eq!(service_of(config.backend("bare.nginx.localhost", "/")?), WEB);
     ensure_eq!(service_of(config.backend(HOST, "/help")?), "help");

@@ -1,4 +1,4 @@
-//! All or nothing, under traffic.
+//! A group's members are all promoted or all rolled back, under traffic.
 
 use anyhow::{Result, bail, ensure};
 use jiff::Timestamp;
@@ -71,7 +71,7 @@ pub async fn all_that_changed_are_promoted_or_all_roll_back_and_name_the_cause(s
     site.rests_on("v1").await?;
     ensure_eq!(promoted(site)?, ["v1", "v1"]);
 
-    // A fix of the one member that failed takes the other along.
+    // A fix of the one member that failed releases the other again too.
     [CHECK, GATE].iter().for_each(|hook| hooks.set(hook, Reply::Yes));
     site.release_neighbour_as(API, &App::version("v3")).await?;
     rollout_says(site, "Every member that changed was promoted").await?;

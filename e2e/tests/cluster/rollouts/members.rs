@@ -1,4 +1,4 @@
-//! Members that are missing, shared, far away or stuck, and a Rollout that is deleted.
+//! Members that are missing, in two groups, on another shard or stalled, and a Rollout that is deleted.
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};

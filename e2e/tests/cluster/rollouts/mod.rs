@@ -1,4 +1,4 @@
-//! Groups, windows, freezes and the cap.
+//! Groups, windows, freezes and the cap of `--max-concurrent-releases`.
 
 mod as_one;
 mod members;
@@ -45,12 +45,12 @@ pub fn table() -> impl Iterator<Item = Test> {
     all.map(|test| test.within("rollouts"))
 }
 
-/// One step, which `hooks` judge and whose promotion they may hold.
+/// One step, which `hooks` judge and whose promotion they may delay.
 fn judged_by(hooks: &Receiver) -> Result<Value> {
     fixtures::one_step(json!({"analysis": {"webhooks": hooks.hooks(&[CHECK, GATE])}}))
 }
 
-/// Hooks that hold every promotion.
+/// Hooks whose promotion gate is closed.
 async fn closed_gate() -> Result<Receiver> {
     let hooks = Receiver::start().await?;
     hooks.set(GATE, Reply::No);

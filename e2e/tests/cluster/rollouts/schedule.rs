@@ -1,4 +1,4 @@
-//! Windows, freezes and the cap.
+//! Windows, freezes and the cap of `--max-concurrent-releases`.
 
 use std::collections::BTreeSet;
 

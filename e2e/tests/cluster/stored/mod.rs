@@ -1,6 +1,6 @@
 //! An upgrade of serin: today's operator starts on what an earlier release stored.
 //!
-//! With `SERIN_RECORD_AS=<release>`, these tests give way to ones that record the operator in `SERIN_BIN`.
+//! With `SERIN_RECORD_AS=<release>`, these tests are replaced by ones that record the operator in `SERIN_BIN`.
 
 mod record;
 mod upgrade;
@@ -29,7 +29,7 @@ const LAST_GATE: &str = "confirm-promotion";
 enum StopPoint {
     /// After a promotion of v2, with an autoscaler, a budget and a NetworkPolicy.
     AtRest,
-    /// With v2 and its config turned down, and still on the target.
+    /// With v2 and its config rolled back, and still on the target.
     Failed,
     /// At the first of three steps, with an autoscaler.
     MidRelease,
@@ -95,7 +95,7 @@ impl StopPoint {
         !matches!(self, Self::InAGroup | Self::StatefulSet)
     }
 
-    /// Keeps a release from getting past this moment: by a gate, or by a fault that lasts until it is dropped.
+    /// Keeps a release from getting past this point: by a gate, or by a fault that lasts until it is dropped.
     fn keep_waiting(self, site: &Site, hooks: &Receiver) -> Option<ActiveFault> {
         match self {
             Self::AtRest | Self::Failed => {}

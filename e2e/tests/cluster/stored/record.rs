@@ -1,4 +1,4 @@
-//! Taking an operator to each moment, and recording what it has stored.
+//! Taking an operator to each stop point, and recording what it has stored.
 
 use anyhow::Result;
 use serde_json::{Value, json};
@@ -47,7 +47,8 @@ async fn stop_at_step(site: &mut Site, hooks: &Receiver, weight: u64) -> Result<
     .map(drop)
 }
 
-/// The user's objects. The selector has a label that serin does not go by, and the Service a port that the Canary lacks.
+/// The user's objects. The selector has a label that is not among serin's `--selector-labels`, and the Service a port
+/// that the Canary lacks.
 fn manifests(stop_point: StopPoint) -> Result<Vec<Value>> {
     let labels = json!({"app": WEB, "tier": "front"});
     let mut deployment = fixtures::deployment(&app("v1"), Default::default())?;
@@ -104,7 +105,7 @@ async fn release_deployment(site: &mut Site, hooks: &Receiver, stop_point: StopP
     site.apply(&canary).await?;
     site.phase("Initialized").await?;
 
-    // With the operator away, the new config and the new template make one revision.
+    // With the operator stopped, the new config and the new template make one revision.
     site.operator.terminate().await?;
     site.api.apply(&config::config_map("settings", "mode", "b")).await?;
     site.release(&app("v2")).await?;

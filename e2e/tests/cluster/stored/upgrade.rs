@@ -197,7 +197,7 @@ fn stored_part(mut object: Value) -> Value {
             .iter()
             .map(|it| (text(&it["type"]), it.clone()));
         object["status"]["conditions"] = Value::from_iter(conditions);
-        // Giving a Service its ports back is a write of the route, which is dated anew.
+        // Giving a Service its ports back is a write of the route, which resets its `since`.
         let route = json!({"state": {"route": {"since": null}}});
         merge(
             &mut object["status"],
@@ -220,7 +220,7 @@ fn no_run_began(site: &Site, recorded: &[Value]) -> Result<()> {
     Ok(())
 }
 
-/// Only the note on the Service knows of its second port.
+/// The Service's second port is stored only in the original that serin saved on it.
 async fn is_handed_back(site: &mut Site) -> Result<()> {
     for name in [WEB, PRIMARY] {
         let has_both = |service: &Value| items(&service["spec"]["ports"]).len() == 2;
@@ -243,7 +243,7 @@ async fn is_handed_back(site: &mut Site) -> Result<()> {
     .await
 }
 
-/// Only the history and the copies of config know the promoted revision.
+/// The promoted revision is then stored only in the history and the copies of config.
 async fn is_rebuilt_as_promoted(site: &mut Site, recorded: &[Value]) -> Result<()> {
     site.rests_on("v1").await?;
     for stream in &mut site.traffic {
