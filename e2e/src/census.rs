@@ -8,13 +8,13 @@ use std::{
 };
 
 use serde_json::Value;
-use serin_promises::{InPlace, Member, Set, Violation};
+use serin_promises::{InPlaceMonitor, PodState, StatefulSetState, Violation};
 
 use crate::{api::text, audit::Call, timeline::is_ready};
 
 /// The pods that are not being deleted, by name.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Census(pub BTreeMap<String, Member<String>>);
+pub struct Census(pub BTreeMap<String, PodState<String>>);
 
 impl Census {
     /// The pods after each of `writes`.
@@ -26,7 +26,7 @@ impl Census {
                 if pod.is_object() && pod["metadata"]["deletionTimestamp"].is_null() {
                     census.0.insert(
                         write.name.clone(),
-                        Member {
+                        PodState {
                             version: version(&pod["spec"]),
                             is_ready: is_ready(pod),
                         },
@@ -57,7 +57,7 @@ impl fmt::Display for Census {
     }
 }
 
-fn state(pod: &Member<String>) -> String {
+fn state(pod: &PodState<String>) -> String {
     format!("{}{}", pod.version, if pod.is_ready { "" } else { "?" })
 }
 
@@ -69,7 +69,7 @@ fn version(pod_spec: &Value) -> String {
 
 /// Every breach of a promise to the StatefulSet `name`, by serin or by an edit that serin should have held.
 pub fn in_place_violations(name: &str, writes: Vec<Arc<Call>>) -> Vec<Violation<String>> {
-    let (mut monitor, mut violations) = (InPlace::default(), Vec::new());
+    let (mut monitor, mut violations) = (InPlaceMonitor::default(), Vec::new());
     let (mut set, mut versions) = (Value::Null, HashMap::new());
     let (mut phase, mut edits_are_held) = (String::new(), false);
     let origin = writes.first().map(|write| write.at).unwrap_or_default();
@@ -97,7 +97,7 @@ pub fn in_place_violations(name: &str, writes: Vec<Arc<Call>>) -> Vec<Violation<
         };
         let number = |value: &Value| value.as_u64().unwrap_or(0) as usize;
         let ordinals = (number(&spec["ordinals"]["start"])..).take(number(&spec["replicas"]));
-        let now = Set {
+        let now = StatefulSetState {
             at: write.at.duration_since(origin).try_into().unwrap_or(Duration::ZERO),
             latest,
             current,

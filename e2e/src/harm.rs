@@ -3,13 +3,13 @@
 
 use std::sync::Arc;
 
-use serin_promises::{Namespace, Write};
+use serin_promises::{HarmMonitor, Write};
 
 use crate::audit::Call;
 
 /// Each way in which `writes` left an application worse off, with the write that showed it.
 pub fn harms(writes: &[Arc<Call>]) -> Vec<String> {
-    let (mut monitor, mut harms) = (Namespace::default(), Vec::new());
+    let (mut monitor, mut harms) = (HarmMonitor::default(), Vec::new());
     let origin = writes.first().map(|write| write.at).unwrap_or_default();
     // Knative's Services have the same plural as the core's.
     for call in writes.iter().filter(|call| !call.is_to_route()) {

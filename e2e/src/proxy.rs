@@ -39,20 +39,20 @@ pub enum Interference {
     /// Events, dry runs, questions about rights, and writes that change nothing do not count, since a restart would only repeat them.
     WithholdReply,
     /// Ends every watch, and keeps new ones waiting.
-    HoldWatches,
+    DelayWatches,
     /// Keeps writes to this resource waiting, and delivers them when the interference ends.
-    HoldWritesTo(&'static str),
+    DelayWritesTo(&'static str),
     /// Keeps lists of this resource waiting. Its objects can still be read one by one.
-    HoldListsOf(&'static str),
+    DelayListsOf(&'static str),
     /// Ends every watch, and answers every call with 502.
     Outage,
 }
 
 /// The calls that the interference has affected so far.
 #[derive(Clone, Debug, Default)]
-pub struct Tally {
+pub struct AffectedCalls {
     /// The paths of the calls that were kept waiting.
-    pub held: Vec<String>,
+    pub delayed: Vec<String>,
     /// Whether a reply is being withheld now.
     pub withholding: bool,
     /// The writes that were answered under [`Interference::WithholdReply`] because they changed nothing.
@@ -65,7 +65,7 @@ struct Shared {
     /// Writes pass one at a time, so that none slips in behind the one whose reply is withheld.
     /// The lock holds every `resourceVersion` in the writes and replies so far.
     write_lock: tokio::sync::Mutex<HashSet<u64>>,
-    tally: Mutex<Tally>,
+    affected_calls: Mutex<AffectedCalls>,
 }
 
 /// Stops listening when dropped.
@@ -85,7 +85,7 @@ impl Proxy {
             upstream,
             interference,
             write_lock: Default::default(),
-            tally: Mutex::default(),
+            affected_calls: Mutex::default(),
         });
         let router = Router::new().fallback(pass_on).with_state(shared.clone());
         Ok(Self {
@@ -101,14 +101,14 @@ impl Proxy {
     }
 
     /// The calls that the interference has affected so far.
-    pub fn tally(&self) -> Tally {
-        self.shared.tally().clone()
+    pub fn affected_calls(&self) -> AffectedCalls {
+        self.shared.affected_calls().clone()
     }
 
     /// Waits for the writes that a killed operator left under way, and lets the next operator's writes through.
     pub(crate) async fn settle(&self) {
         let _guard = self.shared.write_lock.lock().await;
-        self.shared.tally().withholding = false;
+        self.shared.affected_calls().withholding = false;
     }
 }
 
@@ -142,13 +142,13 @@ async fn pass_on(State(shared): State<Arc<Shared>>, request: Request) -> Respons
 }
 
 impl Shared {
-    fn tally(&self) -> MutexGuard<'_, Tally> {
-        self.tally.lock().unwrap_or_else(PoisonError::into_inner)
+    fn affected_calls(&self) -> MutexGuard<'_, AffectedCalls> {
+        self.affected_calls.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    async fn hold(&self, path: &str, applies: impl Fn(&Interference) -> bool) -> Result<()> {
+    async fn delay(&self, path: &str, applies: impl Fn(&Interference) -> bool) -> Result<()> {
         if applies(&self.interference.borrow()) {
-            self.tally().held.push(path.into());
+            self.affected_calls().delayed.push(path.into());
             self.interference.subscribe().wait_for(|now| !applies(now)).await?;
         }
         Ok(())
@@ -157,11 +157,12 @@ impl Shared {
     async fn read(&self, head: Parts) -> Result<Response> {
         let is_watch = head.uri.query().is_some_and(|query| query.contains("watch=true"));
         let is_cut =
-            move |now: &Interference| is_watch && matches!(now, Interference::HoldWatches | Interference::Outage);
+            move |now: &Interference| is_watch && matches!(now, Interference::DelayWatches | Interference::Outage);
         let resource = head.uri.path().rsplit('/').next();
-        let is_held_list = |now: &Interference| matches!(now, Interference::HoldListsOf(it) if resource == Some(it));
-        self.hold(head.uri.path(), is_held_list).await?;
-        self.hold(head.uri.path(), is_cut).await?;
+        let is_delayed_list =
+            |now: &Interference| matches!(now, Interference::DelayListsOf(it) if resource == Some(it));
+        self.delay(head.uri.path(), is_delayed_list).await?;
+        self.delay(head.uri.path(), is_cut).await?;
         let mut interference = self.interference.subscribe();
         let cut = async move { drop(interference.wait_for(is_cut).await) };
         let reply = self
@@ -175,14 +176,14 @@ impl Shared {
     async fn write(self: Arc<Self>, head: Parts, body: Bytes) -> Result<Option<Response>> {
         let path = head.uri.path().to_owned();
         let is_to = |resource: &str| path.split('/').any(|segment| segment == resource);
-        self.hold(
+        self.delay(
             &path,
-            |now| matches!(now, Interference::HoldWritesTo(resource) if is_to(resource)),
+            |now| matches!(now, Interference::DelayWritesTo(resource) if is_to(resource)),
         )
         .await?;
 
         let mut known_versions = self.write_lock.lock().await;
-        if self.tally().withholding {
+        if self.affected_calls().withholding {
             return Ok(None);
         }
         let is_deletion = head.method == Method::DELETE;
@@ -202,10 +203,10 @@ impl Shared {
         let is_change = version(&reply).is_none_or(|version| known_versions.insert(version)) || is_deletion;
         if counts && head.status.is_success() {
             if is_change {
-                self.tally().withholding = true;
+                self.affected_calls().withholding = true;
                 return Ok(None);
             }
-            self.tally().idle_writes += 1;
+            self.affected_calls().idle_writes += 1;
         }
         Ok(Some(Response::from_parts(head, reply.into())))
     }

@@ -3,7 +3,7 @@
 use std::{collections::HashMap, fmt, sync::Arc, time::Duration};
 
 use serde_json::Value;
-use serin_promises::{Monitor, Pods, Pool, Side, Snapshot, Violation};
+use serin_promises::{Monitor, Pods, Pool, Side, TrafficAndPods, Violation};
 
 use crate::{
     api::{items, text},
@@ -27,12 +27,12 @@ pub struct Moment {
     /// The write.
     pub write: Arc<Call>,
     /// What it left.
-    pub state: Snapshot<Version>,
+    pub state: TrafficAndPods<Version>,
 }
 
 impl fmt::Display for Moment {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Snapshot {
+        let TrafficAndPods {
             routed,
             service,
             pool,
@@ -79,7 +79,7 @@ impl Timeline {
             primary,
             moments: Vec::new(),
         };
-        let mut state = Snapshot::default();
+        let mut state = TrafficAndPods::default();
         let (mut ready, mut routes) = (HashMap::new(), HashMap::new());
         let origin = writes.first().map(|write| write.at).unwrap_or_default();
         for write in writes {
@@ -130,7 +130,7 @@ impl Timeline {
         }
     }
 
-    fn fold(&self, write: &Call, state: &mut Snapshot<Version>, ready: &mut HashMap<String, Option<Side>>) {
+    fn fold(&self, write: &Call, state: &mut TrafficAndPods<Version>, ready: &mut HashMap<String, Option<Side>>) {
         let (object, spec) = (&write.object, &write.object["spec"]);
         match (write.resource.as_str(), self.side(&write.name)) {
             ("pods", _) => {

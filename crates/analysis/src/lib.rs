@@ -15,19 +15,19 @@ mod promql;
 mod providers;
 mod round;
 
-pub use builtin::{Pod, Probe, metrics_provider::metrics_provider};
+pub use builtin::{KubeletProbe, Pod, metrics_provider::metrics_provider};
 pub use period::Period;
 pub use providers::{
     KubeApi, KubeError, MAX_REPLY_BYTES, Point, Providers, QueryError, Question, Reading, Source, Time,
 };
 pub use round::{
-    Blame, CheckError, Judgement, Measurement, Round, Sources, Step, Traffic, Weighed, judge, probe, weigh,
+    Blame, CheckError, Judgement, Measurement, Round, Sources, Step, Traffic, Weighed, check_reachable, judge, weigh,
 };
 use serin_api::resources::{Provider, TargetKind};
 
 /// The canary whose traffic is measured.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Subject {
+pub struct MeasuredCanary {
     /// Decides which series hold the traffic.
     pub provider: Provider,
     /// The Canary's namespace.

@@ -102,7 +102,7 @@ pub enum OnNoData {
 
 /// The metric that a check measures.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Signal {
+pub enum MetricName {
     /// A built-in metric.
     Builtin(Builtin),
     /// The user's query of this name.
@@ -111,12 +111,12 @@ pub enum Signal {
 
 impl Check {
     /// The metric that it is about.
-    pub fn signal(&self) -> Signal {
+    pub fn signal(&self) -> MetricName {
         match (&self.measure, &self.criterion) {
             (_, Criterion::Traffic(name)) | (Measure::Custom(CustomMeasure { name, .. }), _) => {
-                Signal::Custom(name.clone())
+                MetricName::Custom(name.clone())
             }
-            (Measure::Builtin(builtin), _) => Signal::Builtin(builtin.metric),
+            (Measure::Builtin(builtin), _) => MetricName::Builtin(builtin.metric),
         }
     }
 
@@ -147,7 +147,7 @@ impl OnNoData {
     pub const MAX_WAIT: Duration = Duration::from_secs(300);
 }
 
-impl Signal {
+impl MetricName {
     /// Its name in `analysis.metrics`.
     pub fn name(&self) -> &str {
         match self {
@@ -231,7 +231,7 @@ pub enum CheckFailure {
     /// The value lay beyond a bound.
     OutOfBounds {
         /// What was measured.
-        metric: Signal,
+        metric: MetricName,
         /// The value, in the metric's unit.
         value: f64,
         /// The bound that it crossed.
@@ -242,12 +242,12 @@ pub enum CheckFailure {
     /// The backend had no value, which is never read as zero.
     NoData {
         /// What was asked for.
-        metric: Signal,
+        metric: MetricName,
     },
     /// The candidate did worse than the primary or got too few requests, or the comparison was not decided in time.
     Compared {
         /// What was compared.
-        metric: Signal,
+        metric: MetricName,
         /// What was found, with the estimate and its interval.
         finding: String,
     },
@@ -263,7 +263,7 @@ pub enum CheckFailure {
     /// The backend could not be asked, or its answer could not be read.
     Backend {
         /// What was asked for.
-        metric: Signal,
+        metric: MetricName,
         /// The cause, in one line.
         error: String,
     },
@@ -285,9 +285,9 @@ impl fmt::Display for CheckFailure {
                     Bound::Max(max) => ('>', *max),
                 };
                 match metric {
-                    Signal::Custom(name) => write!(f, "{name} {value:.2} {sign} {bound}"),
-                    Signal::Builtin(Builtin::SuccessRate) => write!(f, "success rate {value:.2}% {sign} {bound}%"),
-                    Signal::Builtin(Builtin::RequestDuration) => {
+                    MetricName::Custom(name) => write!(f, "{name} {value:.2} {sign} {bound}"),
+                    MetricName::Builtin(Builtin::SuccessRate) => write!(f, "success rate {value:.2}% {sign} {bound}%"),
+                    MetricName::Builtin(Builtin::RequestDuration) => {
                         write!(f, "request duration {} {sign} {}", Millis(*value), Millis(bound))
                     }
                 }?;
@@ -308,7 +308,7 @@ impl fmt::Display for CheckFailure {
             Self::NoData { metric } => write!(f, "no values found for metric {}", metric.name()),
             Self::Compared { metric, finding } => write!(f, "{}: {finding}", metric.name()),
             Self::Backend {
-                metric: Signal::Custom(name),
+                metric: MetricName::Custom(name),
                 error,
             } => {
                 write!(f, "Metric query failed for {name}: {error}")
@@ -348,7 +348,7 @@ mod tests {
     fn a_failure_shows_the_value_and_the_bound_in_the_metrics_unit() {
         let shown = |metric, value, bound| {
             CheckFailure::OutOfBounds {
-                metric: Signal::Builtin(metric),
+                metric: MetricName::Builtin(metric),
                 value,
                 bound,
                 origin: None,

@@ -3,9 +3,8 @@
 use std::{ops::RangeInclusive, time::Duration};
 
 use crate::{
-    duration,
+    duration, non_empty,
     resources::{AtLimit, Compare, Worse},
-    set,
 };
 
 /// How much worse than the primary a canary may be, and how much evidence a rollback and a promotion need.
@@ -75,7 +74,7 @@ impl Comparison {
             )?,
             harm: percentage("harm", spec.harm, default.harm, 0.001..=100.0)?,
             pod_spread: percentage("podSpread", spec.pod_spread, default.pod_spread, 0.0..=100.0)?,
-            limit: set(&spec.limit)
+            limit: non_empty(&spec.limit)
                 .map(duration::parse)
                 .transpose()?
                 .unwrap_or(default.limit),

@@ -50,7 +50,7 @@ pub struct Finding {
     pub caveat: Option<String>,
     /// Its running totals, and the time up to which they go.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub gathered: Option<Gathered>,
+    pub gathered: Option<RunningTotals>,
 }
 
 /// A series of periods that each looked worse than the primary.
@@ -64,7 +64,7 @@ pub struct Suspicion {
 
 impl Finding {
     /// Since when it has been unable to decide, for whatever reason.
-    pub fn held_since(&self) -> Option<Timestamp> {
+    pub fn undecided_since(&self) -> Option<Timestamp> {
         let suspect_since = self.suspicion.map(|suspicion| suspicion.since);
         [self.empty_since, self.unread_since, self.erring_since, suspect_since]
             .into_iter()
@@ -77,7 +77,7 @@ impl Finding {
 /// counted twice.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Gathered {
+pub struct RunningTotals {
     /// For a comparison, the evidence.
     #[serde(skip_serializing_if = "is_default")]
     pub evidence: Evidence,
@@ -119,7 +119,7 @@ pub struct RequestTotals {
     /// An estimate of the kubelet's probe requests among the canary's, in hundredths.
     pub probes: u64,
     /// Three counts since the canary was last seen to get its share: all requests, the canary's requests, and the
-    /// requests that its weights should have given it. The last is in hundredths.
+    /// requests that its weights should have given it. All are in hundredths.
     pub shares: [u64; 3],
 }
 

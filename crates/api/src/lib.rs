@@ -26,22 +26,22 @@ mod suspension;
 mod uptake;
 
 pub use check::{
-    Bound, Bounds, Builtin, BuiltinMeasure, Check, CheckFailure, Criterion, CustomMeasure, Measure, OnNoData, Query,
-    Signal, Verdict,
+    Bound, Bounds, Builtin, BuiltinMeasure, Check, CheckFailure, Criterion, CustomMeasure, Measure, MetricName,
+    OnNoData, Query, Verdict,
 };
 pub use comparison::{BadComparison, Comparison};
 pub use evidence::{Evidence, Tally};
 pub use failure_codes::{FailureCodes, NotAStatus, StatusCode};
-pub use findings::{Finding, Findings, Gathered, RequestTotals, Suspicion};
+pub use findings::{Finding, Findings, RequestTotals, RunningTotals, Suspicion};
 pub use labels::{Expression, KubeSelector, LabelMap, Labels, SelectorExt, expressions, label_map, label_selector};
-pub use metadata::{Metadata, copyable, own_labels, shortened};
+pub use metadata::{Metadata, copyable, copyable_object_labels, shortened};
 pub use owner::{CHECKPOINT, Claim, FINALIZER, OPT_IN, Owner, opts_in};
 pub use plan::{
     Affinity, Binding, Capabilities, Clause, Defaults, Exposure, Field, GroupPlan, Hook, HookKind, Hooks, Job, JobId,
     JobState, Match, Part, Pause, Plan, Port, Recipient, Recipients, RouterChoice, Routing, Rules, ServicePlan,
-    SpecError, Steps, Strategy, Test, UsersRoute, Waves, Windows, escape_regex, is_label_name, set,
+    SpecError, Steps, Strategy, Test, UsersRoute, Waves, Windows, escape_regex, is_label_name, non_empty,
 };
-pub use request::{Action, NotARequest, PING, PROBE, REQUEST, Request, as_answered};
+pub use request::{Action, NotARequest, PING, PROBE, REQUEST, Request, truncated_for_status};
 pub use revision::{Revision, short_hash};
 pub use selector::{POOL_LABEL, Selector, has_labels};
 pub use serin_object::{Kind, apply_patch, go_json, items, items_mut, merge_patch, without_nulls};

@@ -19,7 +19,7 @@ const MANAGED_ANNOTATIONS: &str = "serin.dev/managed-annotations";
 impl Metadata {
     /// Removes the annotations that list which keys serin set on `object`. The keys themselves stay, for its next
     /// owner.
-    pub fn forget(object: &mut Value) {
+    pub fn remove_managed_key_lists(object: &mut Value) {
         for managed_keys in [MANAGED_LABELS, MANAGED_ANNOTATIONS] {
             object["metadata"]["annotations"][managed_keys] = Value::Null;
         }
@@ -77,7 +77,7 @@ pub fn copyable(map: &Value) -> BTreeMap<String, String> {
 }
 
 /// The copyable labels of an object. On an object, unlike on a pod, Argo CD may track by the instance label.
-pub fn own_labels(labels: &Value) -> BTreeMap<String, String> {
+pub fn copyable_object_labels(labels: &Value) -> BTreeMap<String, String> {
     let mut labels = copyable(labels);
     labels.remove("app.kubernetes.io/instance");
     labels

@@ -106,7 +106,7 @@ impl Owner {
     }
 
     /// Whether `claim` names this Canary, by reference or by label.
-    pub fn holds(&self, claim: &Claim) -> bool {
+    pub fn is_named_by(&self, claim: &Claim) -> bool {
         match claim {
             Claim::Reference { uid, .. } => *uid == self.uid,
             Claim::Label(name) => match name.split_once('/') {
@@ -118,7 +118,7 @@ impl Owner {
 
     /// Whether `object` belongs to this Canary.
     pub fn owns(&self, object: &Value) -> bool {
-        Claim::of(object).is_some_and(|claim| self.holds(&claim))
+        Claim::of(object).is_some_and(|claim| self.is_named_by(&claim))
     }
 
     /// Ties `object` to this Canary by label or by reference, as `by_label` says, and removes the other form.

@@ -89,7 +89,7 @@ impl fmt::Display for Request {
 }
 
 /// An annotation's `text`, cut to the length that the status repeats.
-pub fn as_answered(text: &str) -> &str {
+pub fn truncated_for_status(text: &str) -> &str {
     text.get(..text.floor_char_boundary(MAX_BYTES_IN_STATUS))
         .unwrap_or(text)
 }

@@ -27,13 +27,13 @@ pub struct Capacity {
     /// How far its controller has got.
     pub readiness: Readiness,
     /// Why pods cannot be created, such as a quota, as the cluster reports it.
-    pub refusal: Option<String>,
+    pub creation_error: Option<String>,
 }
 
 impl Capacity {
     /// Whether it is known to have no pods, and wants none.
     pub fn is_empty(&self) -> bool {
-        self.size == 0 && self.running == 0 && self.readiness != Readiness::Unobserved
+        self.size == 0 && self.running == 0 && self.readiness != Readiness::GenerationNotObserved
     }
 }
 
@@ -42,7 +42,7 @@ impl Capacity {
 pub enum Readiness {
     /// It has not yet seen the latest write, so its counts may be out of date.
     #[default]
-    Unobserved,
+    GenerationNotObserved,
     /// Some pods are missing or run another template.
     Updating,
     /// As `Updating`, but the controller reported at this time that the update had failed to progress.
@@ -76,7 +76,7 @@ pub struct Candidate {
     /// What decides the number of pods, on both sides.
     pub sizing: Sizing,
     /// Whether serin chose its size for a split by pods, so that the size says nothing of what the application needs.
-    pub own_size: bool,
+    pub is_sized_by_serin: bool,
     /// Whether its size is a count that the user has just given, which is meant for the stable side.
     pub has_new_size: bool,
     /// Whether its user has asked for the promoted template back, which it is given once its pods have stopped.

@@ -5,8 +5,9 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use serin_api::{
-    Action, PING, PROBE, REQUEST, Request, as_answered, crd,
+    Action, PING, PROBE, REQUEST, Request, crd,
     resources::{CheckStatus, RequestStatus},
+    truncated_for_status,
 };
 
 use crate::{
@@ -70,7 +71,7 @@ fn has_pending_abort(canary: &Canary) -> bool {
             .status
             .request
             .as_ref()
-            .is_none_or(|answer| answer.text != as_answered(text))
+            .is_none_or(|answer| answer.text != truncated_for_status(text))
     };
     canary
         .annotation(REQUEST)

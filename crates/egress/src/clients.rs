@@ -74,7 +74,7 @@ impl Clients {
         let client = match trust {
             Trust::System => self.build(&via, Some(Vec::new()))?,
             Trust::Any => self.build(&via, None)?,
-            Trust::Also(pem) => {
+            Trust::SystemAndBundle(pem) => {
                 let roots = Certificate::from_pem_bundle(pem).ok().filter(|roots| !roots.is_empty());
                 self.build(&via, Some(roots.ok_or(RequestError::Authority)?))
                     .map_err(|_| RequestError::Authority)?

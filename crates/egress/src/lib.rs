@@ -95,7 +95,7 @@ pub enum RequestError {
     /// The URL of the tenant's proxy has another scheme, or no host.
     #[error("the proxy is not an http or https URL")]
     ProxyScheme,
-    /// The bundle in [`Trust::Also`] cannot be read.
+    /// The bundle in [`Trust::SystemAndBundle`] cannot be read.
     #[error("the CA bundle is not a list of PEM certificates")]
     Authority,
     /// The server's certificate is not trusted.

@@ -9,7 +9,7 @@ use url::Url;
 use super::{Egress, Request, RequestError, sensitive};
 use crate::{
     retry_after,
-    text::{Secrets, origin, whole_words},
+    text::{Secrets, origin, without_last_word},
 };
 
 const DEADLINE: Duration = Duration::from_secs(5);
@@ -113,7 +113,7 @@ impl Egress {
         };
         body.truncate(MAX_BODY_BYTES);
         let body = String::from_utf8_lossy(&body);
-        let body = if is_complete { &body } else { whole_words(&body) };
+        let body = if is_complete { &body } else { without_last_word(&body) };
         let retry_after = response
             .headers()
             .get(RETRY_AFTER)

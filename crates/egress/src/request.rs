@@ -39,7 +39,7 @@ pub enum Trust {
     /// The system's roots.
     System,
     /// The system's roots and those in this PEM bundle.
-    Also(Vec<u8>),
+    SystemAndBundle(Vec<u8>),
     /// Any certificate: nothing is verified.
     Any,
 }

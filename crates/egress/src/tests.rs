@@ -134,7 +134,7 @@ async fn an_extra_ca_is_trusted_only_by_the_request_that_brings_it() {
     let ((url, ca), (_, other_ca)) = (self_signed_server(), self_signed_server());
     let with = |ca: &str| {
         egress.send(Request {
-            trust: Trust::Also(ca.into()),
+            trust: Trust::SystemAndBundle(ca.into()),
             ..Request::get(url.parse().unwrap())
         })
     };

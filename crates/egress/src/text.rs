@@ -85,7 +85,7 @@ impl Secrets {
 
 /// The start of a text without its last word. The cut may have fallen within a secret, whose first half would then
 /// not be recognised.
-pub fn whole_words(start: &str) -> &str {
+pub fn without_last_word(start: &str) -> &str {
     start.trim_end_matches(|c: char| !c.is_whitespace() && c != '"')
 }
 

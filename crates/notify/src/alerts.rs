@@ -54,7 +54,7 @@ pub trait AlertContext: Send + Sync + 'static {
     fn chat<'a>(&'a self, recipient: &'a Recipient) -> BoxFuture<'a, Result<Option<Chat>, String>>;
 
     /// Reports an alert that did not reach one of its receivers. `problem` holds no secret.
-    fn lost(&self, loss: Loss, problem: String);
+    fn report_loss(&self, loss: Loss, problem: String);
 }
 
 /// How an alert was lost.
@@ -167,7 +167,7 @@ impl Alerts {
             return;
         }
         let Ok(runtime) = Handle::try_current() else {
-            return context.lost(
+            return context.report_loss(
                 Loss::Dropped,
                 "An alert was dropped: there is no runtime to deliver it".into(),
             );
@@ -201,7 +201,7 @@ impl Alerts {
         match self.0.queues.push(key.clone(), delivery) {
             Pushed::First => drop(runtime.spawn(self.clone().deliver(runtime.clone(), key))),
             Pushed::Queued => {}
-            Pushed::DroppedOldest => shared.context.lost(
+            Pushed::DroppedOldest => shared.context.report_loss(
                 Loss::Dropped,
                 "An alert was dropped: its receiver is too far behind".into(),
             ),
@@ -216,7 +216,9 @@ impl Alerts {
             let label = recipient
                 .as_ref()
                 .map_or("the global receiver", |recipient| &recipient.label);
-            shared.context.lost(loss, format!("Alert to {label} failed: {problem}"));
+            shared
+                .context
+                .report_loss(loss, format!("Alert to {label} failed: {problem}"));
             let can_forward = recipient.is_some() && self.0.global.is_some();
             // Only the first listed receiver that fails forwards it.
             if can_forward && !shared.is_forwarded.swap(true, Ordering::Relaxed) {

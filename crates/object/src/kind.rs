@@ -45,18 +45,18 @@ impl Kind {
     pub const SECRET: Self = Self::new("", "v1", "Secret", "secrets");
     pub const SERVICE: Self = Self::new("", "v1", "Service", "services");
     pub const STATEFUL_SET: Self = Self::new("apps", "v1", "StatefulSet", "statefulsets");
-    pub const CRD: Self = Self::global(
+    pub const CRD: Self = Self::cluster_scoped(
         "apiextensions.k8s.io",
         "CustomResourceDefinition",
         "customresourcedefinitions",
     );
-    pub const NAMESPACE: Self = Self::global("", "Namespace", "namespaces");
-    pub const MUTATING_WEBHOOKS: Self = Self::global(
+    pub const NAMESPACE: Self = Self::cluster_scoped("", "Namespace", "namespaces");
+    pub const MUTATING_WEBHOOKS: Self = Self::cluster_scoped(
         "admissionregistration.k8s.io",
         "MutatingWebhookConfiguration",
         "mutatingwebhookconfigurations",
     );
-    pub const VALIDATING_WEBHOOKS: Self = Self::global(
+    pub const VALIDATING_WEBHOOKS: Self = Self::cluster_scoped(
         "admissionregistration.k8s.io",
         "ValidatingWebhookConfiguration",
         "validatingwebhookconfigurations",
@@ -78,7 +78,7 @@ impl Kind {
     }
 
     /// The kind with these names, at `v1`, whose objects are in no namespace.
-    pub const fn global(group: &'static str, name: &'static str, plural: &'static str) -> Self {
+    pub const fn cluster_scoped(group: &'static str, name: &'static str, plural: &'static str) -> Self {
         Self {
             namespaced: false,
             ..Self::new(group, "v1", name, plural)
@@ -94,7 +94,7 @@ impl Kind {
     }
 
     /// Whether serin reads its objects' status, in which a router or Knative reports whether it has accepted them.
-    pub fn reports(self) -> bool {
+    pub fn has_router_status(self) -> bool {
         self.in_mesh || self.group == Self::KNATIVE_SERVICE.group
     }
 

@@ -13,13 +13,13 @@ use serin_runtime::{Name, Permit, Priority};
 use crate::{
     context::Context,
     references::{data_of, get_referenced},
-    report::{Audience, EventMessage},
+    report::{EventDestination, EventMessage},
 };
 
 /// Reads the AlertProviders for one Canary's alerts, and reports the alerts that are lost.
 pub(crate) struct AlertProviders {
     pub context: Arc<Context>,
-    pub audience: Audience,
+    pub event_destination: EventDestination,
 }
 
 impl AlertContext for AlertProviders {
@@ -27,13 +27,16 @@ impl AlertContext for AlertProviders {
         self.read(recipient).boxed()
     }
 
-    fn lost(&self, loss: Loss, problem: String) {
+    fn report_loss(&self, loss: Loss, problem: String) {
         self.context.metrics.count_lost_alert(loss);
-        let canary = Name::new(&self.audience.payload.namespace, &self.audience.payload.name);
+        let canary = Name::new(
+            &self.event_destination.payload.namespace,
+            &self.event_destination.payload.name,
+        );
         let _span = tracing::error_span!("alert", canary = %canary).entered();
         self.context
             .events
-            .publish(&self.audience, EventMessage::warning(problem));
+            .publish(&self.event_destination, EventMessage::warning(problem));
     }
 }
 
@@ -60,7 +63,10 @@ impl AlertProviders {
     }
 
     async fn get(&self, kind: Kind, name: &Name) -> Result<Value, String> {
-        let (from, permit) = (&self.audience.payload.namespace, Permit::waiting(Priority::Background));
+        let (from, permit) = (
+            &self.event_destination.payload.namespace,
+            Permit::waiting(Priority::Background),
+        );
         let mut pauses = serin_runtime::backoff::bounded();
         loop {
             match (

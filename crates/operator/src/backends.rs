@@ -10,7 +10,11 @@ pub(crate) trait Backends: Send + Sync {
     fn judge<'a>(&'a self, sources: &'a dyn Sources, round: &'a Round) -> BoxFuture<'a, Judgement>;
 
     /// Whether the backends of `checks` answer at all.
-    fn probe<'a>(&'a self, sources: &'a dyn Sources, checks: &'a [Check]) -> BoxFuture<'a, Result<(), String>>;
+    fn check_reachable<'a>(
+        &'a self,
+        sources: &'a dyn Sources,
+        checks: &'a [Check],
+    ) -> BoxFuture<'a, Result<(), String>>;
 
     fn call_hook<'a>(&'a self, hook: &'a Hook, payload: &'a Payload) -> BoxFuture<'a, Result<(), HookFailure>>;
 }
@@ -25,12 +29,12 @@ pub(crate) struct HookFailure {
 }
 
 /// [`Backends`] over HTTP.
-pub(crate) struct Network {
+pub(crate) struct HttpBackends {
     egress: Egress,
     providers: Providers,
 }
 
-impl Network {
+impl HttpBackends {
     pub fn new(egress: Egress) -> Self {
         Self {
             providers: Providers::new(egress.clone()),
@@ -39,13 +43,17 @@ impl Network {
     }
 }
 
-impl Backends for Network {
+impl Backends for HttpBackends {
     fn judge<'a>(&'a self, sources: &'a dyn Sources, round: &'a Round) -> BoxFuture<'a, Judgement> {
         serin_analysis::judge(&self.providers, sources, round).boxed()
     }
 
-    fn probe<'a>(&'a self, sources: &'a dyn Sources, checks: &'a [Check]) -> BoxFuture<'a, Result<(), String>> {
-        serin_analysis::probe(&self.providers, sources, checks)
+    fn check_reachable<'a>(
+        &'a self,
+        sources: &'a dyn Sources,
+        checks: &'a [Check],
+    ) -> BoxFuture<'a, Result<(), String>> {
+        serin_analysis::check_reachable(&self.providers, sources, checks)
             .map_err(|error| error.message)
             .boxed()
     }

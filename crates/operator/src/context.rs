@@ -31,8 +31,8 @@ pub(crate) struct Context {
     pub handle: Arc<Handle>,
     pub backends: Box<dyn Backends>,
     /// For the metric backends that are behind the API server. A simulation has none.
-    pub other_apis: Option<Box<dyn KubeApi>>,
-    pub own_server: OwnServer,
+    pub metric_apis: Option<Box<dyn KubeApi>>,
+    pub default_prometheus: DefaultPrometheus,
     pub clock: Clock,
     pub cache: Cache,
     pub shard: Option<Shard>,
@@ -56,8 +56,8 @@ pub(crate) struct Setup {
     pub cluster: Box<dyn Cluster>,
     pub backends: Box<dyn Backends>,
     /// For the metric backends that are behind the API server. A simulation has none.
-    pub other_apis: Option<Box<dyn KubeApi>>,
-    pub own_server: OwnServer,
+    pub metric_apis: Option<Box<dyn KubeApi>>,
+    pub default_prometheus: DefaultPrometheus,
     pub clock: Clock,
     pub lease: Option<Lease>,
     /// With none, calls are not limited.
@@ -87,7 +87,7 @@ pub(crate) struct Queues {
 
 /// How the Prometheus of `--metrics-server` is queried. No other server is ever sent any of this.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct OwnServer {
+pub(crate) struct DefaultPrometheus {
     pub credentials: Option<PathBuf>,
     pub headers: BTreeMap<String, Vec<String>>,
     pub labels: BTreeMap<String, String>,
@@ -151,8 +151,8 @@ impl Context {
         let context = Self {
             handle: Arc::new(handle),
             backends,
-            other_apis: setup.other_apis,
-            own_server: setup.own_server,
+            metric_apis: setup.metric_apis,
+            default_prometheus: setup.default_prometheus,
             clock,
             cache,
             shard,

@@ -18,7 +18,7 @@ mod backends;
 mod cache;
 mod context;
 mod dry_run;
-mod other_apis;
+mod metric_apis;
 mod process;
 mod queue_key;
 mod reconcile;

@@ -22,7 +22,7 @@ impl Selection {
     pub fn picks(&self, object: &Value) -> bool {
         self.shard
             .as_ref()
-            .is_none_or(|shard| shard.holds(&object["metadata"]["labels"]))
+            .is_none_or(|shard| shard.matches(&object["metadata"]["labels"]))
     }
 }
 
@@ -35,7 +35,7 @@ pub(crate) struct Shard(Selector);
 pub(crate) struct BadRequirement(String);
 
 impl Shard {
-    pub fn holds(&self, labels: &Value) -> bool {
+    pub fn matches(&self, labels: &Value) -> bool {
         self.0.matches(&label_map(labels))
     }
 
@@ -169,7 +169,7 @@ mod tests {
         ];
         for (text, picked) in cases {
             assert_eq!(
-                canaries.each_ref().map(|labels| shard(text).holds(labels)),
+                canaries.each_ref().map(|labels| shard(text).matches(labels)),
                 picked,
                 "{text}"
             );

@@ -5,18 +5,17 @@ use std::{collections::BTreeMap, io, path::Path, sync::Arc, time::Duration};
 use futures::{FutureExt, future::BoxFuture};
 use serde::Deserialize;
 use serde_json::Value;
-use serin_analysis::{Blame, CheckError, KubeApi, KubeError, Pod, Probe, Source, Sources};
+use serin_analysis::{Blame, CheckError, KubeApi, KubeError, KubeletProbe, Pod, Source, Sources};
 use serin_api::{
-    Kind, OPT_IN, Plan, Side, crd, items, opts_in,
+    Kind, OPT_IN, Plan, Side, crd, items, non_empty, opts_in,
     resources::{MetricProvider, MetricTemplateSpec, MetricsAccess, NamespacedRef, SecretRef},
-    set,
 };
 use serin_runtime::{Call, Name, Permit, Priority};
 use tokio::sync::OnceCell;
 use url::Url;
 
 use crate::{
-    context::{Context, OwnServer},
+    context::{Context, DefaultPrometheus},
     references::{SecretData, data_of, get_referenced},
 };
 
@@ -101,19 +100,19 @@ impl CanarySources {
 
     /// The labels that every built-in query must match.
     pub fn matchers(&self) -> BTreeMap<String, String> {
-        let ours = self.own_server().into_iter().flat_map(|own| own.labels.clone());
+        let ours = self.default_prometheus().into_iter().flat_map(|own| own.labels.clone());
         self.access.labels.clone().into_iter().flatten().chain(ours).collect()
     }
 
-    fn own_server(&self) -> Option<&OwnServer> {
-        (self.url == self.context.defaults.metrics_server).then_some(&self.context.own_server)
+    fn default_prometheus(&self) -> Option<&DefaultPrometheus> {
+        (self.url == self.context.defaults.metrics_server).then_some(&self.context.default_prometheus)
     }
 
     async fn read_server(&self) -> Result<Source, CheckError> {
         let mut url = self.url.clone();
         let may_sign_in_as_operator =
             may_use_operators_identity(&self.url, &self.context.defaults.metrics_server, &self.access);
-        let (secret, headers) = match self.own_server() {
+        let (secret, headers) = match self.default_prometheus() {
             Some(own) if may_sign_in_as_operator => (
                 own.credentials.as_deref().map(read_folder).transpose()?,
                 Some(own.headers.clone()),
@@ -154,7 +153,7 @@ impl CanarySources {
 
     async fn read_template(&self, reference: &NamespacedRef) -> Result<(Source, String), CheckError> {
         let name = Name::new(
-            set(&reference.namespace).unwrap_or(&self.canary.namespace),
+            non_empty(&reference.namespace).unwrap_or(&self.canary.namespace),
             &reference.name,
         );
         let template = self.get(crd::METRIC_TEMPLATE, &name).await?;
@@ -226,7 +225,7 @@ fn may_use_operators_identity(server: &Url, own: &Url, access: &MetricsAccess) -
 
 fn pod(object: &Value) -> Pod {
     let probes = items(&object["spec"]["containers"]).flat_map(|it| [&it["livenessProbe"], &it["readinessProbe"]]);
-    let probe = |probe: &Value| Probe {
+    let probe = |probe: &Value| KubeletProbe {
         path: probe["httpGet"]["path"].as_str().unwrap_or("/").to_owned(),
         period: Duration::from_secs(probe["periodSeconds"].as_u64().unwrap_or(PROBE_SECONDS)),
     };
@@ -267,7 +266,7 @@ impl RateLimitedApis {
         Permit::waiting(Priority::Underway)
             .acquire(&self.0.handle.rate_limiter)
             .await;
-        self.0.other_apis.as_deref().ok_or(KubeError {
+        self.0.metric_apis.as_deref().ok_or(KubeError {
             status: None,
             message: "there is no API server".to_owned(),
         })

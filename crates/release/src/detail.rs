@@ -10,7 +10,7 @@ impl State {
     ///
     /// Such a state may be acted on before it is stored. After a restart from `stored`, the operator observes the same
     /// things again, only later, so a wait can get longer but never shorter.
-    pub fn only_adds_detail_to(&self, stored: &Self) -> bool {
+    pub fn may_be_stored_later_than(&self, stored: &Self) -> bool {
         let same_route = match (self.route, stored.route) {
             (Some(ours), Some(Route { split, since: None })) => ours.split == split,
             (ours, theirs) => ours == theirs,
@@ -38,9 +38,9 @@ impl State {
             ..self.clone()
         };
         state.observed_revision = state.observed_revision.map(|observed| observed.without_generation());
-        // `run.lost`, the time spent waiting for pods, can be recomputed from the stored wait.
+        // `run.time_without_pods`, the time spent waiting for pods, can be recomputed from the stored wait.
         if let Stage::Starting { run } | Stage::Analysing { run, .. } | Stage::Promoting { run } = &mut state.stage {
-            run.lost = Duration::ZERO;
+            run.time_without_pods = Duration::ZERO;
         }
         state
     }
@@ -92,16 +92,16 @@ mod tests {
             ("/wait/on", json!("Drain")),
             ("/sighting/generation/1", json!(4)),
         ]);
-        assert!(placed.only_adds_detail_to(&state(&[])));
+        assert!(placed.may_be_stored_later_than(&state(&[])));
         let waiting = |on: &str| state(&[("/wait/on", json!({on: "stable"}))]);
-        assert!(waiting("Endpoints").only_adds_detail_to(&waiting("Pods")));
+        assert!(waiting("Endpoints").may_be_stored_later_than(&waiting("Pods")));
     }
 
     #[test]
     fn a_route_that_has_broken_is_not_detail_since_a_restart_would_cut_its_drain_short() {
         let placed = state(&[("/route/since", json!(T))]);
-        assert!(!state(&[]).only_adds_detail_to(&placed));
-        assert!(!state(&[("/route/since", json!("2030-01-01T00:00:09Z"))]).only_adds_detail_to(&placed));
+        assert!(!state(&[]).may_be_stored_later_than(&placed));
+        assert!(!state(&[("/route/since", json!("2030-01-01T00:00:09Z"))]).may_be_stored_later_than(&placed));
     }
 
     #[test]
@@ -118,7 +118,7 @@ mod tests {
         for change in changes {
             let (changed, stored) = (state(std::slice::from_ref(&change)), state(&[]));
             assert!(
-                !changed.only_adds_detail_to(&stored) && !stored.only_adds_detail_to(&changed),
+                !changed.may_be_stored_later_than(&stored) && !stored.may_be_stored_later_than(&changed),
                 "{change:?}"
             );
         }

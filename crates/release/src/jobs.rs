@@ -143,11 +143,11 @@ impl DecisionBuilder<'_> {
             }
             JobState::Failed(message) => message.as_str(),
             JobState::Absent if !is_new => "it was deleted",
-            JobState::Hindered(message) if is_overdue(deadline) => message,
+            JobState::NotStarted(message) if is_overdue(deadline) => message,
             // Its controller should have ended it long ago, but a queue may keep it suspended.
             JobState::Running(Some(limit)) if is_overdue(limit.saturating_add(deadline)) => "it did not end in time",
             JobState::Running(None) => return entry.due = None,
-            JobState::Absent | JobState::Hindered(_) | JobState::Running(_) => return,
+            JobState::Absent | JobState::NotStarted(_) | JobState::Running(_) => return,
         };
         let message = format!("Job {name} failed: {message}");
         if entry.id.job.when == JobTime::After {

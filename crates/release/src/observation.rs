@@ -48,7 +48,7 @@ pub struct Observation {
     /// Whether a Service or route leads to the stable side before any split is wanted, as an earlier Canary may leave it.
     pub stable_serves_early: bool,
     /// The history entry last written. It may be forgotten at any time, and is then written again.
-    pub recorded: Option<Entry>,
+    pub written_entry: Option<Entry>,
     /// A write of the last decision that the API server will never accept.
     pub denial: Option<Denial>,
     /// The answer to [`Decision::check`](crate::Decision::check).

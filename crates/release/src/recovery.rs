@@ -227,7 +227,8 @@ impl RestoredHistory {
         if observation.stable.fingerprint.is_none() {
             return self.checkpoint.as_ref().map_or(candidate, |it| it.size).max(1);
         }
-        let has_moved_replicas = observation.rules.traffic_mode.shares_replicas() && observation.candidate.own_size;
+        let has_moved_replicas =
+            observation.rules.traffic_mode.shares_replicas() && observation.candidate.is_sized_by_serin;
         // The stable side has given up pods only if it is below its checkpoint's size, since a promotion restores them.
         let max_size = self.checkpoint.as_ref().map_or(u32::MAX, |it| it.size.max(stable));
         if has_moved_replicas {
@@ -260,7 +261,7 @@ impl Checkpoint {
 
 /// Whether the target is as serin leaves it between runs.
 fn is_idle(observation: &Observation) -> bool {
-    let is_ours = observation.rules.traffic_mode != TrafficMode::StatefulSet || observation.candidate.own_size;
+    let is_ours = observation.rules.traffic_mode != TrafficMode::StatefulSet || observation.candidate.is_sized_by_serin;
     observation.candidate.capacity.size == 0 && is_ours
 }
 

@@ -12,7 +12,7 @@ pub struct Limits {
     /// A description of the Freeze that is in force.
     pub freeze: Option<String>,
     /// Whether a release that began now would exceed `--max-concurrent-releases`, or jump the queue for a slot.
-    pub is_full: bool,
+    pub has_no_free_slot: bool,
 }
 
 /// A wait that has no deadline, and that no rollback is subject to. This is a stored format.

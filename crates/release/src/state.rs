@@ -167,8 +167,8 @@ pub struct Run {
     pub reserve: u32,
     /// Where the sides share replicas, the size that the stable side has or was asked for. Any pods above this were
     /// added by someone else.
-    #[serde(default, skip_serializing_if = "is_zero")]
-    pub(crate) kept: u32,
+    #[serde(default, rename = "kept", skip_serializing_if = "is_zero")]
+    pub(crate) requested_stable_size: u32,
     /// The rounds of checks that have failed.
     pub failed_checks: u32,
     /// The blue/green or A/B iterations begun.
@@ -176,8 +176,8 @@ pub struct Run {
     /// The rounds of checks completed.
     pub rounds: u32,
     /// Time spent waiting for the candidate's pods since the last round, so that flapping meets the deadline too.
-    #[serde(default, skip_serializing_if = "Duration::is_zero")]
-    pub lost: Duration,
+    #[serde(default, rename = "lost", skip_serializing_if = "Duration::is_zero")]
+    pub time_without_pods: Duration,
     /// When its warm-up ends, once it has had traffic. No check looks back beyond this.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub warm_at: Option<Timestamp>,
@@ -194,11 +194,11 @@ impl Run {
             size,
             pods: 0,
             reserve: 0,
-            kept: 0,
+            requested_stable_size: 0,
             failed_checks: 0,
             iterations: 0,
             rounds: 0,
-            lost: Duration::ZERO,
+            time_without_pods: Duration::ZERO,
             warm_at: None,
             exposed_at: None,
         }
@@ -325,7 +325,8 @@ pub enum Cause {
         /// The group's name.
         name: String,
         /// Which member, and why.
-        blame: Box<MemberFailure>,
+        #[serde(rename = "blame")]
+        member_failure: Box<MemberFailure>,
     },
     /// Its Canary was deleted. Only a group reports this.
     Deleted,
@@ -558,8 +559,10 @@ impl State {
             (Side::Candidate, Stage::Withdrawing { .. }, Some(Split::Evacuated)) => true,
             (Side::Stable, Stage::Promoting { .. } | Stage::Restoring { .. }, Some(split)) => split == Split::AT_REST,
             // It has been asked for fewer pods, to make room for the candidate's.
-            (Side::Stable, Stage::Analysing { run, step }, Some(Split::AT_REST)) => run.kept > 0 && step.number > 0,
-            (Side::Stable, Stage::Withdrawing { run, .. }, Some(Split::AT_REST)) if run.kept > 0 => {
+            (Side::Stable, Stage::Analysing { run, step }, Some(Split::AT_REST)) => {
+                run.requested_stable_size > 0 && step.number > 0
+            }
+            (Side::Stable, Stage::Withdrawing { run, .. }, Some(Split::AT_REST)) if run.requested_stable_size > 0 => {
                 self.promoted.as_ref() != Some(&run.revision)
             }
             (Side::Stable, Stage::HandingBack { .. } | Stage::Withdrawing { .. }, Some(split)) => {

@@ -107,7 +107,7 @@ pub struct App<'a> {
     /// Whether traffic has yet to leave the user's workload for the first time.
     pub is_adopting: bool,
     /// Whether the spec names another router or Service, which is used only once the user's routes are handed back.
-    pub is_leaving: bool,
+    pub is_giving_routes_back: bool,
 }
 
 impl App<'_> {
@@ -122,7 +122,7 @@ impl App<'_> {
     }
 
     /// Why the router cannot split traffic as things stand, if it cannot.
-    pub fn lacks(&self) -> Option<String> {
+    pub fn routing_problem(&self) -> Option<String> {
         (self.router().validate_references)(self).err()
     }
 
@@ -147,12 +147,12 @@ impl App<'_> {
     }
 
     /// When to render `split` again, if what is rendered now is only a step towards it.
-    pub fn next_step(&self, split: Split) -> Option<Timestamp> {
-        (self.router().next_step)(self, split)
+    pub fn next_overlap_change(&self, split: Split) -> Option<Timestamp> {
+        (self.router().next_overlap_change)(self, split)
     }
 
     /// Says which port of the primary does not lead where the manifests ask, if no release will put that right.
-    pub fn port_held_back(&self) -> Option<String> {
+    pub fn outdated_target_port_warning(&self) -> Option<String> {
         if self.has_services() {
             ports::outdated_target_port_warning(self)
         } else {
@@ -186,7 +186,7 @@ impl App<'_> {
         let mut objects = (self.router().render)(self, split);
         // A router that moves in timed steps has its routes handed back only at the last step. The Services are handed
         // back at once.
-        let unfinished = if self.next_step(split).is_some() {
+        let unfinished = if self.next_overlap_change(split).is_some() {
             objects.len()
         } else {
             0

@@ -25,7 +25,7 @@ pub use self::{
     app::{App, Cookies, Found, Reference, Revisions, Settings},
     lookup::{IN_ANY_NAMESPACE, LookedUp, Lookup, lookup_keys, optional_kinds},
     object::{Object, stop_flux},
-    original::{is_adopted, is_reset, users_selector},
+    original::{is_adopted, is_selector_reset, users_selector},
     ports::without_new_node_ports,
     replaced::edited_routes,
     routers::{CANARY_ANNOTATIONS, Router, knative::PRIMARY_REVISION},

@@ -166,7 +166,7 @@ impl Object {
 
     /// The smallest change that takes all traffic from the candidate, for when the API server refuses the whole of this
     /// object: `live` with other weights.
-    pub fn only_withdrawn(&self, live: &Value) -> Option<Self> {
+    pub fn weights_only_rollback(&self, live: &Value) -> Option<Self> {
         if self.is_users() {
             return None;
         }
@@ -323,7 +323,7 @@ impl Object {
         FLUX_MARKERS
             .into_iter()
             .for_each(|marker| object["metadata"]["annotations"][marker] = Value::Null);
-        Metadata::forget(object);
+        Metadata::remove_managed_key_lists(object);
     }
 
     /// Undoes our changes to an adopted object, except where it would then lead to a side that is about to go.

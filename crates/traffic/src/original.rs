@@ -161,7 +161,7 @@ pub fn users_selector(service: &Value) -> Value {
 }
 
 /// Whether someone has replaced the selector that serin gave an adopted Service.
-pub fn is_reset(service: &Value) -> bool {
+pub fn is_selector_reset(service: &Value) -> bool {
     let original = Original::of(service);
     original.has_written("selector") && !original.is_written("selector", &service["spec"]["selector"])
 }

@@ -47,7 +47,7 @@ pub(crate) struct ServiceFields {
 
 pub(crate) fn for_sides(app: &App) -> [Object; 2] {
     // The router may object to one of the inherited settings, and copying it would break a side that serves.
-    let is_refused = app.lacks().is_some();
+    let is_refused = app.routing_problem().is_some();
     [
         (Side::Candidate, &app.plan.service.canary),
         (Side::Stable, &app.plan.service.primary),
@@ -120,7 +120,7 @@ fn serving_side(app: &App, split: Split) -> Option<Side> {
 
 pub(crate) fn main(app: &App, split: Split) -> Object {
     // While a router is still moving traffic off this Service, it keeps selecting the same pods.
-    let keeps_its_pods = split != Split::HandedBack && app.next_step(split).is_some();
+    let keeps_its_pods = split != Split::HandedBack && app.next_overlap_change(split).is_some();
     let side = if keeps_its_pods {
         Some(selected_side(app))
     } else {

@@ -60,7 +60,7 @@ pub struct Reference {
 
 /// All that is kept of a source after it has been read.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Reading {
+pub struct SourceChecksum {
     /// The checksum of its content.
     pub checksum: String,
     /// Whether a change to it is a new revision.
@@ -100,7 +100,10 @@ impl Source {
 
     /// The copy of `object`, which is this source as it now stands.
     pub fn copy(&self, object: &Value, owner: &Owner, target: &str, settings: &Settings) -> Value {
-        let mut copy = owner.new_object(self.kind(), &self.copy_name(target, &Reading::of(object).checksum));
+        let mut copy = owner.new_object(
+            self.kind(),
+            &self.copy_name(target, &SourceChecksum::of(object).checksum),
+        );
         Metadata {
             labels: filter::included_labels(&object["metadata"]["labels"], settings),
             ..Metadata::default()
@@ -114,7 +117,7 @@ impl Source {
     }
 }
 
-impl Reading {
+impl SourceChecksum {
     /// Reads a ConfigMap or Secret. Without `binaryData`, the checksum is the one that Flagger computes.
     pub fn of(object: &Value) -> Self {
         let binary = object.get("binaryData").map(go_json).unwrap_or_default();
@@ -234,7 +237,7 @@ mod tests {
 
     #[test]
     fn a_checksum_never_changes_and_covers_binary_data() {
-        let checksum = |object: Value| Reading::of(&object).checksum;
+        let checksum = |object: Value| SourceChecksum::of(&object).checksum;
         assert_eq!(checksum(json!({})), "74234e98afe7498f");
         assert_eq!(checksum(json!({"data": {"b": "<&>", "a": "1"}})), "6bb210b123ce2372");
         assert_ne!(
@@ -245,7 +248,7 @@ mod tests {
 
     #[test]
     fn an_opt_out_or_a_special_type_is_not_tracked() {
-        let tracked = |object: Value| Reading::of(&object).tracked;
+        let tracked = |object: Value| SourceChecksum::of(&object).tracked;
         assert!(tracked(json!({"type": "kubernetes.io/tls"})));
         assert!(!tracked(json!({"type": "kubernetes.io/service-account-token"})));
         assert!(!tracked(

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 use serin_api::{Metadata, Revision, Selector, Side};
-pub(crate) use serin_api::{copyable, own_labels};
+pub(crate) use serin_api::{copyable, copyable_object_labels};
 
 use crate::{Settings, mark};
 
@@ -16,7 +16,10 @@ pub(crate) fn included_labels(labels: &Value, settings: &Settings) -> BTreeMap<S
             .iter()
             .any(|prefix| prefix == "*" || (!prefix.is_empty() && key.starts_with(prefix)))
     };
-    own_labels(labels).into_iter().filter(|(key, _)| wanted(key)).collect()
+    copyable_object_labels(labels)
+        .into_iter()
+        .filter(|(key, _)| wanted(key))
+        .collect()
 }
 
 /// The digest of the labels and annotations that a copy takes from `workload`. If `workload` is itself a copy, the

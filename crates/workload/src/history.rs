@@ -114,7 +114,7 @@ pub fn revision(template: &Value, config: &Checksums) -> Revision {
 }
 
 /// A new history entry: `heading` with the template and the config's checksums.
-pub fn snapshot(mut heading: Value, template: Value, config: &Checksums) -> Value {
+pub fn new_entry(mut heading: Value, template: Value, config: &Checksums) -> Value {
     heading["data"] = json!({"template": template});
     if !config.is_empty() {
         heading["data"]["config"] = json!(config);
@@ -210,7 +210,7 @@ mod tests {
             target: "web",
         }
         .heading(&Revision::stored("s1-0"), 3, Some("Failed"));
-        let entry = snapshot(heading, json!({"spec": {}}), &Checksums::new());
+        let entry = new_entry(heading, json!({"spec": {}}), &Checksums::new());
         assert_eq!(entry["metadata"]["name"], "web-s1-0");
         assert_eq!(
             entry["metadata"]["labels"],
@@ -232,7 +232,7 @@ mod tests {
         };
         let entry = |run: u32, outcome, checksum: &str| {
             let heading = history.heading(&Revision::stored(run.to_string()), run, outcome);
-            snapshot(
+            new_entry(
                 heading,
                 json!({}),
                 &Checksums::from([("secret/token".to_owned(), checksum.to_owned())]),

@@ -88,7 +88,7 @@ pub struct View {
     /// The Canary that it belongs to.
     pub claim: Option<Claim>,
     /// Why it cannot be a target, if it cannot.
-    pub unfit: Option<String>,
+    pub unsupported_reason: Option<String>,
     /// Its pods.
     pub capacity: Capacity,
     /// Whether edits reach its pods.

@@ -9,7 +9,7 @@ use serin_api::{hold::OBSERVED_GENERATION, resources::TargetKind};
 use crate::View;
 
 /// Whether `target` should have the annotation, and has none or an old one.
-pub fn is_behind(target: &View) -> bool {
+pub fn is_outdated(target: &View) -> bool {
     gets_annotation(target) && target.marks.observed_generation != Some(target.generation)
 }
 
@@ -51,7 +51,7 @@ mod tests {
         apply_patch(&mut target, Marks::default().patch(Some("web")).unwrap());
         let view = |target: &Value| View::of(kind, target, &Settings::default());
         for writes in 0..5 {
-            if patch.is_null() && !is_behind(&view(&target)) {
+            if patch.is_null() && !is_outdated(&view(&target)) {
                 return writes;
             }
             let before = target.clone();

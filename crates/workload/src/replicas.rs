@@ -45,7 +45,7 @@ impl Counts {
 impl View {
     /// A target's size, if someone other than serin gave it that. Zero is its size between releases, and is never the
     /// user's count. If no annotation says who set it, a size during a release is assumed to be serin's.
-    pub fn foreign_size(&self, in_release: bool) -> Option<u32> {
+    pub fn size_set_by_others(&self, in_release: bool) -> Option<u32> {
         let size = self.capacity.size;
         let is_own = self.counts.own.map_or(in_release, |own| own == size) || self.sized_to == Some(size);
         (size > 0 && !is_own).then_some(size)

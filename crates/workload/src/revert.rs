@@ -9,7 +9,7 @@ use crate::{
 };
 
 /// A workload of `kind` that has `template` and nothing else.
-pub fn placed(kind: TargetKind, template: Value) -> Value {
+pub fn workload_with_template(kind: TargetKind, template: Value) -> Value {
     match kind {
         TargetKind::Service => template,
         _ => json!({"spec": {"template": template}}),
@@ -18,7 +18,10 @@ pub fn placed(kind: TargetKind, template: Value) -> Value {
 
 /// The merge patch that gives `target` this `template`, if it has another.
 pub fn patch(kind: TargetKind, target: &Value, template: Value) -> Option<Value> {
-    merge_patch(&placed(kind, template_of(kind, target)), &placed(kind, template))
+    merge_patch(
+        &workload_with_template(kind, template_of(kind, target)),
+        &workload_with_template(kind, template),
+    )
 }
 
 /// The merge patch that answers a request to undo a DaemonSet: it gets `template`, if there is one to go back to.

@@ -39,9 +39,9 @@ pub enum Steer {
     /// Leave the target at zero.
     Idle,
     /// Restore the user's bounds and their own pause. If they have none, serin's pause stays.
-    Restore,
+    RestoreButKeepPause,
     /// Restore everything as the user wrote it.
-    Free,
+    RestoreAll,
 }
 
 /// The user's autoscaler.
@@ -164,7 +164,7 @@ impl Scaler<'_> {
     }
 
     /// What the user must set before a copy of this autoscaler can measure the primary, if anything.
-    pub fn unclear(self, reference: &AutoscalerRef, names: Names) -> Option<String> {
+    pub fn missing_setting(self, reference: &AutoscalerRef, names: Names) -> Option<String> {
         measures::missing_setting(&self.source["spec"], reference, names)
     }
 
@@ -241,7 +241,7 @@ impl Scaler<'_> {
     }
 
     fn primary_metadata(self, reserve: u32) -> Metadata {
-        let mut labels = filter::own_labels(&self.source["metadata"]["labels"]);
+        let mut labels = filter::copyable_object_labels(&self.source["metadata"]["labels"]);
         // KEDA sets this to each object's own name.
         labels.remove("scaledobject.keda.sh/name");
         let mut annotations = filter::copyable(&self.source["metadata"]["annotations"]);
@@ -394,12 +394,17 @@ mod tests {
         let users = json!({"metadata": {"annotations": {PAUSED_REPLICAS: "3"}}, "spec": {"minReplicaCount": 2}});
         let idle = keda(&users).steered(Steer::Idle, "web");
         let running = keda(&idle).steered(Steer::Between(2, None), "web");
-        assert_eq!(merge_patch(&users, &keda(&running).steered(Steer::Free, "web")), None);
+        assert_eq!(
+            merge_patch(&users, &keda(&running).steered(Steer::RestoreAll, "web")),
+            None
+        );
 
         let mut lifted = idle;
         lifted["metadata"]["annotations"][PAUSED_REPLICAS] = Value::Null;
         let paused_again = keda(&lifted).steered(Steer::Idle, "web");
-        assert!(keda(&paused_again).steered(Steer::Free, "web")["metadata"]["annotations"][PAUSED_REPLICAS].is_null());
+        assert!(
+            keda(&paused_again).steered(Steer::RestoreAll, "web")["metadata"]["annotations"][PAUSED_REPLICAS].is_null()
+        );
     }
 
     #[test]

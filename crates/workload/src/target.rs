@@ -14,22 +14,22 @@ pub struct Change {
     /// The user's own count, if a new size would overwrite one.
     pub users_size: Option<u32>,
     /// Whether serin stops managing its size, and removes the annotations that hold replica counts.
-    pub gives_back: bool,
+    pub returns_size_to_user: bool,
     /// What becomes of serin's pause.
     pub pause: Option<Pause>,
     /// What becomes of the marks of a split by pods.
-    pub share: Option<Share>,
+    pub share: Option<PodSplitMarks>,
 }
 
 /// What to do with the two marks of a split by pods: the annotation with the size that serin set, and the pool's label.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Share {
+pub enum PodSplitMarks {
     /// Annotate the size as set by serin, and give the pods this pool's label, if any.
-    Mark(Option<String>),
+    SizeAndPool(Option<String>),
     /// Between releases: remove the size annotation, and give the pods this pool's label, if any.
-    Rest(Option<String>),
+    PoolOnly(Option<String>),
     /// Remove both marks.
-    Unmark,
+    Remove,
 }
 
 /// serin's pause on a target.
@@ -60,7 +60,7 @@ impl Change {
             }
             _ => {}
         }
-        if self.gives_back && !target.counts.is_empty() {
+        if self.returns_size_to_user && !target.counts.is_empty() {
             replicas::remove_annotations(&mut patch);
         }
         let annotate_hold = |patch: &mut Value, by: Option<&str>, on: Option<&Revision>| {
@@ -91,9 +91,9 @@ impl Change {
             _ => {}
         }
         let (sized_to, pool) = match &self.share {
-            Some(Share::Mark(pool)) => (self.size, pool.as_ref()),
-            Some(Share::Rest(pool)) => (None, pool.as_ref()),
-            Some(Share::Unmark) | None => (None, None),
+            Some(PodSplitMarks::SizeAndPool(pool)) => (self.size, pool.as_ref()),
+            Some(PodSplitMarks::PoolOnly(pool)) => (None, pool.as_ref()),
+            Some(PodSplitMarks::Remove) | None => (None, None),
         };
         if self.share.is_some() && sized_to != target.sized_to {
             patch["metadata"]["annotations"][mark::SIZED_TO] = json!(sized_to.map(|size| size.to_string()));
@@ -141,7 +141,7 @@ mod tests {
     const RESUME: Change = Change {
         size: None,
         users_size: None,
-        gives_back: false,
+        returns_size_to_user: false,
         pause: Some(Pause::End),
         share: None,
     };

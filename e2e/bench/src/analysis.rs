@@ -13,7 +13,7 @@ use crate::{
 /// A time for each of some apps.
 pub type Times = BTreeMap<App, Timestamp>;
 /// A number for each verb and resource, as in `patch deployments`.
-pub type Tally = BTreeMap<String, f64>;
+pub type CallCounts = BTreeMap<String, f64>;
 
 pub fn seconds(from: Timestamp, to: Timestamp) -> f64 {
     to.duration_since(from).as_secs_f64()
@@ -27,13 +27,15 @@ pub fn work(calls: &[Call]) -> impl Iterator<Item = &Call> {
 }
 
 /// Counts calls by verb and resource, and divides by `per`.
-pub fn tally<'a>(calls: impl IntoIterator<Item = &'a Call>, per: f64) -> Tally {
-    let mut tally = Tally::new();
+pub fn count_calls<'a>(calls: impl IntoIterator<Item = &'a Call>, per: f64) -> CallCounts {
+    let mut count_calls = CallCounts::new();
     for call in calls {
-        *tally.entry(format!("{} {}", call.verb, call.resource)).or_default() += 1.0;
+        *count_calls
+            .entry(format!("{} {}", call.verb, call.resource))
+            .or_default() += 1.0;
     }
-    tally.values_mut().for_each(|count| *count /= per);
-    tally
+    count_calls.values_mut().for_each(|count| *count /= per);
+    count_calls
 }
 
 /// When each app first appears in `calls`.
@@ -248,7 +250,7 @@ mod tests {
             call(6, "create events", 1),
             call(7, "get canaries", 1),
         ];
-        let charged = tally(release_calls(&calls, &times(&[(1, 2)]), &times(&[(1, 5)])), 2.0);
+        let charged = count_calls(release_calls(&calls, &times(&[(1, 2)]), &times(&[(1, 5)])), 2.0);
         assert_eq!(
             charged,
             ["create events", "get canaries", "list pods"]

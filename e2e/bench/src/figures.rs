@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::{analysis::Tally, settings::Limit, subject::Program};
+use crate::{analysis::CallCounts, settings::Limit, subject::Program};
 
 /// A measured value, or a lower bound where a deadline cut the measurement short.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -113,7 +113,7 @@ pub struct Column {
     pub canaries: u32,
     pub limit: Limit,
     pub figures: BTreeMap<Measure, Figure>,
-    pub breakdowns: BTreeMap<Breakdown, Tally>,
+    pub breakdowns: BTreeMap<Breakdown, CallCounts>,
     /// Deadlines that were missed, and whatever else qualifies the figures.
     pub notes: Vec<String>,
     /// Whether an error ended the measurements early.

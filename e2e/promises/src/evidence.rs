@@ -6,7 +6,7 @@ use serde_json::Value;
 
 /// One status that the operator wrote for a Canary.
 #[derive(Clone, Copy, Debug)]
-pub struct Report<'a> {
+pub struct StatusWrite<'a> {
     /// Time since any fixed origin.
     pub at: Duration,
     /// The whole Canary.
@@ -42,7 +42,7 @@ impl fmt::Display for MissingEvidence {
 
 /// What was missing for each release that passed in one Canary's `reports`. `answers` are the times at which the
 /// canary's pods really answered a request, if the built-in metrics are meant to have counted those.
-pub fn lacks(reports: &[Report], answers: Option<&[Duration]>) -> Vec<MissingEvidence> {
+pub fn missing_evidence(reports: &[StatusWrite], answers: Option<&[Duration]>) -> Vec<MissingEvidence> {
     let (mut missing, mut step_began) = (Vec::new(), Duration::ZERO);
     for (before, after) in reports.iter().zip(reports.iter().skip(1)) {
         if before.step() != after.step() {
@@ -74,7 +74,7 @@ fn hooks_and_jobs_that_can_fail(analysis: &Value) -> impl Iterator<Item = &Value
     hooks.chain(items(&analysis["jobs"]).filter(|job| job["when"] != "after"))
 }
 
-impl Report<'_> {
+impl StatusWrite<'_> {
     fn status(&self) -> &Value {
         &self.canary["status"]
     }
@@ -155,11 +155,11 @@ mod tests {
             .unwrap()
             .extend(last.as_object().unwrap().clone());
         let canaries = [(0, at_step(1)), (9, at_step(1)), (10, at_step(2)), (20, promoting)];
-        let reports = canaries.each_ref().map(|(at, canary)| Report {
+        let reports = canaries.each_ref().map(|(at, canary)| StatusWrite {
             at: Duration::from_secs(*at),
             canary,
         });
-        lacks(
+        missing_evidence(
             &reports,
             Some(&Vec::from_iter(answers.iter().copied().map(Duration::from_secs))),
         )
@@ -220,7 +220,7 @@ mod tests {
         ] {
             let status = json!({"phase": "Promoting", "rounds": [{"failed": false}]});
             let canary = json!({"spec": {"analysis": {field: [entry]}}, "status": status});
-            let missing = Report {
+            let missing = StatusWrite {
                 at: Duration::ZERO,
                 canary: &canary,
             }

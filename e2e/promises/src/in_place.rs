@@ -12,7 +12,7 @@ use crate::{Breach, Side, Violation};
 
 /// A pod that is not being deleted.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Member<V> {
+pub struct PodState<V> {
     /// What it runs.
     pub version: V,
     /// Whether it is ready.
@@ -21,7 +21,7 @@ pub struct Member<V> {
 
 /// A StatefulSet at one moment.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Set<V> {
+pub struct StatefulSetState<V> {
     /// Time since any fixed origin.
     pub at: Duration,
     /// What its template says.
@@ -31,10 +31,10 @@ pub struct Set<V> {
     /// How many pods the controller leaves alone.
     pub partition: usize,
     /// One entry for each replica, in the order of their ordinals.
-    pub pods: Vec<Option<Member<V>>>,
+    pub pods: Vec<Option<PodState<V>>>,
 }
 
-impl<V: PartialEq> Set<V> {
+impl<V: PartialEq> StatefulSetState<V> {
     /// How many pods may be given a version that has not been promoted.
     fn updatable(&self) -> usize {
         if self.latest == self.current {
@@ -46,7 +46,7 @@ impl<V: PartialEq> Set<V> {
 
     /// The ready pods that the controller will not replace.
     fn ready_pods_that_stay(&self) -> u32 {
-        let stays = |index, pod: &Member<V>| pod.is_ready && (index < self.partition || pod.version == self.latest);
+        let stays = |index, pod: &PodState<V>| pod.is_ready && (index < self.partition || pod.version == self.latest);
         self.pods
             .iter()
             .enumerate()
@@ -57,12 +57,12 @@ impl<V: PartialEq> Set<V> {
 
 /// Watches one StatefulSet for breaches of P1 to P3.
 #[derive(Clone, Debug)]
-pub struct InPlace<V> {
-    last: Option<Set<V>>,
+pub struct InPlaceMonitor<V> {
+    last: Option<StatefulSetState<V>>,
     promotable: Vec<V>,
 }
 
-impl<V> Default for InPlace<V> {
+impl<V> Default for InPlaceMonitor<V> {
     fn default() -> Self {
         Self {
             last: None,
@@ -71,7 +71,7 @@ impl<V> Default for InPlace<V> {
     }
 }
 
-impl<V: Clone + PartialEq> InPlace<V> {
+impl<V: Clone + PartialEq> InPlaceMonitor<V> {
     /// Notes that `version` passed its analysis, or was allowed to skip it.
     pub fn passed(&mut self, version: V) {
         if !self.promotable.contains(&version) {
@@ -81,7 +81,7 @@ impl<V: Clone + PartialEq> InPlace<V> {
 
     /// Judges the change from the last moment. The first is taken as given.
     #[must_use]
-    pub fn observe(&mut self, now: Set<V>) -> Option<Violation<V>> {
+    pub fn observe(&mut self, now: StatefulSetState<V>) -> Option<Violation<V>> {
         let breach = self.last.as_ref().and_then(|before| self.breach(before, &now));
         let violation = breach.map(|(side, breach)| Violation {
             at: now.at,
@@ -93,11 +93,11 @@ impl<V: Clone + PartialEq> InPlace<V> {
     }
 
     /// Records a change that is not the operator's doing.
-    pub fn accept(&mut self, now: Set<V>) {
+    pub fn accept(&mut self, now: StatefulSetState<V>) {
         self.last = Some(now);
     }
 
-    fn breach(&self, before: &Set<V>, now: &Set<V>) -> Option<(Side, Breach<V>)> {
+    fn breach(&self, before: &StatefulSetState<V>, now: &StatefulSetState<V>) -> Option<(Side, Breach<V>)> {
         let (left, needed) = (now.ready_pods_that_stay(), now.pods.len().saturating_sub(1) as u32);
         let updates_last_pod = now.updatable() == now.pods.len() && now.updatable() > before.updatable();
         if before.latest != now.latest && now.updatable() > 0 {
@@ -116,14 +116,14 @@ mod tests {
     use super::*;
 
     /// Each digit is a ready pod of that version, and anything else a pod that is missing.
-    fn stateful_set(latest: char, partition: usize, pods: &str) -> Set<char> {
+    fn stateful_set(latest: char, partition: usize, pods: &str) -> StatefulSetState<char> {
         let pods = pods.chars().map(|version| {
-            version.is_numeric().then_some(Member {
+            version.is_numeric().then_some(PodState {
                 version,
                 is_ready: true,
             })
         });
-        Set {
+        StatefulSetState {
             at: Duration::ZERO,
             latest,
             current: '1',
@@ -132,8 +132,8 @@ mod tests {
         }
     }
 
-    fn judge(before: Set<char>, now: Set<char>) -> Option<Breach<char>> {
-        let mut monitor = InPlace::default();
+    fn judge(before: StatefulSetState<char>, now: StatefulSetState<char>) -> Option<Breach<char>> {
+        let mut monitor = InPlaceMonitor::default();
         monitor.passed('3');
         monitor.accept(before);
         monitor.observe(now).map(|violation| violation.breach)

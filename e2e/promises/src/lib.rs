@@ -1,6 +1,6 @@
 //! Monitors for the promises that every test of serin is held to. They are numbered as in `docs/architecture.md`.
 //!
-//! Feed a [`Monitor`] one [`Snapshot`] per change, in order. It judges what was *asked for* between
+//! Feed a [`Monitor`] one [`TrafficAndPods`] per change, in order. It judges what was *asked for* between
 //! two snapshots: traffic moved, pods stopped, pods replaced. Pods that crash break no promise.
 //!
 //! | Promise | Rule |
@@ -12,9 +12,9 @@
 //! | P2 | Once it has had traffic, the stable side changes only to a version that passed analysis or that it ran before. |
 //! | P3 | The only side with ready pods is never stopped. |
 //!
-//! A StatefulSet has one workload and no route, and is shown to an [`InPlace`] monitor.
+//! A StatefulSet has one workload and no route, and is shown to an [`InPlaceMonitor`] monitor.
 //!
-//! For P9, feed a [`Namespace`] each [`Write`].
+//! For P9, feed a [`HarmMonitor`] each [`Write`].
 //!
 //! | Promise | Rule |
 //! |---|---|
@@ -23,7 +23,7 @@
 //! | P9 | serin takes no port from a user's Service, and changes none in a way that the Canary does not ask for. |
 //! | P9 | A primary's serving pods have a budget and NetworkPolicies if they would as the target's, and no second budget. A change of those may take up to [`MAX_PROTECTION_DELAY`] to reach them. A primary that an earlier version made may lack them. |
 //!
-//! For P10, give [`lacks`] a Canary's statuses.
+//! For P10, give [`missing_evidence`] a Canary's statuses.
 //!
 //! | Promise | Rule |
 //! |---|---|
@@ -39,8 +39,8 @@ mod snapshot;
 #[cfg(test)]
 mod tests;
 
-pub use evidence::{MissingEvidence, Report, lacks};
-pub use harm::{Harm, MAX_PROTECTION_DELAY, Namespace, ProtectionKind, Write};
-pub use in_place::{InPlace, Member, Set};
+pub use evidence::{MissingEvidence, StatusWrite, missing_evidence};
+pub use harm::{Harm, HarmMonitor, MAX_PROTECTION_DELAY, ProtectionKind, Write};
+pub use in_place::{InPlaceMonitor, PodState, StatefulSetState};
 pub use monitor::{Breach, Monitor, Violation};
-pub use snapshot::{Pods, Pool, Side, Snapshot};
+pub use snapshot::{Pods, Pool, Side, TrafficAndPods};

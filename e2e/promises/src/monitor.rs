@@ -2,7 +2,7 @@
 
 use std::{fmt, time::Duration};
 
-use crate::{Pool, Side, Snapshot};
+use crate::{Pool, Side, TrafficAndPods};
 
 /// How a promise was broken.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -70,7 +70,7 @@ impl<V: fmt::Debug> fmt::Display for Violation<V> {
 #[derive(Clone, Debug)]
 pub struct Monitor<V> {
     drain: Duration,
-    last: Option<Snapshot<V>>,
+    last: Option<TrafficAndPods<V>>,
     /// When traffic last left each side, by `Side as usize`.
     traffic_left: [Option<Duration>; 2],
     /// Versions that passed analysis, or that the stable side has served.
@@ -114,7 +114,7 @@ impl<V: Clone + PartialEq> Monitor<V> {
 
     /// Judges the change from the last snapshot. The first snapshot is taken as given.
     #[must_use]
-    pub fn observe(&mut self, now: Snapshot<V>) -> Vec<Violation<V>> {
+    pub fn observe(&mut self, now: TrafficAndPods<V>) -> Vec<Violation<V>> {
         let mut violations = Vec::new();
         if let Some(before) = &self.last {
             for side in Side::BOTH {
@@ -138,7 +138,7 @@ impl<V: Clone + PartialEq> Monitor<V> {
     }
 
     /// Records a change that is not the operator's doing, such as a deleted primary.
-    pub fn accept(&mut self, now: Snapshot<V>) {
+    pub fn accept(&mut self, now: TrafficAndPods<V>) {
         for side in Side::BOTH {
             let had_traffic = self.last.as_ref().is_some_and(|last| last.has_traffic(side));
             if had_traffic && !now.has_traffic(side) {
@@ -155,7 +155,7 @@ impl<V: Clone + PartialEq> Monitor<V> {
         self.last = Some(now);
     }
 
-    fn pods_come_first(&self, before: &Snapshot<V>, now: &Snapshot<V>, side: Side) -> Option<Breach<V>> {
+    fn pods_come_first(&self, before: &TrafficAndPods<V>, now: &TrafficAndPods<V>, side: Side) -> Option<Breach<V>> {
         let share = if now.pool.is_some() {
             return None;
         } else if now.service == Some(side) && before.service != Some(side) {
@@ -184,7 +184,12 @@ impl<V: Clone + PartialEq> Monitor<V> {
         (ready < needed).then_some(Breach::TrafficBeforePods { share, ready, needed })
     }
 
-    fn traffic_drains_first(&self, before: &Snapshot<V>, now: &Snapshot<V>, side: Side) -> Option<Breach<V>> {
+    fn traffic_drains_first(
+        &self,
+        before: &TrafficAndPods<V>,
+        now: &TrafficAndPods<V>,
+        side: Side,
+    ) -> Option<Breach<V>> {
         let left = self.pods_left(before, now, side)?;
         let is_only_scaled_down = before.pods(side).version == now.pods(side).version && left > 0;
         let needs_no_drain = match (now.pool, side) {
@@ -213,9 +218,14 @@ impl<V: Clone + PartialEq> Monitor<V> {
             .then_some(Breach::Undrained { quiet_for })
     }
 
-    fn pool_keeps_its_size(&self, before: &Snapshot<V>, now: &Snapshot<V>, side: Side) -> Option<Breach<V>> {
+    fn pool_keeps_its_size(
+        &self,
+        before: &TrafficAndPods<V>,
+        now: &TrafficAndPods<V>,
+        side: Side,
+    ) -> Option<Breach<V>> {
         before.pool?;
-        let serving = |snapshot: &Snapshot<V>, side| {
+        let serving = |snapshot: &TrafficAndPods<V>, side| {
             let pods = snapshot.pods(side);
             if snapshot.has_traffic(side) {
                 pods.ready.min(pods.wanted)
@@ -228,21 +238,26 @@ impl<V: Clone + PartialEq> Monitor<V> {
         (stays < serving(before, side) && left < needed).then_some(Breach::Dip { left, needed })
     }
 
-    fn only_the_analysed_is_promoted(&self, before: &Snapshot<V>, now: &Snapshot<V>, side: Side) -> Option<Breach<V>> {
+    fn only_the_analysed_is_promoted(
+        &self,
+        before: &TrafficAndPods<V>,
+        now: &TrafficAndPods<V>,
+        side: Side,
+    ) -> Option<Breach<V>> {
         let version = now.stable.version.as_ref()?;
         let changed = side == Side::Stable && before.stable.version != now.stable.version;
         (changed && self.stable_has_served && !self.promotable.contains(version))
             .then(|| Breach::Unanalysed(version.clone()))
     }
 
-    fn last_copy_stays(&self, before: &Snapshot<V>, now: &Snapshot<V>, side: Side) -> Option<Breach<V>> {
+    fn last_copy_stays(&self, before: &TrafficAndPods<V>, now: &TrafficAndPods<V>, side: Side) -> Option<Breach<V>> {
         let other = now.pods(side.other());
         let other_serves = other.ready > 0 && other.wanted > 0;
         (self.pods_left(before, now, side)? == 0 && !other_serves).then_some(Breach::LastCopyStopped)
     }
 
     /// If ready pods of `side` were just told to stop, how many pods are sure to remain.
-    fn pods_left(&self, before: &Snapshot<V>, now: &Snapshot<V>, side: Side) -> Option<u32> {
+    fn pods_left(&self, before: &TrafficAndPods<V>, now: &TrafficAndPods<V>, side: Side) -> Option<u32> {
         let (old, new) = (before.pods(side), now.pods(side));
         // Until initialization moves traffic, an edit to the target is an ordinary rollout.
         let managed = side == Side::Stable || self.stable_has_served;

@@ -58,7 +58,7 @@ pub enum Pool {
 
 /// Traffic and pods at one moment.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Snapshot<V> {
+pub struct TrafficAndPods<V> {
     /// Time since any fixed origin.
     pub at: Duration,
     /// The candidate's percentage of routed traffic. `None` when there is no route, so that all
@@ -74,7 +74,7 @@ pub struct Snapshot<V> {
     pub candidate: Pods<V>,
 }
 
-impl<V> Default for Snapshot<V> {
+impl<V> Default for TrafficAndPods<V> {
     fn default() -> Self {
         Self {
             at: Duration::ZERO,
@@ -87,7 +87,7 @@ impl<V> Default for Snapshot<V> {
     }
 }
 
-impl<V> Snapshot<V> {
+impl<V> TrafficAndPods<V> {
     /// The pods of `side`.
     pub fn pods(&self, side: Side) -> &Pods<V> {
         match side {

@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use crate::{Breach, Monitor, Pods, Pool, Side, Snapshot};
+use crate::{Breach, Monitor, Pods, Pool, Side, TrafficAndPods};
 
 type Version = &'static str;
 
@@ -8,7 +8,7 @@ const DRAIN: Duration = Duration::from_secs(10);
 
 struct Fixture {
     monitor: Monitor<Version>,
-    now: Snapshot<Version>,
+    now: TrafficAndPods<Version>,
 }
 
 fn four_pods(version: Version) -> Pods<Version> {
@@ -23,7 +23,7 @@ fn four_pods(version: Version) -> Pods<Version> {
 impl Fixture {
     fn at(routed: Option<u8>, service: Side, stable: Pods<Version>, candidate: Version) -> Self {
         let candidate = four_pods(candidate);
-        let now = Snapshot {
+        let now = TrafficAndPods {
             at: DRAIN,
             routed,
             service: Some(service),
@@ -44,7 +44,7 @@ impl Fixture {
         Self::at(Some(share), Side::Stable, four_pods("v1"), "v2")
     }
 
-    fn step(&mut self, change: impl FnOnce(&mut Snapshot<Version>)) -> Vec<Breach<Version>> {
+    fn step(&mut self, change: impl FnOnce(&mut TrafficAndPods<Version>)) -> Vec<Breach<Version>> {
         change(&mut self.now);
         self.monitor
             .observe(self.now.clone())
@@ -54,13 +54,13 @@ impl Fixture {
     }
 
     #[track_caller]
-    fn allows(mut self, change: impl FnOnce(&mut Snapshot<Version>)) -> Self {
+    fn allows(mut self, change: impl FnOnce(&mut TrafficAndPods<Version>)) -> Self {
         assert_eq!(self.step(change), []);
         self
     }
 
     #[track_caller]
-    fn reports(mut self, breach: Breach<Version>, change: impl FnOnce(&mut Snapshot<Version>)) {
+    fn reports(mut self, breach: Breach<Version>, change: impl FnOnce(&mut TrafficAndPods<Version>)) {
         assert_eq!(self.step(change), [breach]);
     }
 
@@ -199,7 +199,7 @@ fn a_stable_side_already_at_its_floor_may_be_updated() {
 
 #[test]
 fn recreate_needs_the_main_service_moved_as_well() {
-    let recreate = |s: &mut Snapshot<Version>| {
+    let recreate = |s: &mut TrafficAndPods<Version>| {
         s.stable = Pods {
             guaranteed: 0,
             ..four_pods("v2")

@@ -1,10 +1,10 @@
 //! Starting the control plane, the proxy, the metrics server and the node.
 
 pub mod crds;
+mod disruptions;
 mod mesh;
 pub mod pki;
 pub mod programs;
-mod upsets;
 
 use std::{
     path::{Path, PathBuf},
@@ -22,8 +22,8 @@ use kube::{
 use tokio::{process::Command, sync::Mutex};
 
 pub use self::{
+    disruptions::{LONGEST_RECONNECT, compact_etcd},
     mesh::MeshCluster,
-    upsets::{LONGEST_RECONNECT, compact_etcd},
 };
 use crate::{api::Api, audit::AuditLog, node::Node, process::Process, wait};
 

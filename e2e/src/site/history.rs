@@ -4,7 +4,7 @@ use std::{fmt, sync::Arc, time::Duration};
 
 use anyhow::{Result, ensure};
 use serde_json::Value;
-use serin_promises::Snapshot;
+use serin_promises::TrafficAndPods;
 
 use super::Site;
 use crate::{
@@ -167,7 +167,7 @@ impl Site {
     }
 
     /// Waits until the sample app's pods and traffic satisfy `predicate`.
-    pub async fn until(&self, what: &str, predicate: impl Fn(&Snapshot<Version>) -> bool) -> Result<()> {
+    pub async fn until(&self, what: &str, predicate: impl Fn(&TrafficAndPods<Version>) -> bool) -> Result<()> {
         wait::until(what, async || {
             Ok(self.timeline()?.moments.last().is_some_and(|now| predicate(&now.state)))
         })

@@ -1,12 +1,12 @@
 //! A *site* is one namespace with its own operator, app and traffic, in which one test runs.
 
+mod deny_policy;
 mod history;
 mod neighbours;
 mod outcome;
-mod refusal;
 mod routing;
 mod scenarios;
-mod verdict;
+mod verify;
 
 use std::sync::Arc;
 
@@ -14,9 +14,9 @@ use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
 pub use self::{
+    deny_policy::DenyPolicy,
     history::Status,
     outcome::ObservedFields,
-    refusal::DenyPolicy,
     routing::{RouterSample, Routes},
 };
 use crate::{

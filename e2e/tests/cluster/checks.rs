@@ -9,7 +9,7 @@ use serin_e2e::{
     api::{items, kind, text},
     config::secret,
     fixtures::{self, App, WEB},
-    gatekeeper::{PrometheusGateway, RETRY_AFTER},
+    prometheus_gateway::{PrometheusGateway, RETRY_AFTER},
     site::Status,
     traffic::Traffic,
 };

@@ -148,10 +148,10 @@ async fn promote_across_a_compaction(site: &mut Site) -> Result<()> {
 
 /// Cuts the operator's watches, waits until those of `WATCHED` are kept from resuming, and returns that time.
 async fn cut_watches(proxy: &Proxy) -> Result<Timestamp> {
-    let earlier = proxy.tally().held.len();
-    proxy.set(Interference::HoldWatches);
+    let earlier = proxy.affected_calls().delayed.len();
+    proxy.set(Interference::DelayWatches);
     let is_held = |resource: &&str| {
-        proxy.tally().held[earlier..]
+        proxy.affected_calls().delayed[earlier..]
             .iter()
             .any(|path| path.ends_with(resource))
     };

@@ -30,7 +30,10 @@ async fn killed_after_each_write(site: &mut Site, scenario: Scenario) -> Result<
 
     // The audit log shows that a kill followed every write.
     let writes = scenario::writes(site, began)?;
-    ensure_eq!(kills + site.operator.proxy()?.tally().idle_writes, writes.len());
+    ensure_eq!(
+        kills + site.operator.proxy()?.affected_calls().idle_writes,
+        writes.len()
+    );
     let kinds = scenario::kinds_of_write(&writes);
     let never_killed_after: Vec<_> = without_faults.kinds_of_write.difference(&kinds).collect();
     ensure!(
@@ -60,9 +63,9 @@ async fn run_with_kills(site: &mut Site, scenario: Scenario) -> Result<(Timestam
     let began = Timestamp::now();
     scenario.begin(site).await?;
     for kills in 0..MOST_KILLS {
-        let has_written_or_ended = async || Ok(proxy.tally().withholding || scenario.is_over(site).await?);
+        let has_written_or_ended = async || Ok(proxy.affected_calls().withholding || scenario.is_over(site).await?);
         wait::until("a write or the end", has_written_or_ended).await?;
-        if !proxy.tally().withholding {
+        if !proxy.affected_calls().withholding {
             return Ok((began, kills));
         }
         site.operator.kill().await?;

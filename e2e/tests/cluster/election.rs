@@ -86,8 +86,11 @@ pub async fn a_leader_frozen_past_its_lease_undoes_nothing_when_it_wakes(site: &
     let standby = releasing_with_a_standby(site).await?;
     let mut leader = std::mem::replace(&mut site.operator, standby);
     // The worst moment: a write has passed the check of the lease, and would send traffic to pods that are long gone.
-    proxy.set(Interference::HoldWritesTo("traefikservices"));
-    wait::until("a step to be on its way", async || Ok(!proxy.tally().held.is_empty())).await?;
+    proxy.set(Interference::DelayWritesTo("traefikservices"));
+    wait::until("a step to be on its way", async || {
+        Ok(!proxy.affected_calls().delayed.is_empty())
+    })
+    .await?;
     leader.signal("STOP").await?;
     site.ends_in("Succeeded").await?;
 

@@ -170,10 +170,10 @@ pub async fn a_kill_after_each_write_starts_none_twice(site: &mut Site) -> Resul
         ensure!(kills < 150, "the release had not ended after {kills} kills");
         let is_over = async || anyhow::Ok(started_jobs(site)?.contains(&"report".to_owned()) && is_clean(site).await?);
         wait::until("a write or the end", async || {
-            Ok(proxy.tally().withholding || is_over().await?)
+            Ok(proxy.affected_calls().withholding || is_over().await?)
         })
         .await?;
-        if !proxy.tally().withholding {
+        if !proxy.affected_calls().withholding {
             break;
         }
         site.operator.kill().await?;

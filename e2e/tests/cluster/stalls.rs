@@ -53,7 +53,7 @@ pub async fn an_abort_waits_for_no_list_of_secrets_and_the_hung_list_is_reported
     site.api.apply(&secret("token", "TOKEN", "a")).await?;
     let revision = hold_at_first_step(site, |version| App::version(version).secret("token", "TOKEN")).await?;
     site.operator.kill().await?;
-    proxy.set(Interference::HoldListsOf("secrets"));
+    proxy.set(Interference::DelayListsOf("secrets"));
     abort(site, &revision).await?;
     site.operator.start().await?;
     let took = shares_become(site, &[0, 50, 0]).await?;
@@ -75,7 +75,7 @@ pub async fn a_start_and_an_abort_wait_for_no_list_of_deployments(site: &mut Sit
     let proxy = site.operator.behind_proxy().await?;
     let revision = hold_at_first_step(site, App::version).await?;
     site.operator.kill().await?;
-    proxy.set(Interference::HoldListsOf("deployments"));
+    proxy.set(Interference::DelayListsOf("deployments"));
     abort(site, &revision).await?;
     // A start ends when it is ready, which is only after the list.
     let (cluster, name) = (site.cluster.clone(), site.name.clone());

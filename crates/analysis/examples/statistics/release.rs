@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
 use rand::SeedableRng;
-use serin_analysis::{Measurement, Round, Step, Subject, Traffic, compare::Slice, weigh};
+use serin_analysis::{MeasuredCanary, Measurement, Round, Step, Traffic, compare::Slice, weigh};
 use serin_api::{
     Builtin, BuiltinMeasure, Check, Comparison, Criterion, Finding, Findings, Measure, OnNoData, Percent, Side,
     Verdict,
@@ -122,7 +122,7 @@ fn seconds(time: Timestamp) -> f64 {
 }
 
 fn first_round(conditions: Conditions) -> Round {
-    let subject = Subject {
+    let measured_canary = MeasuredCanary {
         provider: Provider::Traefik,
         namespace: String::new(),
         kind: TargetKind::Deployment,
@@ -139,7 +139,7 @@ fn first_round(conditions: Conditions) -> Round {
     Round {
         checks: Vec::new(),
         has_tests: false,
-        subject,
+        measured_canary,
         scope: Scope::default(),
         earlier: Findings::default(),
         now: START,
@@ -158,7 +158,7 @@ fn first_round(conditions: Conditions) -> Round {
         delay: Duration::from_secs(5),
         interval: MINUTE,
         error_tolerance: None,
-        patience: Duration::ZERO,
-        is_confined: false,
+        api_server_error_limit: Duration::ZERO,
+        own_namespace_only: false,
     }
 }

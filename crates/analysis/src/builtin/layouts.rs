@@ -6,7 +6,7 @@ use super::{
     outcome::OutcomeLabels,
     selectors::{self, Matchers},
 };
-use crate::Subject;
+use crate::MeasuredCanary;
 
 /// One way in which requests are recorded.
 #[derive(Clone, Copy, Debug)]
@@ -26,7 +26,7 @@ pub(super) struct Layout {
 /// How one side's series are selected.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum SideSelector {
-    ByName(fn(&Subject, Side) -> Matchers),
+    ByName(fn(&MeasuredCanary, Side) -> Matchers),
     /// By the addresses of its pods and of its Service.
     ByAddress(fn(&[&str]) -> Vec<String>),
 }
@@ -92,7 +92,7 @@ const fn mean(histogram: Histogram) -> Histogram {
 }
 
 const fn layout(
-    sides: fn(&Subject, Side) -> Matchers,
+    sides: fn(&MeasuredCanary, Side) -> Matchers,
     requests: &'static str,
     outcomes: OutcomeLabels,
     histogram: Option<Histogram>,
@@ -108,7 +108,7 @@ const fn layout(
     }
 }
 
-const fn envoy(sides: fn(&Subject, Side) -> Matchers) -> Layout {
+const fn envoy(sides: fn(&MeasuredCanary, Side) -> Matchers) -> Layout {
     let (outcomes, histogram) = (
         OutcomeLabels::Http(&["envoy_response_code"]),
         millis("envoy_cluster_upstream_rq_time"),
@@ -119,7 +119,7 @@ const fn envoy(sides: fn(&Subject, Side) -> Matchers) -> Layout {
     }
 }
 
-const fn traefik(sides: fn(&Subject, Side) -> Matchers) -> Layout {
+const fn traefik(sides: fn(&MeasuredCanary, Side) -> Matchers) -> Layout {
     let histogram = seconds("traefik_service_request_duration_seconds");
     layout(
         sides,

@@ -31,12 +31,12 @@ pub struct Pod {
     /// Its IP address, if it has one yet.
     pub address: Option<String>,
     /// Its liveness and readiness probes over HTTP.
-    pub probes: Vec<Probe>,
+    pub probes: Vec<KubeletProbe>,
 }
 
 /// A kubelet's HTTP probe of a pod.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Probe {
+pub struct KubeletProbe {
     /// Its path.
     pub path: String,
     /// The time between two.

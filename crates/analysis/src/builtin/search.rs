@@ -9,7 +9,7 @@ use super::{
     outcome::{self, OutcomeLabels, OutcomeSettings},
     selectors::Unmeasurable,
 };
-use crate::{Subject, promql, providers::Series};
+use crate::{MeasuredCanary, promql, providers::Series};
 
 /// What a check needs of the series.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -56,26 +56,29 @@ pub(crate) enum NoUsableStatus {
 
 impl<'a> LayoutSearch<'a> {
     /// Whether it needs the pods of both sides.
-    pub fn needs_addresses(subject: &Subject) -> bool {
-        layouts::of(subject.provider)
+    pub fn needs_addresses(measured_canary: &MeasuredCanary) -> bool {
+        layouts::of(measured_canary.provider)
             .iter()
             .any(|layout| matches!(layout.sides, SideSelector::ByAddress(_)))
     }
 
     /// `pods` are those of the judged side and of the other.
     pub fn new(
-        subject: &Subject,
+        measured_canary: &MeasuredCanary,
         measure: &'a BuiltinMeasure,
         required_data: RequiredData,
         pods: [&[Pod]; 2],
     ) -> Result<Self, Unmeasurable> {
         let (mut counter_pairs, mut first_error) = (Vec::new(), None);
-        for layout in layouts::of(subject.provider) {
-            let others = match subject.side {
-                Side::Candidate => selectors(subject, &layout, Side::Stable, pods[1]),
+        for layout in layouts::of(measured_canary.provider) {
+            let others = match measured_canary.side {
+                Side::Candidate => selectors(measured_canary, &layout, Side::Stable, pods[1]),
                 Side::Stable => Ok(Vec::new()),
             };
-            let (own, others) = match (selectors(subject, &layout, subject.side, pods[0]), others) {
+            let (own, others) = match (
+                selectors(measured_canary, &layout, measured_canary.side, pods[0]),
+                others,
+            ) {
                 (Ok(own), Ok(others)) => (own, others),
                 // A check with fixed bounds does not need the primary's series.
                 (Ok(own), Err(_)) if required_data != RequiredData::Buckets => (own, Vec::new()),
@@ -170,16 +173,21 @@ impl<'a> LayoutSearch<'a> {
     }
 }
 
-fn selectors(subject: &Subject, layout: &Layout, side: Side, pods: &[Pod]) -> Result<Vec<String>, Unmeasurable> {
+fn selectors(
+    measured_canary: &MeasuredCanary,
+    layout: &Layout,
+    side: Side,
+    pods: &[Pod],
+) -> Result<Vec<String>, Unmeasurable> {
     let alternatives = match layout.sides {
-        SideSelector::ByName(select) => select(subject, side)?,
+        SideSelector::ByName(select) => select(measured_canary, side)?,
         SideSelector::ByAddress(select) => {
-            let service = &subject.service_addresses[usize::from(side == Side::Candidate)];
+            let service = &measured_canary.service_addresses[usize::from(side == Side::Candidate)];
             let addresses = pods.iter().map(|pod| &pod.address).chain([service]);
             select(&Vec::from_iter(addresses.filter_map(Option::as_deref)))
         }
     };
-    let shared = subject
+    let shared = measured_canary
         .matchers
         .iter()
         .map(|(label, value)| format!(",{label}={}", promql::string(value)));

@@ -7,7 +7,7 @@ use serin_api::{
 };
 
 use crate::{
-    Subject,
+    MeasuredCanary,
     promql::{regex, string},
 };
 
@@ -46,9 +46,9 @@ pub(crate) fn side_suffix(side: Side) -> &'static str {
 
 /// The name of a side's workload.
 pub(crate) fn workload(
-    Subject {
+    MeasuredCanary {
         target, kind, provider, ..
-    }: &Subject,
+    }: &MeasuredCanary,
     side: Side,
 ) -> String {
     let has_copy = *kind != TargetKind::StatefulSet && *provider != Provider::Knative;
@@ -60,13 +60,13 @@ pub(crate) fn workload(
 }
 
 /// A side's pods, by name.
-pub(super) fn pods(subject: &Subject, side: Side) -> Matchers {
-    Ok(pods_named(subject, &pod_names(subject, side)?))
+pub(super) fn pods(measured_canary: &MeasuredCanary, side: Side) -> Matchers {
+    Ok(pods_named(measured_canary, &pod_names(measured_canary, side)?))
 }
 
 /// Flagger's Prometheus has the first pair of labels. Prometheus Operator and the community's chart have the second.
-fn pods_named(subject: &Subject, pattern: &str) -> Vec<String> {
-    let (namespace, pod) = (string(&subject.namespace), string(pattern));
+fn pods_named(measured_canary: &MeasuredCanary, pattern: &str) -> Vec<String> {
+    let (namespace, pod) = (string(&measured_canary.namespace), string(pattern));
     let labels = [["kubernetes_namespace", "kubernetes_pod_name"], ["namespace", "pod"]];
     labels
         .map(|[in_namespace, named]| format!("{in_namespace}={namespace},{named}=~{pod}"))
@@ -74,8 +74,8 @@ fn pods_named(subject: &Subject, pattern: &str) -> Vec<String> {
 }
 
 /// A regular expression for the names of a side's pods.
-pub(crate) fn pod_names(subject: &Subject, side: Side) -> Result<String, Unmeasurable> {
-    let name = workload(subject, side);
+pub(crate) fn pod_names(measured_canary: &MeasuredCanary, side: Side) -> Result<String, Unmeasurable> {
+    let name = workload(measured_canary, side);
     let too_long = if side == Side::Stable {
         Unmeasurable::LongPrimary
     } else {
@@ -85,13 +85,13 @@ pub(crate) fn pod_names(subject: &Subject, side: Side) -> Result<String, Unmeasu
         .checked_sub(name.len())
         .ok_or(too_long)
         .map(|room| room + 1);
-    let suffix = match subject.kind {
+    let suffix = match measured_canary.kind {
         // The primary's pods have at least the `p` of `primary` before their five characters.
         TargetKind::DaemonSet => room.map(|_| format!("{GENERATED_CHAR}{{5}}"))?,
         // A Service says nothing of its pods' names, so they are taken to be from a Deployment of its name.
         TargetKind::Deployment | TargetKind::Service => deployment_suffix(room?),
         TargetKind::StatefulSet => {
-            let [stable, candidate] = subject.ordinals.clone();
+            let [stable, candidate] = measured_canary.ordinals.clone();
             let ordinals = if side == Side::Stable { stable } else { candidate };
             if ordinals.len() > MAX_ORDINALS {
                 return Err(Unmeasurable::TooManyPods);
@@ -117,19 +117,22 @@ fn deployment_suffix(room: usize) -> String {
 
 /// A side's Service, reached through our route or through an IngressRoute of its name, as load tests do.
 /// Traefik ends the first name with the port and the second with a hash. A wider match could catch another app.
-pub(super) fn traefik(subject: &Subject, side: Side) -> Matchers {
-    let name = traefik_name(&[&subject.namespace, &subject.service, side_suffix(side)]);
-    traefik_service(&format!("{name}-({}|[0-9a-f]{{20}})@kubernetescrd", subject.port))
+pub(super) fn traefik(measured_canary: &MeasuredCanary, side: Side) -> Matchers {
+    let name = traefik_name(&[&measured_canary.namespace, &measured_canary.service, side_suffix(side)]);
+    traefik_service(&format!(
+        "{name}-({}|[0-9a-f]{{20}})@kubernetescrd",
+        measured_canary.port
+    ))
 }
 
 /// Up to 3.7.5 the name ends with the protocol and the port. Later it starts with the route, and ends with an index.
 pub(super) fn traefik_gateway(
-    Subject {
+    MeasuredCanary {
         namespace,
         service,
         port,
         ..
-    }: &Subject,
+    }: &MeasuredCanary,
     side: Side,
 ) -> Matchers {
     let [older, newer] = [
@@ -144,12 +147,12 @@ pub(super) fn traefik_gateway(
 
 /// Traefik in the place of ingress-nginx, which names both sides after the main Ingress and Service.
 pub(super) fn traefik_nginx(
-    Subject {
+    MeasuredCanary {
         namespace,
         service,
         route,
         ..
-    }: &Subject,
+    }: &MeasuredCanary,
     side: Side,
 ) -> Matchers {
     let suffix = if side == Side::Candidate { "-canary" } else { "" };
@@ -172,9 +175,12 @@ fn traefik_service(pattern: &str) -> Matchers {
 
 /// Up to three proxies report one request. The pod's sidecar is asked first, then its waypoint, and last the callers,
 /// such as a gateway that skips the waypoint. They may not know the workload, but know the Service.
-pub(super) fn istio(subject: &Subject, side: Side) -> Matchers {
-    let (namespace, target) = (string(&subject.namespace), string(&workload(subject, side)));
-    let service = string(&format!("{}-{}", subject.service, side_suffix(side)));
+pub(super) fn istio(measured_canary: &MeasuredCanary, side: Side) -> Matchers {
+    let (namespace, target) = (
+        string(&measured_canary.namespace),
+        string(&workload(measured_canary, side)),
+    );
+    let service = string(&format!("{}-{}", measured_canary.service, side_suffix(side)));
     let workload = format!("destination_workload_namespace={namespace},destination_workload={target}");
     Ok(vec![
         format!(r#"reporter="destination",{workload}"#),
@@ -184,31 +190,39 @@ pub(super) fn istio(subject: &Subject, side: Side) -> Matchers {
 }
 
 /// 4191 is the proxy's own port, for probes and scrapes.
-pub(super) fn linkerd(subject: &Subject, side: Side) -> Matchers {
-    let (namespace, kind) = (string(&subject.namespace), workload_kind(subject).to_lowercase());
-    let name = string(&workload(subject, side));
+pub(super) fn linkerd(measured_canary: &MeasuredCanary, side: Side) -> Matchers {
+    let (namespace, kind) = (
+        string(&measured_canary.namespace),
+        workload_kind(measured_canary).to_lowercase(),
+    );
+    let name = string(&workload(measured_canary, side));
     Ok(vec![format!(
         r#"namespace={namespace},{kind}={name},direction="inbound",target_port!="4191""#
     )])
 }
 
-pub(super) fn osm(subject: &Subject, side: Side) -> Matchers {
-    let [namespace, kind, name] = [&subject.namespace, workload_kind(subject), &workload(subject, side)].map(string);
+pub(super) fn osm(measured_canary: &MeasuredCanary, side: Side) -> Matchers {
+    let [namespace, kind, name] = [
+        &measured_canary.namespace,
+        workload_kind(measured_canary),
+        &workload(measured_canary, side),
+    ]
+    .map(string);
     Ok(vec![format!(
         "destination_namespace={namespace},destination_kind={kind},destination_name={name}"
     )])
 }
 
-fn workload_kind(subject: &Subject) -> &'static str {
-    if subject.kind == TargetKind::Service {
+fn workload_kind(measured_canary: &MeasuredCanary) -> &'static str {
+    if measured_canary.kind == TargetKind::Service {
         TargetKind::Deployment
     } else {
-        subject.kind
+        measured_canary.kind
     }
     .as_str()
 }
 
-pub(super) fn contour(Subject { namespace, service, .. }: &Subject, side: Side) -> Matchers {
+pub(super) fn contour(MeasuredCanary { namespace, service, .. }: &MeasuredCanary, side: Side) -> Matchers {
     regex_matcher(
         "envoy_cluster_name",
         &format!(
@@ -221,12 +235,12 @@ pub(super) fn contour(Subject { namespace, service, .. }: &Subject, side: Side) 
 /// Contour, kgateway and Cilium put the same name after their own prefixes. Envoy Gateway has one cluster for both
 /// sides, unless it merges backends.
 pub(super) fn envoy_gateway(
-    Subject {
+    MeasuredCanary {
         namespace,
         service,
         port,
         ..
-    }: &Subject,
+    }: &MeasuredCanary,
     side: Side,
 ) -> Matchers {
     let [namespace, service] = [regex(namespace), regex(&format!("{service}-{}", side_suffix(side)))];
@@ -234,7 +248,7 @@ pub(super) fn envoy_gateway(
     regex_matcher("envoy_cluster_name", &pattern)
 }
 
-pub(super) fn gloo(Subject { namespace, service, .. }: &Subject, side: Side) -> Matchers {
+pub(super) fn gloo(MeasuredCanary { namespace, service, .. }: &MeasuredCanary, side: Side) -> Matchers {
     regex_matcher(
         "envoy_cluster_name",
         &format!(
@@ -245,7 +259,10 @@ pub(super) fn gloo(Subject { namespace, service, .. }: &Subject, side: Side) -> 
 }
 
 /// The requests that a side's own proxies take in. Their other clusters are the calls that it makes.
-pub(super) fn kuma(subject @ Subject { namespace, service, .. }: &Subject, side: Side) -> Matchers {
+pub(super) fn kuma(
+    measured_canary @ MeasuredCanary { namespace, service, .. }: &MeasuredCanary,
+    side: Side,
+) -> Matchers {
     let name = format!(
         "{}{ID}",
         regex(&format!("{service}-{}_{namespace}_svc_", side_suffix(side)))
@@ -257,58 +274,62 @@ pub(super) fn kuma(subject @ Subject { namespace, service, .. }: &Subject, side:
     let inbound = |matchers| format!(r#"{matchers},envoy_cluster_name=~"localhost_.*|self_inbound_.*""#);
     Ok(by_service
         .into_iter()
-        .chain(pods(subject, side).unwrap_or_default())
+        .chain(pods(measured_canary, side).unwrap_or_default())
         .map(inbound)
         .collect())
 }
 
-fn route(subject: &Subject, side: Side) -> &str {
+fn route(measured_canary: &MeasuredCanary, side: Side) -> &str {
     if side == Side::Stable {
-        &subject.stable_route
+        &measured_canary.stable_route
     } else {
-        &subject.route
+        &measured_canary.route
     }
 }
 
-pub(super) fn kourier(subject: &Subject, side: Side) -> Matchers {
+pub(super) fn kourier(measured_canary: &MeasuredCanary, side: Side) -> Matchers {
     Ok(vec![format!(
         "envoy_cluster_name={}",
-        string(&format!("{}/{}", subject.namespace, route(subject, side)))
+        string(&format!(
+            "{}/{}",
+            measured_canary.namespace,
+            route(measured_canary, side)
+        ))
     )])
 }
 
 /// The queue-proxy up to Knative 1.18.
-pub(super) fn knative_opencensus(subject: &Subject, side: Side) -> Matchers {
+pub(super) fn knative_opencensus(measured_canary: &MeasuredCanary, side: Side) -> Matchers {
     Ok(vec![format!(
         "namespace_name={},revision_name={}",
-        string(&subject.namespace),
-        string(route(subject, side))
+        string(&measured_canary.namespace),
+        string(route(measured_canary, side))
     )])
 }
 
 /// The queue-proxy since then, pushed or scraped.
-pub(super) fn knative_opentelemetry(subject: &Subject, side: Side) -> Matchers {
-    let revision = route(subject, side);
+pub(super) fn knative_opentelemetry(measured_canary: &MeasuredCanary, side: Side) -> Matchers {
+    let revision = route(measured_canary, side);
     let pushed = format!(
         "k8s_namespace_name={},kn_revision_name={}",
-        string(&subject.namespace),
+        string(&measured_canary.namespace),
         string(revision)
     );
     Ok([
         vec![pushed],
-        pods_named(subject, &format!("{}-deployment-.+", regex(revision))),
+        pods_named(measured_canary, &format!("{}-deployment-.+", regex(revision))),
     ]
     .concat())
 }
 
 /// A PodMonitor renames `namespace`, and a ServiceMonitor renames `service` too.
 pub(super) fn nginx(
-    Subject {
+    MeasuredCanary {
         namespace,
         service,
         route,
         ..
-    }: &Subject,
+    }: &MeasuredCanary,
     side: Side,
 ) -> Matchers {
     // The Ingress may have paths to other Services too, and a canary for each.
@@ -344,12 +365,12 @@ pub(super) fn apisix(addresses: &[&str]) -> Vec<String> {
 /// The name of serin's copy of the Ingress includes the Service if another Canary shares the Ingress. An Ingress that
 /// turns off the redirect to HTTPS has a second route for plain HTTP.
 pub(super) fn skipper(
-    Subject {
+    MeasuredCanary {
         namespace,
         service,
         route,
         ..
-    }: &Subject,
+    }: &MeasuredCanary,
     side: Side,
 ) -> Matchers {
     let [namespace, ingress, service] =

@@ -6,10 +6,10 @@ use serin_api::{
 };
 
 use super::{selectors::*, *};
-use crate::Subject;
+use crate::MeasuredCanary;
 
-fn subject(provider: Provider, target: &str) -> Subject {
-    Subject {
+fn measured_canary(provider: Provider, target: &str) -> MeasuredCanary {
+    MeasuredCanary {
         provider,
         namespace: "shop".into(),
         kind: TargetKind::Deployment,
@@ -25,7 +25,7 @@ fn subject(provider: Provider, target: &str) -> Subject {
     }
 }
 
-fn search(subject: &Subject, required_data: RequiredData) -> Result<String, Unmeasurable> {
+fn search(measured_canary: &MeasuredCanary, required_data: RequiredData) -> Result<String, Unmeasurable> {
     let (measure, pods) = (
         BuiltinMeasure::new(Builtin::SuccessRate, Duration::ZERO),
         [Pod {
@@ -33,21 +33,21 @@ fn search(subject: &Subject, required_data: RequiredData) -> Result<String, Unme
             ..Pod::default()
         }],
     );
-    LayoutSearch::new(subject, &measure, required_data, [&pods, &pods]).map(|search| search.query())
+    LayoutSearch::new(measured_canary, &measure, required_data, [&pods, &pods]).map(|search| search.query())
 }
 
-fn names(subject: &Subject, side: Side) -> Result<String, Unmeasurable> {
-    pod_names(subject, side).map(|names| names.replace(GENERATED_CHAR, "G"))
+fn names(measured_canary: &MeasuredCanary, side: Side) -> Result<String, Unmeasurable> {
+    pod_names(measured_canary, side).map(|names| names.replace(GENERATED_CHAR, "G"))
 }
 
 #[test]
 fn traefik_names_have_no_double_dash() {
-    let subject = Subject {
+    let measured_canary = MeasuredCanary {
         namespace: "team--a".into(),
-        ..subject(Provider::Traefik, "web")
+        ..measured_canary(Provider::Traefik, "web")
     };
     assert_eq!(
-        traefik(&subject, Side::Candidate).unwrap()[0],
+        traefik(&measured_canary, Side::Candidate).unwrap()[0],
         r#"service=~"team-a-front-canary-(80|[0-9a-f]{20})@kubernetescrd""#
     );
 }
@@ -56,9 +56,9 @@ fn traefik_names_have_no_double_dash() {
 fn a_deployments_pods_have_a_hash_and_a_daemon_sets_have_none() {
     let of = |kind| {
         names(
-            &Subject {
+            &MeasuredCanary {
                 kind,
-                ..subject(Provider::Kubernetes, "web.v2")
+                ..measured_canary(Provider::Kubernetes, "web.v2")
             },
             Side::Candidate,
         )
@@ -73,10 +73,10 @@ fn a_deployments_pods_have_a_hash_and_a_daemon_sets_have_none() {
 #[test]
 fn a_service_target_is_measured_by_its_own_provider() {
     for provider in Provider::ALL {
-        let (deployment, kind) = (subject(provider, "web"), TargetKind::Service);
+        let (deployment, kind) = (measured_canary(provider, "web"), TargetKind::Service);
         assert_eq!(
             search(
-                &Subject {
+                &MeasuredCanary {
                     kind,
                     ..deployment.clone()
                 },
@@ -94,15 +94,24 @@ fn pods_whose_names_were_cut_short_are_still_selected() {
         (47, "(G{1,10}-G{5}|[^p]G{14})"),
         (56, "(G{1,10}-G{5}|[^p]G{5})"),
     ] {
-        let names = names(&subject(Provider::Kubernetes, &"a".repeat(length)), Side::Candidate).unwrap();
+        let names = names(
+            &measured_canary(Provider::Kubernetes, &"a".repeat(length)),
+            Side::Candidate,
+        )
+        .unwrap();
         assert!(names.ends_with(&format!("a-{suffix}")), "{names}");
     }
 }
 
 #[test]
 fn pods_that_cannot_be_told_by_name_are_not_measured_though_bounds_can_do_without_the_primarys() {
-    let of =
-        |length, required_data| search(&subject(Provider::Kubernetes, &"a".repeat(length)), required_data).map(drop);
+    let of = |length, required_data| {
+        search(
+            &measured_canary(Provider::Kubernetes, &"a".repeat(length)),
+            required_data,
+        )
+        .map(drop)
+    };
     assert_eq!(of(57, RequiredData::Outcomes), Err(Unmeasurable::LongTarget));
     assert_eq!(
         [of(49, RequiredData::Buckets), of(49, RequiredData::Outcomes)],
@@ -112,27 +121,27 @@ fn pods_that_cannot_be_told_by_name_are_not_measured_though_bounds_can_do_withou
 
 #[test]
 fn linkerd_and_osm_select_a_daemon_set_as_one() {
-    let subject = Subject {
+    let measured_canary = MeasuredCanary {
         kind: TargetKind::DaemonSet,
-        ..subject(Provider::Linkerd, "web")
+        ..measured_canary(Provider::Linkerd, "web")
     };
-    assert!(linkerd(&subject, Side::Candidate).unwrap()[0].contains(r#"daemonset="web""#));
-    assert!(osm(&subject, Side::Candidate).unwrap()[0].contains(r#"destination_kind="DaemonSet""#));
+    assert!(linkerd(&measured_canary, Side::Candidate).unwrap()[0].contains(r#"daemonset="web""#));
+    assert!(osm(&measured_canary, Side::Candidate).unwrap()[0].contains(r#"destination_kind="DaemonSet""#));
 }
 
 #[test]
 fn extra_matchers_go_escaped_into_every_selector() {
     for provider in Provider::ALL {
-        let subject = Subject {
+        let measured_canary = MeasuredCanary {
             matchers: [("cluster".into(), r#"eu"\"#.into())].into(),
-            ..subject(provider, "web")
+            ..measured_canary(provider, "web")
         };
         for query in [
             RequiredData::Outcomes,
             RequiredData::DurationStatistic,
             RequiredData::Buckets,
         ]
-        .map(|required_data| search(&subject, required_data).unwrap())
+        .map(|required_data| search(&measured_canary, required_data).unwrap())
         {
             // A brace before a digit is a regex's.
             let selectors = query
@@ -150,13 +159,13 @@ fn extra_matchers_go_escaped_into_every_selector() {
 
 #[test]
 fn the_sides_of_a_stateful_set_are_told_apart_by_ordinal() {
-    let subject = Subject {
+    let measured_canary = MeasuredCanary {
         kind: TargetKind::StatefulSet,
         ordinals: [8..10, 10..12],
-        ..subject(Provider::Kubernetes, "db")
+        ..measured_canary(Provider::Kubernetes, "db")
     };
     assert_eq!(
-        [Side::Stable, Side::Candidate].map(|side| pod_names(&subject, side).unwrap()),
+        [Side::Stable, Side::Candidate].map(|side| pod_names(&measured_canary, side).unwrap()),
         ["db-(8|9)", "db-(10|11)"]
     );
 }

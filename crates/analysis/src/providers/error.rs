@@ -12,7 +12,7 @@ use reqwest::{
 use serde_json::Value;
 use serin_egress::{
     Request, RequestError, retry_after,
-    text::{Secrets, origin, quote, whole_words},
+    text::{Secrets, origin, quote, without_last_word},
 };
 use url::Url;
 
@@ -209,7 +209,7 @@ impl ErrorContext {
         let (server, secrets) = &*self.lock();
         let text = cause.to_string();
         let hidden = || match text.get(..text.floor_char_boundary(MAX_SEARCHED_BYTES)) {
-            Some(start) if start.len() < text.len() => secrets.hide(whole_words(start)) + "...",
+            Some(start) if start.len() < text.len() => secrets.hide(without_last_word(start)) + "...",
             _ => secrets.hide(&text),
         };
         let (text, retry_after) = match cause {

@@ -213,7 +213,7 @@ impl Source {
         // cert-manager leaves the key empty when the issuer is a public one.
         Ok(match self.optional(CA_KEY)?.filter(|ca| !ca.is_empty()) {
             _ if self.provider.insecure_skip_verify == Some(true) => Trust::Any,
-            Some(ca) => Trust::Also(ca.into()),
+            Some(ca) => Trust::SystemAndBundle(ca.into()),
             None => Trust::System,
         })
     }

@@ -13,7 +13,7 @@ use std::{sync::Arc, time::Duration};
 
 use futures::future::BoxFuture;
 use jiff::Timestamp;
-use serin_api::{Check, Findings, Percent, Side, Signal, Verdict, resources::NamespacedRef};
+use serin_api::{Check, Findings, MetricName, Percent, Side, Verdict, resources::NamespacedRef};
 use serin_gotemplate::Scope;
 
 use self::measure::Measurer;
@@ -21,7 +21,7 @@ pub use self::{
     measure::{Measurement, Traffic},
     weigh::{Weighed, weigh},
 };
-use crate::{KubeApi, Pod, Providers, QueryError, Source, Subject};
+use crate::{KubeApi, MeasuredCanary, Pod, Providers, QueryError, Source};
 
 /// The input of a round: its checks, its settings, and what the rounds before it found.
 #[derive(Clone, Debug)]
@@ -31,7 +31,7 @@ pub struct Round {
     /// Whether a hook or a Job judges the release too.
     pub has_tests: bool,
     /// For built-in metrics.
-    pub subject: Subject,
+    pub measured_canary: MeasuredCanary,
     /// The values for query templates. Those that depend on the check or the side are filled in later.
     pub scope: Scope,
     /// What the last round found.
@@ -57,9 +57,9 @@ pub struct Round {
     /// How long a backend's errors may delay the release before they fail it. With none, each is a failed check.
     pub error_tolerance: Option<Duration>,
     /// How long a step may wait while the API server fails to give a template, a Secret or pods.
-    pub patience: Duration,
+    pub api_server_error_limit: Duration,
     /// Whether queries may name only the Canary's own namespace.
-    pub is_confined: bool,
+    pub own_namespace_only: bool,
 }
 
 /// The step that a round is to judge.
@@ -154,7 +154,7 @@ pub struct Judgement {
     /// What the next round is to be given.
     pub findings: Findings,
     /// Each value obtained, in order and in its metric's unit, including one that was out of bounds.
-    pub values: Vec<(Signal, f64)>,
+    pub values: Vec<(MetricName, f64)>,
     /// Warnings for users. They do not affect the verdict.
     pub warnings: Vec<String>,
 }
@@ -226,7 +226,7 @@ fn severity(verdict: &Verdict) -> u8 {
 
 /// Pings each backend of `checks`, to see that it can be reached and accepts its credentials. With no checks, it pings
 /// the Prometheus of [`Sources::server`].
-pub async fn probe(providers: &Providers, sources: &dyn Sources, checks: &[Check]) -> Result<(), CheckError> {
+pub async fn check_reachable(providers: &Providers, sources: &dyn Sources, checks: &[Check]) -> Result<(), CheckError> {
     if checks.is_empty() || checks.iter().any(|check| check.template().is_none()) {
         providers.ping(&sources.server().await?, &sources.cluster()).await?;
     }

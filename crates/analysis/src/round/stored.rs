@@ -6,7 +6,7 @@
 use std::{borrow::Cow, time::Duration};
 
 use jiff::Timestamp;
-use serin_api::{Finding, Gathered};
+use serin_api::{Finding, RunningTotals};
 
 use super::Round;
 use crate::{Period, compare::MOST_EDGES};
@@ -66,7 +66,7 @@ impl Round {
         Some(finding)
     }
 
-    fn reaches_into_future(&self, gathered: &Gathered) -> bool {
+    fn reaches_into_future(&self, gathered: &RunningTotals) -> bool {
         [Some(gathered.until), gathered.floor, gathered.sampled]
             .into_iter()
             .flatten()

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use serin_api::{BuiltinMeasure, Check, Criterion, Finding, Gathered};
+use serin_api::{BuiltinMeasure, Check, Criterion, Finding, RunningTotals};
 
 use super::Round;
 use crate::{Period, period::whole_millis};
@@ -20,7 +20,7 @@ const COLD_START: Duration = Duration::from_secs(180);
 
 impl Round {
     /// The time that a check has yet to judge, if it stays `delay` behind the clock.
-    pub(super) fn unjudged(&self, earlier: Option<&Gathered>, delay: Duration) -> Period {
+    pub(super) fn unjudged(&self, earlier: Option<&RunningTotals>, delay: Duration) -> Period {
         let to = whole_millis(Period::ending(self.now, delay).from);
         let from = earlier.map(|it| it.until).unwrap_or_default().max(self.horizon);
         Period {
@@ -42,7 +42,7 @@ impl Round {
     }
 
     /// Whether the canary's first sample after the horizon is yet to come, and may count requests from before that.
-    pub(super) fn skips_first_sample(&self, earlier: Option<&Gathered>) -> bool {
+    pub(super) fn skips_first_sample(&self, earlier: Option<&RunningTotals>) -> bool {
         let follows_traffic = self
             .quiet_since
             .is_some_and(|it| it > Period::ending(self.horizon, self.longest_scrape_interval()).from);
@@ -65,12 +65,12 @@ impl Round {
     }
 
     /// The earliest start of any window. A period that has failed once must not fail again.
-    pub(super) fn floor(&self, earlier: Option<&Gathered>) -> Timestamp {
+    pub(super) fn floor(&self, earlier: Option<&RunningTotals>) -> Timestamp {
         earlier.and_then(|it| it.floor).unwrap_or_default().max(self.horizon)
     }
 
     /// `period`, lengthened to `window` with time that has passed under the same split.
-    pub(super) fn lengthened(&self, period: Period, window: Duration, earlier: Option<&Gathered>) -> Period {
+    pub(super) fn lengthened(&self, period: Period, window: Duration, earlier: Option<&RunningTotals>) -> Period {
         let start = Period::ending(period.to, window)
             .from
             .max(self.step.split_since)
@@ -87,7 +87,7 @@ impl Round {
         &self,
         period: Period,
         interval: Duration,
-        earlier: Option<&Gathered>,
+        earlier: Option<&RunningTotals>,
     ) -> Option<Period> {
         let enough = interval.min(self.scrape_interval.saturating_mul(4)).mul_f64(0.9);
         let mut window = self.lengthened(period, interval, earlier);

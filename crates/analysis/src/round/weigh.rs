@@ -66,7 +66,7 @@ pub fn weigh(round: &Round, check: &Check, earlier: Finding, measured: Result<Me
         }
     }
     let is_waiting =
-        finding.held_since().is_some() || finding.gathered.as_ref().is_some_and(|it| it.waiting_since.is_some());
+        finding.undecided_since().is_some() || finding.gathered.as_ref().is_some_and(|it| it.waiting_since.is_some());
     let shown = CheckStatus {
         name: check.label(),
         dry_run: check.dry_run.then_some(true),
@@ -103,7 +103,7 @@ pub fn weigh(round: &Round, check: &Check, earlier: Finding, measured: Result<Me
         ..
     } = weigher;
     finding.passed_step = matches!(verdict, Verdict::Pass | Verdict::Provisional).then_some(round.step.since);
-    finding.asked_at = finding.held_since().map(|_| round.now);
+    finding.asked_at = finding.undecided_since().map(|_| round.now);
     finding.shown.verdict = match &verdict {
         Verdict::Pass => CheckVerdict::Passed,
         Verdict::Provisional | Verdict::Undecided => CheckVerdict::Waiting,
@@ -260,7 +260,7 @@ impl Weigher<'_> {
             let elapsed = elapsed(&mut self.finding.unread_since, self.round.now);
             return wait_or_fail(
                 elapsed,
-                self.round.patience,
+                self.round.api_server_error_limit,
                 CheckFailure::Backend { metric, error: message },
             );
         }

@@ -18,7 +18,7 @@ use futures::{FutureExt, future::BoxFuture};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 use serin_analysis::{
-    Blame, CheckError, Judgement, KubeApi, KubeError, Pod, Providers, Round, Source, Sources, Step, Subject,
+    Blame, CheckError, Judgement, KubeApi, KubeError, MeasuredCanary, Pod, Providers, Round, Source, Sources, Step,
 };
 use serin_api::{
     Bounds, Builtin, BuiltinMeasure, Check, CheckFailure, Comparison, Criterion, CustomMeasure, Findings, Measure,
@@ -201,7 +201,7 @@ impl Mock {
     }
 
     async fn judge(&self, checks: &[Check]) -> Judgement {
-        judge(&prometheus(), &self.url, &subject(), checks).await
+        judge(&prometheus(), &self.url, &measured_canary(), checks).await
     }
 
     fn requests(&self) -> Vec<Url> {
@@ -292,7 +292,7 @@ fn round(checks: &[Check]) -> Round {
     Round {
         checks: checks.to_vec(),
         has_tests: false,
-        subject: subject(),
+        measured_canary: measured_canary(),
         scope: Scope::default(),
         earlier: Findings::default(),
         now: since + MINUTE,
@@ -311,17 +311,17 @@ fn round(checks: &[Check]) -> Round {
         delay: Duration::from_secs(5),
         interval: MINUTE,
         error_tolerance: None,
-        patience: Duration::from_secs(600),
-        is_confined: false,
+        api_server_error_limit: Duration::from_secs(600),
+        own_namespace_only: false,
     }
 }
 
-async fn judge(providers: &Providers, url: &Url, subject: &Subject, checks: &[Check]) -> Judgement {
+async fn judge(providers: &Providers, url: &Url, measured_canary: &MeasuredCanary, checks: &[Check]) -> Judgement {
     serin_analysis::judge(
         providers,
         &Backend::at(url),
         &Round {
-            subject: subject.clone(),
+            measured_canary: measured_canary.clone(),
             ..round(checks)
         },
     )
@@ -329,13 +329,13 @@ async fn judge(providers: &Providers, url: &Url, subject: &Subject, checks: &[Ch
 }
 
 async fn ping(url: &Url) -> Result<(), String> {
-    serin_analysis::probe(&prometheus(), &Backend::at(url), &[])
+    serin_analysis::check_reachable(&prometheus(), &Backend::at(url), &[])
         .await
         .map_err(|error| error.message)
 }
 
-fn subject() -> Subject {
-    Subject {
+fn measured_canary() -> MeasuredCanary {
+    MeasuredCanary {
         provider: Provider::Traefik,
         namespace: "shop".into(),
         kind: TargetKind::Deployment,
@@ -513,7 +513,7 @@ async fn an_oversized_reply_is_refused() {
 async fn a_server_that_hangs_fails_at_the_deadline() {
     let mock = Mock::start([]).await;
     let prometheus = prometheus().with_deadline(Duration::from_millis(50));
-    let error = backend_error(judge(&prometheus, &mock.url, &subject(), &[custom("up")]).await);
+    let error = backend_error(judge(&prometheus, &mock.url, &measured_canary(), &[custom("up")]).await);
     assert!(error.ends_with(": no answer within 50ms"), "{error}");
 }
 
@@ -558,7 +558,7 @@ async fn the_servers_path_is_a_prefix_and_its_query_is_dropped() {
 async fn a_server_outside_the_allow_list_is_not_asked() {
     let mock = Mock::start([vector(&["100"])]).await;
     let prometheus = Providers::new(Egress::new("prometheus.test".parse().unwrap()).unwrap());
-    let error = backend_error(judge(&prometheus, &mock.url, &subject(), &[custom("up")]).await);
+    let error = backend_error(judge(&prometheus, &mock.url, &measured_canary(), &[custom("up")]).await);
     assert!(
         error.ends_with(": 127.0.0.1 is not on the operator's allow-list"),
         "{error}"
@@ -576,13 +576,13 @@ async fn a_ping_needs_the_right_answer() {
 #[tokio::test]
 async fn names_reach_the_server_escaped() {
     let mock = Mock::start([vector(&["100"])]).await;
-    let subject = Subject {
+    let measured_canary = MeasuredCanary {
         provider: Provider::Linkerd,
         namespace: "a\"&b".into(),
         target: "c.d+".into(),
-        ..subject()
+        ..measured_canary()
     };
-    judge(&prometheus(), &mock.url, &subject, &[success_rate()]).await;
+    judge(&prometheus(), &mock.url, &measured_canary, &[success_rate()]).await;
 
     let query = &mock.asked("query")[0];
     assert!(query.contains(r#"{namespace="a\"&b",deployment="c.d+","#), "{query}");
@@ -591,12 +591,12 @@ async fn names_reach_the_server_escaped() {
 #[tokio::test]
 async fn a_canary_that_no_query_can_pick_out_fails_with_the_reason() {
     let mock = Mock::start([]).await;
-    let subject = Subject {
+    let measured_canary = MeasuredCanary {
         provider: Provider::Kubernetes,
         target: "a".repeat(60),
-        ..subject()
+        ..measured_canary()
     };
-    let judgement = judge(&prometheus(), &mock.url, &subject, &[success_rate()]).await;
+    let judgement = judge(&prometheus(), &mock.url, &measured_canary, &[success_rate()]).await;
     assert!(backend_error(judgement).ends_with("its pods are named like the primary's"));
 }
 

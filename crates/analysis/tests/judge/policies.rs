@@ -175,7 +175,7 @@ async fn a_template_that_cannot_be_rendered_or_cannot_name_a_side_is_never_sent_
 #[tokio::test]
 async fn api_server_errors_delay_the_step_for_a_bounded_time_separate_from_a_wait_for_data() {
     let mut run = run(OnNoData::Wait(60 * MINUTE), [vector(&[]), vector(&[])]).await;
-    run.round.patience = Duration::from_secs(100);
+    run.round.api_server_error_limit = Duration::from_secs(100);
     run.judge(200).await;
     run.judge(310).await;
     run.round.checks = vec![custom(UNREADABLE)];

@@ -1,6 +1,6 @@
 //! Each router's series in a real Prometheus, labelled as its source and its usual scrapers label them.
 
-use serin_analysis::Probe;
+use serin_analysis::KubeletProbe;
 
 use super::{store::MetricsDatabase, *};
 
@@ -243,10 +243,10 @@ fn sides(labels: &str, namespace: &str) -> [String; 2] {
 
 async fn verdict_of(database: &mut MetricsDatabase, provider: Provider, namespace: &str, check: Check) -> String {
     let mut run = database.run(&[check]).await;
-    run.round.subject = Subject {
+    run.round.measured_canary = MeasuredCanary {
         provider,
         namespace: namespace.into(),
-        ..subject()
+        ..measured_canary()
     };
     run.verdict_at(60).await
 }
@@ -418,10 +418,10 @@ async fn apisix_may_send_requests_to_the_services_address() {
         .run(&[success_rate()])
         .await;
     let service_addresses = ["10.96.0.1", "10.96.0.2"].map(|it| Some(it.into()));
-    run.round.subject = Subject {
+    run.round.measured_canary = MeasuredCanary {
         provider: Provider::Apisix,
         service_addresses,
-        ..subject()
+        ..measured_canary()
     };
     assert_eq!(run.verdict_at(60).await, "Fail: success rate 0.00% < 99%");
 }
@@ -544,12 +544,12 @@ async fn probes_are_not_traffic() {
             .steady_counter(&format!("{series} {labels} namespace={namespace}"), 1.0)
             .run(&[success_rate()])
             .await;
-        run.round.subject = Subject {
+        run.round.measured_canary = MeasuredCanary {
             provider,
             namespace,
-            ..subject()
+            ..measured_canary()
         };
-        run.backend.pods[0][0].probes = vec![Probe {
+        run.backend.pods[0][0].probes = vec![KubeletProbe {
             path: probed.into(),
             period: Duration::from_secs(1),
         }];
@@ -579,7 +579,7 @@ async fn native_histograms_give_outcomes_bounds_and_comparisons() {
         assert!(found.starts_with(expected), "{found}");
     }
     let mut run = database.run(&[compared(latency())]).await;
-    (run.round.subject.provider, run.round.is_warmed_up) = (Provider::Kubernetes, true);
+    (run.round.measured_canary.provider, run.round.is_warmed_up) = (Provider::Kubernetes, true);
     run.round.pods = [4, 4];
     for second in [60, 120, 180] {
         run.judge(second).await;

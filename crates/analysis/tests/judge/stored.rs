@@ -5,7 +5,7 @@ use serin_analysis::{
     compare::{Counts, Slice},
     weigh,
 };
-use serin_api::{Evidence, Finding, Gathered, RequestTotals, Tally, resources::CheckStatus};
+use serin_api::{Evidence, Finding, RequestTotals, RunningTotals, Tally, resources::CheckStatus};
 
 use super::*;
 
@@ -36,15 +36,15 @@ async fn run(check: Check, reply: Reply, stored: Finding) -> Run {
 async fn a_bad_value_fails_whatever_time_is_said_to_have_been_judged() {
     for time in [year(1), year(9999)] {
         for gathered in [
-            Gathered {
+            RunningTotals {
                 until: time,
                 ..Default::default()
             },
-            Gathered {
+            RunningTotals {
                 floor: Some(time),
                 ..Default::default()
             },
-            Gathered {
+            RunningTotals {
                 sampled: Some(time),
                 ..Default::default()
             },
@@ -63,7 +63,7 @@ async fn a_bad_value_fails_whatever_time_is_said_to_have_been_judged() {
 #[tokio::test]
 async fn what_a_leader_with_a_fast_clock_has_judged_is_not_judged_again() {
     let mut run = run(custom("up"), vector(&["2"]), finding(&custom("up"))).await;
-    run.round.earlier.checks[0].gathered = Some(Gathered {
+    run.round.earlier.checks[0].gathered = Some(RunningTotals {
         until: run.time(90),
         ..Default::default()
     });
@@ -114,7 +114,7 @@ async fn a_wait_reaches_its_limit_whenever_it_is_said_to_have_begun() {
             };
             let mut run = run(check, reply, stored).await;
             run.round.error_tolerance = Some(limit);
-            run.round.patience = limit;
+            run.round.api_server_error_limit = limit;
             assert_eq!(run.judge(240).await.verdict, Verdict::Undecided, "{query} {since:?}");
             assert_eq!(run.judge(300).await.verdict, Verdict::Undecided, "{query} {since:?}");
             let verdict = run.judge(360).await.verdict;
@@ -133,7 +133,7 @@ async fn enormous_lists_are_not_handed_on() {
         ..Default::default()
     };
     let stored = Finding {
-        gathered: Some(Gathered {
+        gathered: Some(RunningTotals {
             evidence,
             ..Default::default()
         }),
@@ -183,7 +183,7 @@ fn the_greatest_totals_overflow_nothing_and_hide_no_failure() {
         probes: most,
         shares: [most; 3],
     };
-    let gathered = Gathered {
+    let gathered = RunningTotals {
         requests,
         waited: Duration::MAX,
         ..Default::default()
@@ -231,12 +231,12 @@ fn the_greatest_totals_overflow_nothing_and_hide_no_failure() {
 async fn a_stateful_set_with_billions_of_replicas_is_refused_and_not_listed() {
     let mock = Mock::start([]).await;
     let (provider, kind) = (Provider::Kubernetes, TargetKind::StatefulSet);
-    let subject = Subject {
+    let measured_canary = MeasuredCanary {
         provider,
         kind,
         ordinals: [0..1, 1..u32::MAX],
-        ..subject()
+        ..measured_canary()
     };
-    let error = backend_error(judge(&prometheus(), &mock.url, &subject, &[success_rate()]).await);
+    let error = backend_error(judge(&prometheus(), &mock.url, &measured_canary, &[success_rate()]).await);
     assert!(error.starts_with("the StatefulSet has over 10000 pods"), "{error}");
 }

@@ -12,12 +12,12 @@ const MOST_NAMED: usize = 8;
 /// The fields and values that the installed CRDs lack, as in `Canary.spec.kstatus` and `Canary.spec.provider=alb`.
 /// There is at least one.
 #[derive(Debug, PartialEq, Eq)]
-pub struct Gaps {
+pub struct MissingFields {
     group: &'static str,
     missing: Vec<String>,
 }
 
-impl Gaps {
+impl MissingFields {
     /// A kind from each of the groups that have our CRDs.
     pub const GROUPS: [Kind; 2] = [crd::CANARY, crd::ROLLOUT];
 
@@ -41,7 +41,7 @@ impl Gaps {
     }
 
     /// Whether the API server would prune or reject a part of the status that serin writes.
-    pub fn lose_status(&self) -> bool {
+    pub fn affects_status(&self) -> bool {
         self.missing.iter().any(|path| is_in_status(path))
     }
 }
@@ -74,7 +74,7 @@ fn compare(path: &str, ours: &Value, theirs: &Value, missing: &mut Vec<String>) 
     }
 }
 
-impl fmt::Display for Gaps {
+impl fmt::Display for MissingFields {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (named, others) = self.missing.split_at(self.missing.len().min(MOST_NAMED));
         let whose = if self.group == crd::CANARY.group {
@@ -100,14 +100,14 @@ impl fmt::Display for Gaps {
 mod tests {
     use super::*;
 
-    fn missing_after(change: Value) -> Option<Gaps> {
+    fn missing_after(change: Value) -> Option<MissingFields> {
         let schemas = crd::all().into_iter().map(|crd| {
             let schema = json!(crd.spec.versions[0].schema)["openAPIV3Schema"].take();
             (format!("app.flagger.v1beta1.{}", crd.spec.names.kind), schema)
         });
         let mut schemas = Value::from_iter(schemas);
         crate::apply_patch(&mut schemas["app.flagger.v1beta1.Canary"]["properties"], change);
-        Gaps::in_served(crd::CANARY, &json!({"components": {"schemas": schemas}}))
+        MissingFields::in_served(crd::CANARY, &json!({"components": {"schemas": schemas}}))
     }
 
     #[test]
@@ -120,11 +120,11 @@ mod tests {
             missing.missing,
             ["Canary.spec.existingRoutes[].kind=GRPCRoute", "Canary.spec.kstatus"]
         );
-        assert!(!missing.lose_status());
+        assert!(!missing.affects_status());
         assert!(
             missing_after(json!({"status": {"properties": {"release": null}}}))
                 .unwrap()
-                .lose_status()
+                .affects_status()
         );
     }
 }

@@ -15,7 +15,7 @@ use schemars::{JsonSchema, Schema, generate::SchemaSettings, transform::Recursiv
 use serde_json::{Map, Value, json};
 
 pub use self::{
-    gaps::Gaps,
+    gaps::MissingFields,
     kinds::{ALERT_PROVIDER, CANARY, FREEZE, METRIC_TEMPLATE, ROLLOUT},
 };
 use crate::resources::{

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{SpecError, set};
+use super::{SpecError, non_empty};
 use crate::{Clause, Owner, Part, Side, Test, escape_regex, resources::SessionAffinity, short_hash};
 
 const FIELD: &str = "spec.analysis.sessionAffinity";
@@ -22,7 +22,7 @@ pub struct Affinity {
 
 impl Affinity {
     pub(super) fn new(spec: &SessionAffinity, interval: Duration) -> Result<Self, SpecError> {
-        let stable = set(&spec.primary_cookie_name);
+        let stable = non_empty(&spec.primary_cookie_name);
         if stable == Some(&spec.cookie_name) {
             return Err(SpecError::invalid(
                 format!("{FIELD}.primaryCookieName"),
@@ -134,7 +134,7 @@ fn name(field: &str, text: &str) -> Result<String, SpecError> {
 }
 
 fn attribute(field: &str, key: &str, value: &Option<String>) -> Result<Option<String>, SpecError> {
-    match set(value) {
+    match non_empty(value) {
         Some(text) if text.bytes().any(|byte| byte == b';' || !byte.is_ascii_graphic()) => Err(SpecError::invalid(
             format!("{FIELD}.{field}"),
             "must be ASCII, with no space or semicolon",

@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{SpecError, analysis_in, set};
+use super::{SpecError, analysis_in, non_empty};
 use crate::resources::{Alert, Severity};
 
 /// One entry of `spec.analysis.alerts`.
@@ -44,7 +44,7 @@ impl Recipients {
     }
 
     /// Refuses a spec that names an AlertProvider outside `namespace`.
-    pub fn confine(spec: &Value, namespace: &str) -> Result<(), SpecError> {
+    pub fn require_same_namespace(spec: &Value, namespace: &str) -> Result<(), SpecError> {
         let is_outside = |entry| Recipient::read(entry, namespace).is_some_and(|it| it.namespace != namespace);
         entries(spec).iter().position(is_outside).map_or(Ok(()), |index| {
             let field = format!("spec.analysis.alerts[{index}].providerRef");
@@ -66,7 +66,7 @@ impl Recipient {
         Some(Self {
             label: name,
             severity: severity.unwrap_or_default(),
-            namespace: set(&provider_ref.namespace).unwrap_or(namespace).to_owned(),
+            namespace: non_empty(&provider_ref.namespace).unwrap_or(namespace).to_owned(),
             provider: provider_ref.name,
         })
     }
@@ -113,8 +113,8 @@ mod tests {
 
     #[test]
     fn a_provider_in_another_namespace_is_refused_with_its_field() {
-        assert_eq!(Recipients::confine(&spec(&["", "shop"]), "shop"), Ok(()));
-        let error = Recipients::confine(&spec(&["shop", "bank"]), "shop")
+        assert_eq!(Recipients::require_same_namespace(&spec(&["", "shop"]), "shop"), Ok(()));
+        let error = Recipients::require_same_namespace(&spec(&["shop", "bank"]), "shop")
             .unwrap_err()
             .to_string();
         assert!(

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
-use super::{Rules, SpecError, Strategy, optional_duration, set};
+use super::{Rules, SpecError, Strategy, non_empty, optional_duration};
 use crate::{
     Bounds, Builtin, BuiltinMeasure, Check, Comparison, Criterion, CustomMeasure, FailureCodes, Measure, OnNoData,
     Percent, Query, duration,
@@ -52,11 +52,11 @@ impl Entry<'_> {
     }
 
     fn interval(&self) -> &str {
-        set(&self.spec.interval).unwrap_or(DEFAULT_WINDOW)
+        non_empty(&self.spec.interval).unwrap_or(DEFAULT_WINDOW)
     }
 
     fn queries(&self) -> Vec<Query> {
-        let inline = set(&self.spec.query).map(|text| Query::Inline(text.to_owned()));
+        let inline = non_empty(&self.spec.query).map(|text| Query::Inline(text.to_owned()));
         inline
             .into_iter()
             .chain(self.spec.template_ref.clone().map(Query::Template))
@@ -228,7 +228,7 @@ impl Entry<'_> {
             ),
             (
                 "maxWait",
-                set(&spec.max_wait).is_some() && !waits,
+                non_empty(&spec.max_wait).is_some() && !waits,
                 "without onNoData: wait",
             ),
             (

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use url::Url;
 
-use super::{Plan, SpecError, analysis_in, set};
+use super::{Plan, SpecError, analysis_in, non_empty};
 pub use crate::resources::WebhookType as HookKind;
 use crate::{duration, items, resources::Webhook};
 
@@ -119,7 +119,7 @@ pub(super) fn validate(webhooks: &[Webhook], warnings: &mut Vec<String>) -> Resu
 
 fn hook(spec: &Webhook, field: &str, warnings: &mut Vec<String>) -> Result<Hook, SpecError> {
     let url = Plan::http_url(&spec.url).map_err(|problem| SpecError::invalid(format!("{field}.url"), problem))?;
-    let timeout = set(&spec.timeout).map_or(Ok(DEFAULT_TIMEOUT), duration::parse);
+    let timeout = non_empty(&spec.timeout).map_or(Ok(DEFAULT_TIMEOUT), duration::parse);
     let timeout = timeout.map_err(|error| SpecError::invalid(format!("{field}.timeout"), error))?;
     if timeout.is_zero() {
         return Err(SpecError::invalid(format!("{field}.timeout"), "must be above zero"));

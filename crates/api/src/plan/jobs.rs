@@ -39,7 +39,7 @@ pub enum JobState {
     /// It does not exist.
     Absent,
     /// It has not started, for this reason, which may be temporary.
-    Hindered(String),
+    NotStarted(String),
     /// The Job controller has started it, with this deadline.
     Running(Option<Duration>),
     /// It has completed.

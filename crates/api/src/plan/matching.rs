@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use super::{SpecError, set};
+use super::{SpecError, non_empty};
 use crate::resources::{AnalysisMatch, HeaderMatch, HttpMatch, StringMatch};
 
 /// Conditions that a request must all meet. A list of these is a list of alternatives.
@@ -179,11 +179,11 @@ fn request(entry: &HttpMatch, field: &str) -> Result<Match, SpecError> {
         ),
         ("ignoreUriCase", json!(entry.ignore_uri_case.filter(|on| *on))),
         ("port", json!(entry.port.filter(|port| *port != 0))),
-        ("sourceNamespace", json!(set(&entry.source_namespace))),
+        ("sourceNamespace", json!(non_empty(&entry.source_namespace))),
     ];
     let others = others.into_iter().filter(|(_, value)| !value.is_null());
     Match {
-        name: set(&entry.name).map(str::to_owned),
+        name: non_empty(&entry.name).map(str::to_owned),
         clauses: Vec::new(),
     }
     // Every request has these parts.

@@ -178,7 +178,7 @@ impl Plan {
                 rules.skip_analysis,
             )?,
             checks: checks::validate(metrics, &rules, &mut warnings)?,
-            metrics_server: match set(&spec.metrics_server) {
+            metrics_server: match non_empty(&spec.metrics_server) {
                 Some(text) => {
                     Self::http_url(text).map_err(|problem| SpecError::invalid("spec.metricsServer", problem))?
                 }
@@ -285,7 +285,7 @@ fn decode_canary(spec: &Value) -> Result<CanarySpec, SpecError> {
 }
 
 fn optional_duration(field: &str, text: &Option<String>) -> Result<Option<Duration>, SpecError> {
-    set(text)
+    non_empty(text)
         .map(duration::parse)
         .transpose()
         .map_err(|error| SpecError::invalid(field, error))
@@ -297,6 +297,6 @@ fn is_dns_label(text: &str) -> bool {
 }
 
 /// `text`, unless it is unset or empty. Flagger writes an unset string as an empty one.
-pub fn set(text: &Option<String>) -> Option<&str> {
+pub fn non_empty(text: &Option<String>) -> Option<&str> {
     text.as_deref().filter(|text| !text.is_empty())
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Affinity, Binding, Clause, Match, Rules, SpecError, Strategy, matching, optional_duration, set};
+use super::{Affinity, Binding, Clause, Match, Rules, SpecError, Strategy, matching, non_empty, optional_duration};
 use crate::{
     Percent,
     resources::{CanarySpec, Provider, ServiceSpec, UpstreamRef},
@@ -47,7 +47,10 @@ impl RouterChoice {
         } else {
             binding.provider
         };
-        let protocol = spec.service.as_ref().and_then(|service| set(&service.app_protocol));
+        let protocol = spec
+            .service
+            .as_ref()
+            .and_then(|service| non_empty(&service.app_protocol));
         Self {
             provider,
             existing: spec.existing_routes.as_ref().is_some_and(|routes| !routes.is_empty()),

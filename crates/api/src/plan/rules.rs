@@ -2,7 +2,7 @@
 
 use std::{num::NonZeroU32, time::Duration};
 
-use super::{Binding, Capabilities, Defaults, SpecError, Steps, Windows, optional_duration, set};
+use super::{Binding, Capabilities, Defaults, SpecError, Steps, Windows, non_empty, optional_duration};
 use crate::{
     Lag, Percent, TrafficMode, duration,
     resources::{Analysis, Approvals, CanarySpec, TargetKind},
@@ -188,7 +188,7 @@ fn return_step(step: Option<i64>) -> Result<Percent, SpecError> {
 }
 
 fn interval(analysis: &Analysis, min_interval: Duration, warnings: &mut Vec<String>) -> Duration {
-    let (interval, problem) = match set(&analysis.interval).map(duration::parse) {
+    let (interval, problem) = match non_empty(&analysis.interval).map(duration::parse) {
         None => (DEFAULT_INTERVAL.max(min_interval), None),
         Some(Ok(interval)) if interval >= min_interval => (interval, None),
         Some(Ok(interval)) => (min_interval, Some(format!("{interval:?} is below --min-interval"))),

@@ -4,7 +4,7 @@ use std::num::NonZeroU16;
 
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
-use super::{Binding, SpecError, is_dns_label, set};
+use super::{Binding, SpecError, is_dns_label, non_empty};
 use crate::{
     Metadata,
     resources::{CanarySpec, CustomMetadata, ServiceSpec, TargetKind},
@@ -73,10 +73,10 @@ impl ServicePlan {
         let unmanaged = service.unmanaged_metadata.clone().unwrap_or_default();
         Ok(Self {
             port: Port {
-                name: set(&service.port_name).map(str::to_owned),
+                name: non_empty(&service.port_name).map(str::to_owned),
                 number,
                 target,
-                app_protocol: set(&service.app_protocol).map(str::to_owned),
+                app_protocol: non_empty(&service.app_protocol).map(str::to_owned),
             },
             port_discovery: service.port_discovery == Some(true),
             headless: service.headless == Some(true),
@@ -98,7 +98,7 @@ pub(super) fn name(spec: &CanarySpec) -> Result<String, SpecError> {
     } else {
         spec.service.as_ref()
     };
-    let (field, name) = match service.and_then(|service| set(&service.name)) {
+    let (field, name) = match service.and_then(|service| non_empty(&service.name)) {
         Some(name) => ("spec.service.name", name),
         None => ("spec.targetRef.name", spec.target_ref.name.as_str()),
     };

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{SpecError, set};
+use super::{SpecError, non_empty};
 use crate::{Percent, duration, resources::Analysis};
 
 /// Rising weights, at least one, and none of them zero.
@@ -82,7 +82,7 @@ impl Steps {
         let steps = Self::new(&weights).ok_or_else(|| SpecError::invalid(format!("spec.analysis.{field}"), problem))?;
         let pauses = analysis.steps.iter().flatten().enumerate().map(|(index, step)| {
             let field = format!("spec.analysis.steps[{index}].pause");
-            set(&step.pause)
+            non_empty(&step.pause)
                 .map(|text| Pause::read(&field, text, min_interval, warnings))
                 .transpose()
         });

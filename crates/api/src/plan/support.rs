@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{RouterChoice, Routing, SpecError, set};
+use super::{RouterChoice, Routing, SpecError, non_empty};
 use crate::{
     Lag, TrafficMode,
     resources::{CanarySpec, TargetKind},
@@ -108,7 +108,7 @@ pub(super) fn warn_of_ignored_workload_fields(spec: &CanarySpec, warnings: &mut 
         ),
         (
             "spec.service.name",
-            is_service && set(&service.name).is_some_and(|name| name != spec.target_ref.name),
+            is_service && non_empty(&service.name).is_some_and(|name| name != spec.target_ref.name),
         ),
         (
             "spec.service.portDiscovery",

@@ -6,11 +6,11 @@ mod eject;
 mod freeze;
 mod init;
 mod logs;
-mod look;
+mod requests;
 mod restore;
 mod rollout;
+mod show;
 mod status;
-mod steer;
 mod undo;
 mod waiter;
 
@@ -51,23 +51,23 @@ pub async fn run() -> Result<()> {
     }
     match command {
         Command::List { scope, rollouts } => {
-            look::list(&connect().await?.scoped_to(&scope), &scope, rollouts, format).await
+            show::list(&connect().await?.scoped_to(&scope), &scope, rollouts, format).await
         }
         Command::Freeze { all_namespaces, reason } => {
             freeze::freeze(&connect().await?, all_namespaces, &reason, format).await
         }
         Command::Unfreeze { all_namespaces } => freeze::unfreeze(&connect().await?, all_namespaces, format).await,
-        Command::Get { canary, watch } => look::get(context_for(&canary.name).await?, watch).await,
-        Command::History(canary) => look::history(context_for(&canary.name).await?).await,
+        Command::Get { canary, watch } => show::get(context_for(&canary.name).await?, watch).await,
+        Command::History(canary) => show::history(context_for(&canary.name).await?).await,
         Command::Status { canary, timeout } => status::run(context_for(&canary.name).await?, timeout).await,
         Command::Logs(options) => logs::run(context_for(&options.name).await?, &options).await,
-        Command::Abort(it) => steer::request(context_for(&it.name).await?, Action::Abort, it.revision).await,
-        Command::Retry(it) => steer::request(context_for(&it.name).await?, Action::Retry, it.revision).await,
-        Command::Approve(it) => steer::request(context_for(&it.name).await?, Action::Approve, it.revision).await,
-        Command::Promote(it) => steer::request(context_for(&it.name).await?, Action::Promote, it.revision).await,
-        Command::Suspend(canary) => steer::suspend(context_for(&canary.name).await?, true).await,
-        Command::Resume(canary) => steer::suspend(context_for(&canary.name).await?, false).await,
-        Command::Restart(canary) => steer::restart(context_for(&canary.name).await?).await,
+        Command::Abort(it) => requests::request(context_for(&it.name).await?, Action::Abort, it.revision).await,
+        Command::Retry(it) => requests::request(context_for(&it.name).await?, Action::Retry, it.revision).await,
+        Command::Approve(it) => requests::request(context_for(&it.name).await?, Action::Approve, it.revision).await,
+        Command::Promote(it) => requests::request(context_for(&it.name).await?, Action::Promote, it.revision).await,
+        Command::Suspend(canary) => requests::suspend(context_for(&canary.name).await?, true).await,
+        Command::Resume(canary) => requests::suspend(context_for(&canary.name).await?, false).await,
+        Command::Restart(canary) => requests::restart(context_for(&canary.name).await?).await,
         Command::Undo {
             canary,
             to_revision,

@@ -5,7 +5,7 @@
 use serde_json::{Value, json};
 use serin_api::{Binding, Kind, Revision, crd, items, merge_patch, resources::TargetKind, shortened, without_nulls};
 use serin_workload::{
-    config::{Reading, Reference, Source},
+    config::{Reference, Source, SourceChecksum},
     history, revert, template_of,
 };
 
@@ -182,7 +182,7 @@ async fn edits(
     let binding = canary.binding()?;
     let cannot_restore = |why: String| cannot_restore(entry, &why);
     let live = cluster.named(binding.target_kind(), &binding.target).await?;
-    let placed = |template: Value| revert::placed(binding.kind, template);
+    let placed = |template: Value| revert::workload_with_template(binding.kind, template);
     let (before, after) = (placed(template_of(binding.kind, &live)), placed(entry.template.clone()));
 
     let mut edits = Vec::new();
@@ -215,7 +215,7 @@ async fn edits(
             continue;
         };
         let live = cluster.get(kind, &source.name).await?.unwrap_or_default();
-        if !live.is_null() && Reading::of(&live).checksum == *checksum {
+        if !live.is_null() && SourceChecksum::of(&live).checksum == *checksum {
             continue;
         }
         let copy = copy_of(cluster, &source, &binding.target, checksum).await?;
@@ -228,7 +228,7 @@ async fn edits(
             content(&copy)
         };
         // A rotated password may exist nowhere else, and serin keeps no copy of what it has not promoted.
-        let present = Reading::of(&live).checksum;
+        let present = SourceChecksum::of(&live).checksum;
         let backup_name = format!("{}-replaced-{present}", shortened(&source.name, 220));
         let is_promoted = serving.is_some_and(|serving| serving.config.get(&key) == Some(&present));
         if !live.is_null() && !is_promoted && cluster.get(kind, &backup_name).await?.is_none() {
@@ -294,7 +294,7 @@ async fn present_checksum(
     let key = source.key();
     match cluster.get(Kind::SECRET, &source.name).await {
         Ok(Some(secret)) => {
-            let reading = Reading::of(&secret);
+            let reading = SourceChecksum::of(&secret);
             Ok(reading.tracked.then_some(reading.checksum))
         }
         Ok(None) if *optional => Ok(None),
@@ -321,7 +321,7 @@ async fn copy_of(cluster: &Cluster, source: &Source, target: &str, checksum: &st
         if let Some(copy) = cluster
             .get(source.kind(), &name)
             .await?
-            .filter(|it| Reading::of(it).checksum == checksum)
+            .filter(|it| SourceChecksum::of(it).checksum == checksum)
         {
             return Ok(Some(copy));
         }

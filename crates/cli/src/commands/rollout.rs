@@ -8,7 +8,7 @@ use serin_api::{
     resources::{MemberState, Phase},
 };
 
-use super::{CommandContext, look, status::AppliedTarget, steer, waiter::Waiter};
+use super::{CommandContext, requests, show, status::AppliedTarget, waiter::Waiter};
 use crate::{
     args::{Command, RequestArgs},
     canary::Canary,
@@ -28,7 +28,7 @@ pub(super) async fn run(cluster: &Cluster, name: &str, command: &Command, format
     match command {
         Command::Get { watch, .. } => {
             let reload = async || RolloutDetails::read(cluster, &rollout.reload(cluster).await?).await;
-            look::show(
+            show::show(
                 RolloutDetails::read(cluster, &rollout).await?,
                 text::rollout,
                 format,
@@ -48,7 +48,7 @@ pub(super) async fn run(cluster: &Cluster, name: &str, command: &Command, format
                     canary,
                     format,
                 };
-                steer::suspend(context, matches!(command, Command::Suspend(_))).await?;
+                requests::suspend(context, matches!(command, Command::Suspend(_))).await?;
             }
             Ok(())
         }
@@ -94,7 +94,7 @@ async fn ask_member(cluster: &Cluster, member: &Summary, action: Action, format:
         cluster: cluster.clone(),
         format,
     };
-    steer::request(context, action, member.revision.clone()).await
+    requests::request(context, action, member.revision.clone()).await
 }
 
 /// Waits for the revisions that are applied to its members now. It fails if one is replaced first.

@@ -9,7 +9,7 @@ use serin_api::{
 };
 use serin_workload::{
     Settings, View,
-    config::{Checksums, Reading},
+    config::{Checksums, SourceChecksum},
     latest_revision, template_of,
 };
 
@@ -147,7 +147,11 @@ impl AppliedTarget {
         let (mut config, mut forbidden_config) = (Vec::new(), Vec::new());
         for reference in references(binding.kind, &target) {
             let key = reference.source.key();
-            let checksum = |object: &Value| Some(Reading::of(object)).filter(|it| it.tracked).map(|it| it.checksum);
+            let checksum = |object: &Value| {
+                Some(SourceChecksum::of(object))
+                    .filter(|it| it.tracked)
+                    .map(|it| it.checksum)
+            };
             match cluster.get(reference.source.kind(), &reference.source.name).await {
                 Err(Error::Forbidden(_)) => forbidden_config.push(key),
                 source => {

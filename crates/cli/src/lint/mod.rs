@@ -14,7 +14,7 @@ use std::{cmp::Reverse, fs::File, io, path::Path};
 
 use serde::Serialize;
 use serde_json::Value;
-use serin_api::{crd, crd::Gaps};
+use serin_api::{crd, crd::MissingFields};
 
 use self::{document::Node, schema::Schemas};
 use crate::{
@@ -162,7 +162,7 @@ impl Report {
         let group = version.split_once('/').map_or("", |(group, _)| group);
         // Other projects have kinds of the same names, but are unlikely to have an API group that is spelt like
         // serin's.
-        let groups = Gaps::GROUPS.map(|kind| kind.group);
+        let groups = MissingFields::GROUPS.map(|kind| kind.group);
         let is_misspelt = group.is_empty() || !spelling::did_you_mean(group, groups).is_empty();
         if !(groups.contains(&group) || groups.contains(&version) || (is_misspelt && schemas.kinds().contains(&kind))) {
             return;

@@ -3,7 +3,7 @@
 use serde::Serialize;
 use serde_json::Value;
 use serin_api::{
-    Bounds, Builtin, Criterion, Measure, Side, Signal, Split,
+    Bounds, Builtin, Criterion, Measure, MetricName, Side, Split,
     resources::{CheckVerdict, TargetKind},
 };
 use serin_workload::{Settings, View, template_of};
@@ -145,9 +145,9 @@ pub(super) fn checks(canary: &Canary) -> Vec<Check> {
         let name = check.label();
         let found = canary.status.checks.iter().find(|found| found.name == name);
         let unit = match check.signal() {
-            Signal::Builtin(Builtin::SuccessRate) => "%",
-            Signal::Builtin(Builtin::RequestDuration) => " ms",
-            Signal::Custom(_) => "",
+            MetricName::Builtin(Builtin::SuccessRate) => "%",
+            MetricName::Builtin(Builtin::RequestDuration) => " ms",
+            MetricName::Custom(_) => "",
         };
         let Bounds { min, max } = match (&check.criterion, &check.measure) {
             (Criterion::Bounds(bounds), _) => *bounds,

@@ -111,7 +111,7 @@ impl AlertContext for Cluster {
         async { found.ok_or("it does not exist".into()) }.boxed()
     }
 
-    fn lost(&self, loss: Loss, problem: String) {
+    fn report_loss(&self, loss: Loss, problem: String) {
         self.warnings
             .lock()
             .unwrap()

@@ -40,9 +40,10 @@ impl Review {
         }
         let old = &self.request.old_object;
         // An error that the stored spec already has must not stand in the way of `suspend`, or of any other edit.
-        let is_known = |error: &SpecError| !old.is_null() && validate(&old["spec"]).err().as_ref() == Some(error);
+        let has_certificate =
+            |error: &SpecError| !old.is_null() && validate(&old["spec"]).err().as_ref() == Some(error);
         match validate(&self.request.object["spec"]) {
-            Err(error) if is_known(&error) => Ok(vec![format!("the {} stays blocked: {error}", self.noun())]),
+            Err(error) if has_certificate(&error) => Ok(vec![format!("the {} stays blocked: {error}", self.noun())]),
             validation => validation,
         }
     }

@@ -37,7 +37,7 @@ impl Identity {
         Ok(())
     }
 
-    pub fn is_known(&self) -> bool {
+    pub fn has_certificate(&self) -> bool {
         self.acceptor().is_some()
     }
 

@@ -24,11 +24,11 @@ const COORDINATION_KINDS: [Kind; 3] = [crd::CANARY, crd::ROLLOUT, crd::FREEZE];
 
 /// Why a Canary's status may not show a change that this process can see. Its group waits until it does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum StatusLag {
+pub(crate) enum StaleStatus {
     /// The reconciliation that will store it has yet to run.
-    Unvisited,
+    NotReconciled,
     /// Its last reconciliation failed.
-    Unwritten,
+    WriteFailed,
 }
 
 /// A release that may want a slot under the cap for each of its `canaries`.
@@ -96,12 +96,12 @@ impl Cache {
     pub fn limits(&self, namespace: &str) -> Limits {
         Limits {
             freeze: freeze(&self.lock(), namespace).map(str::to_owned),
-            is_full: false,
+            has_no_free_slot: false,
         }
     }
 
     /// Whether the release would have to wait for a slot.
-    pub fn is_full(&self, slot_request: &SlotRequest, now: Timestamp) -> bool {
+    pub fn has_no_free_slot(&self, slot_request: &SlotRequest, now: Timestamp) -> bool {
         !admits(&self.lock(), slot_request, now)
     }
 
@@ -131,28 +131,28 @@ impl Cache {
     }
 
     /// Notes how a reconciliation has left a Canary's status.
-    pub fn set_status_lag(&self, canary: &Name, lag: Option<StatusLag>) {
+    pub fn set_stale_status(&self, canary: &Name, stale_status: Option<StaleStatus>) {
         let mut state = self.lock();
-        let before = match lag {
-            Some(lag) => state.derived.lags.insert(canary.clone(), lag),
-            None => state.derived.lags.remove(canary),
+        let before = match stale_status {
+            Some(stale_status) => state.derived.stale_statuses.insert(canary.clone(), stale_status),
+            None => state.derived.stale_statuses.remove(canary),
         };
-        if before.is_some() && before != lag {
+        if before.is_some() && before != stale_status {
             wake_where(&state, state.within(crd::ROLLOUT, &canary.namespace), |_| true);
         }
     }
 
-    pub fn lag(&self, canary: &Name) -> Option<StatusLag> {
-        self.lock().derived.lags.get(canary).copied()
+    pub fn stale_status(&self, canary: &Name) -> Option<StaleStatus> {
+        self.lock().derived.stale_statuses.get(canary).copied()
     }
 
     /// The slots that are taken and the releases that wait, if there is a cap.
-    pub fn queue(&self) -> Option<(usize, usize)> {
+    pub fn slot_counts(&self) -> Option<(usize, usize)> {
         self.lock().derived.limiter.as_ref().map(|limiter| limiter.counts())
     }
 
     /// The namespaces that have a Freeze.
-    pub fn frozen(&self) -> BTreeSet<String> {
+    pub fn frozen_namespaces(&self) -> BTreeSet<String> {
         self.lock()
             .all(crd::FREEZE)
             .map(|(name, _)| name.namespace.to_string())
@@ -225,7 +225,7 @@ fn update_slot_claim(state: &mut State, key: QueueKey, slot_claim: Option<SlotCl
 
 /// Works out again whether all of [`COORDINATION_KINDS`] have been listed, and wakes every Canary and group if that has
 /// changed. Called when a list ends or fails.
-pub(super) fn review(state: &mut State) {
+pub(super) fn update_sync_state(state: &mut State) {
     let stores = state
         .stores()
         .filter(|(watch_key, _)| COORDINATION_KINDS.contains(&watch_key.kind))
@@ -245,7 +245,7 @@ pub(super) fn review(state: &mut State) {
         .all(crd::CANARY)
         .filter(|(_, cached)| matches!(*cached.view, View::Canary { .. }));
     let members = ours.map(|(name, _)| name).filter(|name| has_groups(name));
-    state.derived.lags = members.map(|name| (name.clone(), StatusLag::Unvisited)).collect();
+    state.derived.stale_statuses = members.map(|name| (name.clone(), StaleStatus::NotReconciled)).collect();
     wake_where(state, state.all(crd::CANARY).chain(state.all(crd::ROLLOUT)), |_| true);
 }
 

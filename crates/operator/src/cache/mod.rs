@@ -23,11 +23,11 @@ use serin_workload::{
 };
 
 pub(crate) use self::{
-    coordination::{SlotRequest, StatusLag},
+    coordination::{SlotRequest, StaleStatus},
     policies::policy,
     reader::Reader,
     summaries::{CanarySummary, GroupSummary, RELEASE_FINALIZER},
-    view::{Compact, View},
+    view::{JsonText, View},
 };
 use crate::{
     queue_key::{QueueKey, Waker},
@@ -41,7 +41,7 @@ pub(crate) type ApiClient<'a> = serin_runtime::ApiClient<'a, Views>;
 pub(crate) type Handle = serin_runtime::Handle<Views>;
 type State = serin_runtime::cache::State<Views>;
 
-/// The runtime's cache, and the questions that only serin asks of it.
+/// The runtime's cache, and serin's own queries.
 pub(crate) struct Cache(pub Arc<serin_runtime::cache::Cache<Views>>);
 
 impl Deref for Cache {
@@ -65,7 +65,7 @@ pub(crate) struct Indexes {
     /// Whether the kinds that tie releases together can be relied on, once that is known.
     coordination: Option<Result<(), Unknown>>,
     limiter: Option<ConcurrencyLimiter<QueueKey>>,
-    lags: BTreeMap<Name, StatusLag>,
+    stale_statuses: BTreeMap<Name, StaleStatus>,
 }
 
 impl Cache {
@@ -109,14 +109,14 @@ impl Cache {
     }
 
     /// Whether some kind is being listed for the first time.
-    pub fn is_filling(&self) -> bool {
+    pub fn is_listing(&self) -> bool {
         self.lock()
             .stores()
             .any(|(_, store)| store.known() == Err(Unknown::Listing))
     }
 
     /// Why each kind that is needed cannot be watched.
-    pub fn broken_watches(&self) -> Vec<String> {
+    pub fn blocked_watches(&self) -> Vec<String> {
         self.lock()
             .stores()
             .filter_map(|(_, store)| Some(store.blocked()?.to_owned()))
@@ -210,10 +210,10 @@ impl Indexer for Views {
         let is_ours = || {
             self.shard
                 .as_ref()
-                .is_none_or(|shard| shard.holds(&object["metadata"]["labels"]))
+                .is_none_or(|shard| shard.matches(&object["metadata"]["labels"]))
         };
         match kind {
-            crd::CANARY if !is_ours() => View::Elsewhere(CanarySummary::of(object)),
+            crd::CANARY if !is_ours() => View::OtherShardsCanary(CanarySummary::of(object)),
             crd::ROLLOUT => View::Group(GroupSummary::of(object, is_ours())),
             _ => View::of(kind, object, &self.settings),
         }
@@ -250,11 +250,11 @@ impl Indexer for Views {
     }
 
     fn listed(state: &mut State, _: Kind) {
-        coordination::review(state);
+        coordination::update_sync_state(state);
     }
 
     fn blocked_changed(state: &mut State, kind: Kind) {
-        coordination::review(state);
+        coordination::update_sync_state(state);
         if PolicyKind::of(kind).is_some() {
             state.wake_all_readers_of_derived();
         }
@@ -266,7 +266,7 @@ fn want_tracked_config(state: &mut State, change: &Change<View>) {
     if change.is_synced {
         return;
     }
-    let Some(canary) = change.after.as_deref().and_then(View::compact).map(Compact::parse) else {
+    let Some(canary) = change.after.as_deref().and_then(View::compact).map(JsonText::parse) else {
         return;
     };
     let tracked = canary["status"]["trackedConfigs"].as_object().into_iter().flatten();

@@ -41,7 +41,7 @@ impl<'a> Reader<'a> {
 
     /// The answer to a router's `lookup`.
     pub fn look_up(&mut self, Lookup { kind, key, namespace }: &Lookup) -> Result<Vec<(Name, Cached)>, Unknown> {
-        let labels = View::looked_up_by(key);
+        let labels = View::lookup_index_label(key);
         if key.starts_with(IN_ANY_NAMESPACE) {
             match self.in_any_namespace(*kind, &labels) {
                 // Routes in other namespaces are read only to find conflicts, and a rollback must not wait for their

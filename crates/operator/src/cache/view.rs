@@ -27,10 +27,10 @@ pub(crate) enum View {
     },
     Canary {
         canary_summary: Box<CanarySummary>,
-        json: Compact,
+        json: JsonText,
     },
     /// A Canary that is another shard's.
-    Elsewhere(Box<CanarySummary>),
+    OtherShardsCanary(Box<CanarySummary>),
     Group(Box<GroupSummary>),
     /// Its name and reason, as a Canary's status shows them.
     Freeze(Box<str>),
@@ -41,9 +41,9 @@ pub(crate) enum View {
     },
     /// A Service, route, autoscaler, Job or CronJob.
     Object {
-        json: Compact,
+        json: JsonText,
         /// Its generation and status, if a release reads them. They are kept apart, since serin never writes them.
-        report: Option<Compact>,
+        report: Option<JsonText>,
         has_operators_fields: bool,
         held_by: Option<Box<str>>,
     },
@@ -51,11 +51,11 @@ pub(crate) enum View {
 
 /// JSON held as text, which takes a tenth of the memory of a tree and is parsed only when it is needed.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Compact(Box<str>);
+pub(crate) struct JsonText(Box<str>);
 
-impl Compact {
+impl JsonText {
     pub(super) fn of(object: &Value) -> Self {
-        // Shrinking the buffer in place would leave a hole beside every object.
+        // Shrinking the buffer in place would fragment the heap.
         Self(object.to_string().as_str().into())
     }
 
@@ -105,7 +105,7 @@ impl View {
                 )
             }
             Kind::CRON_JOB => Self::Object {
-                json: Compact::of(job::opt_in(object)),
+                json: JsonText::of(job::opt_in(object)),
                 report: None,
                 has_operators_fields: false,
                 held_by: None,
@@ -114,7 +114,7 @@ impl View {
                 let view = job::View::of(object);
                 let held_by = view.as_ref().map(|view| view.claim.name().into());
                 Self::Object {
-                    json: Compact::of(&json!(view)),
+                    json: JsonText::of(&json!(view)),
                     report: None,
                     has_operators_fields: false,
                     held_by,
@@ -135,7 +135,7 @@ impl View {
                 let json = json!({"metadata": metadata, "spec": object["spec"], "status": object["status"]});
                 Self::Canary {
                     canary_summary: CanarySummary::of(object),
-                    json: Compact::of(&json),
+                    json: JsonText::of(&json),
                 }
             }
             _ => {
@@ -163,22 +163,22 @@ impl View {
                     }
                     json["specs"] = object["specs"].clone();
                     return Self::Object {
-                        json: Compact::of(&json),
+                        json: JsonText::of(&json),
                         report: None,
                         held_by: None,
                         has_operators_fields: false,
                     };
                 }
-                let json = Compact::of(&json);
+                let json = JsonText::of(&json);
                 let report = object
                     .get("status")
-                    .filter(|status| kind.reports() && !status.is_null());
+                    .filter(|status| kind.has_router_status() && !status.is_null());
                 let report =
                     report.map(|status| json!({"generation": object["metadata"]["generation"], "status": status}));
                 let marks = Marks::of(object);
                 Self::Object {
                     json,
-                    report: report.as_ref().map(Compact::of),
+                    report: report.as_ref().map(JsonText::of),
                     has_operators_fields: marks.has_operators_fields,
                     held_by: scaler::held_by(object).or(marks.holder.as_deref()).map(Into::into),
                 }
@@ -227,14 +227,14 @@ impl View {
             }
             Self::Object { json, .. } if kind == Kind::HPA => (
                 scaler::deployment_of(&json.parse())
-                    .map(Self::scaling)
+                    .map(Self::hpa_index_label)
                     .unwrap_or_default(),
                 None,
             ),
             Self::Object { json, .. } => (
                 lookup_keys(kind, || json.parse())
                     .iter()
-                    .flat_map(|key| Self::looked_up_by(key))
+                    .flat_map(|key| Self::lookup_index_label(key))
                     .collect(),
                 None,
             ),
@@ -245,12 +245,12 @@ impl View {
     }
 
     /// The index label of the HPAs that scale `deployment`. Its key is not valid, so no real label can match it.
-    pub fn scaling(deployment: &str) -> LabelMap {
+    pub fn hpa_index_label(deployment: &str) -> LabelMap {
         LabelMap::from([("/scales".to_owned(), deployment.to_owned())])
     }
 
     /// The index label of the objects that a router looks up by `key`.
-    pub fn looked_up_by(key: &str) -> LabelMap {
+    pub fn lookup_index_label(key: &str) -> LabelMap {
         LabelMap::from([(format!("/key/{key}"), String::new())])
     }
 
@@ -263,7 +263,7 @@ impl View {
 
     pub fn canary_summary(&self) -> Option<&CanarySummary> {
         match self {
-            Self::Canary { canary_summary, .. } | Self::Elsewhere(canary_summary) => Some(canary_summary),
+            Self::Canary { canary_summary, .. } | Self::OtherShardsCanary(canary_summary) => Some(canary_summary),
             _ => None,
         }
     }
@@ -276,7 +276,7 @@ impl View {
         }
     }
 
-    pub fn compact(&self) -> Option<&Compact> {
+    pub fn compact(&self) -> Option<&JsonText> {
         match self {
             Self::Canary { json, .. } | Self::Object { json, .. } => Some(json),
             _ => None,
@@ -286,7 +286,7 @@ impl View {
     /// Its generation and status, if a release reads them.
     pub fn report(&self) -> Option<Value> {
         match self {
-            Self::Object { report, .. } => report.as_ref().map(Compact::parse),
+            Self::Object { report, .. } => report.as_ref().map(JsonText::parse),
             _ => None,
         }
     }
@@ -366,7 +366,7 @@ mod tests {
     fn an_object_with_a_field_too_deep_to_parse_keeps_its_other_fields() {
         let deep = (0..200).fold(json!(1), |inner, _| json!([inner]));
         assert_eq!(
-            Compact::of(&json!({"spec": {"port": 80}, "status": deep})).parse()["spec"],
+            JsonText::of(&json!({"spec": {"port": 80}, "status": deep})).parse()["spec"],
             json!({"port": 80})
         );
     }

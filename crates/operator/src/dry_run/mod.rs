@@ -52,7 +52,7 @@ pub(crate) async fn run(server: ApiServer, setup: Setup) -> Result<(), Error> {
     ) = Context::new(Setup {
         cluster: Box::new(overlay.clone()),
         backends: Box::new(SilentBackends),
-        other_apis: None,
+        metric_apis: None,
         lease: None,
         event_hooks: None,
         alerts: None,
@@ -73,7 +73,7 @@ pub(crate) async fn run(server: ApiServer, setup: Setup) -> Result<(), Error> {
     let late = ended
         .err()
         .map(|_| format!("the cluster was still changing after {TIME_LIMIT:?}"));
-    let problems = Vec::from_iter(context.cache.broken_watches().into_iter().chain(late));
+    let problems = Vec::from_iter(context.cache.blocked_watches().into_iter().chain(late));
     if problems.is_empty() {
         Ok(())
     } else {
@@ -84,7 +84,7 @@ pub(crate) async fn run(server: ApiServer, setup: Setup) -> Result<(), Error> {
 async fn until_quiet(context: &Context, overlay: &Overlay) {
     let mut last = None;
     loop {
-        let calls = if context.cache.is_filling() {
+        let calls = if context.cache.is_listing() {
             None
         } else {
             overlay.calls_if_idle()
@@ -105,7 +105,7 @@ impl Backends for SilentBackends {
         Box::pin(pending())
     }
 
-    fn probe<'a>(&'a self, _: &'a dyn Sources, _: &'a [Check]) -> BoxFuture<'a, Result<(), String>> {
+    fn check_reachable<'a>(&'a self, _: &'a dyn Sources, _: &'a [Check]) -> BoxFuture<'a, Result<(), String>> {
         Box::pin(pending())
     }
 

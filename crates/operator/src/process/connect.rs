@@ -11,7 +11,7 @@ use kube::{
 use serin_runtime::{ApiServer, Connection};
 
 use super::flags::{Flags, Optional};
-use crate::other_apis::OtherApis;
+use crate::metric_apis::MetricApis;
 
 /// Ends a reply that stops halfway. It is longer than any watch or call may take.
 const READ_TIMEOUT: Duration = Duration::from_secs(90);
@@ -51,7 +51,7 @@ enum Source {
 }
 
 /// The clients, and the address that they talk to.
-pub(super) async fn client(flags: &Flags) -> Result<(ApiServer, OtherApis, String), Error> {
+pub(super) async fn client(flags: &Flags) -> Result<(ApiServer, MetricApis, String), Error> {
     let source = flags
         .kubeconfig()
         .map_or(Source::Environment, |path| Source::Kubeconfig {
@@ -65,7 +65,7 @@ pub(super) async fn client(flags: &Flags) -> Result<(ApiServer, OtherApis, Strin
         _ => own_url.clone(),
     };
     let local = source.connect(config.clone(), url.clone()).await?;
-    let others = OtherApis {
+    let others = MetricApis {
         client: local.client().clone(),
         config: with_client_settings(config, url.clone()),
     };

@@ -39,20 +39,20 @@ pub(super) async fn serve(listener: TcpListener, context: Arc<Context>, identity
 }
 
 async fn healthy(State(context): State<Arc<Context>>) -> impl IntoResponse {
-    let Some(age) = context.heartbeat.stall() else {
+    let Some(age) = context.heartbeat.stuck_for() else {
         return (StatusCode::OK, "OK".to_owned());
     };
-    let stall = format!(
+    let message = format!(
         "a reconciliation has been stuck for {} seconds, which is a bug in serin",
         age.as_secs()
     );
-    tracing::error!("{stall}");
-    (StatusCode::SERVICE_UNAVAILABLE, stall)
+    tracing::error!("{message}");
+    (StatusCode::SERVICE_UNAVAILABLE, message)
 }
 
 fn ready(context: &Context, identity: Option<&Identity>) -> (StatusCode, String) {
     let unready = |why: &str| (StatusCode::SERVICE_UNAVAILABLE, why.to_owned());
-    if identity.is_some_and(|identity| !identity.is_known()) {
+    if identity.is_some_and(|identity| !identity.has_certificate()) {
         return unready("the admission webhook has no certificate");
     }
     // A standby is ready once it could take over, so that a rolling update stops the leader no sooner.
@@ -73,7 +73,7 @@ async fn metrics(State(context): State<Arc<Context>>) -> impl IntoResponse {
     if !context.is_standby() {
         context
             .metrics
-            .show_limits(context.cache.queue(), context.cache.frozen());
+            .show_limits(context.cache.slot_counts(), context.cache.frozen_namespaces());
     }
     context
         .metrics

@@ -6,7 +6,7 @@ use clap::Args;
 use http::HeaderName;
 use serin_api::is_label_name;
 
-use crate::context::OwnServer;
+use crate::context::DefaultPrometheus;
 
 #[derive(Debug, Args)]
 pub(super) struct MetricFlags {
@@ -28,13 +28,13 @@ pub(super) struct MetricFlags {
 }
 
 impl MetricFlags {
-    pub fn own_server(&self) -> OwnServer {
-        let mut server = OwnServer {
+    pub fn default_prometheus(&self) -> DefaultPrometheus {
+        let mut server = DefaultPrometheus {
             credentials: self.metrics_credentials.clone(),
             labels: self.metrics_label.iter().cloned().collect(),
             scrape_interval: self.metrics_scrape_interval,
             delay: self.metrics_delay,
-            ..OwnServer::default()
+            ..DefaultPrometheus::default()
         };
         for (name, value) in self.metrics_header.iter().cloned() {
             server.headers.entry(name).or_default().push(value);

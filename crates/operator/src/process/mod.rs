@@ -31,11 +31,11 @@ use tokio::{
 use self::flags::Flags;
 use crate::{
     admission,
-    backends::Network,
+    backends::HttpBackends,
     cache::watch_config,
     context::{Context, Queues, Setup},
     dry_run,
-    other_apis::OtherApis,
+    metric_apis::MetricApis,
     queue_key::QueueKey,
     reconcile, removal,
     report::Outbox,
@@ -121,7 +121,7 @@ async fn operate(flags: Flags) -> Result<(), Fatal> {
 
     // This also installs the TLS provider that kube's client uses.
     let egress = Egress::new(flags.allow_destinations.clone())?;
-    let (server, other_apis, url) = connect::client(&flags).await?;
+    let (server, metric_apis, url) = connect::client(&flags).await?;
     if flags.uninstall {
         let selection = flags.selection();
         return tokio::select! {
@@ -129,7 +129,7 @@ async fn operate(flags: Flags) -> Result<(), Fatal> {
             () = stop_signal() => Err(Fatal::Uninstall(ApiError::retriable("it was interrupted"))),
         };
     }
-    let setup = assemble(&flags, &server, other_apis, egress);
+    let setup = build_setup(&flags, &server, metric_apis, egress);
     if flags.dry_run {
         // It works under Flagger's CRDs too, since it writes no status.
         preflight::schemas(&server)
@@ -144,7 +144,7 @@ async fn operate(flags: Flags) -> Result<(), Fatal> {
     let context = Arc::new(context);
     let (handle, mut tasks) = (&context.handle, Supervisor::default());
 
-    // Probes are answered from the start, but a cluster that cannot be used is the more telling error.
+    // Health checks are served from the start, but a failure to listen is reported only after the preflight.
     let webhook = flags
         .webhook
         .settings()
@@ -185,7 +185,7 @@ async fn operate(flags: Flags) -> Result<(), Fatal> {
         .chat
         .iter()
         .for_each(|chat| tracing::info!("the alerts of Canaries that list no provider go to {chat}"));
-    tokio::spawn(probe_metrics_server(context.clone()));
+    tokio::spawn(check_metrics_server(context.clone()));
 
     let config = watch_config(context.rediscover.clone());
     tasks.spawn(
@@ -226,7 +226,7 @@ async fn take_part_in_election(context: &Context) -> Fatal {
     Fatal::LeadershipLost
 }
 
-fn assemble(flags: &Flags, server: &ApiServer, other_apis: OtherApis, egress: Egress) -> Setup {
+fn build_setup(flags: &Flags, server: &ApiServer, metric_apis: MetricApis, egress: Egress) -> Setup {
     let selection = flags.selection();
     let lease = flags.lease().map(|name| match &selection.shard {
         Some(shard) => shard.lease(&name),
@@ -234,11 +234,11 @@ fn assemble(flags: &Flags, server: &ApiServer, other_apis: OtherApis, egress: Eg
     });
     Setup {
         cluster: Box::new(server.clone()),
-        backends: Box::new(Network::new(egress.clone())),
-        other_apis: Some(Box::new(other_apis)),
-        own_server: flags.metrics.own_server(),
+        backends: Box::new(HttpBackends::new(egress.clone())),
+        metric_apis: Some(Box::new(metric_apis)),
+        default_prometheus: flags.metrics.default_prometheus(),
         clock: Clock::new(Timestamp::now),
-        lease: lease.map(|name| Lease::new(&name, identity())),
+        lease: lease.map(|name| Lease::new(&name, lease_holder_identity())),
         rate: flags.rate(),
         selection,
         cap: NonZeroUsize::new(flags.max_concurrent_releases),
@@ -292,7 +292,7 @@ async fn run(
 }
 
 /// A pod that restarts keeps its name, and must not take the lease for its own.
-fn identity() -> String {
+fn lease_holder_identity() -> String {
     format!(
         "{}_{:016x}",
         std::env::var("HOSTNAME").unwrap_or_else(|_| "serin".to_owned()),
@@ -300,8 +300,12 @@ fn identity() -> String {
     )
 }
 
-async fn probe_metrics_server(context: Arc<Context>) {
-    if let Err(error) = context.backends.probe(&CanarySources::of_operator(&context), &[]).await {
+async fn check_metrics_server(context: Arc<Context>) {
+    if let Err(error) = context
+        .backends
+        .check_reachable(&CanarySources::of_operator(&context), &[])
+        .await
+    {
         tracing::warn!("--metrics-server does not answer, so checks that use it will fail: {error}");
     }
 }

@@ -3,16 +3,17 @@
 use serde::Deserialize;
 use serde_json::Value;
 use serin_api::{
-    FINALIZER, Hooks, NotARequest, Owner, PROBE, REQUEST, Request, Revision, Selector, as_answered, is_suspended,
+    FINALIZER, Hooks, NotARequest, Owner, PROBE, REQUEST, Request, Revision, Selector, is_suspended,
     resources::{CanaryStatus, Phase},
+    truncated_for_status,
 };
 use serin_egress::Payload;
 use serin_runtime::Name;
 
 use crate::{
-    cache::{Cached, Compact},
-    record::{Blocker, Record, StoredReadings},
-    report::Audience,
+    cache::{Cached, JsonText},
+    record::{Blocker, Record, StoredChecksums},
+    report::EventDestination,
 };
 
 pub(super) struct Canary {
@@ -33,7 +34,7 @@ pub(super) struct Canary {
 
 impl Canary {
     pub fn new(name: &Name, cached: Cached) -> Self {
-        let mut object = cached.view.compact().map(Compact::parse).unwrap_or_default();
+        let mut object = cached.view.compact().map(JsonText::parse).unwrap_or_default();
         let spec = object["spec"].take();
         let (metadata, status) = (&object["metadata"], &object["status"]);
         let uid = metadata["uid"].as_str().unwrap_or_default().to_owned();
@@ -88,7 +89,7 @@ impl Canary {
     }
 
     fn unanswered(&self, annotation: &str, answered: Option<&String>) -> Option<&str> {
-        let text = self.annotations[annotation].as_str().map(as_answered);
+        let text = self.annotations[annotation].as_str().map(truncated_for_status);
         text.filter(|text| !text.is_empty() && answered.is_none_or(|answered| answered != text))
     }
 
@@ -106,8 +107,8 @@ impl Canary {
         }
     }
 
-    pub fn audience(&self) -> Audience {
-        Audience {
+    pub fn event_destination(&self) -> EventDestination {
+        EventDestination {
             uid: self.owner.uid.clone(),
             payload: self.payload(),
             hooks: Hooks::events_in(&self.spec),
@@ -119,15 +120,15 @@ impl Canary {
         self.status.release.as_ref().map(Record::read).transpose()
     }
 
-    /// The record's readings of config, or none if they cannot be decoded.
-    pub fn stored_readings(&self) -> StoredReadings {
+    /// The record's checksums of config, or none if they cannot be decoded.
+    pub fn stored_checksums(&self) -> StoredChecksums {
         let stored = self
             .status
             .release
             .as_ref()
-            .and_then(|record| record.get(Record::READINGS));
+            .and_then(|record| record.get(Record::CHECKSUMS));
         stored
-            .and_then(|it| StoredReadings::deserialize(it).ok())
+            .and_then(|it| StoredChecksums::deserialize(it).ok())
             .unwrap_or_default()
     }
 

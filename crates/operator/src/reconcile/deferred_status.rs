@@ -11,8 +11,8 @@ use serin_release::State;
 
 use crate::{record::Record, report::Report};
 
-/// How far a status may lag, and so how much of a wait a crash may cause to be repeated.
-const GRACE: SignedDuration = SignedDuration::from_secs(15);
+/// How long a status may be out of date, and so how much of a wait a crash may cause to be repeated.
+const MAX_DEFERRAL: SignedDuration = SignedDuration::from_secs(15);
 
 pub(super) struct DeferredStatus {
     stored: State,
@@ -30,7 +30,7 @@ impl DeferredStatus {
         Some(Box::new(Self {
             stored: state.clone(),
             latest: state.clone(),
-            due: now.checked_add(GRACE).ok()?,
+            due: now.checked_add(MAX_DEFERRAL).ok()?,
         }))
     }
 
@@ -41,7 +41,10 @@ impl DeferredStatus {
 
     /// Keeps the state of `report`, and returns whether the difference between the `old` status and the `new` can wait.
     pub fn defer(&mut self, report: &Report, old: &CanaryStatus, new: &CanaryStatus, now: Timestamp) -> bool {
-        let Some(state) = report.state.filter(|state| state.only_adds_detail_to(&self.stored)) else {
+        let Some(state) = report
+            .state
+            .filter(|state| state.may_be_stored_later_than(&self.stored))
+        else {
             return false;
         };
         // A new message about the same wait, such as why pods are refused, is written at once.
@@ -68,7 +71,7 @@ fn without_detail(status: &CanaryStatus) -> CanaryStatus {
         .for_each(|Condition { message, .. }| *message = None);
     if let Some(record) = status.release.as_mut().and_then(Value::as_object_mut) {
         record.remove("state");
-        record.remove(Record::READINGS);
+        record.remove(Record::CHECKSUMS);
     }
     CanaryStatus {
         message: None,

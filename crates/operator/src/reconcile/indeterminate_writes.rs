@@ -22,7 +22,7 @@ impl IndeterminateWrites {
     }
 
     /// The decision that led to `stored`, if it is one of these.
-    pub fn confirmed_by(&mut self, stored: &State) -> Option<(Decision, Phase)> {
+    pub fn take_if_stored(&mut self, stored: &State) -> Option<(Decision, Phase)> {
         let index = self.0.iter().position(|(decision, _)| decision.state == *stored)?;
         Some(std::mem::take(&mut self.0).swap_remove(index))
     }

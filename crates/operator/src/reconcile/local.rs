@@ -8,7 +8,7 @@ use serin_runtime::{ApiError, ErrorClass, Name, Version, cache::Dependency};
 use super::{
     deferred_status::DeferredStatus,
     indeterminate_writes::IndeterminateWrites,
-    observe::{Lookup, Readings},
+    observe::{ChecksumCache, HistoryRead},
     tasks::Tasks,
     write_tracker::WriteTracker,
 };
@@ -21,7 +21,7 @@ use crate::{
 pub(super) struct LocalState {
     uid: String,
     /// What the last reconciliation read, and is woken for.
-    pub(super) read: Vec<Dependency>,
+    pub(super) dependencies: Vec<Dependency>,
     pub(super) failed_reconciles: u32,
     /// Whether an Event has reported the current series of failed writes to the object itself.
     has_reported_error: bool,
@@ -34,7 +34,7 @@ pub(super) struct LocalState {
     pub(super) deferred_status: Option<Box<DeferredStatus>>,
     pub(super) indeterminate_writes: IndeterminateWrites,
     pub(super) write_tracker: WriteTracker,
-    pub(super) recorded: Option<Entry>,
+    pub(super) written_entry: Option<Entry>,
     /// The version of the ControllerRevision in which that is recorded.
     pub(super) entry_version: Option<Version>,
     /// Whether a hand-back has put the promoted revision back on the target.
@@ -44,8 +44,8 @@ pub(super) struct LocalState {
     /// The version of a StatefulSet at which its outdated pods were last dealt with.
     pub(super) outdated_pods_seen_at: Option<Version>,
     pub(super) tasks: Tasks,
-    pub(super) readings: Readings,
-    pub(super) promoted: Option<Box<Lookup>>,
+    pub(super) checksum_cache: ChecksumCache,
+    pub(super) promoted_entry_read: Option<Box<HistoryRead>>,
     series: Option<Series>,
     blocked: Option<Box<BlockedSeries>>,
     pub(super) group: Option<Box<GroupSeries>>,
@@ -53,11 +53,11 @@ pub(super) struct LocalState {
 
 impl LocalState {
     /// Resets the state if it is that of an earlier Canary of the same name.
-    pub(super) fn belong_to(&mut self, owner: &Owner) {
+    pub(super) fn reset_unless_for(&mut self, owner: &Owner) {
         if self.uid != owner.uid {
             *self = Self {
                 uid: owner.uid.clone(),
-                read: std::mem::take(&mut self.read),
+                dependencies: std::mem::take(&mut self.dependencies),
                 ..Self::default()
             };
         }

@@ -36,12 +36,12 @@ use self::{
     canary::Canary,
     indeterminate_writes::IndeterminateWrites,
     local::LocalState,
-    observe::Halt,
+    observe::NoSnapshot,
     restore::Start,
     snapshot::{ObservedObject, Snapshot},
 };
 use crate::{
-    cache::{ApiClient, Cached, SlotRequest, StatusLag, View},
+    cache::{ApiClient, Cached, SlotRequest, StaleStatus, View},
     context::Context,
     queue_key::QueueKey,
     record::Blocker,
@@ -116,17 +116,17 @@ async fn run(context: &Arc<Context>, key: &QueueKey, local: &mut LocalState, per
         context.cache.end_reservation(key);
     }
     if let QueueKey::Canary(name) = key {
-        let lag = match &outcome {
+        let stale_status = match &outcome {
             Ok(Presence::Present | Presence::Gone) => None,
-            Ok(Presence::Unsynced) => Some(StatusLag::Unvisited),
-            Err(api_error) if api_error.class == ErrorClass::Conflict => Some(StatusLag::Unvisited),
-            Err(_) => Some(StatusLag::Unwritten),
+            Ok(Presence::Unsynced) => Some(StaleStatus::NotReconciled),
+            Err(api_error) if api_error.class == ErrorClass::Conflict => Some(StaleStatus::NotReconciled),
+            Err(_) => Some(StaleStatus::WriteFailed),
         };
-        context.cache.set_status_lag(name, lag);
+        context.cache.set_stale_status(name, stale_status);
     }
     match outcome {
         Ok(Presence::Gone) => {
-            context.cache.reader(key.name(), &mut local.read);
+            context.cache.reader(key.name(), &mut local.dependencies);
             return Retention::Drop;
         }
         Ok(Presence::Present | Presence::Unsynced) => local.failed_reconciles = 0,
@@ -159,15 +159,19 @@ struct Reconciler<'a> {
 
 impl Reconciler<'_> {
     async fn run(self, local: &mut LocalState) -> Result<Presence, ApiError> {
-        let mut reader = self.context.cache.reader(self.name, &mut local.read);
+        let mut reader = self.context.cache.reader(self.name, &mut local.dependencies);
         // A release may have to be rolled back at any moment, and so waits for no list.
         if self.context.cache.is_releasing(&self.name.into()) {
             reader.set_urgent();
         }
         let mut canary = match reader.get(&self.name.at(crd::CANARY)) {
-            Ok(Some(cached)) if matches!(*cached.view, View::Elsewhere(_)) => return Ok(Presence::Gone),
+            Ok(Some(cached)) if matches!(*cached.view, View::OtherShardsCanary(_)) => return Ok(Presence::Gone),
             Ok(Some(cached)) => Canary::new(self.name, cached),
-            Ok(None) => return converge::unhold_orphans(self).await.map(|()| Presence::Gone),
+            Ok(None) => {
+                return converge::lift_holds_of_deleted_canary(self)
+                    .await
+                    .map(|()| Presence::Gone);
+            }
             Err(Unknown::Listing | Unknown::Blocked(_)) => return Ok(Presence::Unsynced),
         };
         // Its finalizer is being taken off, and nothing may be made that only a finalizer would delete.
@@ -175,22 +179,24 @@ impl Reconciler<'_> {
             return Ok(Presence::Present);
         }
         let observed = match set_aside::after_scale_to_zero(self, &canary, &mut reader).await? {
-            Some(blocker) => Err(Halt::Blocked { blocker, plan: None }),
+            Some(blocker) => Err(NoSnapshot::Blocked { blocker, plan: None }),
             None => observe::snapshot(self, &canary, &mut reader),
         };
         let cannot_hand_back =
             observed.is_err() && canary.deleting && finalizer::has_nothing_to_hand_back(self, &canary, &mut reader);
-        local.belong_to(&canary.owner);
+        local.reset_unless_for(&canary.owner);
         let outcome = match observed {
             Ok(snapshot) if takeover::is_due(&canary, &snapshot) => {
                 takeover::run(self, &mut canary, snapshot, local).await
             }
             Ok(snapshot) => self.add_finalizer_and_advance(&mut canary, snapshot, local).await,
-            Err(Halt::Unsynced) => return Ok(Presence::Unsynced),
-            Err(Halt::Blocked { plan, .. }) if cannot_hand_back => {
-                finalizer::abandon(self, &canary, plan.as_deref()).await
+            Err(NoSnapshot::Unsynced) => return Ok(Presence::Unsynced),
+            Err(NoSnapshot::Blocked { plan, .. }) if cannot_hand_back => {
+                finalizer::finalize_without_hand_back(self, &canary, plan.as_deref()).await
             }
-            Err(Halt::Blocked { blocker, plan }) => self.block(&mut canary, blocker, plan.as_deref(), local).await,
+            Err(NoSnapshot::Blocked { blocker, plan }) => {
+                self.block(&mut canary, blocker, plan.as_deref(), local).await
+            }
         };
         local.show_blocked(
             self.context,
@@ -214,7 +220,7 @@ impl Reconciler<'_> {
         snapshot: Snapshot,
         local: &mut LocalState,
     ) -> Result<(), ApiError> {
-        converge::unhold_former_set(self, canary, &snapshot).await?;
+        converge::hand_back_former_stateful_set(self, canary, &snapshot).await?;
         match finalizer::add_if_wanted(self, canary).await {
             Ok(true) => Ok(()),
             Err(api_error) if api_error.class == ErrorClass::Conflict => Err(api_error),
@@ -231,7 +237,7 @@ impl Reconciler<'_> {
         mut snapshot: Snapshot,
         local: &mut LocalState,
     ) -> Result<(), ApiError> {
-        if let Some((decision, earlier_phase)) = local.indeterminate_writes.confirmed_by(&snapshot.state) {
+        if let Some((decision, earlier_phase)) = local.indeterminate_writes.take_if_stored(&snapshot.state) {
             record::send_events_and_alerts(self, canary, &snapshot, &decision, earlier_phase, local);
         }
         match local
@@ -254,7 +260,10 @@ impl Reconciler<'_> {
         self.api.permit.set_urgent(
             snapshot.state.is_taking_traffic_back() || snapshot.state.split().is_some_and(Split::exposes_candidate),
         );
-        snapshot.config.read_changes(self, canary, &mut local.readings).await;
+        snapshot
+            .config
+            .read_changes(self, canary, &mut local.checksum_cache)
+            .await;
         let mut observation = observe::observation(self, canary, &snapshot, local);
         if restore::is_due(&snapshot.state, &observation) {
             match restore::run(self, canary, &snapshot, &observation).await? {
@@ -266,7 +275,7 @@ impl Reconciler<'_> {
                 Start::Blocked(blocker) => return self.block(canary, blocker, Some(&snapshot.plan), local).await,
             }
         }
-        observation.secrets = observe::secrets(self, &snapshot, &mut local.promoted).await;
+        observation.secrets = observe::secrets(self, &snapshot, &mut local.promoted_entry_read).await;
         if local.was_blocked && !observation.write_is_failing {
             snapshot.state.restart_wait(self.now);
         }
@@ -313,15 +322,18 @@ impl Reconciler<'_> {
         local.indeterminate_writes = IndeterminateWrites::default();
         record::send_events_and_alerts(self, canary, &snapshot, &decision, earlier_phase, local);
         tasks::run(self, canary, &snapshot, &decision, earlier_phase, local);
-        let next_step = decision.state.split().and_then(|split| snapshot.app().next_step(split));
-        if let Some(wake) = decision.wake.into_iter().chain(next_step).min() {
+        let next_overlap_change = decision
+            .state
+            .split()
+            .and_then(|split| snapshot.app().next_overlap_change(split));
+        if let Some(wake) = decision.wake.into_iter().chain(next_overlap_change).min() {
             self.wake_at(wake);
         }
         converge::run(self, canary, &snapshot, &decision, local).await;
         restore::checkpoint::keep(self, canary, &snapshot).await
     }
 
-    /// Decides, and makes sure of what that assumes about other releases.
+    /// Decides, after confirming the group's state, and reserves a slot for a run that starts.
     async fn decide(self, snapshot: &Snapshot, observation: &mut Observation) -> Result<Decision, ApiError> {
         if let Some(name) = snapshot.state.dropped_by(observation)
             && !observation.suspended
@@ -344,12 +356,12 @@ impl Reconciler<'_> {
             }
         }
         let slot_request = SlotRequest::canary(self.name, snapshot.state.arrived.unwrap_or(self.now));
-        observation.limits.is_full = self.context.cache.is_full(&slot_request, self.now);
+        observation.limits.has_no_free_slot = self.context.cache.has_no_free_slot(&slot_request, self.now);
         let decision = decide(&snapshot.state, observation);
         if !decision.events.contains(&ReleaseEvent::ScalingUp) || self.context.cache.reserve(slot_request, self.now) {
             return Ok(decision);
         }
-        observation.limits.is_full = true;
+        observation.limits.has_no_free_slot = true;
         Ok(decide(&snapshot.state, observation))
     }
 
@@ -367,10 +379,10 @@ impl Reconciler<'_> {
     }
 
     fn publish(self, canary: &Canary, event_message: EventMessage) {
-        self.context.events.publish(&canary.audience(), event_message);
+        self.context.events.publish(&canary.event_destination(), event_message);
     }
 
-    /// Holds everything where it is, and says why.
+    /// Changes nothing, and stores the blocker in the status.
     async fn block(
         self,
         canary: &mut Canary,

@@ -17,7 +17,7 @@ use super::{
 use crate::{
     alert_providers::AlertProviders,
     record::Blocker,
-    report::{AlertSource, EventMessage, Protection, Report, event_messages, has_just_routed},
+    report::{AlertSource, EventMessage, ProtectedCondition, Report, event_messages, is_about_to_write_route},
 };
 
 /// How often a CRD that prunes our status is tried again.
@@ -27,7 +27,7 @@ const PRUNED_RETRY: SignedDuration = SignedDuration::from_secs(30);
 /// Canary is reconciled again, and the status then does.
 const ROUTE_IS_LATE: Duration = Duration::from_secs(1);
 
-fn pruned() -> String {
+fn pruned_message() -> String {
     format!(
         "the Canary CRD drops status.release, so it is not serin's; run `{}`",
         serin_api::crd::APPLY
@@ -42,8 +42,11 @@ pub(super) async fn status(
     report: &Report<'_>,
     local: &mut LocalState,
 ) -> Result<(), ApiError> {
-    await_crd(reconciler, local)?;
-    if report.state.is_some_and(|state| has_just_routed(state, reconciler.now)) {
+    fail_if_recently_pruned(reconciler, local)?;
+    if report
+        .state
+        .is_some_and(|state| is_about_to_write_route(state, reconciler.now))
+    {
         reconciler.context.waker.after(reconciler.name, ROUTE_IS_LATE);
     }
     let new_generation = canary.status.observed_generation != Some(canary.generation);
@@ -59,7 +62,7 @@ pub(super) async fn status(
         }
     }
     let old_blocker = Blocker::of(&canary.status.conditions);
-    let old_warning = Protection::warning(&canary.status.conditions);
+    let old_warning = ProtectedCondition::warning(&canary.status.conditions);
     let old_scaling_problem = scaling_problem(canary);
     let Some(status) = report.status(&canary.status, canary.generation, reconciler.now) else {
         if let Some(deferred_status) = &mut local.deferred_status {
@@ -93,7 +96,7 @@ pub(super) async fn status(
         reconciler.context.metrics.count_error(ErrorClass::Blocked);
         reconciler.publish(canary, EventMessage::warning(&blocker.message));
     }
-    let warning = Protection::warning(&canary.status.conditions);
+    let warning = ProtectedCondition::warning(&canary.status.conditions);
     // A warning that is also the blocker has just had its Event.
     let is_new = warning != old_warning && warning != Blocker::of(&canary.status.conditions);
     if let Some(warning) = warning
@@ -115,12 +118,12 @@ fn scaling_problem(canary: &Canary) -> Option<String> {
 }
 
 /// Fails for a while after a status has come back pruned.
-pub(super) fn await_crd(reconciler: Reconciler, local: &LocalState) -> Result<(), ApiError> {
+pub(super) fn fail_if_recently_pruned(reconciler: Reconciler, local: &LocalState) -> Result<(), ApiError> {
     let is_recent = local
         .pruned_at
         .is_some_and(|at| reconciler.now.duration_since(at) < PRUNED_RETRY);
     if is_recent {
-        Err(ApiError::new(ErrorClass::Blocked, pruned()))
+        Err(ApiError::new(ErrorClass::Blocked, pruned_message()))
     } else {
         Ok(())
     }
@@ -139,7 +142,7 @@ pub(super) async fn store(
     local.pruned_at = (has_record && canary.status.release.is_none()).then_some(reconciler.now);
     if local.pruned_at.is_some() {
         let report = Report {
-            blocker: Some(Blocker::new(Blocker::CLUSTER, pruned())),
+            blocker: Some(Blocker::new(Blocker::CLUSTER, pruned_message())),
             state: None,
             ..report.clone()
         };
@@ -147,7 +150,7 @@ pub(super) async fn store(
             put(reconciler, canary, status).await?;
         }
     }
-    await_crd(reconciler, local)
+    fail_if_recently_pruned(reconciler, local)
 }
 
 async fn put(reconciler: Reconciler<'_>, canary: &mut Canary, status: CanaryStatus) -> Result<(), ApiError> {
@@ -205,7 +208,7 @@ fn alerts(reconciler: Reconciler, canary: &Canary, snapshot: &Snapshot, decision
     for alert in source.alerts(|gate, by| plan.hooks.is_muted(hook_kind(gate), by)) {
         let providers = AlertProviders {
             context: reconciler.context.clone(),
-            audience: canary.audience(),
+            event_destination: canary.event_destination(),
         };
         alerts.post(
             alert,

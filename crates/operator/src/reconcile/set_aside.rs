@@ -101,7 +101,7 @@ impl StatefulSetRecovery<'_> {
         if !has_wrong_revision && set_aside.is_none() {
             return Ok(None);
         }
-        if set.capacity.readiness == Readiness::Unobserved {
+        if set.capacity.readiness == Readiness::GenerationNotObserved {
             return Ok(Some("its controller has yet to look at it".into()));
         }
         // With no pods, the controller would make the template current again as soon as it was put back.

@@ -16,7 +16,7 @@ use super::{
     write_tracker::{Intent, WriteTracker, intent},
 };
 use crate::{
-    cache::{Cached, Compact, Reader},
+    cache::{Cached, JsonText, Reader},
     record::{Blocker, Inheritance, Record},
 };
 
@@ -30,7 +30,7 @@ pub(super) struct Snapshot {
     /// Why the spec is invalid, in which case `plan` comes from the last good one.
     pub invalid: Option<Blocker>,
     /// Whether `plan` has the former router and Service, until the user's routes are given back.
-    pub is_leaving: bool,
+    pub is_giving_routes_back: bool,
     /// Why something here may be out of date.
     pub broken_watch: Option<String>,
     pub state: State,
@@ -110,7 +110,7 @@ impl Snapshot {
                     ..
                 }
             ),
-            is_leaving: self.is_leaving,
+            is_giving_routes_back: self.is_giving_routes_back,
             revisions: Revisions {
                 stable: stable
                     .as_ref()
@@ -149,7 +149,7 @@ impl Snapshot {
             state,
             self.inheritance.clone(),
         );
-        record.readings.clone_from(&self.config.readings);
+        record.checksums.clone_from(&self.config.versioned_checksums);
         record
     }
 
@@ -200,12 +200,12 @@ impl Snapshot {
     }
 
     /// The size that someone has given the target, unless that may be its autoscaler.
-    pub fn foreign_size(&self) -> Option<u32> {
+    pub fn size_set_by_others(&self) -> Option<u32> {
         if !self.follows_users_replicas() {
             return None;
         }
         let in_release = self.state.slot_claim() == Some(SlotClaim::Held);
-        self.workloads.candidate.as_ref()?.foreign_size(in_release)
+        self.workloads.candidate.as_ref()?.size_set_by_others(in_release)
     }
 
     /// The replica count that the user last asked for.
@@ -214,7 +214,7 @@ impl Snapshot {
             return None;
         }
         let noted = self.workloads.candidate.as_ref()?.counts.users;
-        self.foreign_size().or(noted)
+        self.size_set_by_others().or(noted)
     }
 
     fn follows_users_replicas(&self) -> bool {
@@ -237,7 +237,7 @@ impl Snapshot {
     pub fn is_in_place(&self, split: Split, write_tracker: &WriteTracker) -> bool {
         let mut objects = self.side_objects(Some(split)).into_iter().chain(self.routing(split));
         let is_written = objects.all(|object| self.change(&object.routing_only(), write_tracker).is_none());
-        is_written && !self.has_unread_routes && self.app().next_step(split).is_none()
+        is_written && !self.has_unread_routes && self.app().next_overlap_change(split).is_none()
     }
 
     /// A router's settings for a side, such as TLS or a login, must be there before the first route leads to it.
@@ -334,7 +334,7 @@ impl Snapshot {
         let lacks = if self.deleting {
             self.config.lacks.clone()
         } else {
-            self.lacks().cloned().or(self.config.lost_copy())
+            self.lacks().cloned().or(self.config.unrecoverable_copy())
         };
         if let Some(lacks) = lacks {
             return Some(Blocker::new(Blocker::MISSING, lacks));
@@ -368,7 +368,7 @@ impl ObservedObject {
     }
 
     pub fn json(&self) -> Option<Value> {
-        self.cached.as_ref()?.view.compact().map(Compact::parse)
+        self.cached.as_ref()?.view.compact().map(JsonText::parse)
     }
 
     /// With its version, which a deletion names and a view leaves out.
@@ -391,7 +391,7 @@ impl ObservedObject {
     }
 
     pub fn belongs_to(&self, owner: &Owner) -> bool {
-        self.claim().is_some_and(|claim| owner.holds(&claim))
+        self.claim().is_some_and(|claim| owner.is_named_by(&claim))
     }
 
     /// Whether `owner` has paused or holds this object of a user's.
@@ -420,7 +420,7 @@ impl ObservedObject {
 
     /// Fails if a Canary other than `owner` has a claim on this object.
     pub fn check_no_other_claim(&self, owner: &Owner) -> Result<(), Blocker> {
-        let Some(other) = self.claim().filter(|claim| !owner.holds(claim)) else {
+        let Some(other) = self.claim().filter(|claim| !owner.is_named_by(claim)) else {
             return Ok(());
         };
         let which = if other.name() == owner.name {

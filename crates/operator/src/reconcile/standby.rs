@@ -7,7 +7,7 @@ use serin_runtime::{Permit, work_queue::Retention};
 
 use super::{Reconciler, canary::Canary, local::LocalState, observe};
 use crate::{
-    cache::{StatusLag, View},
+    cache::{StaleStatus, View},
     context::Context,
     queue_key::QueueKey,
 };
@@ -21,9 +21,9 @@ pub(super) fn read(context: &Arc<Context>, key: &QueueKey, local: &mut LocalStat
         return if is_gone { Retention::Drop } else { Retention::Postpone };
     }
 
-    let mut reader = context.cache.reader(name, &mut local.read);
+    let mut reader = context.cache.reader(name, &mut local.dependencies);
     match reader.get(&name.at(crd::CANARY)) {
-        Ok(Some(cached)) if !matches!(*cached.view, View::Elsewhere(_)) => {
+        Ok(Some(cached)) if !matches!(*cached.view, View::OtherShardsCanary(_)) => {
             let reconciler = Reconciler {
                 context,
                 api: context.handle.api(permit),
@@ -34,12 +34,12 @@ pub(super) fn read(context: &Arc<Context>, key: &QueueKey, local: &mut LocalStat
         }
         // If it has left objects held, the election wakes it again.
         Ok(_) if context.is_standby() => {
-            context.cache.reader(name, &mut local.read);
-            context.cache.set_status_lag(name, None);
+            context.cache.reader(name, &mut local.dependencies);
+            context.cache.set_stale_status(name, None);
             return Retention::Drop;
         }
         Ok(_) | Err(_) => {}
     }
-    context.cache.set_status_lag(name, Some(StatusLag::Unvisited));
+    context.cache.set_stale_status(name, Some(StaleStatus::NotReconciled));
     Retention::Postpone
 }

@@ -26,7 +26,7 @@ impl Blocker {
     pub fn new(reason: &'static str, message: impl Into<String>) -> Self {
         Self {
             reason,
-            message: capped(message.into()),
+            message: truncated(message.into()),
         }
     }
 
@@ -44,7 +44,7 @@ impl Blocker {
 /// The API server refuses longer Event messages, and a backend's error can be of any length.
 const LONGEST_MESSAGE: usize = 1000;
 
-pub(crate) fn capped(mut message: String) -> String {
+pub(crate) fn truncated(mut message: String) -> String {
     if message.len() > LONGEST_MESSAGE {
         message.truncate(message.floor_char_boundary(LONGEST_MESSAGE));
         message.push('…');

@@ -7,9 +7,9 @@ use serin_api::Revision;
 pub(crate) struct Inheritance {
     /// The revision that the primary ran. It is kept here because marking the primary's template would replace its
     /// pods.
-    pub stable: Alias,
+    pub stable: FlaggerRevision,
     /// The revision that Flagger had last begun to release.
-    pub applied: Alias,
+    pub applied: FlaggerRevision,
     /// The number that serin gave to Flagger's last run.
     pub run: u32,
     /// That run's session affinity cookies.
@@ -22,7 +22,7 @@ pub(crate) struct Inheritance {
 
 /// A revision, and Flagger's hash of it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Alias {
+pub(crate) struct FlaggerRevision {
     pub revision: Revision,
     pub hash: String,
 }

@@ -13,8 +13,8 @@ use serin_api::{Binding, Selector, resources::AutoscalerKind};
 use serin_release::{GroupState, State};
 
 pub(crate) use self::{
-    blocker::{Blocker, capped},
-    inheritance::{Alias, Inheritance},
+    blocker::{Blocker, truncated},
+    inheritance::{FlaggerRevision, Inheritance},
 };
 
 /// Raised only by a change that an earlier version would misread.
@@ -42,16 +42,16 @@ pub(crate) struct Record {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub inheritance: Option<Inheritance>,
     /// Saves reading the tracked config after a restart. A change to this alone is not worth a write.
-    #[serde(default, rename = "checksums", skip_serializing_if = "BTreeMap::is_empty")]
-    pub readings: StoredReadings,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub checksums: StoredChecksums,
 }
 
 /// By the key that `status.trackedConfigs` has for a ConfigMap or Secret.
-pub(crate) type StoredReadings = BTreeMap<String, StoredReading>;
+pub(crate) type StoredChecksums = BTreeMap<String, StoredChecksum>;
 
 /// The checksum that a ConfigMap or Secret had at one `resourceVersion`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct StoredReading {
+pub(crate) struct StoredChecksum {
     pub version: String,
     pub checksum: String,
 }
@@ -69,8 +69,8 @@ impl fmt::Display for ScalerName {
 }
 
 impl Record {
-    /// The name of [`Self::readings`] in the status.
-    pub const READINGS: &str = "checksums";
+    /// The name of [`Self::checksums`] in the status.
+    pub const CHECKSUMS: &str = "checksums";
 
     pub fn new(
         binding: Binding,
@@ -89,7 +89,7 @@ impl Record {
             last_good_spec,
             state,
             inheritance,
-            readings: StoredReadings::new(),
+            checksums: StoredChecksums::new(),
         }
     }
 
@@ -101,12 +101,12 @@ impl Record {
         read(stored)
     }
 
-    /// Puts `readings` into a stored record, and returns those that it had.
-    pub fn replace_readings(stored: &mut Option<Value>, readings: Option<Value>) -> Option<Value> {
+    /// Puts `checksums` into a stored record, and returns those that it had.
+    pub fn replace_checksums(stored: &mut Option<Value>, checksums: Option<Value>) -> Option<Value> {
         let record = stored.as_mut()?.as_object_mut()?;
-        match readings {
-            Some(readings) => record.insert(Self::READINGS.to_owned(), readings),
-            None => record.remove(Self::READINGS),
+        match checksums {
+            Some(checksums) => record.insert(Self::CHECKSUMS.to_owned(), checksums),
+            None => record.remove(Self::CHECKSUMS),
         }
     }
 }

@@ -105,7 +105,7 @@ impl Conditions<'_> {
                 _ => self.remove(kind),
             }
         }
-        crate::record::capped(message)
+        crate::record::truncated(message)
     }
 
     pub fn has(&self, kind: &str) -> bool {
@@ -141,7 +141,7 @@ impl Conditions<'_> {
             }
             condition.status = status.to_owned();
             condition.reason = reason.to_owned();
-            condition.message = Some(crate::record::capped(message.to_owned()));
+            condition.message = Some(crate::record::truncated(message.to_owned()));
             condition.observed_generation = Some(self.generation);
         }
     }

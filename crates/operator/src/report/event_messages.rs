@@ -1,6 +1,6 @@
 //! The text of each Event. Where Flagger has one for the occasion it is kept, since users match on it.
 
-use serin_api::{CheckFailure, Plan, Side, Signal, TrafficMode};
+use serin_api::{CheckFailure, MetricName, Plan, Side, TrafficMode};
 use serin_release::{Cause, Ending, Gate, ReleaseEvent};
 use serin_runtime::Name;
 
@@ -56,7 +56,7 @@ pub(crate) fn event_messages(event: &ReleaseEvent, canary: &Name, plan: &Plan) -
             plan.binding.kind.as_str().to_lowercase()
         )),
         ReleaseEvent::CheckFailed(CheckFailure::NoData {
-            metric: Signal::Custom(name),
+            metric: MetricName::Custom(name),
         }) => warning(format!("Halt advancement no values found for custom metric: {name}")),
         ReleaseEvent::CheckFailed(CheckFailure::NoData { metric }) => warning(format!(
             "Halt advancement no values found for {} metric {} probably {target} is not receiving traffic",

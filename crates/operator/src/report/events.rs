@@ -44,7 +44,7 @@ impl EventMessage {
     pub fn normal(text: impl Into<String>) -> Self {
         Self {
             is_warning: false,
-            text: crate::record::capped(text.into()),
+            text: crate::record::truncated(text.into()),
         }
     }
 
@@ -58,7 +58,7 @@ impl EventMessage {
 
 /// The Canary that an Event is about, and its event hooks.
 #[derive(Clone)]
-pub(crate) struct Audience {
+pub(crate) struct EventDestination {
     pub uid: String,
     pub payload: Payload,
     pub hooks: Vec<Hook>,
@@ -108,10 +108,10 @@ impl Events {
     }
 
     /// Logs `event_message`, and queues it for the event hooks and as an Event on the Canary.
-    pub fn publish(&self, audience: &Audience, event_message: EventMessage) {
-        let canary = &audience.payload;
+    pub fn publish(&self, event_destination: &EventDestination, event_message: EventMessage) {
+        let canary = &event_destination.payload;
         if let Some(event_hooks) = &self.hooks {
-            let own = Some(audience.hooks.clone()).filter(|hooks| !hooks.is_empty());
+            let own = Some(event_destination.hooks.clone()).filter(|hooks| !hooks.is_empty());
             let event = Event {
                 message: event_message.text.clone(),
                 is_warning: event_message.is_warning,
@@ -126,7 +126,7 @@ impl Events {
         self.record(
             &crd::CANARY,
             Name::new(&canary.namespace, &canary.name),
-            &audience.uid,
+            &event_destination.uid,
             event_message,
         );
     }

@@ -154,7 +154,7 @@ fn detail(decision: &GroupDecision) -> String {
             ending: GroupEnding::Incomplete(why),
         } => Some(unpromoted(why)),
         GroupStage::Promoting { stalled } => stalled.as_ref().map(unpromoted),
-        GroupStage::RollingBack { blame, .. } => Some(rolling_back(blame.as_ref())),
+        GroupStage::RollingBack { member_failure, .. } => Some(rolling_back(member_failure.as_ref())),
         _ => None,
     };
     let members = listed(&decision.awaited);

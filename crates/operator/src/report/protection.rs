@@ -9,7 +9,7 @@ const CONDITION: &str = "Protected";
 
 /// Whether the policies that select the target's pods are in force for the primary's.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Protection {
+pub(crate) enum ProtectedCondition {
     /// No policy needs a copy for the primary.
     NotNeeded,
     /// They are in force, through these copies.
@@ -18,7 +18,7 @@ pub(crate) enum Protection {
     NotInForce(Blocker),
 }
 
-impl Protection {
+impl ProtectedCondition {
     pub(super) fn show(&self, conditions: &mut Conditions) {
         match self {
             Self::NotNeeded => conditions.remove(CONDITION),

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use serin_api::{Builtin, Plan, Side, Signal, Split, Strategy, resources::Phase};
+use serin_api::{Builtin, MetricName, Plan, Side, Split, Strategy, resources::Phase};
 use serin_release::{Cause, Ending, ReleaseEvent, State};
 
 use super::canary_metrics::{CanaryMetrics, Gauges, Labels, SeriesRegistry};
@@ -65,12 +65,12 @@ impl Series {
         });
     }
 
-    pub fn measured(&self, values: &[(Signal, f64)], took: Duration) {
+    pub fn measured(&self, values: &[(MetricName, f64)], took: Duration) {
         self.edit(|canary_metrics| {
             canary_metrics.rounds.observe(took.as_secs_f64());
             for (metric, value) in values {
                 // Flagger exports this one in seconds, though its bounds are in milliseconds.
-                let value = if *metric == Signal::Builtin(Builtin::RequestDuration) {
+                let value = if *metric == MetricName::Builtin(Builtin::RequestDuration) {
                     value / 1000.0
                 } else {
                     *value

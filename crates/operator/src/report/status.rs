@@ -9,7 +9,7 @@ use serin_release::{Cause, Ending, Observation, Pinning, Stage, State};
 use serin_workload::config::Checksums;
 
 use super::{
-    Protection,
+    ProtectedCondition,
     conditions::{ConditionInput, Conditions, stored_time},
     rounds, summary,
 };
@@ -40,7 +40,7 @@ pub(crate) struct Report<'a> {
     /// The result of a probe that has ended.
     pub probe: Option<ProbeStatus>,
     /// `None` leaves the condition `Protected` as it is.
-    pub protection: Option<&'a Protection>,
+    pub protection: Option<&'a ProtectedCondition>,
     pub blocker: Option<Blocker>,
     /// A write that is being retried.
     pub write_error: Option<String>,
@@ -109,12 +109,12 @@ impl Report<'_> {
             Some(time) if is_flaggers => Some(time.clone()),
             _ => Some(now),
         };
-        let old_readings = old.release.as_ref().and_then(|record| record.get(Record::READINGS));
-        let readings = Record::replace_readings(&mut status.release, old_readings.cloned());
+        let old_checksums = old.release.as_ref().and_then(|record| record.get(Record::CHECKSUMS));
+        let checksums = Record::replace_checksums(&mut status.release, old_checksums.cloned());
         if status == *old {
             return None;
         }
-        Record::replace_readings(&mut status.release, readings);
+        Record::replace_checksums(&mut status.release, checksums);
         Some(CanaryStatus {
             last_transition_time,
             ..status
@@ -196,7 +196,7 @@ fn is_scaling_down(kind: TargetKind, target: &Capacity) -> bool {
         && match kind {
             TargetKind::Deployment => !target.is_empty(),
             // It counts pods that are stopping, and one on a lost node may never finish.
-            TargetKind::DaemonSet => target.readiness == Readiness::Unobserved,
+            TargetKind::DaemonSet => target.readiness == Readiness::GenerationNotObserved,
             _ => false,
         }
 }
@@ -239,18 +239,18 @@ mod tests {
                 },
             )
         };
-        assert!(lasts(TargetKind::Deployment, 0, 0, Readiness::Unobserved));
+        assert!(lasts(TargetKind::Deployment, 0, 0, Readiness::GenerationNotObserved));
         assert!(lasts(TargetKind::Deployment, 0, 2, Readiness::Updating));
         assert!(!lasts(TargetKind::Deployment, 0, 0, Readiness::Updated));
         assert!(
             !lasts(TargetKind::Deployment, 2, 3, Readiness::Updating),
             "a surge of the user's own"
         );
-        assert!(lasts(TargetKind::DaemonSet, 0, 4, Readiness::Unobserved));
+        assert!(lasts(TargetKind::DaemonSet, 0, 4, Readiness::GenerationNotObserved));
         assert!(
             !lasts(TargetKind::DaemonSet, 0, 1, Readiness::Updated),
             "a pod on a lost node"
         );
-        assert!(!lasts(TargetKind::StatefulSet, 0, 0, Readiness::Unobserved));
+        assert!(!lasts(TargetKind::StatefulSet, 0, 0, Readiness::GenerationNotObserved));
     }
 }

@@ -103,7 +103,7 @@ pub(super) fn detail(
     });
     let resting = matches!(state.stage, Stage::Resting { .. });
     let idle_pods = resting && scaled_up;
-    let hides_wait = observation.is_some_and(|observation| has_just_routed(state, observation.now));
+    let hides_wait = observation.is_some_and(|observation| is_about_to_write_route(state, observation.now));
     let wait = if hides_wait { None } else { state.wait.as_ref() };
     let sentences = [
         state.suspended_since.map(|since| format!("Suspended since {since:.0}")),
@@ -124,7 +124,7 @@ pub(super) fn detail(
 
 /// Whether the wait is for a split that this reconciliation is about to write. The status does not mention that, since
 /// the sentence would stay for some seconds after the wait was over.
-pub(crate) fn has_just_routed(state: &State, now: Timestamp) -> bool {
+pub(crate) fn is_about_to_write_route(state: &State, now: Timestamp) -> bool {
     state.wait
         == Some(Wait {
             on: WaitReason::Route,
@@ -218,7 +218,7 @@ fn waiting_for_check(state: &State, warm_up_until: Option<Timestamp>) -> Option<
         return warm_up_until.map(|end| format!("Checks begin after a warm-up until {end:.0}"));
     };
     let since = finding
-        .held_since()
+        .undecided_since()
         .map(|since| format!(" since {since:.0}"))
         .unwrap_or_default();
     Some(format!(
@@ -236,7 +236,10 @@ pub(super) fn cause(cause: &Cause) -> String {
         Cause::Denied(message) | Cause::Rejected(message) => message.clone(),
         Cause::Aborted(by) => format!("manual abort by rollback hook {by}"),
         Cause::Requested => "manual abort by request".to_owned(),
-        Cause::Group { name, blame: why } => format!("in Rollout {name}, {}", member_failure(why)),
+        Cause::Group {
+            name,
+            member_failure: why,
+        } => format!("in Rollout {name}, {}", member_failure(why)),
         Cause::Deleted => "its Canary was deleted".to_owned(),
         Cause::Overtaken => "it was edited, or left the Rollout, before it could be promoted".to_owned(),
         Cause::TargetDeleted => "the target was deleted".to_owned(),
@@ -293,14 +296,16 @@ fn waiting(wait: &Wait, observation: Option<&Observation>) -> String {
         WaitReason::Verdict(group) => format!("Rollout {group} to promote its members or roll them back"),
         WaitReason::Gate { by, .. } => format!("approval from {by}"),
     };
-    let refusal = observation.and_then(|observation| match wait.on {
-        WaitReason::Pods(Side::Stable) => observation.stable.capacity.refusal.clone(),
-        WaitReason::Pods(Side::Candidate) => observation.candidate.capacity.refusal.clone(),
+    let creation_error = observation.and_then(|observation| match wait.on {
+        WaitReason::Pods(Side::Stable) => observation.stable.capacity.creation_error.clone(),
+        WaitReason::Pods(Side::Candidate) => observation.candidate.capacity.creation_error.clone(),
         WaitReason::Acceptance => observation.objection.as_ref().map(ToString::to_string),
         _ => None,
     });
-    let refusal = refusal.map(|refusal| format!(": {refusal}")).unwrap_or_default();
-    format!("Waiting since {:.0} for {what}{refusal}", wait.since)
+    let creation_error = creation_error
+        .map(|creation_error| format!(": {creation_error}"))
+        .unwrap_or_default();
+    format!("Waiting since {:.0} for {what}{creation_error}", wait.since)
 }
 
 /// What comes after `gate`.

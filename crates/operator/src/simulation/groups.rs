@@ -77,8 +77,8 @@ fn none_is_promoted_whichever_write_a_crash_follows() {
 fn a_member_that_votes_to_abort_after_a_commit_that_it_has_yet_to_see_is_still_promoted() {
     // The commit is stored, but neither its reply nor its event arrives.
     let hide_commit = [
-        StallWatch(crd::ROLLOUT, DOWNTIME),
-        HoldUp("update", crd::ROLLOUT, Duration::from_millis(1)),
+        DelayWatch(crd::ROLLOUT, DOWNTIME),
+        DelayCall("update", crd::ROLLOUT, Duration::from_millis(1)),
     ];
     let mut script = vec![(Rest, sync("v2", "v2"))];
     script.extend([Passed(Duration::ZERO), NOW].into_iter().zip(hide_commit));
@@ -148,7 +148,7 @@ fn a_stateful_set_that_skips_its_analysis_fails_the_others_if_its_pods_cannot_st
         skips_analysis: true,
         ..APP
     }
-    .by_pods(Routing::InPlace);
+    .by_pods(Routing::InPlaceMonitor);
     for (web, ending) in [
         (Defect::NeverReady.append_to("v2"), "Failed"),
         ("v2".to_owned(), "Promoted"),
@@ -178,7 +178,7 @@ fn promote_excuses_a_stateful_set_with_a_pod_down_from_showing_a_new_one() {
         skips_analysis: true,
         ..APP
     }
-    .by_pods(Routing::InPlace);
+    .by_pods(Routing::InPlaceMonitor);
     let script = vec![
         (Rest, sync("v2", "v2")),
         // Long enough for the status to show the eviction, and too short for the pod to be back.

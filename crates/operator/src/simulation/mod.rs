@@ -10,6 +10,7 @@
 //! over a `HashMap`, use an unbiased `select!` or read the system's clock.
 
 mod checks;
+mod coverage;
 mod faults;
 mod groups;
 mod model;
@@ -20,7 +21,6 @@ mod run;
 mod scenario;
 mod search;
 mod secrets;
-mod tally;
 mod tests;
 mod trace;
 mod world;

@@ -10,18 +10,18 @@ use serin_workload::Settings;
 use tokio::{sync::oneshot, task::JoinSet, time::sleep};
 
 use super::{
-    faults::{Link, watch},
-    world::Shared,
+    faults::{SimulatedClient, watch},
+    world::SharedWorld,
 };
 use crate::{
     context::{Context, Queues, Setup},
     reconcile,
 };
 
-pub(crate) async fn supervise(world: Shared) {
+pub(crate) async fn supervise(world: SharedWorld) {
     loop {
         let (kill, killed) = oneshot::channel();
-        world.lock().line.kill = Some(kill);
+        world.lock().network.kill = Some(kill);
         let process = start(&world);
         let Ok(downtime) = killed.await else { return };
         drop(process);
@@ -31,12 +31,12 @@ pub(crate) async fn supervise(world: Shared) {
 }
 
 /// Dropping the result ends the process.
-fn start(world: &Shared) -> JoinSet<()> {
-    let link = Link {
+fn start(world: &SharedWorld) -> JoinSet<()> {
+    let client = SimulatedClient {
         world: world.clone(),
-        life: world.lock().line.life,
+        crash_count: world.lock().network.crash_count,
     };
-    let (context, Queues { wakes, outbox, needs }) = Context::new(setup(link)).unwrap();
+    let (context, Queues { wakes, outbox, needs }) = Context::new(setup(client)).unwrap();
     let (context, world, mut tasks) = (Arc::new(context), world.clone(), JoinSet::new());
     let mut watch_keys = needs.watches;
     tasks.spawn(reconcile::serve(context.clone(), wakes, pending()));
@@ -57,8 +57,8 @@ fn start(world: &Shared) -> JoinSet<()> {
     tasks
 }
 
-fn setup(link: Link) -> Setup {
-    let world = link.world.clone();
+fn setup(client: SimulatedClient) -> Setup {
+    let world = client.world.clone();
     let rate = world.lock().fault_schedule.rate;
     let cap = world
         .lock()
@@ -67,15 +67,15 @@ fn setup(link: Link) -> Setup {
         .and_then(|group_fixture| group_fixture.cap.try_into().ok());
     let holds_edits = world.lock().app.holds_edits();
     Setup {
-        cluster: Box::new(link.clone()),
-        backends: Box::new(link),
+        cluster: Box::new(client.clone()),
+        backends: Box::new(client),
         clock: Clock::new(move || world.lock().now()),
         lease: None,
         rate,
         selection: Default::default(),
         cap,
-        other_apis: None,
-        own_server: Default::default(),
+        metric_apis: None,
+        default_prometheus: Default::default(),
         defaults: Defaults {
             provider: Provider::Traefik,
             metrics_server: "http://prometheus.invalid".parse().unwrap(),
@@ -103,7 +103,7 @@ async fn an_operator_that_does_not_hold_its_lease_reads_but_never_writes() {
 
     use super::{scenario::Scenario, trace::Trace};
 
-    let world = Shared::new(
+    let world = SharedWorld::new(
         Scenario::of(0).app,
         Default::default(),
         fastrand::Rng::with_seed(0),
@@ -112,11 +112,11 @@ async fn an_operator_that_does_not_hold_its_lease_reads_but_never_writes() {
     let address = Name::new(super::model::objects::NAMESPACE, "new").at(serin_api::Kind::CONFIG_MAP);
     let object = serde_json::json!({"metadata": {"name": "new"}});
     for (lease, writes) in [(Some(Lease::new(&address.name, "a".into())), 0), (None, 1)] {
-        let link = Link {
+        let client = SimulatedClient {
             world: world.clone(),
-            life: world.lock().line.life,
+            crash_count: world.lock().network.crash_count,
         };
-        let (context, _queues) = Context::new(Setup { lease, ..setup(link) }).unwrap();
+        let (context, _queues) = Context::new(Setup { lease, ..setup(client) }).unwrap();
         let permit = Permit::waiting(Priority::Underway);
         let api = context.handle.api(&permit);
         assert_eq!(api.fetch(&address).await, Ok(None));
@@ -124,6 +124,6 @@ async fn an_operator_that_does_not_hold_its_lease_reads_but_never_writes() {
             api.call(Call::Create(address.clone(), object.clone())).await.is_ok(),
             writes == 1
         );
-        assert_eq!(world.lock().line.writes, writes);
+        assert_eq!(world.lock().network.writes, writes);
     }
 }

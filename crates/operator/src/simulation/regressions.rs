@@ -80,7 +80,7 @@ fn a_restart_does_not_begin_the_wait_of_a_stalled_initialization_again() {
 fn a_step_sends_nothing_to_a_target_whose_deletion_the_watch_has_yet_to_show() {
     let watch_delay = (
         Stage("Analysing", seconds(1)),
-        StallWatch(Kind::DEPLOYMENT, seconds(60)),
+        DelayWatch(Kind::DEPLOYMENT, seconds(60)),
     );
     assert_no_breach(
         App::PLAIN,
@@ -96,7 +96,7 @@ fn a_step_sends_nothing_to_a_target_whose_deletion_the_watch_has_yet_to_show() {
 fn a_rollback_sends_nothing_to_a_primary_whose_deletion_the_watch_has_yet_to_show() {
     let watch_delay = (
         Stage("Analysing", seconds(1)),
-        StallWatch(Kind::DEPLOYMENT, seconds(60)),
+        DelayWatch(Kind::DEPLOYMENT, seconds(60)),
     );
     assert_no_breach(
         App::PLAIN,
@@ -132,7 +132,7 @@ fn a_deletion_does_not_finish_the_first_hand_over_to_a_primary_that_has_lost_pod
         // The target is paused meanwhile, and cannot take over until its controller is seen to have noticed.
         let watch_delay = (
             Stage("Withdrawing", Duration::ZERO),
-            StallWatch(Kind::DEPLOYMENT, seconds(15)),
+            DelayWatch(Kind::DEPLOYMENT, seconds(15)),
         );
         assert_no_breach(
             app,
@@ -147,7 +147,7 @@ fn a_deletion_does_not_finish_the_first_hand_over_to_a_primary_that_has_lost_pod
 
 #[test]
 fn a_delete_that_is_held_up_spares_the_primary_of_the_next_canary() {
-    let delayed_call = (Rest, HoldUp("delete", Kind::DEPLOYMENT, seconds(120)));
+    let delayed_call = (Rest, DelayCall("delete", Kind::DEPLOYMENT, seconds(120)));
     assert_no_breach(
         App {
             reverts: true,
@@ -160,7 +160,7 @@ fn a_delete_that_is_held_up_spares_the_primary_of_the_next_canary() {
 #[test]
 fn a_write_to_the_history_that_is_held_up_does_not_undo_a_later_one() {
     let bad = Defect::FailsChecks.append_to("v2");
-    let delayed_call = (Rest, HoldUp("patch", Kind::CONTROLLER_REVISION, seconds(120)));
+    let delayed_call = (Rest, DelayCall("patch", Kind::CONTROLLER_REVISION, seconds(120)));
     assert_no_breach(
         App::PLAIN,
         &[
@@ -176,7 +176,10 @@ fn a_write_to_the_history_that_is_held_up_does_not_undo_a_later_one() {
 fn a_status_write_that_is_held_up_does_not_undo_a_later_one() {
     assert_no_breach(
         App::PLAIN,
-        &[(Rest, HoldUp("update", crd::CANARY, seconds(30))), (NOW, image("v2"))],
+        &[
+            (Rest, DelayCall("update", crd::CANARY, seconds(30))),
+            (NOW, image("v2")),
+        ],
     );
 }
 
@@ -185,7 +188,7 @@ fn a_template_is_never_saved_under_the_revision_of_the_one_before_it() {
     let script = [
         (Rest, Refuse(Kind::CONTROLLER_REVISION, seconds(10))),
         (NOW, image("v2")),
-        (After(seconds(9)), StallWatch(Kind::DEPLOYMENT, seconds(30))),
+        (After(seconds(9)), DelayWatch(Kind::DEPLOYMENT, seconds(30))),
         (NOW, image(&Defect::FailsChecks.append_to("v3"))),
         (Rest, image("v2")),
         // What was saved is used only once the target has moved on.
@@ -267,7 +270,7 @@ fn initialization_from_a_target_at_zero_does_not_wait_for_pods_that_nobody_will_
 
 #[test]
 fn pods_are_not_analysed_as_if_they_had_config_that_a_lagging_watch_still_shows() {
-    let watch_delay = (Rest, StallWatch(Kind::CONFIG_MAP, seconds(100)));
+    let watch_delay = (Rest, DelayWatch(Kind::CONFIG_MAP, seconds(100)));
     assert_no_breach(
         App {
             has_config: true,
@@ -338,7 +341,7 @@ fn a_hand_back_replaces_no_pods_beside_a_primary_whose_deletion_the_watch_has_ye
     };
     let drained = (
         Stage("HandingBack", seconds(1)),
-        StallWatch(Kind::DEPLOYMENT, seconds(60)),
+        DelayWatch(Kind::DEPLOYMENT, seconds(60)),
     );
     let edit = [
         (Stage("Analysing", seconds(1)), Crash(seconds(2))),
@@ -360,7 +363,7 @@ fn assert_no_breach_with_a_late_write(app: &App, stage: &'static str, late: Dura
         .into_iter()
         .flat_map(|it| (1..8).map(move |n| it + n * seconds(1) / 10))
     {
-        let delayed_call = (Stage(stage, Duration::ZERO), HoldUp("patch", Kind::DEPLOYMENT, late));
+        let delayed_call = (Stage(stage, Duration::ZERO), DelayCall("patch", Kind::DEPLOYMENT, late));
         let triggers = [After(delay)].into_iter().chain(std::iter::repeat(NOW));
         let script = [(Rest, image("v2")), delayed_call]
             .into_iter()
@@ -437,7 +440,7 @@ fn a_step_is_not_sized_from_a_primary_that_its_autoscaler_has_since_enlarged() {
     ];
     let watch_delay = (
         Stage("Analysing", seconds(1)),
-        StallWatch(Kind::DEPLOYMENT, seconds(60)),
+        DelayWatch(Kind::DEPLOYMENT, seconds(60)),
     );
     assert_no_breach(app, &[&again[..], &[watch_delay]].concat());
 }
@@ -480,7 +483,7 @@ fn a_hand_back_replaces_no_pod_that_an_unseen_edit_of_the_route_gives_traffic() 
         (NOW, image("v3")),
     ];
     let unseen = [
-        (Stage("HandingBack", seconds(2)), StallWatch(ROUTE, seconds(20))),
+        (Stage("HandingBack", seconds(2)), DelayWatch(ROUTE, seconds(20))),
         (NOW, EditRoute(70)),
     ];
     assert_no_breach(app, &[&held_edit[..], &[(NOW, DeleteCanary)], &unseen].concat());
@@ -508,8 +511,8 @@ fn an_invalid_spec_takes_no_worker_from_a_stalled_promotion() {
 fn pods_that_the_user_started_and_pointed_the_service_at_are_drained_before_a_run_replaces_them() {
     let app = App::PLAIN.by_pods(Routing::Endpoints);
     let (services, deployments) = (
-        StallWatch(Kind::SERVICE, seconds(60)),
-        StallWatch(Kind::DEPLOYMENT, seconds(20)),
+        DelayWatch(Kind::SERVICE, seconds(60)),
+        DelayWatch(Kind::DEPLOYMENT, seconds(20)),
     );
     assert_no_breach(
         app,
@@ -524,13 +527,13 @@ fn pods_that_the_user_started_and_pointed_the_service_at_are_drained_before_a_ru
 
 #[test]
 fn a_stateful_set_is_not_held_before_its_canary_has_the_finalizer_that_lets_it_go() {
-    let slow_finalizer = HoldUp("patch", crd::CANARY, seconds(3));
+    let slow_finalizer = DelayCall("patch", crd::CANARY, seconds(3));
     let gone_unseen = [
         (After(Duration::from_millis(100)), Crash(seconds(60))),
         (NOW, DeleteCanary),
     ];
     assert_no_breach(
-        App::PLAIN.by_pods(Routing::InPlace),
+        App::PLAIN.by_pods(Routing::InPlaceMonitor),
         &[&[(NOW, slow_finalizer)], &gone_unseen[..]].concat(),
     );
 }

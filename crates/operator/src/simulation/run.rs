@@ -8,13 +8,13 @@ use serin_promises::Side;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::{
-    checks::{CheckResult, ending::FinalState, group_checks, rest, stage_name, stored_state},
+    checks::{CheckResult, final_state::FinalState, group_checks, rest, stage_name, stored_state},
+    coverage::Coverage,
     faults::FaultSchedule,
     model, operator,
     scenario::{Act, Scenario, Trigger, Version},
-    tally::Coverage,
     trace::Trace,
-    world::Shared,
+    world::SharedWorld,
     write_log::WriteLog,
 };
 
@@ -76,7 +76,7 @@ fn run_once(scenario: &Scenario, without_faults: Vec<FinalState>, traced: bool) 
             script,
             fault_schedule,
         } = scenario.clone();
-        let world = Shared::new(app, fault_schedule, Rng::with_seed(seed), Trace::new(traced));
+        let world = SharedWorld::new(app, fault_schedule, Rng::with_seed(seed), Trace::new(traced));
         world.lock().note(|| format!("{scenario:?}"));
         let mut runner = ScenarioRunner {
             world,
@@ -94,7 +94,7 @@ fn run_once(scenario: &Scenario, without_faults: Vec<FinalState>, traced: bool) 
         }
         // If the promoted template is lost, the operator never comes to rest: it keeps looking for the template, and
         // checking a canary. Even so, it must make less than one call a second.
-        let has_low_call_rate = world.line.calls < began.elapsed().as_secs();
+        let has_low_call_rate = world.network.calls < began.elapsed().as_secs();
         match result {
             Err(_) if has_low_call_rate && world.breach.is_none() && rest::has_lost_the_promoted_template(&world) => {
                 world
@@ -118,7 +118,7 @@ fn run_once(scenario: &Scenario, without_faults: Vec<FinalState>, traced: bool) 
 }
 
 struct ScenarioRunner {
-    world: Shared,
+    world: SharedWorld,
     /// One for each rest so far.
     final_states: Vec<FinalState>,
     without_faults: Vec<FinalState>,
@@ -225,7 +225,7 @@ impl ScenarioRunner {
     fn check_at_rest(&mut self) -> CheckResult {
         let mut world = self.world.lock();
         if let Some((at, call)) = world
-            .line
+            .network
             .last_call
             .as_ref()
             .filter(|(at, _)| *at > world.last_activity + CALLS_ALLOWED_FOR)
@@ -267,10 +267,10 @@ impl ScenarioRunner {
             let mut world = self.world.lock();
             world.fault_schedule = FaultSchedule::default();
             world.crash(Duration::ZERO);
-            world.line.writes
+            world.network.writes
         };
         sleep_until(Instant::now() + QUIET_PERIOD).await;
-        match self.world.lock().line.writes - writes {
+        match self.world.lock().network.writes - writes {
             0 => Ok(()),
             writes => Err(format!("a restart at rest made {writes} writes (P6)")),
         }

@@ -6,7 +6,7 @@ use std::{
     thread,
 };
 
-use super::{run::run, scenario::Scenario, tally::Coverage};
+use super::{coverage::Coverage, run::run, scenario::Scenario};
 
 /// The search stops once about this many seeds have failed.
 const MAX_FAILURES: u64 = 20;

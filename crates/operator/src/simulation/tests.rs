@@ -52,7 +52,7 @@ fn every_promise_holds_under_every_fault_for_the_first_seeds() {
 }
 
 /// `SERIN_SEEDS` is a range such as `0..1000`, or one seed, whose trace is then printed. `SERIN_ROUTINGS`, such
-/// as `Workers,InPlace`, leaves out the other seeds of a range.
+/// as `Workers,InPlaceMonitor`, leaves out the other seeds of a range.
 #[test]
 #[ignore = "run by `make soak`"]
 fn soak() {

@@ -9,7 +9,7 @@ use fastrand::Rng;
 use jiff::Timestamp;
 use serde_json::Value;
 use serin_api::Kind;
-use serin_promises::Namespace;
+use serin_promises::HarmMonitor;
 use serin_runtime::{ApiError, Call};
 use tokio::{
     sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel},
@@ -18,7 +18,8 @@ use tokio::{
 
 use super::{
     checks::{GroupChecks, Safety, harm, progress, rollback},
-    faults::{FaultSchedule, Line},
+    coverage::Coverage,
+    faults::{FaultSchedule, Network},
     model::{
         backends::HookServers,
         deployments::DeploymentPods,
@@ -26,7 +27,6 @@ use super::{
         storage::{Change, Storage},
     },
     scenario::App,
-    tally::Coverage,
     trace::{self, Trace},
     write_log::WriteLog,
 };
@@ -52,7 +52,7 @@ pub(crate) enum Writer {
 
 /// The world, shared between the tasks of a simulation.
 #[derive(Clone)]
-pub(crate) struct Shared(Arc<Mutex<World>>);
+pub(crate) struct SharedWorld(Arc<Mutex<World>>);
 
 pub(crate) struct World {
     pub app: App,
@@ -61,11 +61,11 @@ pub(crate) struct World {
     pub pods: DeploymentPods,
     pub hook_servers: HookServers,
     pub fault_schedule: FaultSchedule,
-    pub line: Line,
+    pub network: Network,
     pub safety: Safety,
     pub group_checks: GroupChecks,
     pub rollback: rollback::Monitor,
-    harm_monitor: Namespace,
+    harm_monitor: HarmMonitor,
     pub trace: Trace,
     pub writes: WriteLog,
     pub coverage: Coverage,
@@ -77,20 +77,20 @@ pub(crate) struct World {
     subscribers: Vec<(Vec<Kind>, UnboundedSender<Change>)>,
 }
 
-impl Shared {
+impl SharedWorld {
     pub fn new(app: App, fault_schedule: FaultSchedule, rng: Rng, trace: Trace) -> Self {
         Self(Arc::new(Mutex::new(World {
             safety: Safety::new(&app),
             group_checks: GroupChecks::default(),
             rollback: rollback::Monitor::default(),
-            harm_monitor: Namespace::default(),
+            harm_monitor: HarmMonitor::default(),
             app,
             rng,
             storage: Storage::default(),
             pods: DeploymentPods::default(),
             hook_servers: HookServers::default(),
             fault_schedule,
-            line: Line::default(),
+            network: Network::default(),
             trace,
             writes: WriteLog::default(),
             coverage: Coverage::default(),
@@ -127,7 +127,7 @@ impl World {
         let Some(change) = change else { return reply };
         self.last_activity = self.last_activity.max(Instant::now());
         self.note(|| format!("{by:?} {}", trace::describe(&change)));
-        self.line.note_change(by, &change, self.storage.version());
+        self.network.note_change(by, &change, self.storage.version());
         let at = self.elapsed();
         let safety_result = if belongs_to_web(&change.name) {
             self.safety.check(by, &change, &self.storage, at, &mut self.coverage)

@@ -294,7 +294,7 @@ impl<'a> DecisionBuilder<'a> {
             revision: run.revision.clone(),
             outcome,
         });
-        self.observation.recorded == self.desired.history
+        self.observation.written_entry == self.desired.history
     }
 
     /// Asks for the run's template to be saved in the history, and returns whether it has been.
@@ -302,7 +302,7 @@ impl<'a> DecisionBuilder<'a> {
     /// `later_waits` are those that can only begin after the save. After a restart, a stored one proves that the
     /// template was saved. Waiting for the history again would lose that wait's start time.
     pub fn save_template(&mut self, run: &Run, later_waits: &[WaitReason]) -> bool {
-        if self.observation.recorded.is_none() && later_waits.iter().any(|wait| self.was_waiting(wait)) {
+        if self.observation.written_entry.is_none() && later_waits.iter().any(|wait| self.was_waiting(wait)) {
             return true;
         }
         self.request_history_entry(run, None)

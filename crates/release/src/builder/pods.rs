@@ -45,7 +45,7 @@ impl DecisionBuilder<'_> {
     /// In a split by pods, whether the candidate has been scaled and labelled as its share requires.
     fn candidate_is_scaled_to_share(&self, run: &Run) -> bool {
         let candidate = &self.observation.candidate;
-        candidate.own_size
+        candidate.is_sized_by_serin
             && candidate.capacity.size == self.candidate_size(run)
             && (candidate.pooled || self.traffic_mode() != TrafficMode::Endpoints)
     }
@@ -66,7 +66,10 @@ impl DecisionBuilder<'_> {
     pub fn candidate_pods(&self, run: &Run) -> u32 {
         let capacity = &self.observation.candidate.capacity;
         let unchanged = self.latest() == Some(&run.revision)
-            && matches!(capacity.readiness, Readiness::Updated | Readiness::Unobserved);
+            && matches!(
+                capacity.readiness,
+                Readiness::Updated | Readiness::GenerationNotObserved
+            );
         if self.is_held_on(run) || unchanged {
             capacity.ready
         } else {
@@ -86,7 +89,7 @@ impl DecisionBuilder<'_> {
             .max(self.observation.rules.candidate_ready.of(self.candidate_size(run)))
             .max(1);
         let capacity = &self.observation.candidate.capacity;
-        self.is_held_on(run) && capacity.readiness != Readiness::Unobserved && capacity.ready >= needed
+        self.is_held_on(run) && capacity.readiness != Readiness::GenerationNotObserved && capacity.ready >= needed
     }
 
     /// Waits until the candidate can be given `share`.
@@ -96,19 +99,19 @@ impl DecisionBuilder<'_> {
         if !self.candidate_can_take(run, share) {
             // Each pod that is replaced has a deadline of its own.
             if let Some(replacement) = self.next_replacement() {
-                run.lost = Duration::ZERO;
+                run.time_without_pods = Duration::ZERO;
                 self.wait(replacement);
                 return Ok(false);
             }
             return self.await_pods(
                 run,
                 Side::Candidate,
-                self.observation.rules.deadline.saturating_sub(run.lost),
+                self.observation.rules.deadline.saturating_sub(run.time_without_pods),
             );
         }
         if let Some(wait) = self.earlier_wait.as_mut().filter(|wait| wait.on == pods) {
             let spent = Duration::try_from(self.observation.now.duration_since(wait.since)).unwrap_or_default();
-            run.lost = run.lost.saturating_add(spent);
+            run.time_without_pods = run.time_without_pods.saturating_add(spent);
             wait.since = self.observation.now;
         }
         Ok(self.endpoints_have_propagated(Side::Candidate))
@@ -165,7 +168,7 @@ impl DecisionBuilder<'_> {
             ready,
             size,
             readiness,
-            refusal: creation_error,
+            creation_error,
             ..
         } = self.capacity(counted_side);
         let mut detail = format!(
@@ -216,7 +219,7 @@ impl DecisionBuilder<'_> {
         let capacity = &self.observation.candidate.capacity;
         let pending = match &self.observation.candidate.hold {
             Hold::Off => matches!(self.desired.hold, DesiredHold::On(_)),
-            Hold::On(_) => self.is_held_on(run) && capacity.readiness == Readiness::Unobserved,
+            Hold::On(_) => self.is_held_on(run) && capacity.readiness == Readiness::GenerationNotObserved,
             Hold::ByOwner | Hold::Impossible => false,
         };
         pending && capacity.ready >= self.candidate_size(run)

@@ -20,7 +20,11 @@ impl DecisionBuilder<'_> {
             }
             return;
         }
-        let added = if run.kept > 0 { size.saturating_sub(run.kept) } else { 0 };
+        let added = if run.requested_stable_size > 0 {
+            size.saturating_sub(run.requested_stable_size)
+        } else {
+            0
+        };
         run.size = match self.observation.candidate.sizing {
             Sizing::Scaled { max, .. } if added > 0 => {
                 // While the stable side had one pod, the candidate's was an extra one, outside the full size.
@@ -32,7 +36,7 @@ impl DecisionBuilder<'_> {
             Sizing::Scaled { max, .. } => run.size.min(max).max(1),
             _ => run.size.saturating_add(added),
         };
-        run.kept = size;
+        run.requested_stable_size = size;
     }
 
     /// Whether, in this stage, the stable side may give up pods while the candidate's pods replace them.
@@ -231,7 +235,7 @@ impl DecisionBuilder<'_> {
             && self.observation.stable.fingerprint.is_some()
             && let Stage::Starting { run } | Stage::Analysing { run, .. } | Stage::Promoting { run } = stage
         {
-            run.kept = run.kept.max(self.desired.reserve);
+            run.requested_stable_size = run.requested_stable_size.max(self.desired.reserve);
         }
     }
 

@@ -36,7 +36,7 @@ impl DecisionBuilder<'_> {
         let (stable, candidate) = (&self.observation.stable.capacity, &self.observation.candidate.capacity);
         match self.observation.candidate.sizing {
             _ if follows_stable_size => self.update_full_size_from_stable(run),
-            Sizing::DaemonSet if candidate.size > 0 && candidate.readiness != Readiness::Unobserved => {
+            Sizing::DaemonSet if candidate.size > 0 && candidate.readiness != Readiness::GenerationNotObserved => {
                 run.size = candidate.size;
             }
             // Whoever has scaled the stable side up needs those pods after the promotion too.
@@ -122,7 +122,7 @@ impl DecisionBuilder<'_> {
     /// The size that the user has given their workload, if it has one.
     pub fn declared_size(&self) -> Option<u32> {
         let candidate = &self.observation.candidate;
-        (candidate.capacity.size > 0 && !candidate.own_size).then_some(candidate.capacity.size)
+        (candidate.capacity.size > 0 && !candidate.is_sized_by_serin).then_some(candidate.capacity.size)
     }
 
     /// The stable side's size after an update that asks for `size`, which an autoscaler overrules.

@@ -116,7 +116,8 @@ impl DecisionBuilder<'_> {
     pub fn stable_can_carry(&self) -> Percent {
         let capacity = &self.observation.stable.capacity;
         // Until its controller has observed the last resize, its status may still count a pod that was removed.
-        let status_may_be_stale = self.traffic_mode().shares_replicas() && capacity.readiness == Readiness::Unobserved;
+        let status_may_be_stale =
+            self.traffic_mode().shares_replicas() && capacity.readiness == Readiness::GenerationNotObserved;
         let ready = if status_may_be_stale {
             capacity.ready.min(capacity.size.saturating_sub(1))
         } else {

@@ -49,7 +49,7 @@ pub struct Member {
     /// Whether what it has stored cannot be read, so that `run_summary` says nothing. It may be anywhere in its run.
     pub is_unreadable: bool,
     /// Whether its status is out of date, so that it may have a change that it has yet to store.
-    pub is_behind: bool,
+    pub has_stale_status: bool,
     /// Whether it is being deleted.
     pub deleting: bool,
 }
@@ -116,7 +116,7 @@ pub fn decide_group(group_state: &GroupState, observation: &GroupObservation) ->
             GroupStage::RollingBack {
                 wave,
                 since,
-                blame: failure,
+                member_failure: failure,
             } => builder.rolling_back(wave, since, failure),
         };
         if builder.next.group_state.wait.is_some() {
@@ -169,11 +169,11 @@ impl<'a> GroupDecisionBuilder<'a> {
             self.member_in_run(participant)
                 .is_some_and(|member| member.run_summary.progress == Progress::Analysing)
         };
-        let is_full = limits.is_full && !self.participants().iter().any(has_begun);
+        let has_no_free_slot = limits.has_no_free_slot && !self.participants().iter().any(has_begun);
         let delay = |plan: &GroupPlan| {
             limits
                 .freeze_or_window_delay(&plan.windows, now)
-                .or(is_full.then_some(Delay::Slot))
+                .or(has_no_free_slot.then_some(Delay::Slot))
         };
         if !self.may_go_on(changed, delay) {
             return GroupStage::Gathering { arrived, changed, last };
@@ -316,7 +316,7 @@ impl<'a> GroupDecisionBuilder<'a> {
         GroupStage::RollingBack {
             wave,
             since: self.observation.now,
-            blame: failure,
+            member_failure: failure,
         }
     }
 
@@ -367,7 +367,7 @@ impl<'a> GroupDecisionBuilder<'a> {
                 GroupStage::RollingBack {
                     wave,
                     since,
-                    blame: failure,
+                    member_failure: failure,
                 }
             }
             (None, Some(failure)) => self.end(GroupEnding::Failed(failure)),
@@ -386,7 +386,7 @@ impl<'a> GroupDecisionBuilder<'a> {
     fn may_go_on(&mut self, changed: Timestamp, delay: impl FnOnce(&GroupPlan) -> Option<Delay>) -> bool {
         let plan = self.observation.plan.as_ref();
         let has_settled = plan.is_none_or(|plan| self.elapsed(changed, plan.settle));
-        let behind = self.observation.members.iter().filter(|member| member.is_behind);
+        let behind = self.observation.members.iter().filter(|member| member.has_stale_status);
         let behind = Vec::from_iter(behind.map(|member| member.name.clone()));
         let reason = if let Some(blocker) = self.blocker() {
             blocker

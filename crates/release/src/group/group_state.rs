@@ -38,12 +38,13 @@ pub enum GroupStage {
     /// Every participant has passed, and is promoted whatever happens. `stalled` is a member whose promotion has
     /// stalled.
     Promoting { stalled: Option<MemberFailure> },
-    /// The members of `wave`, and of those after it, roll back. `blame` is the failure that caused it. With none,
+    /// The members of `wave`, and of those after it, roll back. `member_failure` is the failure that caused it. With none,
     /// they are to start again.
     RollingBack {
         wave: u32,
         since: Timestamp,
-        blame: Option<MemberFailure>,
+        #[serde(rename = "blame")]
+        member_failure: Option<MemberFailure>,
     },
 }
 
@@ -132,11 +133,10 @@ impl GroupState {
             GroupStage::Analysing { .. } if matches!(self.wait, Some((GroupWaitReason::Schedule(_), _))) => {
                 Phase::Waiting
             }
-            GroupStage::RollingBack { blame: Some(_), .. }
-                if matches!(self.wait, Some((GroupWaitReason::Member(_), _))) =>
-            {
-                Phase::Failed
-            }
+            GroupStage::RollingBack {
+                member_failure: Some(_),
+                ..
+            } if matches!(self.wait, Some((GroupWaitReason::Member(_), _))) => Phase::Failed,
             GroupStage::Analysing { .. } | GroupStage::RollingBack { .. } => Phase::Progressing,
             GroupStage::Promoting { stalled: None } => Phase::Promoting,
         }
@@ -155,15 +155,17 @@ impl GroupState {
             GroupStage::Analysing { wave, .. } if participant.wave <= *wave => Directive::Start,
             GroupStage::Analysing { .. } => Directive::Wait,
             GroupStage::Promoting { .. } => Directive::Promote,
-            GroupStage::RollingBack { wave, blame, .. } => {
-                let failure = |blame| {
+            GroupStage::RollingBack {
+                wave, member_failure, ..
+            } => {
+                let failure = |member_failure| {
                     Ending::Failed(Cause::Group {
                         name: group.into(),
-                        blame: Box::new(blame),
+                        member_failure: Box::new(member_failure),
                     })
                 };
                 Directive::Abort {
-                    ending: blame.clone().map_or(Ending::Superseded, failure),
+                    ending: member_failure.clone().map_or(Ending::Superseded, failure),
                     is_due: participant.wave >= *wave,
                 }
             }

@@ -60,7 +60,11 @@ impl DecisionBuilder<'_> {
     }
 
     pub(super) fn trial_of(&self, digest: &Revision) -> Option<&Trial> {
-        self.state.secrets.trial.as_ref().filter(|trial| trial.base == *digest)
+        self.state
+            .secrets
+            .trial
+            .as_ref()
+            .filter(|trial| trial.template == *digest)
     }
 
     /// The promoted revision with `secrets` in place of its own.
@@ -154,7 +158,7 @@ impl DecisionBuilder<'_> {
         match &self.state.secrets.trial {
             _ if !self.stable_is_down() => Checksums::new(),
             Some(Trial {
-                together: first_analysed_with,
+                first_analysed_with,
                 failed: Some(_),
                 ..
             }) if !only_secrets_changed => difference(changed, first_analysed_with),

@@ -75,9 +75,11 @@ impl SecretState {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 struct Trial {
     /// The digest of that template and its other config.
-    base: Revision,
+    #[serde(rename = "base")]
+    template: Revision,
     /// The Secrets that had changed when the template was first analysed. They may work with that template only.
-    together: Checksums,
+    #[serde(rename = "together")]
+    first_analysed_with: Checksums,
     /// The Secrets that had changed when the template failed. Cleared when it is tried again.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     failed: Option<Checksums>,
@@ -91,10 +93,11 @@ pub enum Rotation {
     /// The stable side gets `secrets` `at` this time, unless they are no longer needed by then.
     Due { secrets: Checksums, at: Timestamp },
     /// The stable side is being updated with `secrets`, which makes `revision`. `since` is when that was written, and
-    /// `among` is all the Secrets that had changed.
+    /// `all_changed` is all the Secrets that had changed.
     Rolling {
         secrets: Checksums,
-        among: Checksums,
+        #[serde(rename = "among")]
+        all_changed: Checksums,
         revision: Revision,
         since: Option<Timestamp>,
     },
@@ -152,7 +155,7 @@ impl State {
     /// The changed Secrets that the user's template was last tried with.
     pub(crate) fn tried_secrets(&self) -> Option<&Checksums> {
         self.failed_secrets()
-            .or(self.secrets.trial.as_ref().map(|trial| &trial.together))
+            .or(self.secrets.trial.as_ref().map(|trial| &trial.first_analysed_with))
     }
 
     /// The Secrets that failed along with the user's template.

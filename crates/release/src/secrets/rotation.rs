@@ -45,8 +45,8 @@ impl DecisionBuilder<'_> {
         let mut trial = self.trial_of(&digest).cloned();
         if is_applied && (has_failed || matches!(stage, Stage::Analysing { .. })) {
             trial.get_or_insert(Trial {
-                base: digest,
-                together: changed.clone(),
+                template: digest,
+                first_analysed_with: changed.clone(),
                 failed: None,
             });
         }
@@ -85,7 +85,7 @@ impl DecisionBuilder<'_> {
             self.emit(ReleaseEvent::Rotating(secrets.keys().cloned().collect()));
             self.promoted_with(&secrets).map(|revision| Rotation::Rolling {
                 secrets,
-                among: changed,
+                all_changed: changed,
                 revision,
                 since: None,
             })
@@ -101,7 +101,7 @@ impl DecisionBuilder<'_> {
         match self.state.rotation().cloned() {
             Some(Rotation::Rolling {
                 secrets,
-                among,
+                all_changed,
                 revision,
                 since,
             }) => {
@@ -113,7 +113,7 @@ impl DecisionBuilder<'_> {
                     }
                     self.emit(ReleaseEvent::Rotated);
                     self.promote_rotation(revision);
-                } else if self.changed_secrets().is_some_and(|changed| changed != among) {
+                } else if self.changed_secrets().is_some_and(|changed| changed != all_changed) {
                     self.revert_rotation(revision, Outcome::Superseded);
                 } else if is_written && self.is_overdue(since) && stable.capacity.ready >= stable.capacity.size {
                     // All of the old pods are still ready, so the old Secrets work and can be put back.
@@ -124,7 +124,7 @@ impl DecisionBuilder<'_> {
                     let since = is_written.then(|| since.unwrap_or(self.observation.now));
                     self.state.secrets.rotation = Some(Rotation::Rolling {
                         secrets,
-                        among,
+                        all_changed,
                         revision,
                         since,
                     });
@@ -178,7 +178,7 @@ impl DecisionBuilder<'_> {
         let Some(entry) = self.state.unrecorded_entry(stage) else {
             return;
         };
-        if self.observation.recorded.as_ref() != Some(&entry) {
+        if self.observation.written_entry.as_ref() != Some(&entry) {
             return;
         }
         self.state.secrets.unrecorded.remove(0);

@@ -34,7 +34,7 @@ pub(super) fn starting(builder: &mut DecisionBuilder, mut run: Run) -> Next {
         // The last good spec is stored without its hooks, so it cannot say whether the first step needs a check.
         Ok(true) if !saved || builder.observation.invalid => {
             // If the size changes meanwhile, the added pods get the whole deadline.
-            run.lost = Duration::ZERO;
+            run.time_without_pods = Duration::ZERO;
             builder.wait(if saved { WaitReason::Spec } else { WaitReason::History });
             return Next::Stay(Stage::Starting { run });
         }
@@ -43,7 +43,7 @@ pub(super) fn starting(builder: &mut DecisionBuilder, mut run: Run) -> Next {
     if !builder.skips_analysis() {
         builder.emit(ReleaseEvent::AnalysisStarted);
     }
-    run.lost = Duration::ZERO;
+    run.time_without_pods = Duration::ZERO;
     // With no traffic there is nothing to measure yet, so step 0 passes unless a hook checks before traffic.
     let step = Step {
         passed: !builder.observation.hooks.before_traffic,
@@ -319,7 +319,7 @@ fn apply_verdict(builder: &mut DecisionBuilder, run: &mut Run, step: &mut Step) 
         .filter(|(answered, _)| *answered == id)?;
     builder.state.findings = builder.observation.findings.clone();
     run.rounds = run.rounds.wrapping_add(1);
-    run.lost = Duration::ZERO;
+    run.time_without_pods = Duration::ZERO;
     step.since = builder.observation.now;
     // A round on the pods of the step before says nothing of this one.
     let ran_on_previous_step = builder.traffic_mode() == TrafficMode::StatefulSet

@@ -106,7 +106,7 @@ fn target_can_take_over(builder: &mut DecisionBuilder, size: u32) -> bool {
     // have been told to stop by a write that is still in flight, and lifting their hold makes that write conflict.
     let is_idle = builder.state.split() == Some(Split::AT_REST);
     let is_updated_or_paused = capacity.readiness == Readiness::Updated
-        || (candidate.hold == Hold::ByOwner && capacity.readiness != Readiness::Unobserved);
+        || (candidate.hold == Hold::ByOwner && capacity.readiness != Readiness::GenerationNotObserved);
     let keeps_pool_label =
         candidate.pooled && !is_idle && is_updated_or_paused && capacity.ready >= size && stable_wait_is_over(builder);
     let outdated = (candidate.pooled && !keeps_pool_label)
@@ -175,6 +175,6 @@ pub(super) fn terminating(builder: &mut DecisionBuilder) -> Next {
 /// or be about to now that its hold is lifted.
 fn stable_may_be_the_last_copy(builder: &DecisionBuilder) -> bool {
     let target = &builder.observation.candidate.capacity;
-    let may_have_no_pods = target.ready == 0 || target.readiness == Readiness::Unobserved;
+    let may_have_no_pods = target.ready == 0 || target.readiness == Readiness::GenerationNotObserved;
     builder.candidate_is_up() && may_have_no_pods && builder.observation.stable.capacity.ready > 0
 }

@@ -15,9 +15,9 @@ use crate::{
 /// Whether its pods run several revisions, in an update that serin did not start. A hold would roll some of them back.
 pub(super) fn is_in_its_own_update(builder: &DecisionBuilder) -> bool {
     let candidate = &builder.observation.candidate;
-    let is_mixed = candidate.capacity.running > 0 || candidate.capacity.readiness == Readiness::Unobserved;
+    let is_mixed = candidate.capacity.running > 0 || candidate.capacity.readiness == Readiness::GenerationNotObserved;
     let has_begun = candidate.capacity.size > 0 && builder.latest() != builder.observation.stable.revision.as_ref();
-    builder.traffic_mode() == TrafficMode::StatefulSet && !candidate.own_size && (is_mixed || has_begun)
+    builder.traffic_mode() == TrafficMode::StatefulSet && !candidate.is_sized_by_serin && (is_mixed || has_begun)
 }
 
 /// There is nothing to copy. What is left to do, as after any run, is to hold the pods on the promoted revision.
@@ -124,10 +124,10 @@ pub(super) fn return_pods(builder: &mut DecisionBuilder, run: &Run, ending: &End
     builder.route(Split::AT_REST);
     builder.desired.size = DesiredSize::Zero;
     let candidate = &builder.observation.candidate;
-    let is_held = candidate.own_size && candidate.capacity.size == 0;
+    let is_held = candidate.is_sized_by_serin && candidate.capacity.size == 0;
     let wait_reason = if builder.latest().is_none() {
         return true;
-    } else if !is_held || candidate.capacity.readiness == Readiness::Unobserved {
+    } else if !is_held || candidate.capacity.readiness == Readiness::GenerationNotObserved {
         WaitReason::Partition
     } else if candidate.capacity.running > 0 && !(builder.is_forced() && builder.fix_may_replace_candidate(run, ending))
     {

@@ -41,7 +41,7 @@ pub(super) fn resting(builder: &mut DecisionBuilder, ending: Ending, contested: 
 /// started by serin, or only come from a replica count that is meant for the stable side.
 fn idle_size(builder: &mut DecisionBuilder) -> DesiredSize {
     let is_unwanted = builder.traffic_mode() == TrafficMode::Workers
-        || builder.observation.candidate.own_size
+        || builder.observation.candidate.is_sized_by_serin
         || builder.observation.candidate.has_new_size;
     let may_stop =
         builder.route_in_place() && (builder.observation.stable.capacity.ready > 0 || builder.stable_is_idle());
@@ -234,8 +234,9 @@ fn freeze_or_window_delay(builder: &DecisionBuilder) -> Option<Delay> {
 /// they say no, the release is out of the queue, and delays no other.
 fn may_leave_queue(builder: &mut DecisionBuilder, run: u32) -> bool {
     // A group has taken the slots for its members.
-    let has_slot =
-        !builder.observation.limits.is_full || builder.state.has_command(Command::Skip) || builder.group().is_some();
+    let has_slot = !builder.observation.limits.has_no_free_slot
+        || builder.state.has_command(Command::Skip)
+        || builder.group().is_some();
     // Pods are stopped only once the gate has opened.
     let hooks_allow = if builder.was_waiting(&WaitReason::ScaleDown) {
         true

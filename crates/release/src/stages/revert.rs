@@ -121,7 +121,7 @@ pub(super) fn advance_in_place(builder: &mut DecisionBuilder) -> bool {
         return false;
     }
     let capacity = &builder.observation.candidate.capacity;
-    if builder.latest().is_none() || (capacity.running == 0 && capacity.readiness != Readiness::Unobserved) {
+    if builder.latest().is_none() || (capacity.running == 0 && capacity.readiness != Readiness::GenerationNotObserved) {
         return true;
     }
     // What is left after that is for its own controller to replace.

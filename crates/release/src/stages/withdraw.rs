@@ -25,7 +25,7 @@ pub(super) fn withdrawing(builder: &mut DecisionBuilder, run: Run, ending: Endin
     // The next run's size came with its template, and is about to be overwritten with zero.
     let next_size = match candidate.capacity.size {
         0 => next_size,
-        ours if candidate.own_size || ours == builder.candidate_size(&run) => Some(run.size),
+        ours if candidate.is_sized_by_serin || ours == builder.candidate_size(&run) => Some(run.size),
         users => Some(users),
     };
     if ending == Ending::Initialized && candidate.hold == Hold::Off && builder.latest() == Some(&run.revision) {

@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use serin_api::{Candidate, Hold, Percent, Revision, Rules, Side, Sizing, Split, Stable, Template};
-use serin_promises::{self as promises, Breach, Monitor, Pods, Snapshot};
+use serin_promises::{self as promises, Breach, Monitor, Pods, TrafficAndPods};
 use serin_release::{Checksums, DesiredHold, DesiredSize, DesiredStable, DesiredState};
 
 use crate::{
@@ -485,7 +485,7 @@ impl Cluster {
                 hold: target.hold.clone().map_or(unheld, Hold::On),
                 dip: self.behaviour.dip,
                 sizing,
-                own_size: false,
+                is_sized_by_serin: false,
                 has_new_size: false,
                 is_undone: false,
                 pooled: false,
@@ -499,7 +499,7 @@ impl Cluster {
         self.monitor.accept(self.snapshot());
     }
 
-    fn snapshot(&self) -> Snapshot<Revision> {
+    fn snapshot(&self) -> TrafficAndPods<Revision> {
         let pods = |deployment: &Option<Deployment>| {
             deployment.as_ref().map_or_else(Pods::default, |deployment| Pods {
                 wanted: deployment.size,
@@ -508,7 +508,7 @@ impl Cluster {
                 guaranteed: deployment.guaranteed(self.behaviour),
             })
         };
-        Snapshot {
+        TrafficAndPods {
             at: Duration::from_secs(self.now),
             routed: self.routed.map(|weight| weight.get().try_into().unwrap()),
             service: Some(monitor_side(self.service)),

@@ -181,7 +181,7 @@ impl Deployment {
 
     pub fn capacity(&self, now: Time) -> Capacity {
         let readiness = if self.observed < self.generation {
-            Readiness::Unobserved
+            Readiness::GenerationNotObserved
         } else if self.runs_only(&self.template) {
             Readiness::Updated
         } else if self.hold.is_none() && now >= self.written_at + PROGRESS_DEADLINE {
@@ -195,7 +195,7 @@ impl Deployment {
             ready: self.ready(now),
             running,
             readiness,
-            refusal: None,
+            creation_error: None,
         }
     }
 }

@@ -59,7 +59,7 @@ fn a_promote_and_a_quick_return_pass_a_window_a_freeze_and_the_cap() {
         ROLLING,
     );
     freeze(&mut sim);
-    sim.limits.is_full = true;
+    sim.limits.has_no_free_slot = true;
     sim.reach("Queued");
     sim.request = Some(Request {
         action: Action::Promote,
@@ -122,7 +122,7 @@ fn a_frozen_release_is_still_checked_and_rolled_back_and_a_promotion_is_finished
 #[test]
 fn a_queued_release_keeps_its_place_through_an_edit_a_freeze_and_a_restart() {
     let mut sim = Sim::releasing(weighted(&[50]), ROLLING);
-    sim.limits.is_full = true;
+    sim.limits.has_no_free_slot = true;
     sim.reach("Queued");
     let slot_claim = sim.state.slot_claim();
     assert!(matches!(slot_claim, Some(SlotClaim::Queued { from: None, .. })));
@@ -133,7 +133,7 @@ fn a_queued_release_keeps_its_place_through_an_edit_a_freeze_and_a_restart() {
     sim.limits.freeze = None;
     sim.run_for(INTERVAL);
     assert!(candidate_has_no_pods(&sim) && sim.state.slot_claim() == slot_claim);
-    sim.limits.is_full = false;
+    sim.limits.has_no_free_slot = false;
     sim.reach("Starting");
     assert_eq!(sim.state.slot_claim(), Some(SlotClaim::Held));
     sim.assert_ends(Phase::Succeeded, &v(3));
@@ -144,15 +144,15 @@ fn a_queued_release_keeps_its_place_through_an_edit_a_freeze_and_a_restart() {
 fn a_release_that_its_hook_holds_leaves_the_queue_and_is_announced_once() {
     let mut sim = Sim::releasing(weighted(&[50]), ROLLING);
     (sim.gates, sim.closed_gates) = (vec![Gate::Start], vec![Gate::Start]);
-    for is_full in [true, false, true, false, true] {
-        sim.limits.is_full = is_full;
+    for has_no_free_slot in [true, false, true, false, true] {
+        sim.limits.has_no_free_slot = has_no_free_slot;
         sim.run_for(INTERVAL);
     }
     assert_eq!(sim.state.slot_claim(), None);
     sim.closed_gates.clear();
     sim.run_for(INTERVAL);
     assert_eq!(sim.waits_on(), Some(WaitReason::Schedule(Delay::Slot)));
-    sim.limits.is_full = false;
+    sim.limits.has_no_free_slot = false;
     sim.assert_ends(Phase::Succeeded, &v(2));
     sim.time_of(&ReleaseEvent::Held(Gate::Start, "hook".into()));
 }
@@ -160,7 +160,7 @@ fn a_release_that_its_hook_holds_leaves_the_queue_and_is_announced_once() {
 #[test]
 fn a_release_whose_window_closes_while_it_is_queued_stands_aside_until_the_next() {
     let mut sim = Sim::releasing(with_window(), ROLLING);
-    sim.limits.is_full = true;
+    sim.limits.has_no_free_slot = true;
     sim.run_for(HOUR + 30 - sim.cluster.now);
     assert_eq!(sim.waits_on(), Some(WaitReason::Schedule(Delay::Slot)));
     sim.run_for(60);

@@ -88,11 +88,11 @@ fn a_password_that_is_rotated_in_any_stage_brings_the_stable_side_back_and_the_r
     ] {
         for behaviour in [ROLLING, RECREATE] {
             let mut sim = initialized_with_secrets(behaviour);
-            (sim.rules.return_step, sim.limits.is_full) = (20.into(), stage == "Queued");
+            (sim.rules.return_step, sim.limits.has_no_free_slot) = (20.into(), stage == "Queued");
             sim.cluster.edit(v(2));
             sim.reach(stage);
             rotate(&mut sim);
-            sim.limits.is_full = false;
+            sim.limits.has_no_free_slot = false;
             assert_serves(&mut sim, Phase::Succeeded, &revision_with(2, 2, 1));
         }
     }

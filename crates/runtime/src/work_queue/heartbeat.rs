@@ -20,7 +20,7 @@ impl Heartbeat {
     }
 
     /// For how long a reconciliation has been stuck, if one is. Only a restart would free its key.
-    pub fn stall(&self) -> Option<Duration> {
+    pub fn stuck_for(&self) -> Option<Duration> {
         let oldest = *self.0.lock().unwrap_or_else(PoisonError::into_inner);
         oldest.map(|began| began.elapsed()).filter(|age| *age >= STALLED_AFTER)
     }
@@ -34,11 +34,11 @@ mod tests {
     async fn a_reconciliation_that_never_ends_is_a_stall_and_a_long_rest_is_none() {
         let heartbeat = Heartbeat::default();
         heartbeat.set(Some(Instant::now()));
-        assert_eq!(heartbeat.stall(), None);
+        assert_eq!(heartbeat.stuck_for(), None);
         tokio::time::advance(STALLED_AFTER).await;
-        assert_eq!(heartbeat.stall(), Some(STALLED_AFTER));
+        assert_eq!(heartbeat.stuck_for(), Some(STALLED_AFTER));
         heartbeat.set(None);
         tokio::time::advance(STALLED_AFTER).await;
-        assert_eq!(heartbeat.stall(), None);
+        assert_eq!(heartbeat.stuck_for(), None);
     }
 }

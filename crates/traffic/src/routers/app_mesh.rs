@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde_json::{Map, Value, json};
 use serin_api::{
     Capabilities, Clause, Field, Kind, Metadata, Objection, Part, Percent, Routing, Side, SpecError, Split, Test,
-    label_map, set,
+    label_map, non_empty,
 };
 
 use super::{ROUTER_DEFAULTS, Router, WEIGHTS_ONLY, comma_separated};
@@ -194,7 +194,7 @@ fn millis(span: Duration) -> Value {
 }
 
 fn parse_duration(text: &Option<String>) -> Option<Duration> {
-    serin_api::duration::parse(set(text)?).ok()
+    serin_api::duration::parse(non_empty(text)?).ok()
 }
 
 fn timeout(app: &App) -> Option<Value> {
@@ -307,7 +307,7 @@ fn gateway_annotations(app: &App) -> Metadata {
     let annotations = [
         ("expose", Some("true".to_owned())),
         ("domain", Some(hosts.iter().map(|host| format!("{host},")).collect())),
-        ("timeout", set(&service.timeout).map(str::to_owned)),
+        ("timeout", non_empty(&service.timeout).map(str::to_owned)),
         ("retries", attempts.map(|attempts| attempts.to_string())),
     ];
     let annotations = annotations

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use serin_api::{
-    Capabilities, Clause, Field, Kind, Match, Objection, Part, Split, Test, items, resources::Retries, set,
+    Capabilities, Clause, Field, Kind, Match, Objection, Part, Split, Test, items, non_empty, resources::Retries,
 };
 
 use super::{ROUTER_DEFAULTS, Router, WEIGHTS_ONLY, comma_separated};
@@ -65,7 +65,7 @@ fn route(app: &App, lane: &Lane, entry: &Match) -> Option<Value> {
         // Contour takes the kind of a path's test from the last condition.
         "conditions": Vec::from_iter(items(&conditions["others"]).chain([&conditions["path"]])),
         "services": Vec::from_iter(lane.backends.iter().map(|backend| self::service(app, backend))),
-        "timeoutPolicy": set(&service.timeout).map(|timeout| json!({"response": timeout, "idle": "5m"})),
+        "timeoutPolicy": non_empty(&service.timeout).map(|timeout| json!({"response": timeout, "idle": "5m"})),
         "retryPolicy": service.retries.as_ref().map(retry_policy),
     }))
 }
@@ -84,7 +84,7 @@ fn service(
 
 fn retry_policy(retries: &Retries) -> Value {
     let count = retries.attempts.filter(|attempts| *attempts != 0).unwrap_or(1);
-    json!({"count": count, "perTryTimeout": set(&retries.per_try_timeout), "retryOn": comma_separated(&retries.retry_on)})
+    json!({"count": count, "perTryTimeout": non_empty(&retries.per_try_timeout), "retryOn": comma_separated(&retries.retry_on)})
 }
 
 fn objection(_: &App, _: Split, report: &Value) -> Option<Objection> {

@@ -56,8 +56,8 @@ pub(super) const GATEWAY: Router = Router {
     side_objects: gateway::backends::side_objects,
     objection,
     lag: load_balancers::lag,
-    next_step,
-    edits_in_place: true,
+    next_overlap_change,
+    edits_users_objects: true,
     ..ROUTER_DEFAULTS
 };
 
@@ -335,7 +335,7 @@ fn routes<'a>(app: &'a App, split: Split) -> Vec<Route<'a>> {
             continue;
         };
         let has_pods_as_targets = load_balancers::validate(app).is_ok();
-        let can_split = has_pods_as_targets && !app.is_leaving && validate(app, named).is_ok();
+        let can_split = has_pods_as_targets && !app.is_giving_routes_back && validate(app, named).is_ok();
         // A route that cannot be split any more is left leading to the main Service.
         let goal = match split {
             _ if can_split => RouteGoal::Split(split),
@@ -377,7 +377,7 @@ fn routes<'a>(app: &'a App, split: Split) -> Vec<Route<'a>> {
     routes
 }
 
-pub(super) fn next_step(app: &App, split: Split) -> Option<Timestamp> {
+pub(super) fn next_overlap_change(app: &App, split: Split) -> Option<Timestamp> {
     routes(app, split)
         .iter()
         .filter_map(|route| route.groups?.until())

@@ -1,7 +1,7 @@
 //! Gloo Edge: an Upstream for each side, and a RouteTable to which the user's VirtualService delegates.
 
 use serde_json::{Value, json};
-use serin_api::{Capabilities, Clause, Field, Kind, Objection, Part, Side, Split, Test, set};
+use serin_api::{Capabilities, Clause, Field, Kind, Objection, Part, Side, Split, Test, non_empty};
 
 use super::{ROUTER_DEFAULTS, Router, WEIGHTS_ONLY};
 use crate::{
@@ -69,7 +69,9 @@ fn render_clause(Clause { part, test, .. }: &Clause) -> Option<RenderedClause> {
 
 fn settings_upstream(app: &App) -> Option<Reference> {
     let upstream = app.plan.routing.upstream.as_ref()?;
-    let namespace = set(&upstream.namespace).unwrap_or(&app.owner.namespace).to_owned();
+    let namespace = non_empty(&upstream.namespace)
+        .unwrap_or(&app.owner.namespace)
+        .to_owned();
     Some(Reference {
         namespace,
         ..app.reference(UPSTREAM, &upstream.name)

@@ -1,7 +1,7 @@
 //! The user's Ingress, which the ALB, NGINX and Skipper routers read.
 
 use serde_json::{Value, json};
-use serin_api::{Capabilities, Field, Kind, Metadata, Side, copyable, items, items_mut, own_labels};
+use serin_api::{Capabilities, Field, Kind, Metadata, Side, copyable, copyable_object_labels, items, items_mut};
 
 use super::{ROUTER_DEFAULTS, Router, WEIGHTS_ONLY, overlap};
 use crate::{App, Reference, lookup::LookupKeys, services::is_foreign_port_name};
@@ -80,7 +80,7 @@ pub(super) fn inherited(source: &Value, is_steering: impl Fn(&str) -> bool) -> M
     let mut annotations = copyable(&source["metadata"]["annotations"]);
     annotations.retain(|key, _| !is_steering(key));
     Metadata {
-        labels: own_labels(&source["metadata"]["labels"]),
+        labels: copyable_object_labels(&source["metadata"]["labels"]),
         annotations,
     }
 }

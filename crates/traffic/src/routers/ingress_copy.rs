@@ -63,7 +63,7 @@ fn is_marked(app: &App, copy: &Value) -> bool {
 
 fn is_ours(app: &App, copy: &Value) -> bool {
     match Claim::of(copy) {
-        Some(claim) => app.owner.holds(&claim),
+        Some(claim) => app.owner.is_named_by(&claim),
         None => is_marked(app, copy) && leads_to_a_side(app, copy),
     }
 }
@@ -71,7 +71,7 @@ fn is_ours(app: &App, copy: &Value) -> bool {
 fn is_another_canarys(app: &App, copy: &Value) -> bool {
     match Claim::of(copy) {
         // The copy of an earlier Canary of this name does not count, since it is about to be deleted.
-        Some(claim) => !app.owner.holds(&claim) && claim.name() != app.owner.name,
+        Some(claim) => !app.owner.is_named_by(&claim) && claim.name() != app.owner.name,
         None => is_marked(app, copy) && !leads_to_a_side(app, copy),
     }
 }

@@ -16,7 +16,7 @@ pub(super) const ROUTER: Router = Router {
     references,
     render,
     objection,
-    edits_in_place: true,
+    edits_users_objects: true,
     ..ROUTER_DEFAULTS
 };
 

@@ -36,7 +36,7 @@ pub struct Router {
     /// The kinds of the objects that are made for it.
     pub kinds: &'static [Kind],
     /// Whether it changes objects that stay their user's, which must be undone however the Canary is deleted.
-    pub edits_in_place: bool,
+    pub edits_users_objects: bool,
     /// The objects that it reads by name.
     pub(crate) references: fn(&App) -> Vec<Reference>,
     /// The objects that it searches for by key.
@@ -56,7 +56,7 @@ pub struct Router {
     /// Its lag, if the objects that it reads show that to differ from the one in its capabilities.
     pub(crate) lag: fn(&App) -> Option<Lag>,
     /// For one that reaches a split in timed steps: when the step that it renders now is over, unless it is the last.
-    pub(crate) next_step: fn(&App, Split) -> Option<Timestamp>,
+    pub(crate) next_overlap_change: fn(&App, Split) -> Option<Timestamp>,
 }
 
 /// Weights, and nothing else.
@@ -72,7 +72,7 @@ const WEIGHTS_ONLY: Capabilities = Capabilities {
 const ROUTER_DEFAULTS: Router = Router {
     capabilities: WEIGHTS_ONLY,
     kinds: &[],
-    edits_in_place: false,
+    edits_users_objects: false,
     references: |_| Vec::new(),
     lookups: |_| Vec::new(),
     lookup_keys: &[],
@@ -82,7 +82,7 @@ const ROUTER_DEFAULTS: Router = Router {
     render: |_, _| Vec::new(),
     objection: |_, _, _| None,
     lag: |_| None,
-    next_step: |_, _| None,
+    next_overlap_change: |_, _| None,
 };
 
 /// No router: the main Service's selector is the only switch.

@@ -62,7 +62,7 @@ fn steps(fixture: &mut Fixture, split: Split) -> Vec<(i64, String)> {
     loop {
         let written = step(fixture, split);
         steps.push((fixture.now.unwrap().duration_since(start).as_secs(), written.clone()));
-        let Some(next) = fixture.with_app(|app| app.next_step(split)) else {
+        let Some(next) = fixture.with_app(|app| app.next_overlap_change(split)) else {
             return steps;
         };
         fixture.now = Some(next - Duration::from_secs(1));
@@ -105,7 +105,7 @@ fn a_hand_back_during_the_adoption_waits_for_no_group_that_has_pods() {
     assert_eq!(steps(&mut fixture, Split::HandedBack), owned_steps([(0, "pods web")]));
 
     step(&mut fixture, Split::AT_REST);
-    fixture.now = fixture.with_app(|app| app.next_step(Split::AT_REST));
+    fixture.now = fixture.with_app(|app| app.next_overlap_change(Split::AT_REST));
     step(&mut fixture, Split::AT_REST);
     let hand_back = [
         (0, "web:80=100 web-primary:80=0 web-canary:80=0 pods web"),
@@ -165,13 +165,13 @@ fn the_sides_take_the_main_services_settings_but_for_its_login() {
 fn no_weighted_action_is_written_that_would_drop_a_services_login() {
     let mut new = fixture(&[("auth-type", "oidc")]);
     assert!(
-        new.lacks()
+        new.routing_problem()
             .unwrap()
             .contains("lacks the alb.ingress.kubernetes.io/auth-type of Service web")
     );
     assert!(new.route(Split::AT_REST).is_empty());
     ingress(&mut new)["metadata"]["annotations"][key("auth-type")] = json!("oidc");
-    assert_eq!(new.lacks(), None);
+    assert_eq!(new.routing_problem(), None);
 
     // If the login is added later, or an earlier version of serin dropped it, the Ingress is handed back.
     let mut running = fixture(&[]);
@@ -189,13 +189,13 @@ fn no_weighted_action_is_written_that_would_drop_a_services_login() {
 fn settings_on_the_service_are_validated_as_those_on_the_ingress_are() {
     assert!(
         fixture(&[("target-type", "instance")])
-            .lacks()
+            .routing_problem()
             .unwrap()
             .contains("target-type: ip")
     );
     assert!(
         fixture(&[("target-group-attributes", "stickiness.enabled=true")])
-            .lacks()
+            .routing_problem()
             .unwrap()
             .contains("sticky")
     );
@@ -212,7 +212,8 @@ fn an_action_that_also_serves_something_else_is_not_replaced() {
         let mut fixture = fixture(&[]);
         ingress(&mut fixture)["metadata"]["annotations"][ACTION] = json!(action.to_string());
         assert!(
-            fixture.lacks().unwrap().contains("does more than forward") && fixture.route(Split::AT_REST).is_empty()
+            fixture.routing_problem().unwrap().contains("does more than forward")
+                && fixture.route(Split::AT_REST).is_empty()
         );
     }
 }
@@ -232,7 +233,7 @@ fn a_reset_or_a_main_service_with_no_pods_is_repaired_in_one_step() {
     assert_eq!(steps(&mut fixture, Split::AT_REST), at_rest);
 
     step(&mut fixture, Split::HandedBack);
-    fixture.now = fixture.with_app(|app| app.next_step(Split::HandedBack));
+    fixture.now = fixture.with_app(|app| app.next_overlap_change(Split::HandedBack));
     step(&mut fixture, Split::HandedBack);
     fixture.has_pods = [true, false];
     assert_eq!(steps(&mut fixture, Split::AT_REST), at_rest);
@@ -283,7 +284,7 @@ fn an_ingress_is_given_back_in_steps_before_another_provider_takes_over() {
     let mut fixture = fixture(&[]);
     let users = fixture.objects[INGRESS].clone();
     steps(&mut fixture, Split::AT_REST);
-    (fixture.is_adopting, fixture.is_leaving) = (false, true);
+    (fixture.is_adopting, fixture.is_giving_routes_back) = (false, true);
     let expected = [
         (0, "web-primary:80=100 web-canary:80=0 web:80=0 pods web-primary"),
         (45, "web:80=100 web-primary:80=0 web-canary:80=0 pods web-primary"),
@@ -296,7 +297,7 @@ fn an_ingress_is_given_back_in_steps_before_another_provider_takes_over() {
             fixture.now.unwrap().as_second() - 60,
             step(&mut fixture, Split::AT_REST),
         ));
-        fixture.now = fixture.with_app(|app| app.next_step(Split::AT_REST));
+        fixture.now = fixture.with_app(|app| app.next_overlap_change(Split::AT_REST));
     }
     assert_eq!(seen, owned_steps(expected));
     assert_eq!(fixture.objects[INGRESS], users);
@@ -309,25 +310,35 @@ fn a_new_canary_is_refused_for_a_target_group_whose_pods_would_be_swapped_at_onc
     let mut fixture = fixture(&[]);
     fixture.has_primary = false;
     fixture.put("Ingress/internal", other("nginx"));
-    assert_eq!(fixture.lacks(), None);
+    assert_eq!(fixture.routing_problem(), None);
     fixture.put("Ingress/internal", other("alb"));
     assert!(
         fixture
-            .lacks()
+            .routing_problem()
             .unwrap()
             .starts_with("Ingress internal has a backend on Service web that")
     );
     fixture.annotations = json!({"serin.dev/ignore-policies": "Ingress/internal"});
-    assert_eq!(fixture.lacks(), None);
+    assert_eq!(fixture.routing_problem(), None);
     let action = json!({"forwardConfig": {"targetGroups": [{"serviceName": "web"}]}}).to_string();
     fixture.put(
         "Ingress/weighted",
         json!({"metadata": {"annotations": {key("actions.both"): action}}}),
     );
-    assert!(fixture.lacks().unwrap().starts_with("Ingress weighted has a backend"));
+    assert!(
+        fixture
+            .routing_problem()
+            .unwrap()
+            .starts_with("Ingress weighted has a backend")
+    );
     fixture.objects.remove("Ingress/weighted");
     ingress(&mut fixture)["spec"]["defaultBackend"] = to(9090);
-    assert!(fixture.lacks().unwrap().starts_with("Ingress web has a backend"));
+    assert!(
+        fixture
+            .routing_problem()
+            .unwrap()
+            .starts_with("Ingress web has a backend")
+    );
     fixture.has_primary = true;
-    assert_eq!(fixture.lacks(), None);
+    assert_eq!(fixture.routing_problem(), None);
 }

@@ -145,11 +145,11 @@ fn a_filter_that_the_routes_controller_does_not_support_blocks_releases_and_is_n
                 can_take_it,
                 "{controller}"
             );
-            assert_eq!(fixture.lacks().is_none(), can_take_it, "{controller}");
+            assert_eq!(fixture.routing_problem().is_none(), can_take_it, "{controller}");
         }
         assert!(
             fixture
-                .lacks()
+                .routing_problem()
                 .unwrap()
                 .starts_with(&format!("spec.{field} must be removed"))
         );
@@ -246,7 +246,7 @@ fn a_load_balancers_route_gives_no_weight_to_a_target_group_that_has_only_just_j
                 let backends = items(&fixture.objects[key]["spec"]["rules"][0]["backendRefs"]);
                 let backends = String::from_iter(backends.map(|it| format!(" {}={}", it["name"], it["weight"])));
                 steps.push(format!("{}s{backends}", fixture.now.unwrap().as_second()).replace('"', ""));
-                let Some(next) = fixture.with_app(|app| app.next_step(split)) else {
+                let Some(next) = fixture.with_app(|app| app.next_overlap_change(split)) else {
                     break;
                 };
                 fixture.now = Some(next);
@@ -305,7 +305,7 @@ fn weights(fixture: &Fixture) -> String {
 
 fn route_until_done(fixture: &mut Fixture, split: Split) {
     fixture.route(split);
-    while let Some(next) = fixture.with_app(|app| app.next_step(split)) {
+    while let Some(next) = fixture.with_app(|app| app.next_overlap_change(split)) {
         fixture.now = Some(next);
         fixture.route(split);
     }
@@ -330,7 +330,7 @@ fn no_weight_is_beyond_what_aws_takes_and_a_route_that_is_dropped_from_the_spec_
 fn a_route_that_a_load_balancer_serves_is_given_back_before_another_provider_takes_over() {
     let mut fixture = behind_aws("web", json!([{"name": "web"}]));
     route_until_done(&mut fixture, Split::AT_REST);
-    fixture.is_leaving = true;
+    fixture.is_giving_routes_back = true;
     route_until_done(&mut fixture, Split::AT_REST);
     assert_eq!(weights(&fixture), "web=null");
 }
@@ -339,11 +339,11 @@ fn a_route_that_a_load_balancer_serves_is_given_back_before_another_provider_tak
 fn a_new_canary_is_refused_for_a_load_balancers_route_that_it_does_not_name() {
     let mut fixture = behind_aws("web", json!([{"name": "web"}]));
     fixture.has_primary = false;
-    assert_eq!(fixture.lacks(), None);
+    assert_eq!(fixture.routing_problem(), None);
     fixture.put("HTTPRoute/internal", fixture.objects[SHOP].clone());
     assert!(
         fixture
-            .lacks()
+            .routing_problem()
             .unwrap()
             .starts_with("HTTPRoute internal has a backend on Service web that")
     );
@@ -352,13 +352,18 @@ fn a_new_canary_is_refused_for_a_load_balancers_route_that_it_does_not_name() {
         "HTTPRoute/internal",
         &[("traefik.io/gateway-controller", vec![])],
     );
-    assert_eq!(fixture.lacks(), None);
+    assert_eq!(fixture.routing_problem(), None);
 
     let mut elsewhere = fixture.objects[SHOP].clone();
     elsewhere["metadata"]["namespace"] = json!("edge");
     elsewhere["spec"]["rules"][0]["backendRefs"][0]["namespace"] = json!("shop");
     fixture.put("HTTPRoute/far", elsewhere);
-    assert!(fixture.lacks().unwrap().starts_with("HTTPRoute edge/far has a backend"));
+    assert!(
+        fixture
+            .routing_problem()
+            .unwrap()
+            .starts_with("HTTPRoute edge/far has a backend")
+    );
 }
 
 #[test]
@@ -388,7 +393,7 @@ fn a_step_of_an_overlap_lasts_until_the_router_has_applied_it_but_not_past_the_d
     fixture.objects.get_mut(SHOP).unwrap()["generation"] = json!(2);
     assert_eq!(
         fixture
-            .with_app(|app| app.next_step(Split::AT_REST))
+            .with_app(|app| app.next_overlap_change(Split::AT_REST))
             .unwrap()
             .as_second(),
         45 + 600
@@ -399,11 +404,11 @@ fn a_step_of_an_overlap_lasts_until_the_router_has_applied_it_but_not_past_the_d
 fn aws_is_given_no_side_while_it_goes_by_node_ports_and_no_copy_repeats_a_groups_name() {
     let mut fixture = behind_aws("web", json!([{"name": "web", "weight": 1}]));
     fixture.services.main = Some(json!({"spec": {"type": "NodePort"}}));
-    assert!(fixture.lacks().unwrap().contains("targetType: ip") && fixture.route(Split::AT_REST).is_empty());
+    assert!(fixture.routing_problem().unwrap().contains("targetType: ip") && fixture.route(Split::AT_REST).is_empty());
     let settings = json!({"targetType": "ip", "targetGroupName": "shop"});
     let spec = json!({"targetReference": {"name": "web"}, "defaultConfiguration": settings});
     fixture.put("TargetGroupConfiguration/ip", json!({"spec": spec}));
-    assert_eq!(fixture.lacks(), None);
+    assert_eq!(fixture.routing_problem(), None);
     let copy = &fixture.route(Split::AT_REST)["TargetGroupConfiguration/ip-web-canary"];
     assert_eq!(copy["spec"]["defaultConfiguration"], json!({"targetType": "ip"}));
 }
@@ -461,7 +466,7 @@ fn a_lone_side_in_the_users_route_is_not_taken_for_an_overlap() {
     assert_eq!(
         (
             weights(&fixture),
-            fixture.with_app(|app| app.next_step(Split::HandedBack))
+            fixture.with_app(|app| app.next_overlap_change(Split::HandedBack))
         ),
         ("web=1".into(), None)
     );
@@ -490,7 +495,7 @@ fn a_generated_route_leaves_sides_that_aws_cannot_reach() {
     fixture.route(Split::AT_REST);
     report(&mut fixture, ROUTE, &[("gateway.k8s.aws/alb", vec![])]);
     fixture.route(Split::AT_REST);
-    assert!(fixture.lacks().is_some() && !fixture.objects[ROUTE]["spec"].to_string().contains("web-primary"));
+    assert!(fixture.routing_problem().is_some() && !fixture.objects[ROUTE]["spec"].to_string().contains("web-primary"));
 }
 
 #[test]
@@ -503,7 +508,7 @@ fn a_waypoints_policy_is_found_before_there_is_a_route() {
     );
     assert!(
         fixture
-            .lacks()
+            .routing_problem()
             .unwrap()
             .starts_with("AuthorizationPolicy staff targets Service web")
     );

@@ -113,7 +113,11 @@ fn a_second_canary_on_an_ingress_gets_a_copy_of_its_own() {
             "/api api-canary"
         );
         assert_eq!(
-            (web.route(weighted(20)).len(), web.lacks(), api.lacks()),
+            (
+                web.route(weighted(20)).len(),
+                web.routing_problem(),
+                api.routing_problem()
+            ),
             (0, None, None)
         );
     }
@@ -186,7 +190,7 @@ fn nginx_shares_no_upstream_with_another_ingress_to_a_side() {
         fixture.put("Ingress/named", by_name);
         assert!(
             fixture
-                .lacks()
+                .routing_problem()
                 .unwrap()
                 .starts_with(&format!("Ingress shop-web-canary leads to Service {side}, "))
         );
@@ -313,7 +317,7 @@ fn skipper_leaves_longer_paths_to_the_routes_that_have_them() {
     fixture.put("Ingress/other", annotated(other, PREDICATE, "Weight(1)"));
     fixture.objects.get_mut("Ingress/other").unwrap()["spec"]["rules"][0]["host"] = Value::Null;
     let predicates = predicates(&mut fixture);
-    assert_eq!(fixture.lacks(), None);
+    assert_eq!(fixture.routing_problem(), None);
     let taken = Regex::new(
         predicates
             .strip_prefix("PathRegexp(\"")
@@ -369,7 +373,7 @@ fn skipper_refuses_to_overtake_a_route_on_the_same_path() {
         fixture.put("Ingress/shop", users.clone());
         fixture.put(&format!("Ingress/{name}"), other.clone());
         let refusal = fixture
-            .lacks()
+            .routing_problem()
             .filter(|why| why.starts_with(&format!("a route of Ingress {name} only just")));
         assert_eq!(refusal.is_some(), is_refused, "{other}");
         assert_eq!(
@@ -388,7 +392,7 @@ fn skipper_takes_no_requests_from_a_route_group_or_from_another_namespace() {
         let mut fixture = canary("skipper", "web");
         fixture.put("Ingress/shop", ingress(&[path("/", kind, "web")]));
         fixture.put(key, other);
-        (fixture.lacks().unwrap_or_default(), predicates(&mut fixture))
+        (fixture.routing_problem().unwrap_or_default(), predicates(&mut fixture))
     };
     let (why, _) = beside(
         "Prefix",
@@ -429,7 +433,7 @@ fn skippers_copy_keeps_every_predicate_of_the_users_and_draws_no_second_share() 
     fixture.put("Ingress/shop", users("Weight(100) && False()"));
     assert_eq!(predicates(&mut fixture), "Weight(1) && Weight(100) && False()");
     fixture.put("Ingress/shop", users("Traffic(0.1)"));
-    assert!(fixture.lacks().unwrap().contains("has a Traffic predicate"));
+    assert!(fixture.routing_problem().unwrap().contains("has a Traffic predicate"));
 }
 
 fn rule(name: &str, priority: i64, path: &str, services: &[&str]) -> Value {
@@ -487,7 +491,7 @@ fn on_a_shared_apisix_route_each_rule_is_served_by_the_copy_that_splits_it() {
     route_beside(&mut web, &mut api, weighted(40));
     let priority = |copy: &str, at: usize| web.objects[copy]["spec"]["http"][at]["priority"].as_i64().unwrap();
     assert!(priority("ApisixRoute/shop-api-canary", 0) > priority("ApisixRoute/shop-web-canary", 1));
-    assert_eq!((web.lacks(), api.lacks()), (None, None));
+    assert_eq!((web.routing_problem(), api.routing_problem()), (None, None));
 }
 
 #[test]
@@ -496,7 +500,12 @@ fn a_second_canary_on_one_apisix_rule_is_refused() {
     web.put("ApisixRoute/shop", route(&[rule("both", 0, "/*", &["web", "api"])]));
     web.route(Split::AT_REST);
     api.objects = web.objects.clone();
-    assert!(api.lacks().unwrap().starts_with("Canary web splits rule both") && web.lacks().is_none());
+    assert!(
+        api.routing_problem()
+            .unwrap()
+            .starts_with("Canary web splits rule both")
+            && web.routing_problem().is_none()
+    );
 }
 
 #[test]
@@ -514,7 +523,7 @@ fn apisix_takes_no_requests_from_a_rule_of_another_route() {
         fixture.route(weighted(20));
         let remedy = "move it into shop, or give it a priority above 10000";
         assert_eq!(
-            fixture.lacks().is_some_and(|why| why.ends_with(remedy)),
+            fixture.routing_problem().is_some_and(|why| why.ends_with(remedy)),
             is_refused,
             "{other}"
         );
@@ -535,7 +544,7 @@ fn apisix_takes_no_requests_from_a_route_in_another_namespace() {
     fixture.put("ApisixRoute/other", other);
     assert!(
         fixture
-            .lacks()
+            .routing_problem()
             .unwrap()
             .starts_with("rule beta of ApisixRoute blog/other outranks")
     );
@@ -565,7 +574,7 @@ fn a_rule_whose_copy_apisix_would_refuse_or_not_weigh_gets_none() {
     ] {
         let mut fixture = canary("apisix", "web");
         fixture.put("ApisixRoute/shop", route(&[rule]));
-        assert!(fixture.lacks().unwrap().contains(expected) && fixture.route(Split::AT_REST).is_empty());
+        assert!(fixture.routing_problem().unwrap().contains(expected) && fixture.route(Split::AT_REST).is_empty());
     }
 }
 
@@ -640,7 +649,7 @@ fn apisix_copies_whatever_outranks_a_copied_rule_and_minds_no_rule_for_other_req
         rule("b", 1, &["/u/:id/b"], "GET"),
     ];
     fixture.put("ApisixRoute/other", json!({"spec": {"http": disjoint}}));
-    assert_eq!(fixture.lacks(), None);
+    assert_eq!(fixture.routing_problem(), None);
     let copy = &fixture.route(weighted(20))["ApisixRoute/web-web-canary"];
     assert_eq!(
         Vec::from_iter(items(&copy["spec"]["http"]).map(|rule| &rule["name"])),

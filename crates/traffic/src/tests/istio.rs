@@ -210,13 +210,13 @@ fn the_meshs_rules_for_the_main_service_are_merged_and_one_for_its_gateway_needs
         put(&mut fixture, name, service, for_gateway.clone());
         assert!(
             fixture
-                .lacks()
+                .routing_problem()
                 .unwrap()
                 .starts_with("DestinationRule istio-system/c is for Service web")
         );
     }
     put(&mut fixture, "e", "web-canary", for_gateway);
-    assert_eq!(fixture.lacks(), None);
+    assert_eq!(fixture.routing_problem(), None);
 }
 
 #[test]
@@ -338,7 +338,7 @@ fn two_policies_for_the_same_callers_are_refused() {
         "b",
         json!({"host": "web", "trafficPolicy": consistent_hash_policy()}),
     );
-    assert_eq!(fixture.lacks(), None);
+    assert_eq!(fixture.routing_problem(), None);
     put_rule(
         &mut fixture,
         "c",
@@ -346,7 +346,7 @@ fn two_policies_for_the_same_callers_are_refused() {
     );
     assert!(
         fixture
-            .lacks()
+            .routing_problem()
             .unwrap()
             .starts_with("DestinationRules a and c both have a trafficPolicy for Service web")
     );
@@ -393,27 +393,35 @@ fn the_sides_have_the_main_services_waypoint_and_visibility() {
 
 #[test]
 fn a_match_on_the_caller_is_refused_behind_a_waypoint() {
-    let lacks = |service: Value, analysis: Value, labels: [Option<&str>; 2]| {
+    let routing_problem = |service: Value, analysis: Value, labels: [Option<&str>; 2]| {
         let [of_service, mut of_namespace] = labels.map(|name| without_nulls(&json!({"labels": {WAYPOINT: name}})));
         let mut fixture = with_service(istio(service, analysis), of_service, &[80]);
         of_namespace["labels"]["kubernetes.io/metadata.name"] = json!("shop");
         fixture.put("Namespace/shop", json!({"metadata": of_namespace}));
-        fixture.lacks().unwrap_or_default()
+        fixture.routing_problem().unwrap_or_default()
     };
     let by_labels = || ab_test(json!({"sourceLabels": {"app": "a"}}));
     let refusal = "spec.analysis.match[0].sourceLabels.app cannot be tested behind waypoint";
-    assert!(lacks(json!({}), by_labels(), [Some("own"), Some("shared")]).starts_with(&format!("{refusal} own")));
-    assert!(lacks(json!({}), by_labels(), [None, Some("shared")]).starts_with(&format!("{refusal} shared")));
+    assert!(
+        routing_problem(json!({}), by_labels(), [Some("own"), Some("shared")]).starts_with(&format!("{refusal} own"))
+    );
+    assert!(routing_problem(json!({}), by_labels(), [None, Some("shared")]).starts_with(&format!("{refusal} shared")));
     let by_namespace = json!({"match": [{"sourceNamespace": "a"}]});
-    assert!(lacks(by_namespace, Value::Null, [Some("own"), None]).starts_with("spec.service.match[0].sourceNamespace"));
+    assert!(
+        routing_problem(by_namespace, Value::Null, [Some("own"), None])
+            .starts_with("spec.service.match[0].sourceNamespace")
+    );
 
-    assert_eq!(lacks(json!({}), by_labels(), [Some("none"), Some("shared")]), "");
     assert_eq!(
-        lacks(json!({"gateways": ["public"]}), by_labels(), [Some("own"), None]),
+        routing_problem(json!({}), by_labels(), [Some("none"), Some("shared")]),
         ""
     );
     assert_eq!(
-        lacks(
+        routing_problem(json!({"gateways": ["public"]}), by_labels(), [Some("own"), None]),
+        ""
+    );
+    assert_eq!(
+        routing_problem(
             json!({}),
             ab_test(json!({"headers": {"a": {"exact": "b"}}})),
             [Some("own"), None]
@@ -456,7 +464,7 @@ fn a_waypoints_policy_for_the_main_service_must_cover_both_sides() {
             looked_up: &Vec::from_iter(new.lookups().into_iter().map(answer)),
             ..new
         }
-        .lacks()
+        .routing_problem()
     };
     assert!(
         when_new(&fixture)
@@ -465,12 +473,12 @@ fn a_waypoints_policy_for_the_main_service_must_cover_both_sides() {
     );
 
     let mut fixture = with_service(fixture, json!({"labels": {WAYPOINT: "shared"}}), &[80]);
-    assert!(fixture.lacks().is_some());
+    assert!(fixture.routing_problem().is_some());
     fixture.annotations = json!({"serin.dev/ignore-policies": "Sidecar, AuthorizationPolicy/staff"});
-    assert_eq!(fixture.lacks(), None);
+    assert_eq!(fixture.routing_problem(), None);
     fixture.annotations = Value::Null;
     fixture.put("AuthorizationPolicy/twin", policy(&["web-canary"]));
-    assert_eq!(fixture.lacks(), None);
+    assert_eq!(fixture.routing_problem(), None);
 }
 
 #[test]
@@ -527,11 +535,11 @@ fn a_rule_that_is_refused_changes_nothing_for_the_sides() {
     fixture.put("DestinationRule/web", rule("ISTIO_MUTUAL"));
     fixture.route(Split::AT_REST);
     fixture.put("DestinationRule/a-web", rule("DISABLE"));
-    assert!(fixture.lacks().is_some() && fixture.route(Split::AT_REST).is_empty());
+    assert!(fixture.routing_problem().is_some() && fixture.route(Split::AT_REST).is_empty());
 
     let mut fixture = istio(json!({}), Value::Null);
     fixture.put("DestinationRule/web-canary", rule("DISABLE"));
-    assert!(fixture.lacks().unwrap().contains("rename it"));
+    assert!(fixture.routing_problem().unwrap().contains("rename it"));
     assert!(
         fixture
             .route(Split::AT_REST)

@@ -41,7 +41,12 @@ fn kuma_never_gets_a_meshs_first_traffic_route() {
     let mut neighbours = traffic_route("*", "cart_shop_svc_80", json!({}));
     neighbours["metadata"]["labels"] = json!({"serin.dev/canary": "cart"});
     fixture.put("TrafficRoute/cart", neighbours);
-    assert!(fixture.lacks().unwrap().starts_with("mesh shop has no TrafficRoute"));
+    assert!(
+        fixture
+            .routing_problem()
+            .unwrap()
+            .starts_with("mesh shop has no TrafficRoute")
+    );
     assert!(fixture.route(Split::AT_REST).is_empty() && fixture.route(weighted(20)).is_empty());
 }
 
@@ -50,7 +55,7 @@ fn a_traffic_route_that_exists_stays_when_its_mesh_has_no_other() {
     let mut fixture = Fixture::sample("kuma");
     fixture.route(weighted(20));
     fixture.objects.remove(CATCH_ALL);
-    assert!(fixture.lacks().is_some() && fixture.route(Split::AT_REST)["TrafficRoute/web"].is_object());
+    assert!(fixture.routing_problem().is_some() && fixture.route(Split::AT_REST)["TrafficRoute/web"].is_object());
 }
 
 #[test]
@@ -60,7 +65,9 @@ fn a_route_of_the_style_that_the_mesh_ignores_is_refused() {
             let mut fixture = Fixture::sample(sample);
             fixture.put("Mesh/shop", json!({"spec": {"meshServices": {"mode": mode}}}));
             assert_eq!(
-                fixture.lacks().is_some_and(|why| why.contains("MeshServices")),
+                fixture
+                    .routing_problem()
+                    .is_some_and(|why| why.contains("MeshServices")),
                 sample == refused
             );
         }
@@ -77,7 +84,7 @@ fn a_kuma_policy_in_the_system_namespace_counts_if_it_is_for_this_mesh() {
             "MeshTrafficPermission/guard",
             json!({"metadata": metadata, "spec": spec}),
         );
-        assert_eq!(fixture.lacks().is_some(), counts);
+        assert_eq!(fixture.routing_problem().is_some(), counts);
     }
 }
 
@@ -91,14 +98,24 @@ fn each_kuma_policy_needs_its_own_equivalent_for_the_side() {
     fixture.put("MeshTrafficPermission/cache", allowing("cache", "web"));
     fixture.put("MeshTrafficPermission/cache-twin", allowing("cache", "web-primary"));
     fixture.put("MeshTrafficPermission/db", allowing("db", "web"));
-    assert!(fixture.lacks().unwrap().starts_with("MeshTrafficPermission db selects"));
+    assert!(
+        fixture
+            .routing_problem()
+            .unwrap()
+            .starts_with("MeshTrafficPermission db selects")
+    );
 }
 
 #[test]
 fn a_traffic_route_displaces_no_other_and_keeps_the_meshs_load_balancer() {
     let mut fixture = Fixture::sample("kuma");
     fixture.put("TrafficRoute/paths", traffic_route("*", "web_shop_svc_80", json!({})));
-    assert!(fixture.lacks().unwrap().starts_with("TrafficRoute paths also routes"));
+    assert!(
+        fixture
+            .routing_problem()
+            .unwrap()
+            .starts_with("TrafficRoute paths also routes")
+    );
     assert!(fixture.route(Split::AT_REST).is_empty());
 
     fixture.put(
@@ -117,12 +134,12 @@ fn a_traffic_route_displaces_no_other_and_keeps_the_meshs_load_balancer() {
 fn no_mesh_http_route_is_made_where_it_would_switch_off_a_traffic_route() {
     let mut fixture = Fixture::sample("kuma-meshhttproute");
     fixture.put(CATCH_ALL, Fixture::sample("kuma").objects[CATCH_ALL].clone());
-    assert_eq!(fixture.lacks(), None);
+    assert_eq!(fixture.routing_problem(), None);
     let elsewhere = json!({"destination": {"kuma.io/service": "cart-v2_shop_svc_80"}});
     fixture.put("TrafficRoute/cart", traffic_route("*", "cart_shop_svc_80", elsewhere));
     assert!(
         fixture
-            .lacks()
+            .routing_problem()
             .unwrap()
             .contains("would stop following TrafficRoute cart")
     );
@@ -138,7 +155,7 @@ fn no_mesh_http_route_is_made_where_it_would_switch_off_a_traffic_route() {
     );
     fixture.route(weighted(20));
     fixture.settings.is_namespaced = false;
-    assert!(fixture.lacks().is_none() && fixture.route(weighted(20)).is_empty());
+    assert!(fixture.routing_problem().is_none() && fixture.route(weighted(20)).is_empty());
 }
 
 #[test]
@@ -151,14 +168,14 @@ fn a_mesh_http_route_needs_a_port_that_kuma_takes_for_http() {
     };
     assert!(
         fixture(json!({}), Value::Null)
-            .lacks()
+            .routing_problem()
             .unwrap()
             .contains("set spec.service.appProtocol")
     );
-    assert_eq!(fixture(json!({}), json!("grpc")).lacks(), None);
+    assert_eq!(fixture(json!({}), json!("grpc")).routing_problem(), None);
     assert!(
         fixture(json!({"80.service.kuma.io/protocol": "http"}), Value::Null)
-            .lacks()
+            .routing_problem()
             .is_some()
     );
 }
@@ -197,13 +214,13 @@ fn a_kuma_policy_that_would_miss_a_side_is_named_until_the_side_has_one() {
         for (kind, side, spec) in cases {
             let mut fixture = Fixture::sample(sample);
             fixture.put(&format!("{kind}/guard"), json!({"spec": spec("web")}));
-            let why = fixture.lacks().unwrap();
+            let why = fixture.routing_problem().unwrap();
             assert!(
                 why.starts_with(&format!("{kind} guard selects")) && why.contains(side),
                 "{why}"
             );
             fixture.put(&format!("{kind}/second"), json!({"spec": spec(side)}));
-            assert_eq!(fixture.lacks(), None);
+            assert_eq!(fixture.routing_problem(), None);
         }
     }
 }
@@ -219,7 +236,7 @@ fn a_kuma_policy_for_a_namesake_in_another_namespace_is_passed_over() {
         "TrafficPermission/bank",
         json!({"spec": {"destinations": destinations}}),
     );
-    assert_eq!(fixture.lacks(), None);
+    assert_eq!(fixture.routing_problem(), None);
 }
 
 #[test]
@@ -390,7 +407,7 @@ fn gloo_reaches_the_sides_as_it_would_the_main_service() {
     let with_tls = fixture(json!({"gloo.solo.io/sslService.secret": "tls"}), json!({"port": 80}));
     assert!(
         with_tls
-            .lacks()
+            .routing_problem()
             .unwrap()
             .ends_with("such as the discovered shop-web-80")
     );
@@ -404,14 +421,14 @@ fn a_service_gets_no_second_traffic_split() {
             "TrafficSplit/other",
             json!({"spec": {"service": "shop-front.example.com"}}),
         );
-        assert_eq!(fixture.lacks(), None);
+        assert_eq!(fixture.routing_problem(), None);
         fixture.put(
             "TrafficSplit/other",
             json!({"spec": {"service": "shop-front.shop.svc.cluster.local"}}),
         );
         assert!(
             fixture
-                .lacks()
+                .routing_problem()
                 .unwrap()
                 .starts_with("TrafficSplit other already splits Service shop-front")
         );
@@ -434,7 +451,7 @@ fn the_targets_pods_get_no_second_virtual_node() {
     );
     assert!(
         fixture
-            .lacks()
+            .routing_problem()
             .unwrap()
             .starts_with("VirtualNode web selects the target's pods")
     );

@@ -56,7 +56,7 @@ struct Fixture {
     now: Option<jiff::Timestamp>,
     has_pods: [bool; 2],
     is_adopting: bool,
-    is_leaving: bool,
+    is_giving_routes_back: bool,
     has_primary: bool,
     /// By kind and name, as in `Ingress/web`.
     objects: BTreeMap<String, Value>,
@@ -78,7 +78,7 @@ impl Fixture {
             now: None,
             has_pods: [true; 2],
             is_adopting: true,
-            is_leaving: false,
+            is_giving_routes_back: false,
             has_primary: true,
             services: LiveServices::default(),
             objects: BTreeMap::new(),
@@ -107,7 +107,7 @@ impl Fixture {
             now: self.now,
             has_pods: self.has_pods,
             is_adopting: self.is_adopting,
-            is_leaving: self.is_leaving,
+            is_giving_routes_back: self.is_giving_routes_back,
         }
     }
 
@@ -153,8 +153,8 @@ impl Fixture {
         })
     }
 
-    fn lacks(&self) -> Option<String> {
-        self.with_app(|app| app.lacks())
+    fn routing_problem(&self) -> Option<String> {
+        self.with_app(|app| app.routing_problem())
     }
 
     fn put(&mut self, key: &str, object: Value) {

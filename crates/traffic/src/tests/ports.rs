@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use serin_api::{ContainerPort, Kind, Split, items, without_nulls};
 
 use super::{Fixture, owner};
-use crate::{App, OtherService, admission::admit_service, is_reset, without_new_node_ports};
+use crate::{App, OtherService, admission::admit_service, is_selector_reset, without_new_node_ports};
 
 /// The Services of an application, and the ports that each side's pods declare.
 struct Services {
@@ -200,14 +200,14 @@ fn a_new_target_port_reaches_the_primary_only_with_the_pods_that_listen_on_it() 
         assert!(
             services
                 .app()
-                .port_held_back()
+                .outdated_target_port_warning()
                 .unwrap()
                 .contains("no container declares the port 9090")
         );
 
         services.declared[1] = declared(&[("app", 9090)]);
         assert_eq!(services.ports(), ["web:80>app", "web:80>app", "web:80>9090"]);
-        assert_eq!(services.app().port_held_back(), None);
+        assert_eq!(services.app().outdated_target_port_warning(), None);
         (services.declared[0], services.is_updating) = (declared(&[("app", 9090)]), true);
         assert_eq!(services.ports()[0], "web:80>app");
         services.is_updating = false;
@@ -233,9 +233,9 @@ fn applying_the_manifest_again_changes_nothing_with_the_webhook_and_is_noticed_w
     let mut services = Services::adopting(users_service(ports()), json!({"port": 80}), &[]);
     let adopted = services.main();
     services.apply(ports(), true);
-    assert!(services.main() == adopted && !is_reset(&adopted));
+    assert!(services.main() == adopted && !is_selector_reset(&adopted));
     services.apply(ports(), false);
-    assert!(is_reset(&services.main()));
+    assert!(is_selector_reset(&services.main()));
 }
 
 #[test]

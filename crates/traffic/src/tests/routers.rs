@@ -265,7 +265,7 @@ fn a_copy_follows_its_source_at_the_same_weight_and_goes_with_it() {
         fixture.objects.remove(&key);
         fixture.route(weighted(20));
         assert!(
-            fixture.objects.is_empty() && fixture.lacks().unwrap().ends_with("does not exist"),
+            fixture.objects.is_empty() && fixture.routing_problem().unwrap().ends_with("does not exist"),
             "{name}"
         );
     }
@@ -280,14 +280,17 @@ fn an_ingress_with_odd_rules_is_read_and_one_that_misses_the_service_is_named() 
             "Ingress/web",
             json!({"metadata": {}, "spec": {"rules": [{"host": "bare"}, rule]}}),
         );
-        assert_eq!((fixture.route(weighted(20)).len(), fixture.lacks()), (1, None));
+        assert_eq!(
+            (fixture.route(weighted(20)).len(), fixture.routing_problem()),
+            (1, None)
+        );
         fixture.put(
             "Ingress/web",
             json!({"metadata": {}, "spec": {"rules": [{"host": "bare"}]}}),
         );
         fixture.route(weighted(20));
         assert_eq!(
-            fixture.lacks().unwrap(),
+            fixture.routing_problem().unwrap(),
             "Ingress web, named in spec.ingressRef, has no path to Service web"
         );
     }
@@ -305,7 +308,7 @@ fn gloos_upstreams_copy_the_referenced_one_and_keep_its_settings_while_it_is_mis
     fixture.objects.remove("Upstream/settings");
     assert_eq!(fixture.route(Split::AT_REST).len(), 0);
     assert_eq!(
-        fixture.lacks().unwrap(),
+        fixture.routing_problem().unwrap(),
         "Upstream settings, named in spec.upstreamRef, does not exist"
     );
 }
@@ -336,7 +339,7 @@ fn traffic_can_be_taken_back_by_weights_alone_even_from_clients_with_an_affinity
     fixture.route(weighted(40));
     let live = &fixture.objects["VirtualService/web"];
     let withdrawn = fixture.app(&[]).routing(Split::AT_REST)[0]
-        .only_withdrawn(live)
+        .weights_only_rollback(live)
         .unwrap()
         .applied_to(Some(live), &fixture.owner);
     let routes = withdrawn["spec"]["http"].as_array().unwrap().iter();
@@ -520,7 +523,7 @@ fn skipper_takes_no_traffic_from_another_backend_on_the_same_path() {
     let mut legacy = paths[0].clone();
     legacy["backend"]["service"]["name"] = json!("legacy");
     paths.as_array_mut().unwrap().push(legacy);
-    assert!(fixture.lacks().unwrap().contains("shares a path") && fixture.route(weighted(20)).is_empty());
+    assert!(fixture.routing_problem().unwrap().contains("shares a path") && fixture.route(weighted(20)).is_empty());
 }
 
 #[test]
@@ -531,5 +534,7 @@ fn a_kuma_route_for_another_namespace_is_not_adopted() {
         "TrafficRoute/web",
         json!({"metadata": {"name": "web"}, "spec": {"destinations": destinations}}),
     );
-    assert!(fixture.lacks().unwrap().contains("is for web_bank_svc_80") && fixture.route(weighted(20)).is_empty());
+    assert!(
+        fixture.routing_problem().unwrap().contains("is for web_bank_svc_80") && fixture.route(weighted(20)).is_empty()
+    );
 }

@@ -36,7 +36,11 @@ fn each_sample_renders_as_its_snapshot_and_leaves_the_users_objects_as_they_were
     for file in fs::read_dir(FOLDER).unwrap() {
         let name = file.unwrap().path().file_stem().unwrap().to_str().unwrap().to_owned();
         let mut fixture = Fixture::sample(&name);
-        assert_eq!((&fixture.plan.warnings, fixture.lacks()), (&vec![], None), "{name}");
+        assert_eq!(
+            (&fixture.plan.warnings, fixture.routing_problem()),
+            (&vec![], None),
+            "{name}"
+        );
         let (users, rules) = (fixture.objects.clone(), fixture.plan.rules.clone());
         let step = if rules.exposure == Exposure::Matching {
             Split::Matched(Percent::ALL)

@@ -132,7 +132,7 @@ fn a_route_that_cannot_be_split_is_named_and_not_touched() {
     for (backend, problem) in cases {
         let mut fixture = fixture_for("web", json!([backend]));
         assert_eq!(
-            fixture.lacks().unwrap(),
+            fixture.routing_problem().unwrap(),
             format!("HTTPRoute shop, named in spec.existingRoutes, {problem}")
         );
         assert_eq!(fixture.route(weighted(20)).len(), 0);
@@ -150,7 +150,7 @@ fn a_destination_keeps_its_full_host_name_and_a_subset_or_a_missing_rule_is_name
         );
         fixture.route(weighted(20));
         fixture
-            .lacks()
+            .routing_problem()
             .unwrap_or(fixture.objects["VirtualService/web-shop"]["spec"]["http"][0]["route"][1].to_string())
     };
     assert!(
@@ -205,7 +205,7 @@ fn a_load_balancer_that_could_not_split_is_named_and_not_touched() {
         let mut fixture = Fixture::sample("alb");
         let annotations = &mut fixture.objects.get_mut("Ingress/web").unwrap()["metadata"]["annotations"];
         annotations[format!("alb.ingress.kubernetes.io/{key}")] = json!(value);
-        assert!(fixture.lacks().unwrap().contains(problem) && fixture.route(Split::AT_REST).is_empty());
+        assert!(fixture.routing_problem().unwrap().contains(problem) && fixture.route(Split::AT_REST).is_empty());
     }
 }
 
@@ -236,7 +236,7 @@ fn pairs_that_the_user_wrote_outlast_the_split_of_another_rule() {
 fn a_load_balancer_with_no_target_type_is_taken_to_use_the_node_ports_that_there_are() {
     let mut fixture = Fixture::sample("alb");
     fixture.objects.get_mut("Ingress/web").unwrap()["metadata"]["annotations"] = json!({});
-    assert_eq!(fixture.lacks(), None);
+    assert_eq!(fixture.routing_problem(), None);
     fixture.put("Service/web", json!({"spec": {"type": "NodePort"}}));
-    assert!(fixture.lacks().unwrap().contains("target-type: ip"));
+    assert!(fixture.routing_problem().unwrap().contains("target-type: ip"));
 }

@@ -161,7 +161,7 @@ mod tests {
 
     #[test]
     fn a_pause_that_the_user_sets_or_lifts_is_noted_and_leaves_the_target_at_zero() {
-        let restored_pause = |scaler: &Value| annotation(&steered(scaler, Steer::Free), PAUSED_REPLICAS).clone();
+        let restored_pause = |scaler: &Value| annotation(&steered(scaler, Steer::RestoreAll), PAUSED_REPLICAS).clone();
         let idle = steered(&json!({"spec": {"minReplicaCount": 2}}), Steer::Idle);
         let paused = applied(&idle, &paused_at(json!("3")));
         assert_eq!(
@@ -190,7 +190,7 @@ mod tests {
         let running = steered(&paused_at(json!("3")), Steer::Between(2, None));
         let lifted = applied(&running, &paused_at(Value::Null));
         assert_eq!(
-            annotation(&steered(&lifted, Steer::Free), PAUSED_REPLICAS),
+            annotation(&steered(&lifted, Steer::RestoreAll), PAUSED_REPLICAS),
             &Value::Null
         );
     }

@@ -37,7 +37,7 @@ fn scaled(target: &Value, size: u32) -> Value {
         target,
         Change {
             size: Some(size),
-            users_size: view(target).foreign_size(false),
+            users_size: view(target).size_set_by_others(false),
             ..Change::default()
         },
     )
@@ -127,10 +127,10 @@ fn a_rollback_during_a_release_takes_back_the_lower_count_that_came_with_it() {
 #[test]
 fn a_manifests_count_replaces_an_earlier_one_from_kubectl_scale() {
     let scaled_by_hand = patched(&under_test(), json!({"spec": {"replicas": 7}}));
-    assert_eq!(view(&scaled_by_hand).foreign_size(true), Some(7));
+    assert_eq!(view(&scaled_by_hand).size_set_by_others(true), Some(7));
     let applied = edited(&scaled_by_hand, json!({"replicas": 6}), 0);
     assert_eq!(
-        (view(&applied).foreign_size(true), sizes(&applied)),
+        (view(&applied).size_set_by_others(true), sizes(&applied)),
         (None, (7, Some(6)))
     );
 }

@@ -42,7 +42,7 @@ pub fn checksum(config: &Value) -> String {
 
 /// What is needed to work out a target's template from the primary that was copied from it.
 #[derive(Clone, Copy, Debug)]
-pub struct Lineage<'a> {
+pub struct PrimaryOrigin<'a> {
     /// Their kind.
     pub kind: TargetKind,
     /// The target's name.
@@ -53,7 +53,7 @@ pub struct Lineage<'a> {
     pub copies: &'a [Source],
 }
 
-impl Lineage<'_> {
+impl PrimaryOrigin<'_> {
     /// The target's template, as near as it can be told from the `primary` that was made of it.
     pub fn origin(&self, primary: &Value) -> Value {
         let template = template_of(self.kind, primary);

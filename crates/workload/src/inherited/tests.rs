@@ -10,7 +10,7 @@ fn workload(app: &str, config: &str, annotations: Value) -> Value {
 #[test]
 fn a_primary_gives_back_its_targets_template_and_keeps_names_that_only_look_like_copies() {
     let (selector, copies) = (Selector::new("app", "web"), Source::of_key("configmap/a-primary"));
-    let lineage = Lineage {
+    let lineage = PrimaryOrigin {
         kind: TargetKind::Deployment,
         target: "web",
         selector: Some(&selector),

@@ -5,8 +5,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use serin_api::{
-    Claim, Job, JobId, JobState, Kind, OPT_IN, Owner, Revision, copyable, items, items_mut, opts_in, own_labels,
-    resources::JobTime, short_hash, shortened,
+    Claim, Job, JobId, JobState, Kind, OPT_IN, Owner, Revision, copyable, copyable_object_labels, items, items_mut,
+    opts_in, resources::JobTime, short_hash, shortened,
 };
 
 /// The Canaries that `cron_job` lists, which is all that is kept of it.
@@ -15,7 +15,7 @@ pub fn opt_in(cron_job: &Value) -> &Value {
 }
 
 /// Why `canary` cannot run `job`, given the [`opt_in`] of its CronJob if that exists.
-pub fn lack(job: &Job, opt_in: Option<&Value>, canary: &str) -> Option<String> {
+pub fn cron_job_problem(job: &Job, opt_in: Option<&Value>, canary: &str) -> Option<String> {
     let problem = match opt_in {
         None => "does not exist".to_owned(),
         Some(list) if opts_in(list, canary) => return None,
@@ -66,7 +66,7 @@ impl JobRequest {
         };
         let mut job = owner.new_object(Kind::JOB, &name(&owner, &self.id));
         let template = &cron_job["spec"]["jobTemplate"];
-        job["metadata"]["labels"] = json!(own_labels(&template["metadata"]["labels"]));
+        job["metadata"]["labels"] = json!(copyable_object_labels(&template["metadata"]["labels"]));
         job["metadata"]["annotations"] = json!(copyable(&template["metadata"]["annotations"]));
 
         let mut spec = template["spec"].as_object().cloned().unwrap_or_default();
@@ -148,7 +148,7 @@ impl View {
         } else if condition("Complete").is_some() {
             JobState::Succeeded
         } else if status.as_object().is_none_or(Map::is_empty) {
-            untouched()
+            state_before_first_status()
         } else {
             JobState::Running(job["spec"]["activeDeadlineSeconds"].as_u64().map(Duration::from_secs))
         };
@@ -173,12 +173,12 @@ impl View {
 }
 
 /// The state of a Job that has no status yet, since it has only just been created.
-pub fn untouched() -> JobState {
-    JobState::Hindered("no controller has taken it up".to_owned())
+pub fn state_before_first_status() -> JobState {
+    JobState::NotStarted("no controller has taken it up".to_owned())
 }
 
 /// The message of a `FailedCreate` Event that says that pods are refused, and not that something is down or busy.
-pub fn refusal(events: &Value) -> Option<&str> {
+pub fn pod_creation_denial(events: &Value) -> Option<&str> {
     items(events)
         .filter_map(|event| event["message"].as_str())
         .find(|message| {

@@ -34,7 +34,7 @@ fn rendered(when: JobTime, spec: Value) -> Value {
 
 #[test]
 fn only_the_canaries_that_a_cron_job_lists_may_run_it() {
-    let lack = |list: Option<Value>| lack(&request(JobTime::Before).id.job, list.as_ref(), "web");
+    let lack = |list: Option<Value>| cron_job_problem(&request(JobTime::Before).id.job, list.as_ref(), "web");
     assert_eq!([lack(Some(json!("api, web"))), lack(Some(json!("*")))], [None, None]);
     for list in [Value::Null, json!(""), json!("web-2,we*")] {
         assert!(
@@ -132,7 +132,7 @@ fn a_job_is_read_by_its_conditions() {
         View::of(&job).map(|view| (view.state, view.lacks_pods)).unwrap()
     };
     let ended = |kind| json!({"conditions": [{"type": kind, "status": "True", "reason": "Why", "message": "so"}]});
-    assert_eq!(read(json!({})), (untouched(), true));
+    assert_eq!(read(json!({})), (state_before_first_status(), true));
     assert_eq!(
         read(json!({"active": 1, "failed": 1})),
         (JobState::Running(Some(Duration::from_secs(600))), false)
@@ -150,7 +150,7 @@ fn a_job_is_read_by_its_conditions() {
 
 #[test]
 fn an_outage_is_not_a_refusal_of_pods() {
-    let is_refusal = |message| refusal(&json!([{"message": message}])).is_some();
+    let is_refusal = |message| pod_creation_denial(&json!([{"message": message}])).is_some();
     assert!(is_refusal(
         r#"Error creating: pods "a" is forbidden: exceeded quota: q"#
     ));

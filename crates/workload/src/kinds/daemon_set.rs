@@ -26,11 +26,11 @@ pub(super) fn read(view: &mut View, daemon_set: &Value) {
             is_observed(daemon_set),
             count(&status["updatedNumberScheduled"]) >= scheduled,
         ) {
-            (false, _) => Readiness::Unobserved,
+            (false, _) => Readiness::GenerationNotObserved,
             (true, false) => Readiness::Updating,
             (true, true) => Readiness::Updated,
         },
-        refusal: None,
+        creation_error: None,
     };
     view.dip = match &strategy["rollingUpdate"]["maxUnavailable"] {
         Value::String(share) => share
@@ -40,9 +40,10 @@ pub(super) fn read(view: &mut View, daemon_set: &Value) {
         pods => Dip::Pods(count(pods)),
     };
     if strategy["type"] == "OnDelete" {
-        view.unfit = Some("has the update strategy OnDelete, under which no release could ever roll out".into());
+        view.unsupported_reason =
+            Some("has the update strategy OnDelete, under which no release could ever roll out".into());
     } else if let Some(port) = host_port(&daemon_set["spec"]["template"]["spec"]) {
-        view.unfit = Some(format!(
+        view.unsupported_reason = Some(format!(
             "takes port {port} of each node, where a release needs a pod of both sides; serve it through a Service, with \
              no hostPort or hostNetwork"
         ));
@@ -141,34 +142,37 @@ mod tests {
 
     #[test]
     fn one_whose_two_sides_cannot_share_a_node_cannot_be_released() {
-        let unfit = |pod: Value| view(&json!({"spec": {"template": {"spec": pod}}})).unfit;
+        let unsupported_reason = |pod: Value| view(&json!({"spec": {"template": {"spec": pod}}})).unsupported_reason;
         let (own, nodes) = (
             json!([{"containerPort": 80}]),
             json!([{"containerPort": 80, "hostPort": 8080}]),
         );
         assert!(
-            unfit(json!({"containers": [{"ports": nodes}]}))
+            unsupported_reason(json!({"containers": [{"ports": nodes}]}))
                 .unwrap()
                 .contains("port 8080")
         );
         assert!(
-            unfit(json!({"hostNetwork": true, "containers": [{"ports": own}]}))
+            unsupported_reason(json!({"hostNetwork": true, "containers": [{"ports": own}]}))
                 .unwrap()
                 .contains("port 80 ")
         );
-        assert!(unfit(json!({"initContainers": [{"restartPolicy": "Always", "ports": nodes}]})).is_some());
+        assert!(unsupported_reason(json!({"initContainers": [{"restartPolicy": "Always", "ports": nodes}]})).is_some());
         assert_eq!(
-            unfit(json!({"containers": [{"ports": own}], "initContainers": [{"ports": nodes}]})),
+            unsupported_reason(json!({"containers": [{"ports": own}], "initContainers": [{"ports": nodes}]})),
             None
         );
-        assert_eq!(unfit(json!({"hostNetwork": true, "containers": [{}]})), None);
+        assert_eq!(
+            unsupported_reason(json!({"hostNetwork": true, "containers": [{}]})),
+            None
+        );
     }
 
     #[test]
     fn on_delete_cannot_be_released() {
         assert!(
             view(&json!({"spec": {"updateStrategy": {"type": "OnDelete"}}}))
-                .unfit
+                .unsupported_reason
                 .is_some()
         );
     }

@@ -42,7 +42,7 @@ fn capacity(deployment: &Value) -> Capacity {
         .and_then(|progressing| progressing["lastUpdateTime"].as_str()?.parse().ok());
     let updated = count(&status["updatedReplicas"]);
     let readiness = if !is_observed(deployment) {
-        Readiness::Unobserved
+        Readiness::GenerationNotObserved
     } else if updated >= size && count(&status["replicas"]) <= updated {
         Readiness::Updated
     } else {
@@ -53,7 +53,7 @@ fn capacity(deployment: &Value) -> Capacity {
         ready: count(&status["availableReplicas"]).min(size),
         running: count(&status["replicas"]),
         readiness,
-        refusal: condition("ReplicaFailure")
+        creation_error: condition("ReplicaFailure")
             .filter(|failure| failure["status"] == "True")
             .and_then(|failure| failure["message"].as_str().map(str::to_owned)),
     }
@@ -91,7 +91,7 @@ mod tests {
         let readiness = |observed, all, updated| {
             with_status(json!({"observedGeneration": observed, "replicas": all, "updatedReplicas": updated})).readiness
         };
-        assert_eq!(readiness(1, 4, 4), Readiness::Unobserved);
+        assert_eq!(readiness(1, 4, 4), Readiness::GenerationNotObserved);
         assert_eq!(readiness(2, 3, 3), Readiness::Updating);
         assert_eq!(readiness(2, 5, 4), Readiness::Updating);
         assert_eq!(readiness(2, 4, 4), Readiness::Updated);
@@ -104,7 +104,7 @@ mod tests {
             {"type": "ReplicaFailure", "status": "True", "message": "exceeded quota"},
             {"type": "Progressing", "reason": "ProgressDeadlineExceeded", "lastUpdateTime": time},
         ]}));
-        assert_eq!(capacity.refusal.as_deref(), Some("exceeded quota"));
+        assert_eq!(capacity.creation_error.as_deref(), Some("exceeded quota"));
         assert_eq!(capacity.readiness, Readiness::GaveUp(time.parse().unwrap()));
     }
 

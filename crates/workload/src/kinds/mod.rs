@@ -48,7 +48,7 @@ impl View {
             },
             ports: ports(&template),
             claim: Claim::of(object),
-            unfit: None,
+            unsupported_reason: None,
             capacity: Capacity::default(),
             hold: Hold::Impossible,
             held_by: None,

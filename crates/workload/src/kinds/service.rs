@@ -30,7 +30,7 @@ pub(super) fn read(view: &mut View, service: &Value) {
         ready: 1,
         running: 0,
         readiness: Readiness::Updated,
-        refusal: None,
+        creation_error: None,
     };
     view.dip = Dip::Pods(0);
 }

@@ -68,7 +68,7 @@ pub(super) fn read(view: &mut View, set: &Value) {
         is_observed(set),
         running == size && updated == released && current == size - released,
     ) {
-        (false, _) => Readiness::Unobserved,
+        (false, _) => Readiness::GenerationNotObserved,
         (true, false) => Readiness::Updating,
         (true, true) => Readiness::Updated,
     };
@@ -77,7 +77,7 @@ pub(super) fn read(view: &mut View, set: &Value) {
         ready: available.min(size),
         running,
         readiness,
-        refusal: None,
+        creation_error: None,
     };
     view.ordinals = Some(Ordinals {
         start: count(&spec["ordinals"]["start"]),
@@ -91,7 +91,7 @@ pub(super) fn read(view: &mut View, set: &Value) {
         outdated_pods: running.saturating_sub(current),
         updated_and_ready: updated.saturating_sub(running.saturating_sub(available)),
     });
-    view.unfit = match (partition, size) {
+    view.unsupported_reason = match (partition, size) {
         (None, _) => {
             let strategy = spec["updateStrategy"]["type"].as_str().unwrap_or_default();
             Some(format!("has the update strategy {strategy}: {NO_PARTITION}"))

@@ -15,7 +15,7 @@ pub enum Replacement<'a> {
     Evict(&'a Value),
     /// The StatefulSet's status does not match its pods yet. It may never change, so the caller must poll and not wait
     /// for a watch event.
-    LookAgain,
+    PollAgain,
 }
 
 /// The selector of the pods of `set`, as the `labelSelector` of a list request.
@@ -89,6 +89,6 @@ pub fn replacement<'a>(set: &View, pods: &'a [Value]) -> Replacement<'a> {
     if status_matches_pods {
         Replacement::Evict(next)
     } else {
-        Replacement::LookAgain
+        Replacement::PollAgain
     }
 }

@@ -178,7 +178,7 @@ fn describe_replacement(partition: u32, pods: [(&str, bool); 4], status: Value) 
     match replacement(&view(&stateful_set), &pods) {
         Replacement::Delete(pods) => format!("delete {:?}", Vec::from_iter(pods.into_iter().map(name))),
         Replacement::Evict(pod) => format!("evict {}", name(pod)),
-        Replacement::LookAgain => "look again".into(),
+        Replacement::PollAgain => "look again".into(),
     }
 }
 
@@ -255,7 +255,7 @@ fn recreate_has_no_partition_to_hold_pods_with() {
     let recreate = json!({"spec": {"updateStrategy": {"type": "Recreate", "rollingUpdate": null}}});
     assert!(
         view(&stateful_set(recreate.clone()))
-            .unfit
+            .unsupported_reason
             .unwrap()
             .contains("strategy Recreate")
     );

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use serin_api::{Selector, resources::TargetKind};
 
-use crate::{inherited::Lineage, primary::tests::render};
+use crate::{inherited::PrimaryOrigin, primary::tests::render};
 
 /// The target is `web` in `shop`, and `app=front` tells its pods from the primary's.
 fn target(spec: Value) -> Value {
@@ -40,7 +40,7 @@ fn app(operator: &str, values: &[&str]) -> Value {
 
 fn origin(primary: &Value) -> Value {
     let selector = Selector::new("app", "front");
-    Lineage {
+    PrimaryOrigin {
         kind: TargetKind::Deployment,
         target: "web",
         selector: Some(&selector),

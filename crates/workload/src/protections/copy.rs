@@ -1,7 +1,7 @@
 //! Rendering the copies of one policy.
 
 use serde_json::{Value, json};
-use serin_api::{Metadata, Owner, Side, copyable, items_mut, own_labels, short_hash, shortened};
+use serin_api::{Metadata, Owner, Side, copyable, copyable_object_labels, items_mut, short_hash, shortened};
 
 use super::{
     kinds::{PolicyKind, SelectorSyntax},
@@ -70,7 +70,7 @@ impl PolicyCopy {
             specs,
             role,
             metadata: Metadata {
-                labels: own_labels(&metadata["labels"]),
+                labels: copyable_object_labels(&metadata["labels"]),
                 annotations,
             },
             source_reference: json!({

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
-use serin_api::{SelectorExt, items, label_map, label_selector, own_labels};
+use serin_api::{SelectorExt, copyable_object_labels, items, label_map, label_selector};
 
 use super::{
     copy::{PolicyCopy, Role},
@@ -112,5 +112,5 @@ fn repointed(policy: &Policy, copied: &[Policy], primary: &str) -> Option<Value>
 fn selects_server_but_not_copy(choice: &Value, server: &Policy) -> bool {
     let labels = &server.object["metadata"]["labels"];
     let picks = |labels| label_selector(&choice["selector"]).is_some_and(|selector| selector.matches(&labels));
-    choice["name"] == server.name() || (picks(label_map(labels)) && !picks(own_labels(labels)))
+    choice["name"] == server.name() || (picks(label_map(labels)) && !picks(copyable_object_labels(labels)))
 }

@@ -184,7 +184,7 @@ impl Request<'_> {
                 .mark(role.mark())
                 .is_some_and(|it| role.name(it, self.primary) == policy.name())
         });
-        let is_claimed = Claim::of(&policy.object).map_or(is_named_for_us, |claim| self.owner.holds(&claim));
+        let is_claimed = Claim::of(&policy.object).map_or(is_named_for_us, |claim| self.owner.is_named_by(&claim));
         self.is_in_own_namespace(policy) && policy.source().is_some() && is_claimed
     }
 }

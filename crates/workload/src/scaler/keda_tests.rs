@@ -85,7 +85,7 @@ fn a_saved_pause_that_never_reached_the_primary_takes_no_pods_from_it() {
         [paused_at(&copy(&idle, 0, None)), paused_at(&copy(&running, 0, None))],
         [None, None]
     );
-    assert_eq!(paused_at(&keda(&running).steered(Steer::Free, "web")), Some("1"));
+    assert_eq!(paused_at(&keda(&running).steered(Steer::RestoreAll, "web")), Some("1"));
 
     let mut applied_again = idle;
     applied_again["metadata"]["annotations"][PAUSED_REPLICAS] = json!("1");

@@ -64,8 +64,8 @@ pub(super) fn steer(annotations: &mut Value, steer: Steer) -> bool {
             json!(at_least.min(at_most.unwrap_or(at_least)).to_string())
         }
         Steer::Between(..) => Value::Null,
-        Steer::Restore => users_count.unwrap_or_else(|| annotations[PAUSED_REPLICAS].clone()),
-        Steer::Free => users_count.unwrap_or_default(),
+        Steer::RestoreButKeepPause => users_count.unwrap_or_else(|| annotations[PAUSED_REPLICAS].clone()),
+        Steer::RestoreAll => users_count.unwrap_or_default(),
     };
     let saved = match (users, steer) {
         (Some(users), Steer::Idle | Steer::Between(..)) => {

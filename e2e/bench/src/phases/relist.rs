@@ -46,6 +46,6 @@ pub async fn relist(session: &mut Session<'_>) -> Result<()> {
     column.set(Measure::RelistWrites, writes().count() as f64);
     column
         .breakdowns
-        .insert(Breakdown::Relist, analysis::tally(pages().chain(writes()), 1.0));
+        .insert(Breakdown::Relist, analysis::count_calls(pages().chain(writes()), 1.0));
     Ok(())
 }

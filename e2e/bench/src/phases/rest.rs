@@ -43,7 +43,7 @@ pub async fn restart_and_rest(session: &mut Session<'_>, length: Duration) -> Re
     session
         .column
         .breakdowns
-        .insert(Breakdown::Restart, analysis::tally(unasked, 1.0));
+        .insert(Breakdown::Restart, analysis::count_calls(unasked, 1.0));
     Ok(())
 }
 
@@ -80,6 +80,6 @@ async fn rest(session: &mut Session<'_>, length: Duration) -> Result<()> {
     column.set(Measure::RestUpkeep, upkeep.count() as f64 / length);
     column
         .breakdowns
-        .insert(Breakdown::Rest, analysis::tally(analysis::work(calls), length));
+        .insert(Breakdown::Rest, analysis::count_calls(analysis::work(calls), length));
     Ok(())
 }

@@ -70,7 +70,7 @@ pub async fn releases(session: &mut Session<'_>, tenth: u32) -> Result<()> {
     );
     column
         .breakdowns
-        .insert(Breakdown::Release, analysis::tally(charged, count));
+        .insert(Breakdown::Release, analysis::count_calls(charged, count));
     Ok(())
 }
 

@@ -76,22 +76,22 @@ fn figures(columns: &[Column]) -> String {
 }
 
 fn breakdown(title: &str, which: Breakdown, columns: &[Column]) -> String {
-    let tallies: Vec<_> = columns
+    let breakdowns: Vec<_> = columns
         .iter()
         .filter_map(|it| Some((it.title(), it.breakdowns.get(&which)?)))
         .collect();
-    let calls: BTreeSet<_> = tallies.iter().flat_map(|(_, tally)| tally.keys()).collect();
+    let calls: BTreeSet<_> = breakdowns.iter().flat_map(|(_, counts)| counts.keys()).collect();
     let rows = calls.into_iter().map(|call| {
         row(
             call.clone(),
-            tallies
+            breakdowns
                 .iter()
-                .map(|(_, tally)| tally.get(call).map(|count| rows::number(*count))),
+                .map(|(_, counts)| counts.get(call).map(|count| rows::number(*count))),
         )
     });
     table(
         title,
-        row("Call".into(), tallies.iter().map(|(title, _)| Some(title.clone()))),
+        row("Call".into(), breakdowns.iter().map(|(title, _)| Some(title.clone()))),
         rows.collect(),
     )
 }

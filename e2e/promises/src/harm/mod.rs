@@ -79,7 +79,7 @@ impl fmt::Display for Harm {
 
 /// Follows one namespace through its writes, and keeps of each object only what the rules read.
 #[derive(Debug, Default)]
-pub struct Namespace {
+pub struct HarmMonitor {
     canaries: BTreeMap<String, Canary>,
     workloads: BTreeMap<String, Workload>,
     pods: BTreeMap<String, Pod>,
@@ -89,7 +89,7 @@ pub struct Namespace {
     reported: Vec<Harm>,
 }
 
-impl Namespace {
+impl HarmMonitor {
     /// Takes in the next write, and returns the harms that it shows for the first time.
     pub fn observe(&mut self, write: Write) -> Vec<Harm> {
         let mut harms = Vec::new();

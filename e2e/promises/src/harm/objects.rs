@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use serde_json::Value;
 
-use super::{Namespace, ProtectionKind, Write};
+use super::{HarmMonitor, ProtectionKind, Write};
 
 pub type Labels = BTreeMap<String, String>;
 
@@ -136,7 +136,7 @@ fn is_deleted_or_terminating(object: &Value) -> bool {
     object.is_null() || !object["metadata"]["deletionTimestamp"].is_null()
 }
 
-impl Namespace {
+impl HarmMonitor {
     pub(super) fn store_canary(
         &mut self,
         Write {

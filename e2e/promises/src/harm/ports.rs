@@ -2,9 +2,9 @@
 
 use serde_json::Value;
 
-use super::{Harm, Namespace, Write, objects::items};
+use super::{Harm, HarmMonitor, Write, objects::items};
 
-impl Namespace {
+impl HarmMonitor {
     /// What `write`, which has yet to be stored, takes from the user's ports.
     pub(super) fn changed_ports(&self, write: Write) -> Vec<Harm> {
         let Some(service) = self.services.get(write.name) else {

@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use super::{
-    Harm, MAX_PROTECTION_DELAY, Namespace, ProtectionKind,
+    Harm, HarmMonitor, MAX_PROTECTION_DELAY, ProtectionKind,
     objects::{Canary, Labels, Pod, Protection, labels, matches},
 };
 
-impl Namespace {
+impl HarmMonitor {
     pub(super) fn unprotected_primaries(&self, now: Duration) -> Vec<Harm> {
         if self.protections.is_empty() {
             return Vec::new();

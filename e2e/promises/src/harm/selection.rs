@@ -1,11 +1,11 @@
 //! Whose pods a Service selects.
 
 use super::{
-    Harm, Namespace, Write,
+    Harm, HarmMonitor, Write,
     objects::{Canary, Pod, Service, app_of, matches, service_selects},
 };
 
-impl Namespace {
+impl HarmMonitor {
     /// Judged by pod templates, so that a workload with no pods yet counts too.
     pub(super) fn foreign_pods(&self) -> Vec<Harm> {
         let mut harms = Vec::new();

@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::{Harm, MAX_PROTECTION_DELAY, Namespace, ProtectionKind, Write};
+use super::{Harm, HarmMonitor, MAX_PROTECTION_DELAY, ProtectionKind, Write};
 
 const SERIN: bool = true;
 const USER: bool = false;
@@ -12,7 +12,7 @@ const POLICIES: &str = "networkpolicies";
 /// Two installs of a chart, `blue` and `green`. `blue` has a Canary, and a primary that does not serve yet.
 #[derive(Default)]
 struct Fixture {
-    monitor: Namespace,
+    monitor: HarmMonitor,
     now: Duration,
 }
 

@@ -23,7 +23,7 @@ pub fn table() -> impl Iterator<Item = Test> {
         (TrafficMode::Endpoints, "plain_service"),
     ];
     modes.into_iter().flat_map(|(mode, name)| {
-        let name = format!("story::shares_are_kept_through_edits_a_rollback_and_a_promotion::{name}");
+        let name = format!("scenario::shares_are_kept_through_edits_a_rollback_and_a_promotion::{name}");
         let tests = [
             Test::new(&name, move |site| Box::pin(without_faults(site, mode))),
             Test::new(&format!("{name}::killed_after_each_write"), move |site| {
@@ -80,10 +80,10 @@ async fn killed(site: &mut Site, mode: TrafficMode) -> Result<()> {
         let mut kills = 0;
         loop {
             wait::until("a write or the end", async || {
-                Ok(proxy.tally().withholding || is_over.get())
+                Ok(proxy.affected_calls().withholding || is_over.get())
             })
             .await?;
-            if !proxy.tally().withholding {
+            if !proxy.affected_calls().withholding {
                 return anyhow::Ok(kills);
             }
             operator.kill().await?;
@@ -101,7 +101,7 @@ async fn killed(site: &mut Site, mode: TrafficMode) -> Result<()> {
         .iter()
         .filter(|write| write.at < ended)
         .count();
-    let changes = writes - proxy.tally().idle_writes;
+    let changes = writes - proxy.affected_calls().idle_writes;
     ensure!(
         kills > 0 && (kills..=kills + 1).contains(&changes),
         "{kills} kills after {changes} writes"

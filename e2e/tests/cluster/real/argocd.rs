@@ -88,7 +88,7 @@ pub async fn it_stays_in_sync_and_is_healthy_only_with_a_verdict(site: &mut Site
     resized[1]["spec"]["replicas"] = 3.into();
     differs_in(&argo, &resized, true, &["Deployment"]).await?;
 
-    proxy.set(Interference::HoldWritesTo("canaries"));
+    proxy.set(Interference::DelayWritesTo("canaries"));
     sync(site, &v2).await?;
     site.api
         .wait_for(kind::DEPLOYMENT, WEB, "to be observed", is_observed)

@@ -159,7 +159,7 @@ pub async fn its_wait_never_ends_with_the_last_verdict(site: &mut Site) -> Resul
         hooks.set(CHECK, reply);
         let last = site.api.get(kind::CANARY, WEB).await?["status"]["lastAppliedSpec"].take();
         // The Canary keeps its last verdict for longer than the 5 seconds between Flux's health checks of the target.
-        proxy.set(Interference::HoldWritesTo("canaries"));
+        proxy.set(Interference::DelayWritesTo("canaries"));
         let applied = flux.changes_of_each_apply()?.len();
         flux.commit(&[(WEB, &app(version)?), (VERDICT, &[])]).await?;
         wait::until("Flux to apply the commit", async || {

@@ -189,10 +189,10 @@ pub async fn it_is_all_or_nothing_through_a_kill_after_each_write(site: &mut Sit
                 )
             };
             wait::until("a write or the end", async || {
-                Ok(proxy.tally().withholding || has_ended().await?)
+                Ok(proxy.affected_calls().withholding || has_ended().await?)
             })
             .await?;
-            if !proxy.tally().withholding {
+            if !proxy.affected_calls().withholding {
                 break;
             } else if kills == 200 {
                 bail!("it had not ended after {kills} kills");

@@ -16,8 +16,8 @@ const DEADLINE: Duration = Duration::from_secs(15);
 
 /// A GET of `path` that asks the template's database. InfluxDB 1 has logins, and later ones have tokens.
 fn select(source: &Source, path: &[&str], query: &str, option: (&str, &str)) -> Result<Request, CallError> {
-    let database =
-        serin_api::set(&source.provider.database).ok_or_else(|| CallError::setup("provider.database is missing"))?;
+    let database = serin_api::non_empty(&source.provider.database)
+        .ok_or_else(|| CallError::setup("provider.database is missing"))?;
     let mut url = source.url(path)?;
     url.query_pairs_mut()
         .extend_pairs([("db", database), ("q", query), option]);

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use serin_api::{Bounds, Check, CheckFailure, Comparison, Criterion, Gathered, Percent};
+use serin_api::{Bounds, Check, CheckFailure, Comparison, Criterion, Percent, RunningTotals};
 
 use super::{Assessment, Outcome, comparison, statistic, values::Value};
 use crate::{
@@ -21,7 +21,7 @@ struct Assessor<'a> {
     floor: Timestamp,
 }
 
-pub(super) fn assess(round: &Round, check: &Check, answers: &Answers, gathered: &mut Gathered) -> Assessment {
+pub(super) fn assess(round: &Round, check: &Check, answers: &Answers, gathered: &mut RunningTotals) -> Assessment {
     let assessor = Assessor {
         round,
         check,
@@ -44,7 +44,7 @@ pub(super) fn assess(round: &Round, check: &Check, answers: &Answers, gathered: 
 }
 
 impl<'a> Assessor<'a> {
-    fn assess_bounds(&self, bounds: Bounds, gathered: &mut Gathered) -> Assessment {
+    fn assess_bounds(&self, bounds: Bounds, gathered: &mut RunningTotals) -> Assessment {
         let values = Vec::from_iter(
             self.answers
                 .windows
@@ -101,7 +101,7 @@ impl<'a> Assessor<'a> {
         }
     }
 
-    fn assess_comparison(&self, comparison: Comparison, gathered: &mut Gathered) -> Assessment {
+    fn assess_comparison(&self, comparison: Comparison, gathered: &mut RunningTotals) -> Assessment {
         let weight = self
             .round
             .step
@@ -181,7 +181,7 @@ impl<'a> Assessor<'a> {
             .saturating_add(widths.max().unwrap_or_default().saturating_mul(2))
     }
 
-    fn assess_no_new_values(&self, gathered: &mut Gathered) -> Assessment {
+    fn assess_no_new_values(&self, gathered: &mut RunningTotals) -> Assessment {
         let period = self.answers.period;
         let grace = self.grace();
         if period.length() < grace {

@@ -1,6 +1,6 @@
 //! What a comparison's result means for a step, and how long a step waits for evidence.
 
-use serin_api::{Check, CheckFailure, Comparison, Gathered, resources::AtLimit};
+use serin_api::{Check, CheckFailure, Comparison, RunningTotals, resources::AtLimit};
 
 use super::{Assessment, Outcome};
 use crate::{
@@ -18,7 +18,7 @@ fn step_needs_evidence(round: &Round) -> bool {
 
 /// Adds the time since the last round to the wait, if that round waited for evidence. Returns whether this round is the
 /// first to reach the limit.
-pub(super) fn update_wait(round: &Round, comparison: Comparison, gathered: &mut Gathered) -> bool {
+pub(super) fn update_wait(round: &Round, comparison: Comparison, gathered: &mut RunningTotals) -> bool {
     if let Some(since) = &mut gathered.waiting_since {
         gathered.waited = gathered.waited.saturating_add(
             Period {
@@ -56,7 +56,7 @@ pub(super) fn verdict(
     round: &Round,
     comparison: Comparison,
     result: &LookResult,
-    gathered: &mut Gathered,
+    gathered: &mut RunningTotals,
 ) -> Assessment {
     let outcome = match result.conclusion {
         Conclusion::Inconclusive(_) if !step_needs_evidence(round) => Outcome::Pass,

@@ -1,4 +1,4 @@
-//! What one measurement shows. Each assessment moves the check's [`Gathered`] past what it has judged.
+//! What one measurement shows. Each assessment moves the check's [`RunningTotals`] past what it has judged.
 
 mod answers;
 mod comparison;
@@ -7,7 +7,7 @@ mod statistic;
 mod traffic;
 mod values;
 
-use serin_api::{Check, CheckFailure, Gathered, Measure};
+use serin_api::{Check, CheckFailure, Measure, RunningTotals};
 
 use super::{Measurement, Round};
 
@@ -71,7 +71,12 @@ impl Assessment {
     }
 }
 
-pub(super) fn assess(round: &Round, check: &Check, measurement: &Measurement, gathered: &mut Gathered) -> Assessment {
+pub(super) fn assess(
+    round: &Round,
+    check: &Check,
+    measurement: &Measurement,
+    gathered: &mut RunningTotals,
+) -> Assessment {
     match (measurement, &check.measure) {
         (Measurement::Traffic(traffic), Measure::Builtin(measure)) => {
             requests::assess(round, check, measure, traffic, gathered)

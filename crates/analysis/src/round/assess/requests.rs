@@ -1,6 +1,6 @@
 //! Assesses the requests that were counted for a built-in metric.
 
-use serin_api::{Bounds, BuiltinMeasure, Check, CheckFailure, Comparison, Criterion, Gathered};
+use serin_api::{Bounds, BuiltinMeasure, Check, CheckFailure, Comparison, Criterion, RunningTotals};
 
 use super::{Assessment, Outcome, comparison, statistic, traffic::RequestAssessor};
 use crate::{
@@ -13,7 +13,7 @@ pub(super) fn assess(
     check: &Check,
     measure: &BuiltinMeasure,
     traffic: &Traffic,
-    gathered: &mut Gathered,
+    gathered: &mut RunningTotals,
 ) -> Assessment {
     let traffic = &without_first_sample(round, traffic, gathered);
     if traffic.slices.is_empty() {
@@ -41,7 +41,7 @@ pub(super) fn assess(
 }
 
 /// Leaves out the slices that may count the requests of a warm-up, or of the revision before.
-fn without_first_sample(round: &Round, traffic: &Traffic, gathered: &mut Gathered) -> Traffic {
+fn without_first_sample(round: &Round, traffic: &Traffic, gathered: &mut RunningTotals) -> Traffic {
     let mut traffic = traffic.clone();
     if !round.skips_first_sample(Some(gathered)) || traffic.slices.iter().all(|slice| slice.scraped_at.is_none()) {
         return traffic;
@@ -84,7 +84,7 @@ fn windows(assessor: RequestAssessor, new_requests: &Slice) -> Vec<Slice> {
     windows
 }
 
-fn assess_bounds(assessor: RequestAssessor, bounds: Bounds, gathered: &mut Gathered) -> Assessment {
+fn assess_bounds(assessor: RequestAssessor, bounds: Bounds, gathered: &mut RunningTotals) -> Assessment {
     let RequestAssessor {
         check,
         measure,
@@ -146,7 +146,7 @@ fn assess_bounds(assessor: RequestAssessor, bounds: Bounds, gathered: &mut Gathe
     }
 }
 
-fn assess_comparison(assessor: RequestAssessor, comparison: Comparison, gathered: &mut Gathered) -> Assessment {
+fn assess_comparison(assessor: RequestAssessor, comparison: Comparison, gathered: &mut RunningTotals) -> Assessment {
     let RequestAssessor {
         round,
         check,

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use serin_api::{BuiltinMeasure, Check, CheckFailure, Gathered, Percent, RequestTotals};
+use serin_api::{BuiltinMeasure, Check, CheckFailure, Percent, RequestTotals, RunningTotals};
 
 use super::{Assessment, Outcome};
 use crate::{Period, Round, Traffic, compare::Slice};
@@ -75,7 +75,7 @@ impl Shares {
 
 impl<'a> RequestAssessor<'a> {
     /// Adds `new_requests` to the run's totals, and marks its period as judged.
-    pub fn add_to_totals(self, new_requests: &Slice, gathered: &mut Gathered) {
+    pub fn add_to_totals(self, new_requests: &Slice, gathered: &mut RunningTotals) {
         let RequestTotals {
             canary,
             primary,
@@ -113,7 +113,7 @@ impl<'a> RequestAssessor<'a> {
     }
 
     /// Why `new_requests`, which are already in the totals and show nothing wrong, cannot pass the step.
-    pub fn reason_not_to_pass(self, new_requests: &Slice, gathered: &Gathered) -> Option<Assessment> {
+    pub fn reason_not_to_pass(self, new_requests: &Slice, gathered: &RunningTotals) -> Option<Assessment> {
         let sampled = self.traffic.scraped_at[0].map(|scraped_at| scraped_at.min(new_requests.period.to));
         if let Some(starved) = self.starvation(new_requests, gathered.requests) {
             return Some(starved);
@@ -147,7 +147,7 @@ impl<'a> RequestAssessor<'a> {
     }
 
     /// What it means that there are no requests to judge.
-    pub fn assess_no_requests(self, gathered: &Gathered) -> Assessment {
+    pub fn assess_no_requests(self, gathered: &RunningTotals) -> Assessment {
         let whole = Slice::sum(&self.traffic.slices);
         let totals = gathered.requests;
         let period = whole.period;
@@ -287,7 +287,7 @@ impl<'a> RequestAssessor<'a> {
     }
 
     /// The canary's requests in this run, less those that may be kubelet probes.
-    fn requests_without_probes(self, gathered: &Gathered) -> u64 {
+    fn requests_without_probes(self, gathered: &RunningTotals) -> u64 {
         let (requests, probes) = (gathered.requests.canary as f64, gathered.requests.probes as f64 / 100.0);
         // With far fewer requests than kubelet probes, the counter evidently leaves the probes out.
         if requests < probes / 2.0 {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures::future::{try_join, try_join_all};
 use jiff::Timestamp;
-use serin_api::{BuiltinMeasure, Check, Criterion, Finding, Gathered, Side};
+use serin_api::{BuiltinMeasure, Check, Criterion, Finding, RunningTotals, Side};
 
 use super::{Measurement, Measurer, Traffic};
 use crate::{
@@ -71,7 +71,7 @@ impl Measurer<'_> {
         check: &Check,
         measure: &BuiltinMeasure,
         unjudged: Period,
-        earlier: Option<&Gathered>,
+        earlier: Option<&RunningTotals>,
     ) -> Option<Period> {
         let step = self.round.step;
         match check.criterion {
@@ -101,17 +101,17 @@ impl Measurer<'_> {
         required_data: RequiredData,
         at: Timestamp,
     ) -> Result<([Option<Counter<'a>>; 2], Vec<Pod>), CheckError> {
-        let subject = &self.round.subject;
-        let (own, others) = match LayoutSearch::needs_addresses(subject) {
-            true => try_join(self.sources.pods(subject.side), self.sources.pods(Side::Stable)).await?,
+        let measured_canary = &self.round.measured_canary;
+        let (own, others) = match LayoutSearch::needs_addresses(measured_canary) {
+            true => try_join(self.sources.pods(measured_canary.side), self.sources.pods(Side::Stable)).await?,
             false => Default::default(),
         };
-        let search =
-            LayoutSearch::new(subject, measure, required_data, [&own, &others]).map_err(CheckError::permanent)?;
+        let search = LayoutSearch::new(measured_canary, measure, required_data, [&own, &others])
+            .map_err(CheckError::permanent)?;
         let found = self.providers.vector(server, &search.query(), at).await?;
         let counters = search.choose_counters(&found).map_err(CheckError::permanent)?;
         let pods = match counters.iter().flatten().any(Counter::may_count_probes) {
-            true => self.sources.pods(subject.side).await?,
+            true => self.sources.pods(measured_canary.side).await?,
             false => Vec::new(),
         };
         Ok((counters.map(|counter| counter.map(|it| it.without_probes(&pods))), pods))

@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures::future::try_join_all;
 use jiff::Timestamp;
 use serin_api::{
-    Check, Criterion, CustomMeasure, Gathered, Query, Side, duration,
+    Check, Criterion, CustomMeasure, Query, RunningTotals, Side, duration,
     resources::{MetricProviderType, Provider},
 };
 use serin_gotemplate::{Scope, Template};
@@ -69,16 +69,16 @@ impl Measurer<'_> {
         &self,
         check: &Check,
         measure: &CustomMeasure,
-        earlier: Option<&Gathered>,
+        earlier: Option<&RunningTotals>,
     ) -> Result<Measurement, CheckError> {
         let round = self.round;
         let sender = QuerySender::new(self, check, measure).await?;
         let source = &sender.source;
         let interval = duration::positive(&measure.interval).ok();
-        let query = sender.render(round.subject.side, &measure.interval)?;
+        let query = sender.render(round.measured_canary.side, &measure.interval)?;
         let depends_on_window = match source.timing() {
             Timing::Summary | Timing::Range => true,
-            Timing::Instant | Timing::CurrentOnly => query != sender.render(round.subject.side, "1ms")?,
+            Timing::Instant | Timing::CurrentOnly => query != sender.render(round.measured_canary.side, "1ms")?,
         };
         let delay = check.delay.unwrap_or(self.usual_delay(source));
         let period = round.unjudged(earlier, delay);
@@ -188,7 +188,7 @@ impl<'a> QuerySender<'a> {
             location,
             is_compared,
         };
-        let query = sender.render(measurer.round.subject.side, &measure.interval)?;
+        let query = sender.render(measurer.round.measured_canary.side, &measure.interval)?;
         if is_compared && query == sender.render(Side::Stable, &measure.interval)? {
             let hint = "name the side with {{ target }}, {{ pods }} or {{ side }}";
             return Err(CheckError::permanent(format!(
@@ -200,18 +200,18 @@ impl<'a> QuerySender<'a> {
     }
 
     fn render(&self, side: Side, interval: &str) -> Result<String, CheckError> {
-        let (subject, shared) = (&self.measurer.round.subject, self.measurer.round.scope.clone());
+        let (measured_canary, shared) = (&self.measurer.round.measured_canary, self.measurer.round.scope.clone());
         let written = self.measure.interval.as_str();
-        let is_stable_revision = side == Side::Stable && subject.provider == Provider::Knative;
+        let is_stable_revision = side == Side::Stable && measured_canary.provider == Provider::Knative;
         let scope = Scope {
-            target: builtin::workload(subject, side),
+            target: builtin::workload(measured_canary, side),
             route: if is_stable_revision {
-                subject.stable_route.clone()
+                measured_canary.stable_route.clone()
             } else {
                 shared.route.clone()
             },
             // A backslash would need another one in some query languages, and not in others.
-            pods: builtin::pod_names(subject, side)
+            pods: builtin::pod_names(measured_canary, side)
                 .unwrap_or_default()
                 .replace(r"\.", "[.]"),
             side: builtin::side_suffix(side).to_owned(),
@@ -238,7 +238,7 @@ impl<'a> QuerySender<'a> {
 
     async fn ask(&self, period: Period) -> Result<Window, CheckError> {
         let round = self.measurer.round;
-        let canary = self.ask_about(round.subject.side, period).await?;
+        let canary = self.ask_about(round.measured_canary.side, period).await?;
         let primary = match self.is_compared && round.step.primary_serves {
             true => Some(self.ask_about(Side::Stable, period).await?),
             false => None,
@@ -268,7 +268,7 @@ impl<'a> QuerySender<'a> {
             }
             _ => written.clone(),
         };
-        let allowed_namespace = round.is_confined.then(|| round.scope.namespace.clone());
+        let allowed_namespace = round.own_namespace_only.then(|| round.scope.namespace.clone());
         let question = Question {
             query: self.render(side, &interval)?,
             interval,

@@ -6,7 +6,7 @@ mod setup;
 
 use futures::{StreamExt, future::try_join_all, stream};
 use serde::Serialize;
-use serin_api::{crd, crd::Gaps};
+use serin_api::{crd, crd::MissingFields};
 
 use crate::{
     canary::Canary,
@@ -41,7 +41,7 @@ impl Diagnostic {
 }
 
 pub async fn run(cluster: &Cluster, name: Option<&str>, labels: &str, format: Option<Format>) -> Result<()> {
-    let mut diagnostics = try_join_all(Gaps::GROUPS.map(|kind| setup::crds(cluster, kind))).await?;
+    let mut diagnostics = try_join_all(MissingFields::GROUPS.map(|kind| setup::crds(cluster, kind))).await?;
     diagnostics.extend(setup::permissions(cluster).await?);
     let canaries = match name {
         Some(name) => vec![Canary::named(cluster, name).await?],

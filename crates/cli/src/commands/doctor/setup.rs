@@ -10,7 +10,7 @@ use crate::{
     output::Level,
 };
 
-const ACCESS_REVIEW: Kind = Kind::global(
+const ACCESS_REVIEW: Kind = Kind::cluster_scoped(
     "authorization.k8s.io",
     "SelfSubjectAccessReview",
     "selfsubjectaccessreviews",
@@ -41,10 +41,10 @@ pub(super) async fn crds(cluster: &Cluster, of: Kind) -> Result<Diagnostic> {
     let served = cluster
         .read(&format!("/openapi/v3/apis/{}", of.group), of.version)
         .await;
-    let (level, message) = match served.as_ref().map(|served| crd::Gaps::in_served(of, served)) {
+    let (level, message) = match served.as_ref().map(|served| crd::MissingFields::in_served(of, served)) {
         Ok(None) => (Level::Ok, "installed, with every field of this version".into()),
         Ok(Some(gaps)) => (
-            if gaps.lose_status() {
+            if gaps.affects_status() {
                 Level::Error
             } else {
                 Level::Warning

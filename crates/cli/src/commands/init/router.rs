@@ -10,7 +10,7 @@ use crate::{
     error::{Error, Result},
 };
 
-const NAMESPACE: Kind = Kind::global("", "Namespace", "namespaces");
+const NAMESPACE: Kind = Kind::cluster_scoped("", "Namespace", "namespaces");
 
 /// Kinds of route, each with the fields that name a backend, in order of preference.
 const ROUTES: [(Kind, Provider, &[&str]); 7] = [

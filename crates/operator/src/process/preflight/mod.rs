@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serin_api::{
     Kind,
-    crd::{self, Gaps},
+    crd::{self, MissingFields},
 };
 use serin_runtime::{ApiError, ApiServer, Call, Cluster, ErrorClass, Permit, Priority, RateLimiter, WatchKey};
 
@@ -24,7 +24,7 @@ pub(super) enum Error {
     #[error("the {} CRD is not registered ({}); run `{}`", .0.name, .0.resource(), crd::APPLY)]
     MissingCrd(Kind),
     #[error("{0}; run `{apply}`", apply = crd::APPLY)]
-    OutdatedCrd(Gaps),
+    OutdatedCrd(MissingFields),
     #[error("serin cannot work: {0}")]
     Forbidden(String),
     #[error("cannot list {} at {url}: {api_error}", kind.resource())]
@@ -92,14 +92,19 @@ async fn lists(server: &ApiServer, url: &str, flags: &Flags, rate_limiter: &Rate
 /// Fails if an installed CRD would prune fields of our status. A missing field of the spec is only a warning, since
 /// exiting would stop every release.
 pub(super) async fn schemas(server: &ApiServer) -> Result<(), Error> {
-    for kind in Gaps::GROUPS {
+    for kind in MissingFields::GROUPS {
         schemas_of_group(server, kind).await?;
     }
     Ok(())
 }
 
 async fn schemas_of_group(server: &ApiServer, kind: Kind) -> Result<(), Error> {
-    let read_gaps = async || server.schemas(kind).await.map(|served| Gaps::in_served(kind, &served));
+    let read_gaps = async || {
+        server
+            .schemas(kind)
+            .await
+            .map(|served| MissingFields::in_served(kind, &served))
+    };
     let mut found = read_gaps().await;
     for wait in SCHEMA_WAITS {
         if found != Ok(None) {
@@ -108,7 +113,7 @@ async fn schemas_of_group(server: &ApiServer, kind: Kind) -> Result<(), Error> {
         }
     }
     match found {
-        Ok(Some(gaps)) if gaps.lose_status() => return Err(Error::OutdatedCrd(gaps)),
+        Ok(Some(gaps)) if gaps.affects_status() => return Err(Error::OutdatedCrd(gaps)),
         Ok(Some(gaps)) => tracing::warn!("{}", Error::OutdatedCrd(gaps)),
         Ok(None) => {}
         Err(api_error) => tracing::warn!("the CRDs were not checked, since their schemas cannot be read: {api_error}"),

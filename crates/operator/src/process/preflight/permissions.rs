@@ -9,17 +9,17 @@ use serin_traffic::Router;
 
 use crate::{admission::Issuer, process::flags::Flags};
 
-const RULES_REVIEW: Kind = Kind::global(
+const RULES_REVIEW: Kind = Kind::cluster_scoped(
     "authorization.k8s.io",
     "SelfSubjectRulesReview",
     "selfsubjectrulesreviews",
 );
-const ACCESS_REVIEW: Kind = Kind::global(
+const ACCESS_REVIEW: Kind = Kind::cluster_scoped(
     "authorization.k8s.io",
     "SelfSubjectAccessReview",
     "selfsubjectaccessreviews",
 );
-const IDENTITY_REVIEW: Kind = Kind::global("authentication.k8s.io", "SelfSubjectReview", "selfsubjectreviews");
+const IDENTITY_REVIEW: Kind = Kind::cluster_scoped("authentication.k8s.io", "SelfSubjectReview", "selfsubjectreviews");
 
 /// No namespace can have this name, so the rules that hold in it are those that hold everywhere.
 const NONEXISTENT_NAMESPACE: &str = "all.namespaces";

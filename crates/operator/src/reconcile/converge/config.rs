@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use serin_api::{Claim, Kind, Readiness, without_nulls};
 use serin_runtime::{Address, ApiError, Call, ErrorClass};
 use serin_workload::{
-    config::{Reading, Source},
+    config::{Source, SourceChecksum},
     inherited,
 };
 
@@ -98,7 +98,7 @@ impl WriteContext<'_> {
     /// Creates the copy of `source` at `checksum` if it is missing. The source must then still have that checksum.
     pub(super) async fn ensure_copy(self, source: &Source, checksum: &str) -> Result<(), ApiError> {
         let (context, address) = (self.reconciler.context, self.copy_address(source, checksum));
-        let has_checksum = |object: &Value| Reading::of(object).checksum == checksum;
+        let has_checksum = |object: &Value| SourceChecksum::of(object).checksum == checksum;
         if let Some(copy) = self.reconciler.api.fetch(&address).await? {
             if self.snapshot.owner.owns(&copy) || (has_checksum(&copy) && Claim::of(&copy).is_none()) {
                 return Ok(());

@@ -32,13 +32,13 @@ impl Writer<'_> {
             .desired
             .history
             .as_ref()
-            .filter(|it| Some(*it) != self.local.recorded.as_ref())
+            .filter(|it| Some(*it) != self.local.written_entry.as_ref())
         else {
             return;
         };
         // Knative keeps its own revisions.
         if ctx.snapshot.plan.binding.is_knative() {
-            self.local.recorded = Some(entry.clone());
+            self.local.written_entry = Some(entry.clone());
             return ctx.reconciler.context.waker.now(ctx.reconciler.name);
         }
         let what = ctx.entry_address(&entry.revision).to_string();
@@ -48,7 +48,7 @@ impl Writer<'_> {
         };
         let same_entry = self
             .local
-            .recorded
+            .written_entry
             .as_ref()
             .is_some_and(|last| last.revision == entry.revision);
         let version = if same_entry {
@@ -72,7 +72,7 @@ impl Writer<'_> {
         };
         if let Some(stored) = self.attempt(write, call).await {
             self.local.entry_version = (!stored.is_null()).then(|| Version::of(&stored));
-            self.local.recorded = Some(entry.clone());
+            self.local.written_entry = Some(entry.clone());
         }
     }
 }
@@ -216,7 +216,7 @@ impl<'a> WriteContext<'a> {
             .filter(|target| view.describes(target))
             .map(|target| template_of(view.kind, &target));
         let template = template.ok_or_else(|| ApiError::overtaken(&workloads.target.address))?;
-        let entry = history::snapshot(without_nulls(heading), template, &self.snapshot.config.checksums);
+        let entry = history::new_entry(without_nulls(heading), template, &self.snapshot.config.checksums);
         self.reconciler
             .api
             .call(Call::Create(self.entry_address(revision), entry))

@@ -63,7 +63,7 @@ impl Writer<'_> {
         let is_under_test = matches!(target.hold, Hold::On(_));
         if is_under_test
             || ctx.snapshot.deleting
-            || !observed_generation::is_behind(target)
+            || !observed_generation::is_outdated(target)
             || !self.is_current(observed)
         {
             return;

@@ -20,7 +20,7 @@ use serin_release::{Decision, DesiredHold, DesiredSize, Stage};
 use serin_runtime::{ApiError, Call, ErrorClass};
 use serin_traffic::Object;
 
-pub(super) use self::{orphans::unhold_orphans, stateful_set::unhold_former_set};
+pub(super) use self::{orphans::lift_holds_of_deleted_canary, stateful_set::hand_back_former_stateful_set};
 use super::{
     Reconciler,
     canary::Canary,

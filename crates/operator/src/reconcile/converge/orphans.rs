@@ -11,7 +11,7 @@ use serin_workload::{
 use crate::{cache::View, reconcile::Reconciler};
 
 /// Resumes the workloads that the deleted Canary paused or held, and gives autoscalers their bounds back.
-pub(in crate::reconcile) async fn unhold_orphans(reconciler: Reconciler<'_>) -> Result<(), ApiError> {
+pub(in crate::reconcile) async fn lift_holds_of_deleted_canary(reconciler: Reconciler<'_>) -> Result<(), ApiError> {
     let canary = &reconciler.name.name;
     let targets = [
         Kind::DEPLOYMENT,
@@ -29,7 +29,7 @@ pub(in crate::reconcile) async fn unhold_orphans(reconciler: Reconciler<'_>) -> 
                 // A workload at zero keeps the mark with its user's replica count, for a later Canary.
                 let resume = |it: &serin_workload::View| Change {
                     pause: Some(Pause::End),
-                    gives_back: it.capacity.size > 0,
+                    returns_size_to_user: it.capacity.size > 0,
                     ..Change::default()
                 };
                 // The marks go last, since they are how the object is found.
@@ -42,7 +42,7 @@ pub(in crate::reconcile) async fn unhold_orphans(reconciler: Reconciler<'_>) -> 
                 let source = view.compact()?.parse();
                 merge_patch(
                     &source,
-                    &Scaler { kind, source: &source }.steered(Steer::Restore, canary),
+                    &Scaler { kind, source: &source }.steered(Steer::RestoreButKeepPause, canary),
                 )
             }
         };

@@ -54,7 +54,7 @@ impl WriteContext<'_> {
     fn claimed_by_reference(self) -> Option<Address> {
         let snapshot = self.snapshot;
         let is_our_reference = |claim: Option<Claim>| {
-            claim.is_some_and(|it| matches!(it, Claim::Reference { .. }) && snapshot.owner.holds(&it))
+            claim.is_some_and(|it| matches!(it, Claim::Reference { .. }) && snapshot.owner.is_named_by(&it))
         };
         let scaler = snapshot.scalers.current.as_ref().map(|pair| &pair.primary);
         let copies = snapshot.config.copies.iter().map(|copy| &copy.observed);

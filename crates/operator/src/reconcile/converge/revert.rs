@@ -8,8 +8,8 @@ use serin_api::{Kind, Revision, hold::without_operators_fields, merge_patch, res
 use serin_release::Revert;
 use serin_runtime::{ApiError, Call, ErrorClass, or_null};
 use serin_workload::{
-    config::{Checksums, Reading, Source},
-    inherited::Lineage,
+    config::{Checksums, Source, SourceChecksum},
+    inherited::PrimaryOrigin,
     revert,
 };
 
@@ -143,7 +143,7 @@ impl WriteContext<'_> {
         let inherited = self.snapshot.inheritance.iter().flat_map(|from| &from.copies);
         let copies = Vec::from_iter(inherited.filter_map(|key| Source::of_key(key)));
         let selector = workloads.selector.as_ref();
-        let mut template = Lineage {
+        let mut template = PrimaryOrigin {
             kind: binding.kind,
             target: &binding.target,
             selector,
@@ -176,7 +176,7 @@ impl WriteContext<'_> {
                 .fetch(&self.reconciler.name.sibling(source.kind(), &source.name))
                 .await?
             {
-                let current = Reading::of(&live).checksum;
+                let current = SourceChecksum::of(&live).checksum;
                 let has_failed = revert.failed_secrets.get(&key) == Some(&current);
                 let may_keep_old = source.kind() != Kind::SECRET || (has_failed && primary_has_ready_pods);
                 if current == checksum || !may_keep_old {
@@ -187,7 +187,7 @@ impl WriteContext<'_> {
             let Some(copy) = api
                 .fetch(&address)
                 .await?
-                .filter(|it| Reading::of(it).checksum == checksum)
+                .filter(|it| SourceChecksum::of(it).checksum == checksum)
             else {
                 continue;
             };

@@ -51,7 +51,7 @@ impl WriteContext<'_> {
         let heading = without_nulls(&history.heading(revision, state.runs.wrapping_add(1), None));
         match reconciler
             .api
-            .call(Call::Create(address, history::snapshot(heading, template, &config)))
+            .call(Call::Create(address, history::new_entry(heading, template, &config)))
             .await
         {
             // An entry is named after what it holds, so one that exists is right.

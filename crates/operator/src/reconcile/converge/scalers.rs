@@ -33,14 +33,14 @@ impl Writer<'_> {
             DesiredSize::AtLeast(size) => Steer::Between(size, desired.ceiling),
             DesiredSize::Exactly(size) => Steer::Between(size, Some(size)),
             DesiredSize::Zero | DesiredSize::Idle => Steer::Idle,
-            DesiredSize::Free => Steer::Free,
+            DesiredSize::Free => Steer::RestoreAll,
         };
         self.steer(reference.kind, &pair.source, steer).await;
     }
 
     async fn stop_steering(&mut self, kind: AutoscalerKind, observed: &ObservedObject) {
         if observed.is_held_by(&self.ctx.snapshot.owner) {
-            self.steer(kind, observed, Steer::Free).await;
+            self.steer(kind, observed, Steer::RestoreAll).await;
         }
     }
 
@@ -60,7 +60,7 @@ impl Writer<'_> {
             if kind == AutoscalerKind::ScaledObject {
                 ctx.confirm_stop().await?;
             }
-            if steer == Steer::Free && ctx.snapshot.deleting && restores_original_size(&source) {
+            if steer == Steer::RestoreAll && ctx.snapshot.deleting && restores_original_size(&source) {
                 ctx.correct_original_size(observed).await?;
             }
             ctx.apply(observed, change).await
@@ -77,7 +77,7 @@ impl Writer<'_> {
         };
         let names = snapshot.workloads.names(&snapshot.owner, &snapshot.plan);
         // A copy whose metrics may still measure the idle target would shrink the primary, so none is created.
-        if observed.cached.is_none() && scaler.unclear(reference, names).is_some() {
+        if observed.cached.is_none() && scaler.missing_setting(reference, names).is_some() {
             return;
         }
         let pods = (ctx.decision.desired.reserve, ctx.decision.desired.moved_replicas);

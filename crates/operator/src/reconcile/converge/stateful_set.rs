@@ -44,7 +44,7 @@ impl Writer<'_> {
                 ctx.apply(observed, patch).await
             };
             self.attempt(write, call).await;
-        } else if set.capacity.readiness != Readiness::Unobserved {
+        } else if set.capacity.readiness != Readiness::GenerationNotObserved {
             // Until its controller has observed it, the revisions in its status may be those of an earlier template.
             self.outdated_pods(&set).await;
             self.history(None).await;
@@ -113,14 +113,14 @@ impl WriteContext<'_> {
                 let uid = pod["metadata"]["uid"].as_str().map(str::to_owned);
                 api.call(Call::Evict { pod: address(pod), uid }).await?;
             }
-            Replacement::LookAgain => return Err(ApiError::overtaken(&observed.address)),
+            Replacement::PollAgain => return Err(ApiError::overtaken(&observed.address)),
         }
         Ok(Value::Null)
     }
 }
 
 /// Hands back a StatefulSet that is no longer the target, while the record still names it.
-pub(in crate::reconcile) async fn unhold_former_set(
+pub(in crate::reconcile) async fn hand_back_former_stateful_set(
     reconciler: Reconciler<'_>,
     canary: &Canary,
     snapshot: &Snapshot,

@@ -5,7 +5,7 @@ use serin_api::{TrafficMode, resources::TargetKind};
 use serin_release::{DesiredHold, DesiredSize, Stage};
 use serin_workload::{
     View, copy_service, observed_generation,
-    target::{Change, Pause, Share},
+    target::{Change, Pause, PodSplitMarks},
     template_of,
 };
 
@@ -50,16 +50,18 @@ impl Writer<'_> {
                 DesiredSize::Exactly(size) => Some(size),
                 DesiredSize::Zero => Some(0),
             },
-            users_size: ctx.snapshot.foreign_size(),
-            gives_back: desired.size == DesiredSize::Free,
+            users_size: ctx.snapshot.size_set_by_others(),
+            returns_size_to_user: desired.size == DesiredSize::Free,
             share: match (desired.size, &desired.hold) {
-                (DesiredSize::Exactly(_), _) => Some(Share::Mark(pool(is_pooled))),
+                (DesiredSize::Exactly(_), _) => Some(PodSplitMarks::SizeAndPool(pool(is_pooled))),
                 // With the label always there, the revision that `kubectl rollout undo` goes back to is the user's last one.
-                (DesiredSize::Zero, _) if is_pooled && view.is_paused_on_edit => Some(Share::Rest(pool(true))),
+                (DesiredSize::Zero, _) if is_pooled && view.is_paused_on_edit => {
+                    Some(PodSplitMarks::PoolOnly(pool(true)))
+                }
                 // Changing labels replaces the pods. So it is done only with another change that replaces them, and
                 // never while they have traffic.
-                (DesiredSize::Zero, _) | (DesiredSize::AtLeast(_), DesiredHold::Lift) => Some(Share::Unmark),
-                (DesiredSize::Free, DesiredHold::Lift) => Some(Share::Mark(pool(view.pooled))),
+                (DesiredSize::Zero, _) | (DesiredSize::AtLeast(_), DesiredHold::Lift) => Some(PodSplitMarks::Remove),
+                (DesiredSize::Free, DesiredHold::Lift) => Some(PodSplitMarks::SizeAndPool(pool(view.pooled))),
                 _ => None,
             },
             pause: match &desired.hold {

@@ -92,7 +92,7 @@ impl Writer<'_> {
         let Some(observed) = ctx.snapshot.observed(object).filter(is_denied) else {
             return;
         };
-        let Some(weights) = observed.json().and_then(|live| object.only_withdrawn(&live)) else {
+        let Some(weights) = observed.json().and_then(|live| object.weights_only_rollback(&live)) else {
             return;
         };
         if let Some(change) = ctx.snapshot.change(&weights, &self.local.write_tracker) {
@@ -161,7 +161,11 @@ impl Writer<'_> {
         if self.attempt(write, call).await.is_none() {
             return !reroutes;
         }
-        if observed.json().is_some_and(|before| serin_traffic::is_reset(&before)) && !ctx.snapshot.deleting {
+        if observed
+            .json()
+            .is_some_and(|before| serin_traffic::is_selector_reset(&before))
+            && !ctx.snapshot.deleting
+        {
             let webhook_state = if ctx.reconciler.context.workloads.holds_edits {
                 "did not see that edit"
             } else {

@@ -35,7 +35,11 @@ pub(in crate::reconcile) fn has_nothing_to_hand_back(
         (_, Ok(Some(stable))) => {
             let is_held_by_another =
                 kind == Kind::STATEFUL_SET && stable.view.held_by().is_some_and(|holder| holder != canary.owner.name);
-            is_held_by_another || stable.view.claim().is_some_and(|claim| !canary.owner.holds(&claim))
+            is_held_by_another
+                || stable
+                    .view
+                    .claim()
+                    .is_some_and(|claim| !canary.owner.is_named_by(&claim))
         }
         (_, Err(_)) => false,
     }
@@ -68,13 +72,13 @@ fn sides(canary: &Canary) -> Option<(Kind, [String; 2])> {
 
 /// Finishes the deletion with no hand-back. The user's own routes are restored first, or they would lead to sides that
 /// are gone.
-pub(in crate::reconcile) async fn abandon(
+pub(in crate::reconcile) async fn finalize_without_hand_back(
     reconciler: Reconciler<'_>,
     canary: &Canary,
     plan: Option<&Plan>,
 ) -> Result<(), ApiError> {
     if let Some((plan, record)) = plan.zip(canary.record().ok().flatten())
-        && Router::of(plan.routing.choice).edits_in_place
+        && Router::of(plan.routing.choice).edits_users_objects
     {
         let app = App {
             owner: &canary.owner,
@@ -97,7 +101,7 @@ pub(in crate::reconcile) async fn abandon(
             now: None,
             has_pods: [false; 2],
             is_adopting: false,
-            is_leaving: false,
+            is_giving_routes_back: false,
         };
         restore_routes(reconciler, app).await?;
     }

@@ -10,7 +10,7 @@ use serin_runtime::{Address, ApiError, Call, ErrorClass, Name, Version};
 use serin_traffic::Router;
 use serin_workload::{config::Source, history::History};
 
-pub(super) use self::blocked::{abandon, has_nothing_to_hand_back};
+pub(super) use self::blocked::{finalize_without_hand_back, has_nothing_to_hand_back};
 use super::{Reconciler, canary::Canary};
 use crate::report::EventMessage;
 
@@ -53,7 +53,7 @@ fn is_needed(reconciler: Reconciler, canary: &Canary) -> bool {
         .any(|it| it["kind"] == Kind::STATEFUL_SET.name);
     canary.reverts_on_deletion()
         || targets_stateful_set
-        || routers.any(|router| router.edits_in_place || router.kinds.iter().any(needs_finalizer))
+        || routers.any(|router| router.edits_users_objects || router.kinds.iter().any(needs_finalizer))
 }
 
 /// Returns whether the finalizer was added, which wakes the Canary again.

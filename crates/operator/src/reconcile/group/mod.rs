@@ -1,6 +1,6 @@
 //! One reconciliation of a group. All that it writes is its own status, which its members then act on.
 
-mod survey;
+mod snapshot;
 
 use serde::Deserialize;
 use serde_json::json;
@@ -8,10 +8,10 @@ use serin_api::{crd, resources::RolloutStatus};
 use serin_release::{GroupDecision, GroupEvent, GroupStage, GroupState, decide_group};
 use serin_runtime::{ApiError, Call, ErrorClass, Version};
 
-use self::survey::{GroupSnapshot, read_snapshot};
+use self::snapshot::{GroupSnapshot, read_snapshot};
 use super::{LocalState, Presence, Reconciler};
 use crate::{
-    cache::{Cached, GroupSummary, RELEASE_FINALIZER, SlotRequest, StatusLag},
+    cache::{Cached, GroupSummary, RELEASE_FINALIZER, SlotRequest, StaleStatus},
     queue_key::QueueKey,
     record::Blocker,
     report::{EventMessage, GroupReport, group_event},
@@ -61,8 +61,8 @@ async fn advance(
     reconciler.api.permit.set_urgent(is_rolling_back);
     // After a restart, wait until every member has been reconciled, and do not write a status that only says so. A
     // rollback follows from a failure that is stored already, and waits for no other member.
-    let is_unvisited = |name| reconciler.context.cache.lag(name) == Some(StatusLag::Unvisited);
-    if !is_rolling_back && snapshot.canaries.iter().any(|(name, _)| is_unvisited(name)) {
+    let is_unreconciled = |name| reconciler.context.cache.stale_status(name) == Some(StaleStatus::NotReconciled);
+    if !is_rolling_back && snapshot.canaries.iter().any(|(name, _)| is_unreconciled(name)) {
         return Ok(());
     }
     let has_finalizer = group.finalizers.iter().any(|it| it == RELEASE_FINALIZER);
@@ -135,7 +135,7 @@ fn decide(reconciler: Reconciler, group_state: &GroupState, snapshot: &mut Group
     if reconciler.context.cache.reserve(slot_request, reconciler.now) {
         return decision;
     }
-    snapshot.observation.limits.is_full = true;
+    snapshot.observation.limits.has_no_free_slot = true;
     decide_group(group_state, &snapshot.observation)
 }
 

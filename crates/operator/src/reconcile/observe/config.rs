@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use jiff::Timestamp;
 use serin_api::{Binding, Kind};
 use serin_runtime::{Name, Version, cache::Unknown};
-use serin_workload::config::{Checksums, Reading, Source};
+use serin_workload::config::{Checksums, Source, SourceChecksum};
 
 use crate::{
     cache::Reader,
@@ -14,14 +14,14 @@ use crate::{
         canary::Canary,
         snapshot::{ObservedObject, Workloads},
     },
-    record::{StoredReading, StoredReadings},
+    record::{StoredChecksum, StoredChecksums},
 };
 
 const RETRY: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
 pub(in crate::reconcile) struct Config {
-    sources: Vec<Used>,
+    sources: Vec<UsedSource>,
     /// The copies that the primary's pods use.
     pub copies: Vec<Copy>,
     /// The target's tracked config.
@@ -33,18 +33,18 @@ pub(in crate::reconcile) struct Config {
     /// The sources of which the primary has an older copy.
     pub stale: Vec<String>,
     /// What the record is to keep of the tracked config.
-    pub readings: StoredReadings,
+    pub versioned_checksums: StoredChecksums,
     /// Why some of the target's config is missing or cannot be read.
     pub lacks: Option<String>,
 }
 
-struct Used {
+struct UsedSource {
     source: Source,
     observed: ObservedObject,
     /// `None` if only the primary uses it, through its copy.
     optional: Option<bool>,
     /// Whether its kind cannot be watched, so that its absence means nothing.
-    unknown: bool,
+    is_unwatchable: bool,
     /// The checksum of the primary's copy.
     copied: Option<String>,
 }
@@ -59,8 +59,8 @@ pub(in crate::reconcile) struct Copy {
 
 /// What was last read of each source, unless the record has it.
 #[derive(Default)]
-pub(in crate::reconcile) struct Readings {
-    known: Vec<(Source, Version, Reading)>,
+pub(in crate::reconcile) struct ChecksumCache {
+    known: Vec<(Source, Version, SourceChecksum)>,
     /// The last error, and when to try again.
     failure: Option<(String, Timestamp)>,
 }
@@ -111,11 +111,11 @@ impl Config {
                 .as_ref()
                 .and_then(|primary| primary.copies.get(&source.key()))
                 .cloned();
-            config.sources.push(Used {
+            config.sources.push(UsedSource {
                 source,
                 observed,
                 optional,
-                unknown: unknown.is_some(),
+                is_unwatchable: unknown.is_some(),
                 copied,
             });
             if optional.is_some() && config.lacks.is_none() {
@@ -126,56 +126,58 @@ impl Config {
     }
 
     /// Fills in the checksums. One that cannot be read stays as the status has it, so that an error is never a change.
-    pub async fn read_changes(&mut self, reconciler: Reconciler<'_>, canary: &Canary, readings: &mut Readings) {
+    pub async fn read_changes(&mut self, reconciler: Reconciler<'_>, canary: &Canary, cache: &mut ChecksumCache) {
         let last = canary.status.tracked_configs.clone().unwrap_or_default();
-        let stored = canary.stored_readings();
-        readings.forget_unless(|source| {
-            let is_unstored = |used: &Used| used.source == *source && used.stored_reading(&stored).is_none();
+        let stored = canary.stored_checksums();
+        cache.forget_unless(|source| {
+            let is_unstored = |used: &UsedSource| used.source == *source && used.stored_checksum(&stored).is_none();
             self.sources.iter().any(is_unstored)
         });
         // A primary that Flagger made does not list its copies.
         let are_copies_known = self.sources.iter().any(|used| used.copied.is_some());
         for used in &self.sources {
             let (key, address) = (used.source.key(), &used.observed.address);
-            let versioned = match used.stored_reading(&stored) {
+            let versioned = match used.stored_checksum(&stored) {
                 Some(versioned) => Ok(Some(versioned)),
-                None => readings.of(reconciler, used).await,
+                None => cache.of(reconciler, used).await,
             };
             if let Ok(Some((
                 version,
-                Reading {
+                SourceChecksum {
                     checksum,
                     tracked: true,
                 },
             ))) = &versioned
             {
                 let (version, checksum) = (version.as_str().to_owned(), checksum.clone());
-                self.readings.insert(key.clone(), StoredReading { version, checksum });
+                self.versioned_checksums
+                    .insert(key.clone(), StoredChecksum { version, checksum });
             }
-            let reading = versioned.map(|versioned| versioned.map(|(_, reading)| reading));
-            if let Ok(Some(reading)) = &reading
+            let content = versioned.map(|versioned| versioned.map(|(_, content)| content));
+            if let Ok(Some(content)) = &content
                 && let Some(copy) = self.copies.iter_mut().find(|it| it.source == used.source)
             {
-                copy.can_be_made = copy.checksum == reading.checksum;
+                copy.can_be_made = copy.checksum == content.checksum;
                 if !copy.can_be_made {
                     self.stale.push(key.clone());
                 }
             }
-            match &reading {
-                Ok(Some(reading)) if reading.tracked => {
-                    self.current.insert(key.clone(), reading.checksum.clone());
+            match &content {
+                Ok(Some(content)) if content.tracked => {
+                    self.current.insert(key.clone(), content.checksum.clone());
                 }
                 Ok(Some(_)) => {}
-                Ok(None) if used.optional != Some(false) && !used.unknown => {}
+                Ok(None) if used.optional != Some(false) && !used.is_unwatchable => {}
                 // One that is missing must not keep the others from being rotated.
                 Ok(None) | Err(_) if are_copies_known && used.copied.is_none() => {}
-                Ok(None) if !used.unknown && used.copied.is_some() && used.copied.as_ref() == last.get(&key) => {}
+                Ok(None) if !used.is_unwatchable && used.copied.is_some() && used.copied.as_ref() == last.get(&key) => {
+                }
                 Ok(None) | Err(_) => self.is_incomplete |= used.source.kind() == Kind::SECRET,
             }
             let Some(optional) = used.optional else { continue };
-            let checksum = match reading {
-                Ok(Some(reading)) => reading.tracked.then_some(reading.checksum),
-                Ok(None) if optional && !used.unknown => None,
+            let checksum = match content {
+                Ok(Some(content)) => content.tracked.then_some(content.checksum),
+                Ok(None) if optional && !used.is_unwatchable => None,
                 Ok(None) => {
                     self.lacks
                         .get_or_insert(format!("{address}, which the target requires, does not exist"));
@@ -199,7 +201,7 @@ impl Config {
     }
 
     /// A copy that the primary's pods need in order to start, and that only a new release can bring back.
-    pub fn lost_copy(&self) -> Option<String> {
+    pub fn unrecoverable_copy(&self) -> Option<String> {
         let lost = self
             .copies
             .iter()
@@ -211,34 +213,38 @@ impl Config {
     }
 }
 
-impl Used {
-    /// The record's reading, if the source has not been written since.
-    fn stored_reading(&self, stored: &StoredReadings) -> Option<(Version, Reading)> {
+impl UsedSource {
+    /// The record's checksum, if the source has not been written since.
+    fn stored_checksum(&self, stored: &StoredChecksums) -> Option<(Version, SourceChecksum)> {
         let version = &self.observed.cached.as_ref()?.version;
         let stored = stored
             .get(&self.source.key())
             .filter(|it| it.version == version.as_str())?;
-        let reading = Reading {
+        let content = SourceChecksum {
             checksum: stored.checksum.clone(),
             tracked: true,
         };
-        Some((version.clone(), reading))
+        Some((version.clone(), content))
     }
 }
 
-impl Readings {
+impl ChecksumCache {
     fn forget_unless(&mut self, is_needed: impl Fn(&Source) -> bool) {
         self.known.retain(|(source, ..)| is_needed(source));
         self.known.shrink_to_fit();
     }
 
-    async fn of(&mut self, reconciler: Reconciler<'_>, used: &Used) -> Result<Option<(Version, Reading)>, String> {
+    async fn of(
+        &mut self,
+        reconciler: Reconciler<'_>,
+        used: &UsedSource,
+    ) -> Result<Option<(Version, SourceChecksum)>, String> {
         let Some(cached) = &used.observed.cached else {
             return Ok(None);
         };
         let known = self.known.iter().find(|(source, ..)| *source == used.source);
-        if let Some((_, version, reading)) = known.filter(|(_, version, _)| *version >= cached.version) {
-            return Ok(Some((version.clone(), reading.clone())));
+        if let Some((_, version, content)) = known.filter(|(_, version, _)| *version >= cached.version) {
+            return Ok(Some((version.clone(), content.clone())));
         }
         if let Some((error, retry)) = self.failure.as_ref().filter(|(_, retry)| *retry > reconciler.now) {
             reconciler.wake_at(*retry);
@@ -248,10 +254,10 @@ impl Readings {
             Ok(object) => {
                 self.failure = None;
                 let Some(object) = object else { return Ok(None) };
-                let (version, reading) = (Version::of(&object), Reading::of(&object));
+                let (version, content) = (Version::of(&object), SourceChecksum::of(&object));
                 self.forget_unless(|source| *source != used.source);
-                self.known.push((used.source.clone(), version.clone(), reading.clone()));
-                Ok(Some((version, reading)))
+                self.known.push((used.source.clone(), version.clone(), content.clone()));
+                Ok(Some((version, content)))
             }
             Err(error) => {
                 let retry = reconciler

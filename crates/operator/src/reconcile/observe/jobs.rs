@@ -39,7 +39,7 @@ impl Jobs {
             let lack = match cron_job.and_then(|it| watched.and(Ok(it))) {
                 Ok(cached) => {
                     let opt_in = cached.and_then(|cached| Some(cached.view.compact()?.parse()));
-                    job::lack(job, opt_in.as_ref(), &owner.name)
+                    job::cron_job_problem(job, opt_in.as_ref(), &owner.name)
                 }
                 Err(Unknown::Blocked(reason)) => Some(reason),
                 // A run may have to roll back, and so waits for no list.
@@ -64,7 +64,7 @@ impl Jobs {
     pub fn view(cached: &Cached, owner: &Owner) -> Option<job::View> {
         job::View::deserialize(cached.view.compact()?.parse())
             .ok()
-            .filter(|view| owner.holds(&view.claim))
+            .filter(|view| owner.is_named_by(&view.claim))
     }
 
     /// The state of each Job: what its task has found out, or else what its status says.
@@ -76,7 +76,7 @@ impl Jobs {
                     .or(view.as_ref().map(|view| view.state.clone()))
                     .unwrap_or(JobState::Absent)
             }
-            Err(reason) => JobState::Hindered(reason.clone()),
+            Err(reason) => JobState::NotStarted(reason.clone()),
         };
         self.observed
             .iter()

@@ -5,7 +5,7 @@ use serin_release::{Stage, State};
 use serin_traffic::PRIMARY_REVISION;
 use serin_workload::{View, latest_revision};
 
-use super::{Halt, workloads::yield_to_older_canary};
+use super::{NoSnapshot, workloads::yield_to_older_canary};
 use crate::{
     cache::Reader,
     reconcile::{
@@ -21,14 +21,14 @@ pub(super) fn read(
     binding: &Binding,
     state: &State,
     reader: &mut Reader,
-) -> Result<Workloads, Halt> {
+) -> Result<Workloads, NoSnapshot> {
     if state.stage == Stage::Unseen {
         yield_to_older_canary(reconciler, canary, reader)?;
     }
     let target = ObservedObject::read(reader, reconciler.name.sibling(binding.target_kind(), &binding.target))?;
     let service = target.json().unwrap_or_default();
     let latest = target.report().and_then(|report| latest_revision(&report["status"]));
-    let mut side = |wanted: Revision, running: &Revision| -> Result<_, Halt> {
+    let mut side = |wanted: Revision, running: &Revision| -> Result<_, NoSnapshot> {
         let observed = ObservedObject::read(
             reader,
             reconciler.name.sibling(Kind::KNATIVE_REVISION, running.as_str()),

@@ -24,11 +24,11 @@ use serin_runtime::cache::Unknown;
 
 pub(crate) use self::spec::validate;
 pub(super) use self::{
-    config::{Config, Readings},
+    config::{ChecksumCache, Config},
     jobs::Jobs,
     protections::Protections,
     scalers::Scalers,
-    secrets::{Lookup, secrets},
+    secrets::{HistoryRead, secrets},
 };
 use super::{
     Reconciler,
@@ -40,7 +40,7 @@ use super::{
 use crate::{cache::Reader, record::Blocker};
 
 /// Why there is no snapshot.
-pub(super) enum Halt {
+pub(super) enum NoSnapshot {
     /// A list is under way, and its end wakes the Canary.
     Unsynced,
     Blocked {
@@ -49,13 +49,13 @@ pub(super) enum Halt {
     },
 }
 
-impl From<Blocker> for Halt {
+impl From<Blocker> for NoSnapshot {
     fn from(blocker: Blocker) -> Self {
         Self::Blocked { blocker, plan: None }
     }
 }
 
-impl From<Unknown> for Halt {
+impl From<Unknown> for NoSnapshot {
     fn from(unknown: Unknown) -> Self {
         match unknown {
             Unknown::Listing => Self::Unsynced,
@@ -65,15 +65,15 @@ impl From<Unknown> for Halt {
 }
 
 /// Reads the cache alone. The content of config is filled in by [`Config::read_changes`].
-pub(super) fn snapshot(reconciler: Reconciler, canary: &Canary, reader: &mut Reader) -> Result<Snapshot, Halt> {
+pub(super) fn snapshot(reconciler: Reconciler, canary: &Canary, reader: &mut Reader) -> Result<Snapshot, NoSnapshot> {
     let spec = spec::read(reconciler, canary, reader)?;
     let (plan, invalid) = (spec.plan.clone(), spec.invalid.clone());
     read_objects(reconciler, canary, spec, reader).map_err(|halt| match halt {
-        Halt::Blocked { blocker, .. } => Halt::Blocked {
+        NoSnapshot::Blocked { blocker, .. } => NoSnapshot::Blocked {
             blocker: invalid.unwrap_or(blocker),
             plan: Some(Box::new(plan)),
         },
-        Halt::Unsynced => Halt::Unsynced,
+        NoSnapshot::Unsynced => NoSnapshot::Unsynced,
     })
 }
 
@@ -82,12 +82,12 @@ fn read_objects(
     canary: &Canary,
     spec: spec::Spec,
     reader: &mut Reader,
-) -> Result<Snapshot, Halt> {
+) -> Result<Snapshot, NoSnapshot> {
     let spec::Spec {
         mut plan,
         last_good_spec,
         invalid,
-        is_leaving,
+        is_giving_routes_back,
         state,
         scaler,
         inheritance,
@@ -128,7 +128,7 @@ fn read_objects(
         plan,
         last_good_spec,
         invalid,
-        is_leaving,
+        is_giving_routes_back,
         state,
         inheritance,
         workloads,
@@ -221,7 +221,7 @@ pub(super) fn observation(
         route,
         objection: route.and_then(|split| snapshot.objection(split)),
         stable_serves_early: snapshot.state.split().is_none() && snapshot.leads_to_primary(),
-        recorded: local.recorded.clone(),
+        written_entry: local.written_entry.clone(),
         denial: local.write_tracker.denial(),
         verdict,
         findings,
@@ -260,7 +260,7 @@ fn candidate(snapshot: &Snapshot, local: &LocalState) -> Candidate {
         .or_else(|| snapshot.unwritten_side_object())
         .or_else(|| {
             snapshot
-                .is_leaving
+                .is_giving_routes_back
                 .then(|| spec::APPLIES_AFTER_ROUTES_ARE_BACK.to_owned())
         });
     let generation = (target.uid.clone(), target.generation);
@@ -281,11 +281,11 @@ fn candidate(snapshot: &Snapshot, local: &LocalState) -> Candidate {
             target.dip
         },
         sizing,
-        own_size: target.sized_to == Some(target.capacity.size),
+        is_sized_by_serin: target.sized_to == Some(target.capacity.size),
         // Without the webhook, the same replica count may be applied again and again, and undoing it each time would be
         // a write loop.
         has_new_size: snapshot
-            .foreign_size()
+            .size_set_by_others()
             .is_some_and(|size| target.is_paused_on_edit || Some(size) != target.counts.users),
         is_undone: target.undo.as_ref() == Some(&target.digest),
         pooled: target.pooled,

@@ -7,7 +7,7 @@ use serin_workload::protections::{
     self, IGNORED, Key, PROTECTED, Plan, Pods, Policy, PolicyCopy, PolicyKind, PolicyLookup, Request,
 };
 
-use super::Halt;
+use super::NoSnapshot;
 use crate::{
     cache::{Reader, View, policy},
     reconcile::{
@@ -15,7 +15,7 @@ use crate::{
         snapshot::{ObservedObject, Snapshot},
     },
     record::Blocker,
-    report::Protection,
+    report::ProtectedCondition,
 };
 
 #[derive(Default)]
@@ -31,12 +31,12 @@ pub(in crate::reconcile) struct Protections {
     /// Whether it is known that no copy is waiting for someone to turn the protections on.
     pub withholds_nothing: bool,
     /// `None` leaves the condition as it is.
-    pub status: Option<Protection>,
+    pub status: Option<ProtectedCondition>,
 }
 
 impl Protections {
     /// This fails only for a Canary whose primary has yet to serve, so no rollback waits.
-    pub(super) fn read(reconciler: Reconciler, snapshot: &Snapshot, reader: &mut Reader) -> Result<Self, Halt> {
+    pub(super) fn read(reconciler: Reconciler, snapshot: &Snapshot, reader: &mut Reader) -> Result<Self, NoSnapshot> {
         let (workloads, binding) = (&snapshot.workloads, &snapshot.plan.binding);
         let Some((selector, target)) = workloads.selector.as_ref().zip(workloads.candidate.as_ref()) else {
             return Ok(Self::default());
@@ -53,7 +53,7 @@ impl Protections {
             if is_serving {
                 Ok(Self::default())
             } else {
-                Err(Halt::Unsynced)
+                Err(NoSnapshot::Unsynced)
             }
         };
 
@@ -121,7 +121,7 @@ impl Protections {
         protections.unwritten_copy = missing
             .find(|(copy, _)| blocks_release(copy.is_for_running))
             .map(|(_, observed)| format!("{}, which is for the primary, has yet to be written", observed.address));
-        if is_complete || !matches!(status, Protection::InForce(_)) {
+        if is_complete || !matches!(status, ProtectedCondition::InForce(_)) {
             protections.status = Some(status);
         }
         Ok(protections)
@@ -136,7 +136,7 @@ impl Protections {
     }
 }
 
-fn status(snapshot: &Snapshot, plan: &Plan, unreadable: &[(Kind, String)]) -> Protection {
+fn status(snapshot: &Snapshot, plan: &Plan, unreadable: &[(Kind, String)]) -> ProtectedCondition {
     let mut problems = Vec::new();
     if !plan.withheld.is_empty() {
         let primary = &snapshot.workloads.primary.address;
@@ -153,10 +153,10 @@ fn status(snapshot: &Snapshot, plan: &Plan, unreadable: &[(Kind, String)]) -> Pr
     match problems.first() {
         Some((reason, _)) => {
             let messages = Vec::from_iter(problems.iter().map(|(_, message)| message.as_str()));
-            Protection::NotInForce(Blocker::new(reason, messages.join(". ")))
+            ProtectedCondition::NotInForce(Blocker::new(reason, messages.join(". ")))
         }
-        None if plan.copies.is_empty() => Protection::NotNeeded,
-        None => Protection::InForce(
+        None if plan.copies.is_empty() => ProtectedCondition::NotNeeded,
+        None => ProtectedCondition::InForce(
             plan.copies
                 .iter()
                 .map(|it| format!("{}/{}", it.kind.kind.name, it.name))

@@ -10,7 +10,7 @@ use serin_runtime::{Name, cache::Unknown};
 use serin_workload::scaler::{Scaler, deployment_of, primary_name, source_name};
 
 use crate::{
-    cache::{Compact, Reader, View},
+    cache::{JsonText, Reader, View},
     reconcile::snapshot::{ObservedObject, Workloads},
     record::ScalerName,
 };
@@ -62,9 +62,9 @@ impl ScalerSearch {
         let (canary, target) = (Name::new(&owner.namespace, &owner.name), &plan.binding.target);
         let mut hpas_of = |side| {
             let found = reader
-                .with_labels(Kind::HPA, &View::scaling(&plan.binding.workload(side)))?
+                .with_labels(Kind::HPA, &View::hpa_index_label(&plan.binding.workload(side)))?
                 .into_iter();
-            let parsed = found.filter_map(|(name, cached)| Some((name, cached.view.compact().map(Compact::parse)?)));
+            let parsed = found.filter_map(|(name, cached)| Some((name, cached.view.compact().map(JsonText::parse)?)));
             Ok(Vec::from_iter(
                 parsed.map(|(name, hpa)| (scaler_of_hpa(&name, &hpa), hpa)),
             ))

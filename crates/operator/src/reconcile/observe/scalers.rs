@@ -9,7 +9,7 @@ use serin_runtime::{Name, cache::Unknown};
 use serin_workload::scaler::{Names, Scaler, deployment_of, primary_name};
 
 use super::{
-    Halt,
+    NoSnapshot,
     scaler_search::{RecordedScaler, ScalerChoice, ScalerSearch},
 };
 use crate::{
@@ -51,7 +51,7 @@ impl Scalers {
         stored: RecordedScaler,
         (state, workloads): (&State, &Workloads),
         reader: &mut Reader,
-    ) -> Result<Self, Halt> {
+    ) -> Result<Self, NoSnapshot> {
         let is_new = state.stage == Stage::Unseen && workloads.stable.is_none() && !canary.deleting;
         let mut choice = ScalerChoice {
             scaler: None,
@@ -90,7 +90,7 @@ impl Scalers {
                 kind: reference.kind,
                 source: &source,
             }
-            .unclear(reference, workloads.names(&canary.owner, plan))
+            .missing_setting(reference, workloads.names(&canary.owner, plan))
         });
         if let Some(problem) = plan.scaler_problem.as_ref()
             && is_new
@@ -110,7 +110,7 @@ impl Scalers {
         last: Option<ScalerName>,
         workloads: &Workloads,
         reader: &mut Reader,
-    ) -> Result<Self, Halt> {
+    ) -> Result<Self, NoSnapshot> {
         let mut scalers = Self::default();
         let named = plan.scaler.as_ref().map(|scaler| ScalerName {
             kind: scaler.kind,

@@ -16,7 +16,7 @@ use crate::reconcile::{Reconciler, snapshot::Snapshot};
 const RETRY: Duration = Duration::from_secs(5);
 
 /// The last read of the history, which is not watched. An entry's content never changes.
-pub(in crate::reconcile) enum Lookup {
+pub(in crate::reconcile) enum HistoryRead {
     /// What the revision consists of, unless its entry is gone.
     Done(Revision, Option<RevisionContent>),
     FailedUntil(Timestamp),
@@ -32,7 +32,7 @@ pub(in crate::reconcile) struct RevisionContent {
 pub(in crate::reconcile) async fn secrets(
     reconciler: Reconciler<'_>,
     snapshot: &Snapshot,
-    last: &mut Option<Box<Lookup>>,
+    last: &mut Option<Box<HistoryRead>>,
 ) -> Option<Secrets> {
     let (primary, promoted) = snapshot
         .workloads
@@ -62,7 +62,7 @@ pub(in crate::reconcile) async fn secrets(
         SecretChanges::None
     } else {
         match read_or_reuse(reconciler, snapshot, promoted, last).await {
-            Lookup::Done(
+            HistoryRead::Done(
                 revision,
                 Some(RevisionContent {
                     template,
@@ -78,8 +78,8 @@ pub(in crate::reconcile) async fn secrets(
                     changed,
                 }
             }
-            Lookup::Done(_, None) => SecretChanges::None,
-            Lookup::FailedUntil(retry) => {
+            HistoryRead::Done(_, None) => SecretChanges::None,
+            HistoryRead::FailedUntil(retry) => {
                 reconciler.wake_at(*retry);
                 SecretChanges::Unknown
             }
@@ -97,11 +97,11 @@ async fn read_or_reuse<'a>(
     reconciler: Reconciler<'_>,
     snapshot: &Snapshot,
     promoted: &Revision,
-    last: &'a mut Option<Box<Lookup>>,
-) -> &'a Lookup {
+    last: &'a mut Option<Box<HistoryRead>>,
+) -> &'a HistoryRead {
     let valid = last.take().filter(|last| match &**last {
-        Lookup::Done(revision, _) => revision == promoted,
-        Lookup::FailedUntil(retry) => *retry > reconciler.now,
+        HistoryRead::Done(revision, _) => revision == promoted,
+        HistoryRead::FailedUntil(retry) => *retry > reconciler.now,
     });
     let lookup = match valid {
         Some(lookup) => lookup,
@@ -110,7 +110,7 @@ async fn read_or_reuse<'a>(
     last.insert(lookup)
 }
 
-async fn read(reconciler: Reconciler<'_>, snapshot: &Snapshot, promoted: &Revision) -> Lookup {
+async fn read(reconciler: Reconciler<'_>, snapshot: &Snapshot, promoted: &Revision) -> HistoryRead {
     if let Some((target, primary)) = snapshot
         .workloads
         .candidate
@@ -118,7 +118,7 @@ async fn read(reconciler: Reconciler<'_>, snapshot: &Snapshot, promoted: &Revisi
         .zip(snapshot.workloads.stable.as_ref())
         && target.digest.with_config(&primary.copies) == *promoted
     {
-        return Lookup::Done(
+        return HistoryRead::Done(
             promoted.clone(),
             Some(RevisionContent {
                 template: target.digest.clone(),
@@ -142,11 +142,11 @@ async fn read(reconciler: Reconciler<'_>, snapshot: &Snapshot, promoted: &Revisi
                 template: Revision::of(template),
                 config: history::config(&entry),
             };
-            Lookup::Done(promoted.clone(), history::template(&entry).map(content))
+            HistoryRead::Done(promoted.clone(), history::template(&entry).map(content))
         }
         Err(error) => {
             tracing::debug!("reading revision {promoted}: {error}");
-            Lookup::FailedUntil(
+            HistoryRead::FailedUntil(
                 reconciler
                     .context
                     .clock

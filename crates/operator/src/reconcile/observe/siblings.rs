@@ -4,7 +4,7 @@ use serin_api::{Hold, Kind, LabelMap, Side, Split, has_labels};
 use serin_runtime::{Address, cache::Unknown};
 use serin_workload::{View, pod_labels::Sides};
 
-use super::Halt;
+use super::NoSnapshot;
 use crate::{
     cache::Reader,
     reconcile::snapshot::{Snapshot, Workloads},
@@ -38,7 +38,7 @@ pub(super) fn with_labels(
 
 /// Adds to the snapshot's selector the labels that keep it from the siblings' pods. If no label excludes a sibling, a
 /// new Canary is refused, and a running one starts no release.
-pub(super) fn narrow_selector(snapshot: &mut Snapshot, reader: &mut Reader) -> Result<(), Halt> {
+pub(super) fn narrow_selector(snapshot: &mut Snapshot, reader: &mut Reader) -> Result<(), NoSnapshot> {
     let workloads = &snapshot.workloads;
     let Some((mut selector, target)) = workloads.selector.clone().zip(workloads.candidate.as_ref()) else {
         return Ok(());
@@ -85,7 +85,7 @@ pub(super) fn check_primary(snapshot: &mut Snapshot, reader: &mut Reader) -> Res
 
 /// Refuses a new Canary. For a running one it notes the conflict: its traffic is still managed, but it starts no
 /// release.
-pub(super) fn report_conflict(snapshot: &mut Snapshot, problem: String) -> Result<(), Halt> {
+pub(super) fn report_conflict(snapshot: &mut Snapshot, problem: String) -> Result<(), NoSnapshot> {
     if snapshot.is_new() {
         return Err(Blocker::new(Blocker::CONFLICT, problem).into());
     }

@@ -6,7 +6,7 @@ use serin_release::State;
 use serin_runtime::cache::Unknown;
 use serin_traffic::{Router, edited_routes};
 
-use super::{Halt, scaler_search::RecordedScaler};
+use super::{NoSnapshot, scaler_search::RecordedScaler};
 use crate::{
     cache::Reader,
     context::Context,
@@ -25,7 +25,7 @@ pub(super) struct Spec {
     pub last_good_spec: Value,
     pub invalid: Option<Blocker>,
     /// Whether `plan` has the former router and Service, until the user's routes are given back.
-    pub is_leaving: bool,
+    pub is_giving_routes_back: bool,
     pub state: State,
     pub scaler: RecordedScaler,
     pub inheritance: Option<Inheritance>,
@@ -39,12 +39,12 @@ pub(crate) fn validate(context: &Context, namespace: &str, spec: &Value) -> Resu
     }
     tasks::validate(context, namespace, &plan)?;
     if !context.cross_namespace_refs {
-        Recipients::confine(spec, namespace)?;
+        Recipients::require_same_namespace(spec, namespace)?;
     }
     Ok(plan)
 }
 
-pub(super) fn read(reconciler: Reconciler, canary: &Canary, reader: &mut Reader) -> Result<Spec, Halt> {
+pub(super) fn read(reconciler: Reconciler, canary: &Canary, reader: &mut Reader) -> Result<Spec, NoSnapshot> {
     let context = reconciler.context;
     let record = canary.record()?;
     let plan = |spec: &Value| {
@@ -57,7 +57,7 @@ pub(super) fn read(reconciler: Reconciler, canary: &Canary, reader: &mut Reader)
             plan,
             last_good_spec,
             invalid: None,
-            is_leaving: false,
+            is_giving_routes_back: false,
             state: State::default(),
             scaler: RecordedScaler::default(),
             inheritance: None,
@@ -70,7 +70,7 @@ pub(super) fn read(reconciler: Reconciler, canary: &Canary, reader: &mut Reader)
         plan.warnings.insert(0, why.to_owned());
         Ok((plan, last_good_spec))
     };
-    let mut is_leaving = false;
+    let mut is_giving_routes_back = false;
     let current = match plan(&canary.spec) {
         Ok((wanted, _)) if must_keep_binding && wanted.binding != record.binding => {
             with_old_binding(APPLIES_AFTER_RELEASE)
@@ -84,7 +84,7 @@ pub(super) fn read(reconciler: Reconciler, canary: &Canary, reader: &mut Reader)
             Err(Blocker::new(Blocker::INVALID, problem))
         }
         Ok((wanted, _)) if would_leave_a_route_edited(&record, &wanted.binding, reader)? => {
-            is_leaving = true;
+            is_giving_routes_back = true;
             with_old_binding(APPLIES_AFTER_ROUTES_ARE_BACK)
         }
         current => current,
@@ -132,7 +132,7 @@ pub(super) fn read(reconciler: Reconciler, canary: &Canary, reader: &mut Reader)
         plan,
         last_good_spec,
         invalid,
-        is_leaving,
+        is_giving_routes_back,
         state,
         scaler,
         inheritance,

@@ -4,7 +4,7 @@ use serin_api::{Binding, Kind};
 use serin_release::{Stage, State};
 use serin_workload::View;
 
-use super::{Halt, workloads::yield_to_older_canary};
+use super::{NoSnapshot, workloads::yield_to_older_canary};
 use crate::{
     cache::Reader,
     reconcile::{
@@ -21,7 +21,7 @@ pub(super) fn read(
     binding: &Binding,
     state: &State,
     reader: &mut Reader,
-) -> Result<Workloads, Halt> {
+) -> Result<Workloads, NoSnapshot> {
     if state.stage == Stage::Unseen && !canary.deleting {
         yield_to_older_canary(reconciler, canary, reader)?;
     }
@@ -55,7 +55,8 @@ pub(super) fn read(
         (
             Some(
                 set @ View {
-                    unfit: Some(problem), ..
+                    unsupported_reason: Some(problem),
+                    ..
                 },
             ),
             _,

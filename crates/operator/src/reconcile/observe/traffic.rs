@@ -4,7 +4,7 @@ use serde_json::Value;
 use serin_api::{Kind, Split};
 use serin_runtime::{Address, ApiError, Name, cache::Unknown};
 
-use super::{Halt, services, siblings};
+use super::{NoSnapshot, services, siblings};
 use crate::{
     cache::Reader,
     reconcile::{
@@ -14,7 +14,7 @@ use crate::{
     references::namespace_restriction,
 };
 
-pub(super) fn read(reconciler: Reconciler, snapshot: &mut Snapshot, reader: &mut Reader) -> Result<(), Halt> {
+pub(super) fn read(reconciler: Reconciler, snapshot: &mut Snapshot, reader: &mut Reader) -> Result<(), NoSnapshot> {
     let services::Services {
         live,
         observed: mut sources,
@@ -39,7 +39,7 @@ pub(super) fn read(reconciler: Reconciler, snapshot: &mut Snapshot, reader: &mut
     for lookup in snapshot.app().lookups() {
         let objects = match reader.look_up(&lookup) {
             Ok(objects) => objects,
-            Err(Unknown::Listing) => return Err(Halt::Unsynced),
+            Err(Unknown::Listing) => return Err(NoSnapshot::Unsynced),
             Err(Unknown::Blocked(why)) => {
                 unreadable.get_or_insert(why);
                 Vec::new()
@@ -60,7 +60,7 @@ pub(super) fn read(reconciler: Reconciler, snapshot: &mut Snapshot, reader: &mut
         sources.extend(observed);
     }
     snapshot.has_unread_routes = unreadable.is_some() && reader.is_urgent() && !snapshot.deleting;
-    snapshot.router_lacks = unreadable.or_else(|| snapshot.app().lacks());
+    snapshot.router_lacks = unreadable.or_else(|| snapshot.app().routing_problem());
     snapshot.plan.rules.lag = snapshot.app().lag();
 
     for object in snapshot
@@ -90,7 +90,10 @@ pub(super) fn read(reconciler: Reconciler, snapshot: &mut Snapshot, reader: &mut
             }
         }
     }
-    snapshot.plan.warnings.extend(snapshot.app().port_held_back());
+    snapshot
+        .plan
+        .warnings
+        .extend(snapshot.app().outdated_target_port_warning());
     conflicts
         .into_iter()
         .try_for_each(|(_, why)| siblings::report_conflict(snapshot, why))

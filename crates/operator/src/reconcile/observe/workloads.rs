@@ -6,7 +6,7 @@ use serin_release::{Stage, State};
 use serin_runtime::Name;
 use serin_workload::pod_labels::Sides;
 
-use super::Halt;
+use super::NoSnapshot;
 use crate::{
     cache::{Reader, View},
     reconcile::{
@@ -23,7 +23,7 @@ pub(super) fn read(
     binding: &Binding,
     state: &State,
     reader: &mut Reader,
-) -> Result<Workloads, Halt> {
+) -> Result<Workloads, NoSnapshot> {
     let kind = binding.kind;
     let mut read = |name: String| ObservedObject::read(reader, reconciler.name.sibling(kind.into(), &name));
     let (target, primary) = (
@@ -66,8 +66,10 @@ pub(super) fn read(
         }
     }
     let invalid = |problem| Blocker::new(Blocker::INVALID_TARGET, format!("{} {problem}", target.address));
-    let unfit = candidate.as_ref().and_then(|candidate| candidate.unfit.clone());
-    if let Some(problem) = unfit
+    let unsupported_reason = candidate
+        .as_ref()
+        .and_then(|candidate| candidate.unsupported_reason.clone());
+    if let Some(problem) = unsupported_reason
         && state.run().is_none()
         && !canary.deleting
     {
@@ -136,7 +138,11 @@ fn creator_of(workload: &serin_workload::View) -> Option<String> {
     }
 }
 
-pub(super) fn yield_to_older_canary(reconciler: Reconciler, canary: &Canary, reader: &mut Reader) -> Result<(), Halt> {
+pub(super) fn yield_to_older_canary(
+    reconciler: Reconciler,
+    canary: &Canary,
+    reader: &mut Reader,
+) -> Result<(), NoSnapshot> {
     let Some(ours) = canary.cached.view.canary_summary() else {
         return Ok(());
     };

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use serin_api::{Claim, Kind, Side, Split, TrafficMode, items, merge_patch};
 use serin_runtime::{Address, ApiError, Name};
 use serin_workload::{
-    config::{Reading, Source},
+    config::{Source, SourceChecksum},
     history,
 };
 
@@ -71,7 +71,7 @@ pub(super) async fn reclaim(
             .sibling(source.kind(), &source.copy_name(&binding.target, &checksum));
         if !reconciler.context.cache.is_absent(&address) {
             claim_if(reconciler, snapshot, &address, |live| {
-                Reading::of(live).checksum == checksum
+                SourceChecksum::of(live).checksum == checksum
             })
             .await?;
         }

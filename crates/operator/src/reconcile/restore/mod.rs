@@ -144,7 +144,8 @@ async fn recover_stateful_set(
         return Ok(None);
     };
     let has_passed = set.digest == *promoted || restored.outcome(&set.digest) == Some(Outcome::Promoted);
-    let may_have_wrong_revision = set.capacity.readiness == Readiness::Unobserved || !(set.has_update() || has_passed);
+    let may_have_wrong_revision =
+        set.capacity.readiness == Readiness::GenerationNotObserved || !(set.has_update() || has_passed);
     let wait = set_aside::StatefulSetRecovery {
         reconciler,
         canary,

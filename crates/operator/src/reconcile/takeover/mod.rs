@@ -3,7 +3,7 @@
 //! One reconciliation works out what Flagger left, saves what later reconciliations will count on, and adds a record to
 //! the status. It touches no pod and no route, and a crash before that last write only means that it is done again.
 
-mod survey;
+mod revisions;
 
 use std::time::Duration;
 
@@ -17,10 +17,10 @@ use serin_release::{FlaggerImport, State};
 use serin_runtime::{Address, ApiError, Call, ErrorClass};
 use serin_workload::history::{self, History};
 
-use self::survey::{FlaggerRevisions, SavedRevision};
+use self::revisions::{FlaggerRevisions, SavedRevision};
 use super::{Reconciler, canary::Canary, local::LocalState, observe, record, snapshot::Snapshot};
 use crate::{
-    record::{Alias, Blocker, Inheritance},
+    record::{Blocker, FlaggerRevision, Inheritance},
     report::{EventMessage, Report},
 };
 
@@ -42,7 +42,7 @@ pub(super) async fn run(
     snapshot: Snapshot,
     local: &mut LocalState,
 ) -> Result<(), ApiError> {
-    record::await_crd(reconciler, local)?;
+    record::fail_if_recently_pruned(reconciler, local)?;
     match take_over(reconciler, canary, snapshot, local).await {
         Err(error)
             if matches!(error.class, ErrorClass::Blocked | ErrorClass::Terminal) && local.pruned_at.is_none() =>
@@ -82,7 +82,7 @@ async fn take_over(
 
     snapshot
         .config
-        .read_changes(reconciler, canary, &mut local.readings)
+        .read_changes(reconciler, canary, &mut local.checksum_cache)
         .await;
     let FlaggerRevisions {
         stable,
@@ -90,7 +90,7 @@ async fn take_over(
         latest,
         is_current,
         copies,
-    } = survey::run(reconciler, &snapshot, &status, has_promoted).await?;
+    } = revisions::run(reconciler, &snapshot, &status, has_promoted).await?;
     let state = match hash {
         Some(hash) => FlaggerImport {
             phase,
@@ -121,7 +121,7 @@ async fn take_over(
     }
     mark_traffic(reconciler, &snapshot).await?;
 
-    let alias = |revision: &Revision, hash: Option<&str>| Alias {
+    let alias = |revision: &Revision, hash: Option<&str>| FlaggerRevision {
         revision: revision.clone(),
         hash: hash
             .filter(|hash| !hash.is_empty())
@@ -167,7 +167,7 @@ async fn save(
     let (owner, target) = (&snapshot.owner, &*snapshot.plan.binding.target);
     let (history, revision) = (History { owner, target }, saved.revision());
     let heading = without_nulls(&history.heading(&revision, run, outcome));
-    let entry = history::snapshot(heading, saved.template, &saved.config);
+    let entry = history::new_entry(heading, saved.template, &saved.config);
     create(
         reconciler,
         reconciler

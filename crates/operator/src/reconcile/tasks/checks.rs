@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use serin_analysis::{Judgement, Period, Step, Subject};
+use serin_analysis::{Judgement, MeasuredCanary, Period, Step};
 use serin_api::{
     Bounds, Check, Criterion, Exposure, Measure, OnNoData, Percent, Plan, Side, SpecError, Split, TrafficMode, Verdict,
+    non_empty,
     resources::{CheckStatus, CheckVerdict},
-    set,
 };
 use serin_gotemplate::Scope;
 use serin_release::{Stage, State};
@@ -78,7 +78,7 @@ pub(super) fn probe(
     let mut round = analysis_round(reconciler, snapshot, state, &sources);
     let since = Period::ending(reconciler.now, PROBE_WINDOW).from;
     (round.earlier, round.horizon, round.error_tolerance) = (Default::default(), since, None);
-    (round.patience, round.quiet_since) = (Duration::ZERO, None);
+    (round.api_server_error_limit, round.quiet_since) = (Duration::ZERO, None);
     round.step = Step {
         since,
         split_since: since,
@@ -87,7 +87,7 @@ pub(super) fn probe(
         is_last: false,
     };
     if !state.split().is_some_and(Split::exposes_candidate) {
-        round.subject.side = Side::Stable;
+        round.measured_canary.side = Side::Stable;
     }
     async move {
         let mut found = Vec::new();
@@ -134,7 +134,7 @@ fn analysis_round(
     let (plan, stable) = (&snapshot.plan, snapshot.workloads.stable.as_ref());
     let context = reconciler.context;
     let binding = &plan.binding;
-    let subject = Subject {
+    let measured_canary = MeasuredCanary {
         provider: serin_analysis::metrics_provider(
             plan,
             context.defaults.provider,
@@ -172,7 +172,7 @@ fn analysis_round(
         service: binding.service.clone(),
         ingress,
         route: if binding.is_knative() {
-            subject.route.clone()
+            measured_canary.route.clone()
         } else {
             route
         },
@@ -186,11 +186,13 @@ fn analysis_round(
         checks: plan.checks.clone(),
         has_tests: plan.has_tests(),
         pods: match binding.traffic_mode {
-            TrafficMode::StatefulSet => [1, 0].map(|side| subject.ordinals[side].len().try_into().unwrap_or(u32::MAX)),
+            TrafficMode::StatefulSet => {
+                [1, 0].map(|side| measured_canary.ordinals[side].len().try_into().unwrap_or(u32::MAX))
+            }
             _ => [&snapshot.workloads.candidate, &snapshot.workloads.stable]
                 .map(|it| it.as_ref().map_or(0, |it| it.capacity.ready)),
         },
-        subject,
+        measured_canary,
         scope,
         earlier: state.findings.clone(),
         now: reconciler.now,
@@ -205,12 +207,12 @@ fn analysis_round(
             since: step.since.max(warm_at.unwrap_or(step.since)),
             ..step
         },
-        scrape_interval: context.own_server.scrape_interval,
-        delay: context.own_server.delay,
+        scrape_interval: context.default_prometheus.scrape_interval,
+        delay: context.default_prometheus.delay,
         interval: plan.rules.interval,
         error_tolerance: plan.error_tolerance,
-        patience: plan.rules.deadline,
-        is_confined: !context.cross_namespace_refs,
+        api_server_error_limit: plan.rules.deadline,
+        own_namespace_only: !context.cross_namespace_refs,
     }
 }
 
@@ -238,7 +240,7 @@ pub(in crate::reconcile) fn validate(context: &Context, namespace: &str, plan: &
         let field = |name: &str| format!("spec.analysis.metrics[{}].{name}", check.signal().name());
         let is_elsewhere = check
             .template()
-            .and_then(|it| set(&it.namespace))
+            .and_then(|it| non_empty(&it.namespace))
             .is_some_and(|named| named != namespace);
         if is_elsewhere && !context.cross_namespace_refs {
             let problem = "is in another namespace, which --no-cross-namespace-refs forbids";

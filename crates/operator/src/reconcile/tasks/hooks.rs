@@ -11,7 +11,7 @@ use crate::{
     backends::HookFailure,
     context::Context,
     reconcile::{Reconciler, canary::Canary},
-    report::{Audience, EventMessage},
+    report::{EventDestination, EventMessage},
 };
 
 /// A task's result, or the name of the rollback hook that asked for an abort first.
@@ -30,7 +30,7 @@ pub(in crate::reconcile) fn hook_kind(gate: Gate) -> HookKind {
 pub(super) struct HookCaller {
     context: Arc<Context>,
     hooks: Hooks,
-    audience: Audience,
+    event_destination: EventDestination,
     interval: Duration,
 }
 
@@ -39,7 +39,7 @@ impl HookCaller {
         Self {
             context: reconciler.context.clone(),
             hooks: plan.hooks.clone(),
-            audience: canary.audience(),
+            event_destination: canary.event_destination(),
             interval: plan.rules.interval,
         }
     }
@@ -119,7 +119,12 @@ impl HookCaller {
     /// A hook that cannot be reached does not ask for a rollback.
     async fn call_rollback_hooks(&self, mut declined: impl FnMut(&str, &HookFailure)) -> UnlessAborted<()> {
         for hook in self.hooks.of(HookKind::Rollback) {
-            match self.context.backends.call_hook(&hook, &self.audience.payload).await {
+            match self
+                .context
+                .backends
+                .call_hook(&hook, &self.event_destination.payload)
+                .await
+            {
                 Ok(()) => return Err(hook.name),
                 Err(error) => declined(&hook.name, &error),
             }
@@ -149,7 +154,7 @@ impl HookCaller {
         let payload = Payload {
             phase,
             revision: Some(pending_reports.revision),
-            ..self.audience.payload.clone()
+            ..self.event_destination.payload.clone()
         };
         for hook in self.hooks.of(HookKind::PostRollout) {
             self.publish(match self.context.backends.call_hook(&hook, &payload).await {
@@ -163,7 +168,7 @@ impl HookCaller {
     async fn first_failure(&self, kind: HookKind, phase: Phase) -> Option<(String, HookFailure)> {
         let payload = Payload {
             phase,
-            ..self.audience.payload.clone()
+            ..self.event_destination.payload.clone()
         };
         for hook in self.hooks.of(kind) {
             if let Err(error) = self.context.backends.call_hook(&hook, &payload).await {
@@ -180,6 +185,6 @@ impl HookCaller {
     }
 
     pub fn publish(&self, event_message: EventMessage) {
-        self.context.events.publish(&self.audience, event_message);
+        self.context.events.publish(&self.event_destination, event_message);
     }
 }

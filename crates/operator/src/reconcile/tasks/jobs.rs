@@ -14,7 +14,7 @@ use crate::{
     context::Context,
     reconcile::{Reconciler, canary::Canary, observe::Jobs, snapshot::Snapshot, write_tracker::retry_delay},
     record::Record,
-    report::{Audience, EventMessage},
+    report::{EventDestination, EventMessage},
 };
 
 /// A Job's first pod normally comes well within this, and then no Event is ever read.
@@ -96,11 +96,14 @@ impl JobTasks {
                     let request = wanted
                         .get(address.name.name.as_str())
                         .map(|entry| request(snapshot, entry));
-                    let (context, audience, canary) =
-                        (reconciler.context.clone(), canary.audience(), reconciler.name.clone());
+                    let (context, event_destination, canary) = (
+                        reconciler.context.clone(),
+                        canary.event_destination(),
+                        reconciler.name.clone(),
+                    );
                     JobTaskRunner {
                         context,
-                        audience,
+                        event_destination,
                         canary,
                         owner: owner.clone(),
                         address,
@@ -151,7 +154,7 @@ fn request(snapshot: &Snapshot, entry: &JobRun) -> JobRequest {
 
 struct JobTaskRunner {
     context: Arc<Context>,
-    audience: Audience,
+    event_destination: EventDestination,
     canary: Name,
     owner: Owner,
     address: Address,
@@ -180,12 +183,13 @@ impl JobTaskRunner {
                 Err(api_error) => {
                     let message = format!("{} cannot be {verb}: {api_error}", self.address);
                     if api_error.class != ErrorClass::Conflict && !std::mem::replace(&mut warned, true) {
-                        self.context
-                            .events
-                            .publish(&self.audience, EventMessage::warning(format!("Retrying: {message}")));
+                        self.context.events.publish(
+                            &self.event_destination,
+                            EventMessage::warning(format!("Retrying: {message}")),
+                        );
                     }
                     if job_task == JobTask::Create {
-                        reply.send(JobState::Hindered(message));
+                        reply.send(JobState::NotStarted(message));
                     }
                 }
             }
@@ -197,14 +201,16 @@ impl JobTaskRunner {
         let cron_job = api
             .fetch(&self.canary.sibling(Kind::CRON_JOB, &request.id.job.cron_job))
             .await?;
-        if let Some(lack) = job::lack(&request.id.job, cron_job.as_ref().map(job::opt_in), &self.canary.name) {
+        if let Some(lack) =
+            job::cron_job_problem(&request.id.job, cron_job.as_ref().map(job::opt_in), &self.canary.name)
+        {
             return Ok(JobState::Failed(lack));
         }
         self.confirm(api, |progress| progress == Some(JobProgress::Ordered))
             .await?;
         let job = request.render(&cron_job.unwrap_or_default());
         match api.write(&self.address, Call::Create(self.address.clone(), job)).await {
-            Ok(_) => Ok(job::untouched()),
+            Ok(_) => Ok(job::state_before_first_status()),
             Err(api_error)
                 if api_error.class == ErrorClass::Terminal || api_error.message.contains("exceeded quota") =>
             {
@@ -223,7 +229,7 @@ impl JobTaskRunner {
                 fields,
             })
             .await?;
-        Ok(job::refusal(&events["items"]).map(|message| JobState::Failed(message.to_owned())))
+        Ok(job::pod_creation_denial(&events["items"]).map(|message| JobState::Failed(message.to_owned())))
     }
 
     async fn delete(&self, api: ApiClient<'_>, uid: &str) -> Result<(), ApiError> {
@@ -247,7 +253,7 @@ impl JobTaskRunner {
         let canary = api
             .fetch(&address)
             .await?
-            .filter(|it| it["metadata"]["uid"] == *self.audience.uid);
+            .filter(|it| it["metadata"]["uid"] == *self.event_destination.uid);
         let record = canary.and_then(|canary| Record::read(&canary["status"]["release"]).ok());
         let jobs = record.ok_or_else(|| ApiError::overtaken(&address))?.state.jobs;
         let entry = jobs

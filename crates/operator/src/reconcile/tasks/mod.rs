@@ -1,10 +1,10 @@
 //! Work that runs beside the reconciliation, so that nothing slow can delay a rollback or another Canary.
 
-mod advice;
 mod checks;
 mod hooks;
 mod inputs;
 mod jobs;
+mod provider_check;
 mod task;
 
 use serin_api::{
@@ -92,7 +92,7 @@ pub(super) fn run(
         reconciler.context.rediscover.notify_one();
     }
     if decision.events.contains(&ReleaseEvent::Adopting) {
-        advice::check_metric_providers(reconciler, canary, snapshot);
+        provider_check::check_metric_providers(reconciler, canary, snapshot);
     }
     if let Some((_, Ok(round))) = local.tasks.check.answer().filter(|(id, _)| decision.check != Some(*id)) {
         local

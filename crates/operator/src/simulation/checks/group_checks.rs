@@ -10,12 +10,12 @@ use serin_release::{Cause, Ending, GroupStage, GroupState, Outcome, Stage, State
 
 use super::{CheckResult, in_place, require, rest, stage_name, stored_state};
 use crate::simulation::{
+    coverage::Coverage,
     model::{
         objects::{FREEZE, ROLLOUT, WEB, items, text},
         storage::{Change, Storage},
     },
     scenario::{App, Defect, GroupFixture, ROUNDS, Version},
-    tally::Coverage,
     world::World,
 };
 

@@ -4,12 +4,12 @@
 use std::time::Duration;
 
 use serde_json::Value;
-use serin_promises::{Namespace, Write};
+use serin_promises::{HarmMonitor, Write};
 
 use super::CheckResult;
 use crate::simulation::{model::storage::Change, world::Writer};
 
-pub(crate) fn check(monitor: &mut Namespace, by: Writer, change: &Change, at: Duration) -> CheckResult {
+pub(crate) fn check(monitor: &mut HarmMonitor, by: Writer, change: &Change, at: Duration) -> CheckResult {
     let by_serin = matches!(by, Writer::Operator | Writer::Overtaken { .. });
     let object = if change.is_deletion {
         &Value::Null

@@ -3,23 +3,23 @@
 use std::time::Duration;
 
 use serin_api::Kind;
-use serin_promises::{Breach, InPlace};
+use serin_promises::{Breach, InPlaceMonitor};
 use serin_release::Ending;
 
 use super::{CheckResult, require};
 use crate::simulation::{
+    coverage::Coverage,
     model::{
         objects::text,
         storage::{Change, Storage},
     },
     scenario::Version,
-    tally::Coverage,
     world::Writer,
 };
 
 #[derive(Default)]
 pub(super) struct InPlaceChecks {
-    pub monitor: InPlace<Version>,
+    pub monitor: InPlaceMonitor<Version>,
     /// When someone else last took a pod away.
     evicted_at: Option<Duration>,
 }

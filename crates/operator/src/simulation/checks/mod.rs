@@ -1,8 +1,7 @@
 //! Checks of the promises, which docs/architecture.md numbers P1 to P11. P1 to P3, P9, P11 and the stored progress are
 //! checked at each change. The others are checked at rest, which is when nothing changes any more.
 
-mod blind_spot;
-pub(super) mod ending;
+pub(super) mod final_state;
 pub(super) mod group_checks;
 pub(super) mod harm;
 mod in_place;
@@ -10,6 +9,7 @@ pub(super) mod progress;
 pub(super) mod rest;
 pub(super) mod rollback;
 mod safety;
+mod unseen_config_edits;
 
 use serde::Deserialize;
 use serde_json::Value;

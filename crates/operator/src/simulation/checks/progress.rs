@@ -6,7 +6,7 @@ use serin_api::crd;
 use serin_release::{Ending, Stage, State};
 
 use super::{CheckResult, require, stage_name, stored_state};
-use crate::simulation::{model::storage::Change, tally::Coverage};
+use crate::simulation::{coverage::Coverage, model::storage::Change};
 
 pub(crate) fn check(change: &Change, coverage: &mut Coverage) -> CheckResult {
     let canary = &*change.object;

@@ -109,7 +109,7 @@ fn is_blocked(world: &World, reason: &str) -> bool {
 
 fn is_real_wait(world: &World, wait_reason: &WaitReason) -> bool {
     let side = match wait_reason {
-        WaitReason::Pods(_) | WaitReason::Return if world.app.routing == Routing::InPlace => {
+        WaitReason::Pods(_) | WaitReason::Return if world.app.routing == Routing::InPlaceMonitor => {
             return in_place::lacks_pods(&world.storage);
         }
         WaitReason::OwnUpdate => return in_place::lacks_pods(&world.storage),
@@ -129,7 +129,7 @@ fn has_ended(world: &World, ending: &Ending) -> CheckResult {
     let storage = &world.storage;
     let unfinished = |what: &'static str| move || format!("it rests after {ending:?}, but {what} (P4)");
     let routing = world.app.routing;
-    if routing == Routing::InPlace {
+    if routing == Routing::InPlaceMonitor {
         return in_place::has_ended(storage, ending);
     }
     let replicas = |side| storage.workload(side).map(|it| count(&it["spec"]["replicas"]));
@@ -181,7 +181,7 @@ fn nothing_is_left_behind(world: &World) -> CheckResult {
     let mut created_before_deletion = world
         .storage
         .all()
-        .filter(|(_, name, it)| belongs_to_web(name) && !world.line.late_creates.contains(&it["metadata"]["uid"]));
+        .filter(|(_, name, it)| belongs_to_web(name) && !world.network.late_creates.contains(&it["metadata"]["uid"]));
     let labelled =
         created_before_deletion.find(|(.., object)| !object["metadata"]["labels"]["serin.dev/canary"].is_null());
     if let Some((kind, name, _)) = labelled {
@@ -214,9 +214,9 @@ pub(crate) fn version_of(world: &World, side: Side) -> Option<Version> {
 
 fn is_rolled_out(world: &World, side: Side) -> bool {
     world.storage.workload(side).is_some_and(|workload| {
-        let is_full = |field| count(&workload["status"][field]) == count(&workload["spec"]["replicas"]);
+        let has_no_free_slot = |field| count(&workload["status"][field]) == count(&workload["spec"]["replicas"]);
         ["replicas", "updatedReplicas", "availableReplicas"]
             .into_iter()
-            .all(is_full)
+            .all(has_no_free_slot)
     })
 }

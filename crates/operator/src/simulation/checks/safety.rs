@@ -8,18 +8,20 @@ use std::{collections::BTreeMap, time::Duration};
 
 use serde_json::Value;
 use serin_api::{Kind, crd};
-use serin_promises::{Breach, Monitor, Pods, Pool, Side, Snapshot};
+use serin_promises::{Breach, Monitor, Pods, Pool, Side, TrafficAndPods};
 
 use self::{hand_back::HandBack, rotation::Rotations};
-use super::{CheckResult, blind_spot::UnseenConfigEdits, in_place::InPlaceChecks, require, stage_name, stored_state};
+use super::{
+    CheckResult, in_place::InPlaceChecks, require, stage_name, stored_state, unseen_config_edits::UnseenConfigEdits,
+};
 use crate::simulation::{
+    coverage::Coverage,
     model::{
         deployments::guaranteed,
         objects::{POOL, PRIMARY, WEB, count, items},
         storage::{Change, Storage},
     },
     scenario::{App, DRAIN, Defect, ROUNDS, Routing, Version},
-    tally::Coverage,
     world::Writer,
 };
 
@@ -28,7 +30,7 @@ pub(crate) struct Safety {
     monitor: Monitor<Version>,
     in_place_checks: InPlaceChecks,
     /// Traffic and pods after the last change.
-    last: Snapshot<Version>,
+    last: TrafficAndPods<Version>,
     /// The rounds of checks that pods of each version have passed in the current run.
     rounds: BTreeMap<Version, u32>,
     unseen_config_edits: UnseenConfigEdits,
@@ -61,7 +63,7 @@ impl Safety {
             app: app.clone(),
             monitor,
             in_place_checks: InPlaceChecks::default(),
-            last: Snapshot::default(),
+            last: TrafficAndPods::default(),
             rounds: BTreeMap::new(),
             unseen_config_edits: UnseenConfigEdits::default(),
             hand_back: HandBack::default(),
@@ -91,7 +93,7 @@ impl Safety {
     }
 
     /// Traffic and pods as they are.
-    pub fn last(&self) -> &Snapshot<Version> {
+    pub fn last(&self) -> &TrafficAndPods<Version> {
         &self.last
     }
 
@@ -117,7 +119,7 @@ impl Safety {
         }
         self.hand_back.check(by, change, storage)?;
         match self.app.routing {
-            Routing::InPlace => self.in_place_checks.check(by, change, storage, at, coverage),
+            Routing::InPlaceMonitor => self.in_place_checks.check(by, change, storage, at, coverage),
             _ => self.check_sides(by, change, storage, at, coverage),
         }
     }
@@ -131,7 +133,7 @@ impl Safety {
         coverage: &mut Coverage,
     ) -> CheckResult {
         let workers = (self.app.routing == Routing::Workers).then_some(Pool::Workers);
-        let now = Snapshot {
+        let now = TrafficAndPods {
             at,
             pool: workers.or(storage.selects_pool().then_some(Pool::Endpoints)),
             routed: storage.routed_share(),
@@ -357,7 +359,7 @@ impl Safety {
     }
 }
 
-fn is_edit_of_template(before: &Snapshot<Version>, now: &Snapshot<Version>) -> bool {
+fn is_edit_of_template(before: &TrafficAndPods<Version>, now: &TrafficAndPods<Version>) -> bool {
     now.candidate.version.is_some() && now.candidate.version != before.candidate.version
 }
 

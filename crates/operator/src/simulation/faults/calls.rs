@@ -18,7 +18,7 @@ use crate::simulation::{
         storage::Change,
     },
     scenario::DEADLINE,
-    world::{Shared, World, Writer},
+    world::{SharedWorld, World, Writer},
 };
 
 /// The longest delay of a `LateWrite`. It is shorter than the drain, since no client can guard against a write to a
@@ -30,9 +30,9 @@ type ObjectVersions = BTreeMap<(Kind, String), u64>;
 
 /// The state of the network between the operator and the API server, and of the faults that are in force on it.
 #[derive(Default)]
-pub(crate) struct Line {
+pub(crate) struct Network {
     /// Counts the operator's crashes. Calls from a process that was started before the last crash never return.
-    pub life: u32,
+    pub crash_count: u32,
     /// Ends the process, and says for how long.
     pub kill: Option<oneshot::Sender<Duration>>,
     pub last_call: Option<(Instant, String)>,
@@ -57,7 +57,7 @@ pub(crate) struct Line {
     changed_by_others: ObjectVersions,
 }
 
-impl Line {
+impl Network {
     pub fn note_change(&mut self, by: Writer, change: &Change, version: u64) {
         let ready = |object: &Value| object["status"]["availableReplicas"].as_u64();
         let is_by_others = match by {
@@ -74,12 +74,12 @@ impl Line {
 
 /// One operator process's client for the simulated API server and backends.
 #[derive(Clone)]
-pub(crate) struct Link {
-    pub world: Shared,
-    pub life: u32,
+pub(crate) struct SimulatedClient {
+    pub world: SharedWorld,
+    pub crash_count: u32,
 }
 
-impl Cluster for Link {
+impl Cluster for SimulatedClient {
     fn call(&self, call: Call) -> BoxFuture<'_, Result<Value, ApiError>> {
         async move {
             self.while_alive().await;
@@ -95,10 +95,10 @@ impl Cluster for Link {
     }
 }
 
-impl Link {
+impl SimulatedClient {
     /// Never returns to a task that has outlived its process.
     pub async fn while_alive(&self) {
-        if self.world.lock().line.life != self.life {
+        if self.world.lock().network.crash_count != self.crash_count {
             std::future::pending().await
         }
     }
@@ -106,7 +106,7 @@ impl Link {
     fn serve(&self, call: Call) -> (Result<Value, ApiError>, Instant) {
         let (mut world, kind) = (self.world.lock(), call.kind());
         let delayed_call = world
-            .line
+            .network
             .delayed_call
             .take_if(|(verb, of, _)| (*verb, *of) == (call.verb(), kind));
         let fault = if delayed_call.is_some() {
@@ -114,16 +114,16 @@ impl Link {
         } else {
             world.fault_for(&call)
         };
-        let read_versions = world.line.read_versions.clone();
+        let read_versions = world.network.read_versions.clone();
         let connection_error = || Err(ApiError::retriable("the API server cannot be reached"));
         let mut delay = world.latency();
         let reply = match fault {
             None => {
                 let is_counted = call.is_write() && kind != Kind::EVENT;
                 let reply = world.execute(call, &read_versions);
-                match world.line.crash_after.take_if(|_| is_counted) {
+                match world.network.crash_after.take_if(|_| is_counted) {
                     Some((0, downtime)) => world.crash(downtime),
-                    Some((writes, downtime)) => world.line.crash_after = Some((writes - 1, downtime)),
+                    Some((writes, downtime)) => world.network.crash_after = Some((writes - 1, downtime)),
                     None => {}
                 }
                 reply
@@ -131,7 +131,7 @@ impl Link {
             Some(Refused) => connection_error(),
             Some(Outage) => {
                 let span = world.fault_duration(30);
-                world.line.down_until = Some(world.note_activity_for(span));
+                world.network.down_until = Some(world.note_activity_for(span));
                 connection_error()
             }
             Some(LateWrite) => {
@@ -166,7 +166,7 @@ impl Link {
             Instant::now() + delay
         };
         if kind != Kind::EVENT {
-            world.line.busy_until = world.line.busy_until.max(Some(reply_at));
+            world.network.busy_until = world.network.busy_until.max(Some(reply_at));
         }
         (reply, reply_at)
     }
@@ -174,9 +174,9 @@ impl Link {
 
 impl World {
     pub fn crash(&mut self, downtime: Duration) {
-        if let Some(kill) = self.line.kill.take() {
+        if let Some(kill) = self.network.kill.take() {
             self.note(|| format!("the operator is down for {downtime:?}"));
-            self.line.life += 1;
+            self.network.crash_count += 1;
             self.note_activity_for(downtime);
             kill.send(downtime).expect("the supervisor waits for this");
         }
@@ -184,12 +184,12 @@ impl World {
 
     fn fault_for(&mut self, call: &Call) -> Option<Fault> {
         let refused_until = self
-            .line
+            .network
             .refused
             .filter(|(kind, _)| *kind == call.kind())
             .map(|(_, end)| end);
         match call.is_write() {
-            _ if self.line.down_until.max(refused_until) > Some(Instant::now()) => Some(Refused),
+            _ if self.network.down_until.max(refused_until) > Some(Instant::now()) => Some(Refused),
             true => self.pick_fault(
                 &[Crash, LongCrash, Refused, Outage, LostReply, LateWrite, SlowReply],
                 call.kind(),
@@ -201,16 +201,16 @@ impl World {
     /// Returns when `call` will reach the server.
     fn send(&mut self, call: &Call) -> Instant {
         let now = Instant::now();
-        self.line.last_call = Some((now, format!("{} {}", call.verb(), call.kind().plural)));
-        self.line.calls += 1;
-        self.line.writes += u32::from(call.is_write());
+        self.network.last_call = Some((now, format!("{} {}", call.verb(), call.kind().plural)));
+        self.network.calls += 1;
+        self.network.writes += u32::from(call.is_write());
         // Events are sent beside the reconciliation, and a wait for the rate limiter does not count as a pause.
         let token = self
             .fault_schedule
             .rate
             .map_or(Duration::ZERO, |rate| Duration::from_secs(1) / rate.per_second.get());
-        if call.kind() != Kind::EVENT && self.line.busy_until.is_some_and(|end| end + token < now) {
-            self.line.read_versions.clear();
+        if call.kind() != Kind::EVENT && self.network.busy_until.is_some_and(|end| end + token < now) {
+            self.network.read_versions.clear();
         }
         now + self.latency()
     }
@@ -223,21 +223,21 @@ impl World {
         {
             self.coverage
                 .count_named("excused", "a create landed after its Canary's deletion");
-            self.line.late_creates.push(object["metadata"]["uid"].clone());
+            self.network.late_creates.push(object["metadata"]["uid"].clone());
         }
     }
 
     fn execute(&mut self, call: Call, read_versions: &ObjectVersions) -> Result<Value, ApiError> {
         if let Call::Get(address) = &call {
             self.note(|| format!("Operator reads {address}"));
-            self.line
+            self.network
                 .read_versions
                 .insert((address.kind, address.name.name.to_string()), self.storage.version());
         }
         let is_overtaken = |kinds: &[Kind]| {
-            read_versions
-                .iter()
-                .any(|(object, read)| kinds.contains(&object.0) && self.line.changed_by_others.get(object) > Some(read))
+            read_versions.iter().any(|(object, read)| {
+                kinds.contains(&object.0) && self.network.changed_by_others.get(object) > Some(read)
+            })
         };
         let (on_pods, on_routes) = (
             is_overtaken(&[Kind::DEPLOYMENT, Kind::STATEFUL_SET]),
@@ -257,7 +257,7 @@ impl World {
         let reply = self.call(by, call);
         // The reply to a write confirms a workload's pods as well as a read does.
         if let Some(address) = patched.filter(|it| reply.is_ok() && it.kind == Kind::DEPLOYMENT) {
-            self.line
+            self.network
                 .read_versions
                 .insert((address.kind, address.name.name.into()), self.storage.version());
         }

@@ -13,10 +13,10 @@ use tokio::time::{Instant, sleep, sleep_until};
 use super::Fault::{BrokenWatch, HungList, StaleWatch};
 use crate::{
     context::Context,
-    simulation::world::{Shared, World},
+    simulation::world::{SharedWorld, World},
 };
 
-pub(crate) async fn watch(world: Shared, context: Arc<Context>, watch_key: WatchKey) {
+pub(crate) async fn watch(world: SharedWorld, context: Arc<Context>, watch_key: WatchKey) {
     let (cache, kind) = (&context.cache, watch_key.kind);
     loop {
         cache.list_began(&watch_key);
@@ -70,7 +70,7 @@ pub(crate) async fn watch(world: Shared, context: Arc<Context>, watch_key: Watch
     }
 }
 
-async fn delay(world: &Shared, kind: Kind) {
+async fn delay(world: &SharedWorld, kind: Kind) {
     let arrival = world.lock().arrival(kind);
     sleep_until(arrival).await;
 }
@@ -79,13 +79,13 @@ impl World {
     pub fn delay_watch(&mut self, kind: Kind, span: Duration) {
         self.note(|| format!("the watch of {} stalls for {span:?}", kind.plural));
         let end = self.note_activity_for(span);
-        self.line.watch_delayed_until.insert(kind, end);
+        self.network.watch_delayed_until.insert(kind, end);
     }
 
     /// How long this list hangs, if it does. A rollback must still be on time, so this does not call
     /// `note_activity_for`.
     fn list_hangs_for(&mut self, kind: Kind) -> Option<Duration> {
-        let span = match self.line.hung_list.take_if(|(hung, _)| *hung == kind) {
+        let span = match self.network.hung_list.take_if(|(hung, _)| *hung == kind) {
             Some((_, span)) => span,
             None => self.pick_fault(&[HungList], kind).map(|_| self.fault_duration(60))?,
         };
@@ -97,7 +97,7 @@ impl World {
     /// When the next event of `kind` reaches the operator.
     fn arrival(&mut self, kind: Kind) -> Instant {
         let is_delayed = self
-            .line
+            .network
             .watch_delayed_until
             .get(&kind)
             .is_some_and(|end| *end > Instant::now());
@@ -106,7 +106,7 @@ impl World {
             self.delay_watch(kind, span);
         }
         let usual = Instant::now() + self.latency();
-        self.line
+        self.network
             .watch_delayed_until
             .get(&kind)
             .map_or(usual, |end| usual.max(*end))

@@ -9,11 +9,11 @@ use serin_runtime::Call;
 use tokio::time::sleep;
 
 use super::objects::{ROUTE, address_of, count, workload_of};
-use crate::simulation::world::{Shared, World, Writer};
+use crate::simulation::world::{SharedWorld, World, Writer};
 
 const PERIOD: Duration = Duration::from_secs(15);
 
-pub(super) async fn control(world: Shared) {
+pub(super) async fn control(world: SharedWorld) {
     let mut changes = world
         .lock()
         .subscribe(&[Kind::HPA, Kind::DEPLOYMENT, Kind::SERVICE, ROUTE]);

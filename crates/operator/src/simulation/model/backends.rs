@@ -13,7 +13,7 @@ use crate::{
     backends::{Backends, HookFailure},
     simulation::{
         checks::rest::version_of,
-        faults::Link,
+        faults::SimulatedClient,
         model::objects::WEB,
         scenario::{Defect, Version},
         world::World,
@@ -29,13 +29,18 @@ pub(crate) struct HookServers {
     pub reports: BTreeSet<String>,
 }
 
-impl Backends for Link {
+impl Backends for SimulatedClient {
     fn judge<'a>(&'a self, _: &'a dyn Sources, round: &'a Round) -> BoxFuture<'a, Judgement> {
-        self.ask(|world| Judgement::unmeasured(world.verdict(&round.subject.target, &round.checks), &round.earlier))
-            .boxed()
+        self.ask(|world| {
+            Judgement::unmeasured(
+                world.verdict(&round.measured_canary.target, &round.checks),
+                &round.earlier,
+            )
+        })
+        .boxed()
     }
 
-    fn probe<'a>(&'a self, _: &'a dyn Sources, _: &'a [Check]) -> BoxFuture<'a, Result<(), String>> {
+    fn check_reachable<'a>(&'a self, _: &'a dyn Sources, _: &'a [Check]) -> BoxFuture<'a, Result<(), String>> {
         self.ask(|_| Ok(())).boxed()
     }
 
@@ -49,7 +54,7 @@ impl Backends for Link {
     }
 }
 
-impl Link {
+impl SimulatedClient {
     /// The answer is about the moment of the question, and may be out of date when it arrives.
     async fn ask<T>(&self, answer: impl FnOnce(&mut World) -> T) -> T {
         self.while_alive().await;

@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 use super::objects::{CONFIG_NAME, address_of, count, text, workload_of};
 use crate::simulation::{
     scenario::{Defect, Version},
-    world::{Shared, World, Writer},
+    world::{SharedWorld, World, Writer},
 };
 
 #[derive(Default)]
@@ -38,7 +38,7 @@ struct Pod {
     is_ready: bool,
 }
 
-pub(super) async fn control(world: Shared) {
+pub(super) async fn control(world: SharedWorld) {
     let mut changes = world
         .lock()
         .subscribe(&[Kind::DEPLOYMENT, Kind::CONFIG_MAP, Kind::SECRET]);

@@ -11,11 +11,11 @@ use super::{
     objects::{address_of, deletion, items},
     storage::Storage,
 };
-use crate::simulation::world::{Shared, Writer};
+use crate::simulation::world::{SharedWorld, Writer};
 
 const FOREGROUND: &str = "foregroundDeletion";
 
-pub(super) async fn collect(world: Shared) {
+pub(super) async fn collect(world: SharedWorld) {
     let mut changes = world.lock().subscribe(&[]);
     let mut anything_deleted = false;
     while let Some(change) = changes.recv().await {

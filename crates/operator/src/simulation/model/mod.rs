@@ -8,10 +8,10 @@ pub(super) mod objects;
 pub(super) mod stateful_sets;
 pub(super) mod storage;
 
-use super::world::Shared;
+use super::world::SharedWorld;
 
 /// Starts the cluster's own controllers, which injected faults do not affect.
-pub(super) fn start(world: &Shared) {
+pub(super) fn start(world: &SharedWorld) {
     tokio::spawn(deployments::control(world.clone()));
     tokio::spawn(stateful_sets::control(world.clone()));
     tokio::spawn(autoscalers::control(world.clone()));

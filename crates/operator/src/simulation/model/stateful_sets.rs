@@ -6,7 +6,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use serde_json::{Value, json};
 use serin_api::Kind;
-use serin_promises::{Member, Set};
+use serin_promises::{PodState, StatefulSetState};
 use serin_runtime::Call;
 use tokio::time::{Instant, sleep, timeout_at};
 
@@ -16,7 +16,7 @@ use super::{
 };
 use crate::simulation::{
     scenario::{Defect, Version},
-    world::{Shared, World, Writer},
+    world::{SharedWorld, World, Writer},
 };
 
 const REVISION: &str = "controller-revision-hash";
@@ -27,7 +27,7 @@ const MAX_PODS: u32 = 8;
 /// When each pod, by its uid and whether it is stopping, will have started or stopped.
 type Timers = BTreeMap<(String, bool), Instant>;
 
-pub(super) async fn control(world: Shared) {
+pub(super) async fn control(world: SharedWorld) {
     let mut changes = world.lock().subscribe(&[Kind::STATEFUL_SET, Kind::POD]);
     let mut timers = Timers::new();
     loop {
@@ -93,16 +93,16 @@ impl Storage {
         pod.filter(|pod| pod["metadata"]["ownerReferences"][0]["uid"] == set["metadata"]["uid"])
     }
 
-    pub fn stateful_set_state(&self, at: Duration) -> Option<Set<Version>> {
+    pub fn stateful_set_state(&self, at: Duration) -> Option<StatefulSetState<Version>> {
         let set = self.stateful_set()?;
-        let pod_state = |pod: &Value| Member {
+        let pod_state = |pod: &Value| PodState {
             version: version(revision(pod)),
             is_ready: is_ready(pod),
         };
         let pods = (0..count(&set["spec"]["replicas"]))
             .map(|it| self.pod(set, it).filter(|pod| !is_stopping(pod)).map(pod_state));
         let [current, latest] = revisions(set).map(|revision| version(&revision));
-        Some(Set {
+        Some(StatefulSetState {
             at,
             latest,
             current,

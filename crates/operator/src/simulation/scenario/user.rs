@@ -60,7 +60,7 @@ pub(crate) enum Act {
     /// Asks for something by annotation, about the revision that the status names. Only scripted tests do this.
     Request(&'static str),
     /// Delays one kind's watch events for so long. This and the acts below inject a fault at an exact point in a script.
-    StallWatch(Kind, Duration),
+    DelayWatch(Kind, Duration),
     /// The next list of this kind hangs for so long.
     HangList(Kind, Duration),
     /// Every round of checks panics from now on.
@@ -72,7 +72,7 @@ pub(crate) enum Act {
     /// Lets so many more writes through, and crashes the operator for this long after the next one.
     CrashAfter(u32, Duration),
     /// The next call with this verb and kind fails, and takes effect this much later.
-    HoldUp(&'static str, Kind, Duration),
+    DelayCall(&'static str, Kind, Duration),
     /// Every call about this kind fails for so long.
     Refuse(Kind, Duration),
 }
@@ -168,9 +168,9 @@ impl World {
             }
             Act::Freeze => self.create(crd::FREEZE, FREEZE, json!({"spec": {}})),
             Act::Unfreeze => self.delete(crd::FREEZE, FREEZE),
-            Act::CrashAfter(writes, downtime) => self.line.crash_after = Some((*writes, *downtime)),
-            Act::StallWatch(kind, span) => self.delay_watch(*kind, *span),
-            Act::HangList(kind, span) => self.line.hung_list = Some((*kind, *span)),
+            Act::CrashAfter(writes, downtime) => self.network.crash_after = Some((*writes, *downtime)),
+            Act::DelayWatch(kind, span) => self.delay_watch(*kind, *span),
+            Act::HangList(kind, span) => self.network.hung_list = Some((*kind, *span)),
             Act::EditState(patch) => {
                 let Some(mut canary) = self.storage.canary().cloned() else {
                     return;
@@ -181,8 +181,8 @@ impl World {
             }
             Act::BreakChecks => self.hook_servers.are_checks_broken = true,
             Act::Crash(downtime) => self.crash(*downtime),
-            Act::HoldUp(verb, kind, span) => self.line.delayed_call = Some((verb, *kind, *span)),
-            Act::Refuse(kind, span) => self.line.refused = Some((*kind, self.note_activity_for(*span))),
+            Act::DelayCall(verb, kind, span) => self.network.delayed_call = Some((verb, *kind, *span)),
+            Act::Refuse(kind, span) => self.network.refused = Some((*kind, self.note_activity_for(*span))),
         }
     }
 

@@ -102,7 +102,7 @@ impl GroupFixture {
                 is_unreadable: self.unreadable == Some(name),
                 is_suspended: sim.suspended,
                 is_blocked: sim.invalid,
-                is_behind: false,
+                has_stale_status: false,
                 deleting: sim.deleting,
             });
         GroupObservation {

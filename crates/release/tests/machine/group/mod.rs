@@ -55,9 +55,9 @@ fn ending(fixture: &GroupFixture) -> &GroupEnding {
 fn failed_member_named_by(sim: &Sim) -> Option<&str> {
     match &sim.state.stage {
         Stage::Resting {
-            ending: Ending::Failed(Cause::Group { blame, .. }),
+            ending: Ending::Failed(Cause::Group { member_failure, .. }),
             ..
-        } => Some(&blame.member),
+        } => Some(&member_failure.member),
         _ => None,
     }
 }
@@ -314,15 +314,15 @@ fn a_return_within_the_rollback_window_waits_for_no_group() {
 #[test]
 fn a_freeze_or_a_block_holds_the_commit_and_the_cap_holds_only_the_start() {
     let mut fixture = releasing(GroupFixture::new());
-    fixture.limits.is_full = true;
+    fixture.limits.has_no_free_slot = true;
     fixture.run_for(DEADLINE);
     assert_eq!(
         fixture.group_state.wait.clone().unwrap().0,
         GroupWaitReason::Schedule(Delay::Slot)
     );
-    fixture.limits.is_full = false;
+    fixture.limits.has_no_free_slot = false;
     fixture.run_until(|it| it.group_state.is_under_way());
-    fixture.limits.is_full = true;
+    fixture.limits.has_no_free_slot = true;
     fixture.run_until(|it| it.sims[WEB].state.vote.is_some());
     fixture.limits.freeze = Some("incident".into());
     fixture.run_for(DEADLINE);
@@ -340,7 +340,7 @@ fn a_member_that_began_on_its_own_does_not_wait_for_the_slot_that_it_holds() {
     fixture.waves[API] = None;
     fixture.sims[API].cluster.edit(v(2));
     fixture.run_until(|it| it.sims[API].cluster.routed == Some(20.into()));
-    (fixture.waves[API], fixture.limits.is_full) = (Some(1), true);
+    (fixture.waves[API], fixture.limits.has_no_free_slot) = (Some(1), true);
     assert_eq!(fixture.finish(), ["v2", "v1", "v1"]);
 }
 

@@ -242,7 +242,7 @@ impl Sim {
     pub(super) fn note_outcomes(&mut self, observation: &Observation, decision: &Decision) {
         for event in decision.events.iter().filter(|_| self.hooks.outcome) {
             if let ReleaseEvent::Ended(ending @ (Ending::Promoted | Ending::Skipped | Ending::Failed(_))) = event {
-                let run = observation.recorded.as_ref().unwrap().run;
+                let run = observation.written_entry.as_ref().unwrap().run;
                 self.audit.outcomes.push((run, !matches!(ending, Ending::Failed(_))));
             }
         }

@@ -33,7 +33,7 @@ impl Jobs {
                 .creation_error
                 .clone()
                 .filter(|_| entry.is_wanted())
-                .map(JobState::Hindered);
+                .map(JobState::NotStarted);
             let live = self.live.iter().find(|(id, _)| *id == entry.id).cloned();
             live.unwrap_or((entry.id.clone(), write_is_failing.unwrap_or(JobState::Absent)))
         };

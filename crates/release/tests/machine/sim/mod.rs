@@ -7,7 +7,7 @@ mod tasks;
 
 use std::{collections::VecDeque, mem, num::NonZeroU32, thread, time::Duration};
 
-use serin_api::{Builtin, CheckFailure, Dip, Exposure, Percent, Rules, Side, Signal, Steps, Strategy};
+use serin_api::{Builtin, CheckFailure, Dip, Exposure, MetricName, Percent, Rules, Side, Steps, Strategy};
 use serin_release::{
     ConfiguredHooks, Decision, Denial, DesiredState, Entry, Gate, Limits, Membership, Observation, PendingReport,
     ReleaseEvent, Stage, State, decide,
@@ -32,7 +32,7 @@ pub const RECREATE: RolloutBehaviour = RolloutBehaviour {
     ..ROLLING
 };
 pub const NO_DATA: CheckFailure = CheckFailure::NoData {
-    metric: Signal::Builtin(Builtin::SuccessRate),
+    metric: MetricName::Builtin(Builtin::SuccessRate),
 };
 
 pub fn weighted(weights: &[i64]) -> Rules {
@@ -94,7 +94,7 @@ pub struct FailingWrite {
 #[derive(Default)]
 struct LocalState {
     tasks: Tasks,
-    recorded: Option<Entry>,
+    written_entry: Option<Entry>,
     reverted: bool,
     denial: Option<Denial>,
     observation: Option<Observation>,
@@ -247,7 +247,7 @@ impl Sim {
             route: self.state.split().filter(|split| self.cluster.matches(*split)),
             objection: self.objection.clone(),
             stable_serves_early: false,
-            recorded: self.local.recorded.clone(),
+            written_entry: self.local.written_entry.clone(),
             denial: self.local.denial.clone(),
             verdict: self.local.tasks.check.answer.clone(),
             findings: self.findings.clone(),
@@ -309,7 +309,7 @@ impl Sim {
 
     fn differs(&self, desired: &DesiredState, write_kind: WriteKind) -> bool {
         match write_kind {
-            WriteKind::History => desired.history.is_some() && desired.history != self.local.recorded,
+            WriteKind::History => desired.history.is_some() && desired.history != self.local.written_entry,
             WriteKind::Revert => desired.reverts,
             _ => self.cluster.differs(desired, write_kind),
         }
@@ -339,7 +339,7 @@ impl Sim {
             }
             match write_kind {
                 WriteKind::History => {
-                    self.local.recorded = desired.history.clone();
+                    self.local.written_entry = desired.history.clone();
                     self.history.extend(desired.history.clone());
                 }
                 WriteKind::Revert => {
@@ -435,6 +435,6 @@ fn differs_only_in_time(a: &Observation, b: &Observation) -> bool {
         && (&a.stable, &a.candidate, a.route, &a.objection) == (&b.stable, &b.candidate, b.route, &b.objection)
         && (&a.limits, &a.membership, &a.secrets) == (&b.limits, &b.membership, &b.secrets)
         && (&a.jobs, &a.job_states) == (&b.jobs, &b.job_states)
-        && (&a.recorded, &a.denial, &a.request) == (&b.recorded, &b.denial, &b.request)
+        && (&a.written_entry, &a.denial, &a.request) == (&b.written_entry, &b.denial, &b.request)
         && (&a.verdict, &a.gate, &a.diagnosis) == (&b.verdict, &b.gate, &b.diagnosis)
 }

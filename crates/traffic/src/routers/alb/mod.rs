@@ -17,7 +17,7 @@ pub(super) const ROUTER: Router = Router {
         ..ingress::ROUTER.capabilities
     },
     kinds: &[],
-    edits_in_place: true,
+    edits_users_objects: true,
     references: |app| vec![ingress::reference(app), app.reference(Kind::SERVICE, app.main())],
     lookups: |app| {
         [ReplacedAnnotation::lookup(app, Kind::INGRESS)]
@@ -39,7 +39,7 @@ pub(super) const ROUTER: Router = Router {
     validate_references: |app| settings::validate(app).and(settings::validate_other_backends(app)),
     render,
     lag: settings::lag,
-    next_step: |app, split| Ingress::all(app).iter().filter_map(|it| it.groups(split).until()).min(),
+    next_overlap_change: |app, split| Ingress::all(app).iter().filter_map(|it| it.groups(split).until()).min(),
     ..super::ROUTER_DEFAULTS
 };
 
@@ -167,7 +167,7 @@ impl<'a> Ingress<'a> {
     }
 
     fn goal(&self, split: Split) -> RouteGoal {
-        let is_named = self.name == ingress::name(self.app) && !self.app.is_leaving;
+        let is_named = self.name == ingress::name(self.app) && !self.app.is_giving_routes_back;
         // The controller applies a Service's login only while that Service is the whole action.
         if is_named && settings::login_on_service(self.app).is_none() {
             RouteGoal::Split(split)

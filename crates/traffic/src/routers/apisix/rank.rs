@@ -120,7 +120,7 @@ pub(super) fn validate_other_canaries(app: &App, source: &Value) -> Result<(), S
         .into_iter()
         .filter(|(name, _)| !name.contains('/'));
     for (_, copy) in in_namespace {
-        let Some(claim) = Claim::of(copy).filter(|claim| !app.owner.holds(claim)) else {
+        let Some(claim) = Claim::of(copy).filter(|claim| !app.owner.is_named_by(claim)) else {
             continue;
         };
         let is_split = |our: &&Value| {

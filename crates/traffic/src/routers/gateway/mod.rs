@@ -11,9 +11,8 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use serin_api::{
-    Capabilities, Clause, Field, Kind, Objection, Part, Routing, Side, SpecError, Split, Test, duration,
+    Capabilities, Clause, Field, Kind, Objection, Part, Routing, Side, SpecError, Split, Test, duration, non_empty,
     resources::{CorsPolicy, HeaderOperations, Rewrite, ServiceSpec},
-    set,
 };
 
 use self::controllers::{Filter, can_write_filter};
@@ -83,10 +82,10 @@ pub(super) const V1: Router = Router {
     render: |app, split| render(app, split, HTTP_ROUTE, &HTTP),
     objection: |app, split, report| objection(app, split, report, |_, _| false),
     lag: load_balancers::lag,
-    next_step: |app, split| {
+    next_overlap_change: |app, split| {
         target_groups(app, split)
             .and_then(TargetGroups::until)
-            .or(existing::next_step(app, split))
+            .or(existing::next_overlap_change(app, split))
     },
     ..ROUTER_DEFAULTS
 };
@@ -337,18 +336,18 @@ fn header_changes(changes: Option<&HeaderOperations>, cookie: &Option<String>) -
 }
 
 fn rewrite(rewrite: &Rewrite) -> Option<Value> {
-    let path = set(&rewrite.uri).map(|uri| match rewrite.r#type.as_deref() {
+    let path = non_empty(&rewrite.uri).map(|uri| match rewrite.r#type.as_deref() {
         Some(REPLACE_PREFIX) => json!({"type": REPLACE_PREFIX, "replacePrefixMatch": uri}),
         _ => json!({"type": "ReplaceFullPath", "replaceFullPath": uri}),
     });
-    let hostname = set(&rewrite.authority);
+    let hostname = non_empty(&rewrite.authority);
     (path.is_some() || hostname.is_some())
         .then(|| json!({"type": "URLRewrite", "urlRewrite": {"hostname": hostname, "path": path}}))
 }
 
 fn cors(policy: &CorsPolicy) -> Value {
     const DEFAULT_MAX_AGE: u64 = 5;
-    let max_age = set(&policy.max_age)
+    let max_age = non_empty(&policy.max_age)
         .and_then(|text| duration::parse(text).ok())
         .map(|age| age.as_secs());
     json!({"type": "CORS", "cors": {
@@ -362,7 +361,7 @@ fn cors(policy: &CorsPolicy) -> Value {
 }
 
 fn timeouts(service: &ServiceSpec) -> Option<Value> {
-    let [request, backend] = [&service.timeout, &service.backend_timeout].map(|text| set(text).and_then(timeout));
+    let [request, backend] = [&service.timeout, &service.backend_timeout].map(|text| non_empty(text).and_then(timeout));
     (request.is_some() || backend.is_some()).then(|| json!({"request": request, "backendRequest": backend}))
 }
 

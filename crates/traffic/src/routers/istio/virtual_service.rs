@@ -1,7 +1,7 @@
 //! Lanes as the routes of a VirtualService.
 
 use serde_json::{Value, json};
-use serin_api::{Clause, Match, Part, Routing, Side, SpecError, Split, Test, set};
+use serin_api::{Clause, Match, Part, Routing, Side, SpecError, Split, Test, non_empty};
 
 use super::{
     VIRTUAL_SERVICE,
@@ -105,11 +105,11 @@ pub(super) fn http_route(app: &App, lane: &Lane, port: Port) -> Value {
     let mut route = json!({
         "match": matches(lane, |name| json!({"name": name}), render_http_clause),
         "route": destinations(lane, port),
-        "timeout": set(&service.timeout),
+        "timeout": non_empty(&service.timeout),
         "retries": service.retries,
         "corsPolicy": service.cors_policy,
         "headers": service.headers,
-        "rewrite": service.rewrite.as_ref().map(|it| json!({"uri": set(&it.uri), "authority": set(&it.authority)})),
+        "rewrite": service.rewrite.as_ref().map(|it| json!({"uri": non_empty(&it.uri), "authority": non_empty(&it.authority)})),
     });
     if let Some(cookie) = &lane.cookie {
         route["headers"]["response"]["add"]["Set-Cookie"] = json!(cookie);

@@ -5,9 +5,9 @@ use std::{collections::BTreeSet, time::Duration};
 
 use serde_json::Value;
 use serin_api::Kind;
-use serin_promises::Snapshot;
+use serin_promises::TrafficAndPods;
 use serin_release::{Ending, Stage};
-use serin_workload::config::Reading;
+use serin_workload::config::SourceChecksum;
 
 use crate::simulation::{
     checks::stored_state,
@@ -35,8 +35,8 @@ impl Rotations {
     pub fn observe(
         &mut self,
         storage: &Storage,
-        before: &Snapshot<Version>,
-        now: &Snapshot<Version>,
+        before: &TrafficAndPods<Version>,
+        now: &TrafficAndPods<Version>,
     ) -> Option<Version> {
         let (secret, canary) = storage.get(Kind::SECRET, CONFIG_NAME).zip(storage.canary())?;
         if now.stable.wanted > 0 && now.stable.ready == 0 {
@@ -59,7 +59,7 @@ impl Rotations {
         let has_changed_since_failure = self
             .failed_checksum
             .as_ref()
-            .is_some_and(|failed_checksum| *failed_checksum != Reading::of(secret).checksum);
+            .is_some_and(|failed_checksum| *failed_checksum != SourceChecksum::of(secret).checksum);
         if has_changed_since_failure || self.last_down.is_some_and(|down| now.at <= down + MAX_STALENESS) {
             self.allowed.insert(text(&secret["data"]["content"]).to_owned());
         }

@@ -13,14 +13,18 @@ pub(super) fn check_metric_providers(reconciler: Reconciler, canary: &Canary, sn
     if plan.rules.skip_analysis || plan.checks.is_empty() {
         return;
     }
-    let (context, audience, checks) = (reconciler.context.clone(), canary.audience(), plan.checks.clone());
+    let (context, event_destination, checks) = (
+        reconciler.context.clone(),
+        canary.event_destination(),
+        plan.checks.clone(),
+    );
     let sources = CanarySources::new(reconciler.context, reconciler.name, plan);
     let check = async move {
-        let event_message = match context.backends.probe(&sources, &checks).await {
+        let event_message = match context.backends.check_reachable(&sources, &checks).await {
             Ok(()) => EventMessage::normal("all the metrics providers are available!"),
             Err(error) => EventMessage::warning(format!("Error checking metric providers: {error}")),
         };
-        context.events.publish(&audience, event_message);
+        context.events.publish(&event_destination, event_message);
     };
     tokio::spawn(check.in_current_span());
 }

@@ -10,9 +10,9 @@ use serin_api::{
 };
 use serin_runtime::ApiError;
 use serin_workload::{
-    config::{Checksums, Reading, Source},
+    config::{Checksums, Source, SourceChecksum},
     history,
-    inherited::{self, Lineage},
+    inherited::{self, PrimaryOrigin},
     template_of,
 };
 
@@ -63,7 +63,7 @@ pub(super) async fn run(
     {
         let content = read(reconciler, source)
             .await?
-            .filter(|content| Reading::of(content).tracked);
+            .filter(|content| SourceChecksum::of(content).tracked);
         sources.extend(content.map(|content| (source.clone(), content)));
     }
     let checksums = |of: fn(&Value) -> String| Checksums::from_iter(sources.iter().map(|(at, it)| (at.key(), of(it))));
@@ -77,7 +77,7 @@ pub(super) async fn run(
     let latest = match &target {
         Some(target) if !binding.is_knative() => Some(SavedRevision {
             template: template_of(binding.kind, target),
-            config: checksums(|content| Reading::of(content).checksum),
+            config: checksums(|content| SourceChecksum::of(content).checksum),
             contents: sources.clone(),
         }),
         _ => None,
@@ -128,12 +128,12 @@ pub(super) async fn run(
             .find(|it| inherited::checksum(it) == checksum);
         promoted.config.insert(
             source.key(),
-            content.as_ref().map_or(checksum, |it| Reading::of(it).checksum),
+            content.as_ref().map_or(checksum, |it| SourceChecksum::of(it).checksum),
         );
         promoted.contents.extend(content.map(|content| (source, content)));
         copies.push(copy.clone());
     }
-    let lineage = Lineage {
+    let lineage = PrimaryOrigin {
         kind: binding.kind,
         target: &binding.target,
         selector: workloads.selector.as_ref(),

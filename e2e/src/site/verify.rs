@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, fmt::Write};
 use anyhow::{Context, Result, bail, ensure};
 use jiff::Timestamp;
 use serde_json::Value;
-use serin_promises::{Report, lacks};
+use serin_promises::{StatusWrite, missing_evidence};
 
 use super::Site;
 use crate::{
@@ -88,7 +88,7 @@ impl Site {
         for name in BTreeSet::from_iter(writes.iter().filter(|it| it.resource == "canaries").map(|it| &it.name)) {
             let statuses = self.statuses(name)?;
             let ours = statuses.iter().filter(|status| !status.0.by_flagger());
-            let reports = Vec::from_iter(ours.map(|it| Report {
+            let reports = Vec::from_iter(ours.map(|it| StatusWrite {
                 at: since_epoch(it.0.at),
                 canary: &it.0.object,
             }));
@@ -96,12 +96,16 @@ impl Site {
             let is_real = reports
                 .iter()
                 .all(|report| report.canary["spec"]["metricsServer"].is_null());
-            let lacks = Vec::from_iter(
-                lacks(&reports, is_real.then_some(&answers))
+            let missing_evidence = Vec::from_iter(
+                missing_evidence(&reports, is_real.then_some(&answers))
                     .iter()
                     .map(ToString::to_string),
             );
-            ensure!(lacks.is_empty(), "of Canary {name}, {}", lacks.join("; "));
+            ensure!(
+                missing_evidence.is_empty(),
+                "of Canary {name}, {}",
+                missing_evidence.join("; ")
+            );
         }
         Ok(())
     }

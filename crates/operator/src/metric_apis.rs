@@ -7,7 +7,7 @@ use kube::{Client, Config, client::Body, config::AuthInfo};
 use serde_json::Value;
 use serin_analysis::{KubeApi, KubeError, MAX_REPLY_BYTES};
 
-pub(crate) struct OtherApis {
+pub(crate) struct MetricApis {
     pub client: Client,
     /// For making a client with someone else's token.
     pub config: Config,
@@ -20,7 +20,7 @@ fn error_without_status(error: impl ToString) -> KubeError {
     }
 }
 
-impl OtherApis {
+impl MetricApis {
     fn client_with(&self, token: Option<&str>) -> Result<Client, KubeError> {
         let Some(token) = token else {
             return Ok(self.client.clone());
@@ -62,7 +62,7 @@ impl OtherApis {
     }
 }
 
-impl KubeApi for OtherApis {
+impl KubeApi for MetricApis {
     fn get<'a>(&'a self, path: &'a str, token: Option<&'a str>) -> BoxFuture<'a, Result<String, KubeError>> {
         self.send(Method::GET, path, token, Vec::new()).boxed()
     }

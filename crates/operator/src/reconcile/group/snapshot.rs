@@ -37,7 +37,7 @@ pub(super) fn read_snapshot(reconciler: Reconciler, group: &GroupSummary, all: &
         is_suspended: summary.is_suspended,
         is_blocked: summary.is_blocked,
         is_unreadable: summary.is_unreadable,
-        is_behind: cache.lag(name).is_some(),
+        has_stale_status: cache.stale_status(name).is_some(),
         deleting: summary.deleting,
     }));
     let plan = group.group_state.as_ref().map_err(Clone::clone).and_then(|_| {
