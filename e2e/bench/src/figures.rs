@@ -85,6 +85,7 @@ pub enum Measure {
     WebhookRollback(usize),
     StandbyMemory,
     Handover,
+    Failover,
     /// After this many releases.
     ChurnMemory(u32),
     ChurnGrowth,

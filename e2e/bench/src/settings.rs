@@ -74,7 +74,7 @@ pub enum Part {
     Relist,
     /// serin alone, under the last of the limits: releases that fail among others, beside a hanging webhook, and after a restart.
     Rollbacks,
-    /// serin alone, under the last of the limits: a standby takes over from a leader that stops.
+    /// serin alone, under the last of the limits: a standby takes over from a leader that stops, and from one that is killed.
     Handover,
     /// serin alone: memory over many releases.
     Churn,

@@ -34,13 +34,9 @@ impl Trial {
         } else {
             FEW_CANARIES
         };
-        let fastest = if settings.limits.contains(&Limit::Lifted) {
-            Limit::Lifted
-        } else {
-            Limit::Default
-        };
+
         let mut done = Vec::new();
-        let mut column = Column::new(program, canaries, fastest);
+        let mut column = Column::new(program, canaries, Limit::Lifted);
         if !matches!(self, Self::Scale(_)) {
             column.subject = format!("{} ({})", program.name, self.name());
         }
@@ -68,20 +64,19 @@ impl Trial {
     }
 
     async fn measure(self, session: &mut Session<'_>, settings: &Settings, done: &mut Vec<Column>) -> Result<()> {
-        let limit = session.column.limit.flags();
         match self {
             Self::Scale(_) => {
                 phases::add_unrelated_secrets(session, settings.unrelated_secrets).await?;
-                phases::initialize(session, INTERVAL, limit, settings.intake).await?;
+                phases::initialize(session, INTERVAL, &[], settings.intake).await?;
                 under_each_limit(session, settings, done).await
             }
             Self::Churn => {
-                let flags = [limit, &["-min-interval=1s"]].concat();
+                let flags = ["-min-interval=1s"];
                 phases::initialize(session, Duration::from_secs(1), &flags, settings.intake).await?;
                 phases::churn(session, settings.churn).await
             }
             Self::Bystanders => {
-                phases::initialize(session, INTERVAL, limit, settings.intake).await?;
+                phases::initialize(session, INTERVAL, &[], settings.intake).await?;
                 phases::bystanders(session, settings.unrelated_secrets, settings.bystanders).await
             }
         }

@@ -1,6 +1,12 @@
 //! An admission webhook that accepts connections and never answers.
 
-use std::net::Ipv4Addr;
+use std::{
+    net::Ipv4Addr,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
+};
 
 use anyhow::Result;
 use kube::Client;
@@ -14,6 +20,7 @@ const NAME: &str = "hanging";
 
 pub struct HangingWebhook {
     admin: Client,
+    connections: Arc<AtomicUsize>,
     _server: JoinSet<()>,
 }
 
@@ -39,15 +46,26 @@ impl HangingWebhook {
                 }],
             }],
         });
-        let mut server = JoinSet::new();
+        let (mut server, connections) = (JoinSet::new(), Arc::new(AtomicUsize::new(0)));
+        let count = connections.clone();
         server.spawn(async move {
-            let mut connections = Vec::new();
+            let mut open = Vec::new();
             while let Ok(connection) = listener.accept().await {
-                connections.push(connection);
+                open.push(connection);
+                count.fetch_add(1, Ordering::Relaxed);
             }
         });
         requests::create(&admin, CONFIGURATIONS, configuration.to_string()).await?;
-        Ok(Self { admin, _server: server })
+        Ok(Self {
+            admin,
+            connections,
+            _server: server,
+        })
+    }
+
+    /// How many it has accepted.
+    pub fn connections(&self) -> usize {
+        self.connections.load(Ordering::Relaxed)
     }
 
     pub async fn remove(self) -> Result<()> {

@@ -1,4 +1,4 @@
-//! How soon a standby acts when the leader stops cleanly.
+//! How soon a standby acts when the leader stops, and when it is killed.
 
 use std::time::Duration;
 
@@ -6,15 +6,17 @@ use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use tokio::time::{Instant, sleep};
 
-use super::Session;
+use super::{
+    Session,
+    rollbacks::{until_passed_a_round, until_rolled_back},
+};
 use crate::{
-    analysis::{self, Times, reactions},
-    apps,
+    analysis::{self, Times, reactions, rollback_waits},
+    apps::{self, App},
     audit::User,
     cluster::Cluster,
     figures::{Figure, Measure, percentile},
     subject::Subject,
-    wait::within,
 };
 
 /// How many images change.
@@ -24,33 +26,36 @@ const RELEASES: usize = 10;
 const IDLE: Duration = Duration::from_secs(3);
 const IDLE_CPU: f64 = 0.03;
 
-/// The subject that it leaves running is the former standby.
+/// The subject that it leaves running is the last standby.
 pub async fn handover(session: &mut Session<'_>) -> Result<()> {
     session.log_progress("handover");
     session.stop_subject().await?;
-    let flags = [session.column.limit.flags(), &["-enable-leader-election"]].concat();
-    // The standby outlives it, and so has the usual port.
-    let mut leader = session.new_subject(&[&flags[..], &["-port=8081"]].concat())?;
+    // No wave releases this tenth, and its apps are spread over the list of Canaries.
+    let spare = apps::tenth(session.column.canaries, 9);
+    let apps = Vec::from_iter(spare.iter().copied().step_by(spare.len().div_ceil(RELEASES)));
+    session.cluster.make_slow_and_strict(&apps).await?;
+
+    let leader = new_candidate(session, "-port=8080")?;
     let started = leader.started;
+    session.subject = Some(leader);
     let has_lease = |cluster: &mut Cluster| {
         let mut calls = cluster.audit.since(started)?.iter();
         Ok(calls.any(|call| call.resource == "leases" && call.is_write() && call.succeeded))
     };
-    ensure!(
-        within(session.deadline, || has_lease(session.cluster)).await?,
-        "nobody took the Lease"
-    );
-    let mut standby = session.new_subject(&flags)?;
-    until_idle(session, [&mut leader, &mut standby]).await?;
-    session.column.set(Measure::StandbyMemory, standby.usage.resident()?);
-    session.subject = Some(standby);
+    ensure!(session.until(has_lease).await?, "nobody took the Lease");
+    stop_leader(session, &apps).await?;
+    kill_leader(session, &apps).await
+}
 
-    // No wave releases this tenth, and its apps are spread over the list of Canaries.
-    let spare = apps::tenth(session.column.canaries, 9);
-    let apps = Vec::from_iter(spare.iter().copied().step_by(spare.len().div_ceil(RELEASES)));
+/// Changes the images of `apps` as soon as the leader has ended.
+async fn stop_leader(session: &mut Session<'_>, apps: &[App]) -> Result<()> {
+    let leader = add_standby(session, "-port=8081").await?;
+    let memory = session.subject()?.usage.resident()?;
+    session.column.set(Measure::StandbyMemory, memory);
+
     let stopped = Timestamp::now();
     leader.terminate().await?;
-    session.cluster.release(&apps, Duration::ZERO).await?;
+    session.cluster.release(apps, Duration::ZERO).await?;
     let since = Times::from_iter(apps.iter().map(|app| (*app, stopped)));
     let waits = |cluster: &mut Cluster| -> Result<Vec<Figure>> {
         Ok(reactions(
@@ -69,6 +74,34 @@ pub async fn handover(session: &mut Session<'_>) -> Result<()> {
     let slowest = percentile(&waits(session.cluster)?, 100).context("no image was changed")?;
     session.column.figures.insert(Measure::Handover, slowest);
     Ok(())
+}
+
+/// Kills the leader just after a step of `apps`, which leaves the longest wait for a check, and makes that check fail.
+async fn kill_leader(session: &mut Session<'_>, apps: &[App]) -> Result<()> {
+    let leader = add_standby(session, "-port=8080").await?;
+    until_passed_a_round(session, apps, Timestamp::now()).await?;
+    let killed = Timestamp::now();
+    leader.kill().await?;
+    session.cluster.failures.add(apps);
+    until_rolled_back(session, apps, killed).await?;
+    let since = Times::from_iter(apps.iter().map(|app| (*app, killed)));
+    let waits = rollback_waits(session.cluster.audit.since(killed)?, &since, Timestamp::now());
+    let slowest = percentile(&waits, 100).context("no release failed")?;
+    session.column.figures.insert(Measure::Failover, slowest);
+    Ok(())
+}
+
+fn new_candidate(session: &Session<'_>, port: &str) -> Result<Subject> {
+    session.new_subject(&[session.column.limit.flags(), &["-enable-leader-election", port]].concat())
+}
+
+/// Makes a standby the session's subject once it is idle, and returns the leader.
+async fn add_standby(session: &mut Session<'_>, port: &str) -> Result<Subject> {
+    let mut leader = session.subject.take().context("there is no leader")?;
+    let mut standby = new_candidate(session, port)?;
+    until_idle(session, [&mut leader, &mut standby]).await?;
+    session.subject = Some(standby);
+    Ok(leader)
 }
 
 async fn until_idle(session: &mut Session<'_>, mut subjects: [&mut Subject; 2]) -> Result<()> {

@@ -6,6 +6,7 @@ use anyhow::{Result, ensure};
 use tokio::time::sleep;
 
 use super::Session;
+use crate::settings::Limit;
 
 /// Several times what the control plane needs for one app's objects.
 const DEADLINE_PER_APP: Duration = Duration::from_millis(500);
@@ -26,9 +27,9 @@ pub async fn initialize(session: &mut Session<'_>, interval: Duration, flags: &[
     session.cluster.create_apps(&apps).await?;
 
     session.log_progress("initialising");
-    // An adoption waits five drains for its autoscaler, and nothing is measured yet.
+    // Nothing is measured yet, and an adoption would wait five drains for its autoscaler.
     let short_drain: &[&str] = if session.program.is_ours { &["-drain=1s"] } else { &[] };
-    session.start_subject(&[flags, short_drain].concat())?;
+    session.start_subject(&[Limit::Lifted.flags(), short_drain, flags].concat())?;
     let (began, deadline) = (
         Instant::now(),
         session.deadline + DEADLINE_PER_APP * session.column.canaries,

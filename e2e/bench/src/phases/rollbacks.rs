@@ -79,13 +79,16 @@ pub async fn rollbacks(session: &mut Session<'_>) -> Result<()> {
     let waits = fail(session, &failing).await?;
     let got_through = analysis::work(session.cluster.audit.since(began)?)
         .any(|call| call.is_write() && call.succeeded && call.app.is_some_and(|app| hanging.contains(&app)));
-    ensure!(!got_through, "the webhook let a write through");
+    ensure!(webhook.connections() > 0 && !got_through, "the webhook held nothing up");
+    ensure!(
+        session.cluster.canaries.unsettled(&others) == others.len(),
+        "some of the other releases ended too soon"
+    );
     session.column.set_percentiles(Measure::WebhookRollback, &waits);
     webhook.remove().await
 }
 
 /// Starts a healthy release of each app, once its last one has ended, and waits until all have passed a round.
-/// The first round of a run may be too short to decide anything.
 async fn expose(session: &mut Session<'_>, apps: &[App]) -> Result<()> {
     let have_ended = session
         .until(|cluster| Ok(cluster.canaries.unsettled(apps) == 0))
@@ -94,13 +97,18 @@ async fn expose(session: &mut Session<'_>, apps: &[App]) -> Result<()> {
     session.cluster.failures.clear();
     let began = Timestamp::now();
     session.cluster.release(apps, INTERVAL).await?;
-    let have_traffic = session.until(|cluster| {
-        let weights = weights(cluster.audit.since(began)?);
+    until_passed_a_round(session, apps, began).await
+}
+
+/// Waits for a step after the first, since the first round of a run may be too short to decide anything.
+pub(super) async fn until_passed_a_round(session: &mut Session<'_>, apps: &[App], since: Timestamp) -> Result<()> {
+    let have_passed = session.until(|cluster| {
+        let weights = weights(cluster.audit.since(since)?);
         Ok(apps
             .iter()
             .all(|app| weights.get(app).is_some_and(|weight| *weight > 1)))
     });
-    ensure!(have_traffic.await?, "some releases got no traffic");
+    ensure!(have_passed.await?, "some releases passed no round");
     Ok(())
 }
 
@@ -137,7 +145,7 @@ async fn abort_and_restart(session: &mut Session<'_>, apps: &[App]) -> Result<Ve
     ))
 }
 
-async fn until_rolled_back(session: &mut Session<'_>, apps: &[App], since: Timestamp) -> Result<()> {
+pub(super) async fn until_rolled_back(session: &mut Session<'_>, apps: &[App], since: Timestamp) -> Result<()> {
     let rolled_back = session.until(|cluster| {
         let weights = weights(cluster.audit.since(since)?);
         Ok(apps.iter().all(|app| weights.get(app) == Some(&0)))

@@ -85,6 +85,10 @@ pub fn describe(measure: Measure) -> (String, Unit) {
             "From the leader's SIGTERM until the standby has acted on new images",
             SECONDS,
         ),
+        Failover => (
+            "From the leader's SIGKILL until the standby has rolled failing releases back",
+            SECONDS,
+        ),
         ChurnMemory(releases) => (&format!("Resident memory after {releases} releases"), MEGABYTES),
         ChurnGrowth => (
             "Growth of memory, from the second quarter of the releases to the last",

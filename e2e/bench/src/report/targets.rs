@@ -45,6 +45,7 @@ fn targets(column: &Column) -> Vec<(Measure, Ceiling, &'static str)> {
         (RestartRollback(99), Fixed(3.0), "3 s"),
         (WebhookRollback(99), Fixed(3.0), "3 s"),
         (Handover, Fixed(5.0), "5 s"),
+        (Failover, Fixed(25.0), "25 s"),
         (UnrelatedSecretWatched, Fixed(NOISE), "none"),
         (UnrelatedSecretListed, Fixed(NOISE), "none"),
         (ChurnGrowth, Fixed(0.05), "flat, within 5%"),
