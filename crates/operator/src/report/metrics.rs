@@ -130,12 +130,15 @@ impl Metrics {
             .into_iter()
             .for_each(|loss| lost_alerts.with_label_values(&[loss.label()]).reset());
 
-        let reconcile_duration = HistogramOpts::new("serin_reconcile_duration_seconds", "The time that a pass took.");
+        let reconcile_duration = HistogramOpts::new(
+            "serin_reconcile_duration_seconds",
+            "The time that a reconciliation took.",
+        );
         Ok(Self {
             canaries: Arc::default(),
             reconciles: add(
                 &registry,
-                IntCounter::new("serin_reconciles_total", "Passes over a Canary or a Rollout."),
+                IntCounter::new("serin_reconciles_total", "Reconciliations of a Canary or a Rollout."),
             )?,
             reconcile_duration: add(&registry, Histogram::with_opts(reconcile_duration))?,
             errors,

@@ -1,5 +1,7 @@
 //! What users see: the status, Events, alerts and metrics.
 
+#[cfg(test)]
+mod alert_rules;
 mod alerts;
 mod answers;
 #[cfg(test)]
