@@ -11,19 +11,16 @@ use futures::{StreamExt, stream::FuturesUnordered};
 use serin_object::{Kind, items};
 use tokio::{
     sync::mpsc::UnboundedReceiver,
-    time::{sleep, sleep_until},
+    time::{Instant, sleep, sleep_until, timeout},
 };
 
 use crate::{
-    ApiError, Call, Handle, Name, Permit, Priority, backoff,
-    cache::{DirectRead, Indexer, Need, Part},
+    ApiError, Call, Handle, Name, Permit, backoff,
+    cache::{DirectRead, Due, Indexer, Part, REFRESH, Reason},
 };
 
-/// Most lists end sooner, and then cost no other call.
-const GRACE: Duration = Duration::from_millis(500);
-
-/// How out of date an object that is read in this way can be.
-const REFRESH: Duration = Duration::from_secs(5);
+/// How often a read that waits for its turn asks whether it is still needed, and how soon.
+const RECHECK: Duration = Duration::from_millis(100);
 
 /// The first pause after a read that failed.
 const RETRY: Duration = Duration::from_millis(250);
@@ -45,33 +42,38 @@ pub async fn serve<I: Indexer>(handle: Arc<Handle<I>>, mut asked: UnboundedRecei
 }
 
 async fn repeat<I: Indexer>(handle: &Handle<I>, read: DirectRead) {
-    if let Need::Behind(since) = read.need {
-        sleep_until(since + GRACE).await;
-    }
-    // Not urgent, since hundreds of these would then hold up both the lists that end them and the rollbacks that they serve.
-    let mut priority = Priority::Underway;
     let mut failures = 0;
-    while handle.cache.keep_reading(&read) {
-        let permit = Permit::waiting(priority);
+    while let Some(permit) = wait_for_turn(handle, &read).await {
         let outcome = match &read.part {
             Part::Object(name) => handle.api(&permit).fetch(&name.at(read.kind)).await.map(drop),
             Part::Namespace(namespace) => list(handle, &permit, read.kind, namespace).await,
         };
         handle.cache.was_read(&read, outcome.as_ref().err());
         match outcome {
-            Ok(()) if matches!(read.need, Need::Dropped) => return,
-            Ok(()) => {
-                // Nobody waits for a refresh, and many of them must not starve other work.
-                priority = Priority::Fresh;
-
-                sleep(REFRESH).await;
-            }
+            Ok(()) if read.reason == Reason::Dropped => return,
+            Ok(()) => sleep(REFRESH).await,
             Err(error) => {
                 tracing::debug!("{} cannot be read directly: {error}", read.kind.resource());
-
                 sleep(backoff::doubled(RETRY, failures, REFRESH)).await;
                 failures = failures.saturating_add(1);
             }
+        }
+    }
+}
+
+/// Returns the permit for one call, or `None` once none is needed. A list may end, or a more urgent reader may come,
+/// while hundreds of these wait under the rate limit.
+async fn wait_for_turn<I: Indexer>(handle: &Handle<I>, read: &DirectRead) -> Option<Permit> {
+    let began = Instant::now();
+    loop {
+        let Due { at, priority } = handle.cache.next_call(read)?;
+        if at > Instant::now() {
+            sleep_until(at.min(Instant::now() + RECHECK)).await;
+        } else if timeout(RECHECK, handle.rate_limiter.take((priority, began)))
+            .await
+            .is_ok()
+        {
+            return Some(Permit::prepaid(priority));
         }
     }
 }

@@ -38,13 +38,13 @@ enum NextCall {
 
 impl Permit {
     /// For a reconciliation that has not waited for a token.
-    pub(crate) fn fresh() -> Self {
-        Self::new(Priority::Fresh, NextCall::NowOrNever)
+    pub(crate) fn now_or_never(priority: Priority) -> Self {
+        Self::new(priority, NextCall::NowOrNever)
     }
 
-    /// For a reconciliation whose first token has been taken for it.
-    pub(crate) fn prepaid() -> Self {
-        Self::new(Priority::Fresh, NextCall::Prepaid)
+    /// For work whose first token has been taken for it.
+    pub(crate) fn prepaid(priority: Priority) -> Self {
+        Self::new(priority, NextCall::Prepaid)
     }
 
     /// For work that holds up no reconciliation, and so can wait.

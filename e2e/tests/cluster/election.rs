@@ -7,7 +7,7 @@ use serin_e2e::{
     Site,
     api::kind,
     audit::Call,
-    fixtures::{self, App},
+    fixtures::{self, App, WEB},
     operator::Operator,
     proxy::Interference,
     wait,
@@ -72,6 +72,12 @@ pub async fn a_clean_stop_hands_the_release_over(site: &mut Site) -> Result<()> 
         last.resource == "leases" && last.at < first.at,
         "they overlapped: {last:?} and {first:?}"
     );
+    let is_a_late_list = |call: &Call| {
+        let is_watched = ["canaries", "deployments", "traefikservices"].contains(&call.resource.as_str());
+        call.user == site.operator.user && call.verb == "list" && is_watched && call.at > signalled
+    };
+    let lists = site.cluster.audit.calls(is_a_late_list)?;
+    ensure!(lists.is_empty(), "the standby's cache was not ready: {lists:?}");
     let work = calls
         .iter()
         .find(|call| call.user == site.operator.user && call.resource != "leases");
@@ -79,6 +85,26 @@ pub async fn a_clean_stop_hands_the_release_over(site: &mut Site) -> Result<()> 
     ensure!(lease.as_secs() < 5, "the handover took {lease:#}");
     println!("Handover: the standby had the Lease {lease:#} after the leader's SIGTERM, and wrote after {work:#}");
     site.rests_on("v2").await
+}
+
+pub async fn a_new_leader_lifts_the_pause_of_a_canary_that_was_deleted_while_nobody_led(site: &mut Site) -> Result<()> {
+    site.operator.enable_leader_election();
+    site.initialized(json!({"revertOnDeletion": false, "analysis": {"interval": "10m"}}))
+        .await?;
+    site.release(&App::version("v2")).await?;
+    site.status("the first step", |it| it.weight() == 20).await?;
+    let mut standby = site.operator.another_instance(&site.cluster);
+    standby.start().await?;
+    // Without the finalizer the route goes with the Canary.
+    site.verify().await?;
+    site.traffic.clear();
+    std::mem::replace(&mut site.operator, standby).kill().await?;
+    ensure_eq!(site.api.get(kind::DEPLOYMENT, WEB).await?["spec"]["paused"], true);
+    site.api.delete(kind::CANARY, WEB).await?;
+    wait::until("the pause to be lifted", async || {
+        Ok(site.api.get(kind::DEPLOYMENT, WEB).await?["spec"]["paused"] != true)
+    })
+    .await
 }
 
 pub async fn a_leader_frozen_past_its_lease_undoes_nothing_when_it_wakes(site: &mut Site) -> Result<()> {

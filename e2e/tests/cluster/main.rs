@@ -129,6 +129,7 @@ fn main() -> anyhow::Result<std::process::ExitCode> {
         runtime_example::a_mirror_follows_a_source_that_comes_later_and_then_changes,
         election::a_clean_stop_hands_the_release_over,
         election::a_lease_that_flagger_renews_is_left_to_it,
+        election::a_new_leader_lifts_the_pause_of_a_canary_that_was_deleted_while_nobody_led,
         election::a_leader_frozen_past_its_lease_undoes_nothing_when_it_wakes,
         rate::under_the_limit_a_rollback_goes_first_and_events_go_last,
         scope::shards_lead_at_once_and_a_relabelled_release_moves_between_them,

@@ -12,7 +12,7 @@ use serde_json::Value;
 use serin_api::{Kind, LabelMap, crd};
 use serin_release::{ConcurrencyLimiter, SlotClaim};
 use serin_runtime::{
-    ErrorClass, Name, Scope,
+    ErrorClass, Name, Scope, WatchKey,
     cache::{Change, Dependency, Indexer, Needs, Unknown},
     watch,
 };
@@ -226,6 +226,12 @@ impl Indexer for Views {
 
     fn always_keeps(view: &View) -> bool {
         view.claim().is_some()
+    }
+
+    /// The statuses name the config that is wanted.
+    fn has_wanted_all(state: &State, watch_key: &WatchKey) -> bool {
+        let canaries = state.store(crd::CANARY, watch_key.namespace.as_deref().unwrap_or_default());
+        canaries.is_none_or(|store| store.is_synced())
     }
 
     fn labels(kind: Kind, view: &View) -> LabelMap {

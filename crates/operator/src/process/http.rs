@@ -55,12 +55,13 @@ fn ready(context: &Context, identity: Option<&Identity>) -> (StatusCode, String)
     if identity.is_some_and(|identity| !identity.has_certificate()) {
         return unready("the admission webhook has no certificate");
     }
-    // A standby is ready once it could take over, so that a rolling update stops the leader no sooner.
     if !context.is_standby() && !context.handle.leads() {
         return unready("the lease cannot be renewed, so nothing is written");
     }
+    // A standby is ready once it could take over, so that a rolling update stops the leader no sooner.
+    let is_filled = context.cache.is_ready() && !(context.is_standby() && context.cache.is_listing());
     let failing = context.cache.failing_watches().join("; ");
-    match (context.cache.is_ready(), failing.is_empty()) {
+    match (is_filled, failing.is_empty()) {
         (true, true) => (StatusCode::OK, "OK".to_owned()),
         (false, true) => unready("the caches are filling"),
         // An unready pod leaves the webhook's Service, and users' edits would then go through unheld.

@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::Value;
 use serin_api::{
-    FINALIZER, Hooks, NotARequest, Owner, PROBE, REQUEST, Request, Revision, Selector, is_suspended,
+    Action, FINALIZER, Hooks, NotARequest, Owner, PROBE, REQUEST, Request, Revision, Selector, is_suspended,
     resources::{CanaryStatus, Phase},
     truncated_for_status,
 };
@@ -81,6 +81,12 @@ impl Canary {
             request.revision = applied;
         }
         Some((text, request))
+    }
+
+    /// Whether an abort has been asked for, or a decision to take traffic back has yet to be carried out.
+    pub fn awaits_rollback(&self) -> bool {
+        let is_aborted = matches!(self.request(), Some((_, Ok(request))) if request.action == Action::Abort);
+        is_aborted || matches!(self.record(), Ok(Some(record)) if record.state.is_taking_traffic_back())
     }
 
     /// The text of the probe that has yet to be answered.

@@ -174,6 +174,9 @@ impl Reconciler<'_> {
             }
             Err(Unknown::Listing | Unknown::Blocked(_)) => return Ok(Presence::Unsynced),
         };
+        if reader.is_urgent() && canary.awaits_rollback() {
+            reader.set_most_urgent();
+        }
         // Its finalizer is being taken off, and nothing may be made that only a finalizer would delete.
         if self.context.terminating.covers(&self.name.namespace) {
             return Ok(Presence::Present);

@@ -7,7 +7,7 @@ pub(crate) mod recorded;
 
 use std::{collections::BTreeMap, fmt};
 
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde::{Deserialize, Deserializer, Serialize, de::DeserializeOwned};
 use serde_json::Value;
 use serin_api::{Binding, Selector, resources::AutoscalerKind};
 use serin_release::{GroupState, State};
@@ -42,7 +42,7 @@ pub(crate) struct Record {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub inheritance: Option<Inheritance>,
     /// Saves reading the tracked config after a restart. A change to this alone is not worth a write.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[serde(default, deserialize_with = "or_empty", skip_serializing_if = "BTreeMap::is_empty")]
     pub checksums: StoredChecksums,
 }
 
@@ -130,6 +130,11 @@ impl GroupRecord {
     }
 }
 
+/// They only save reads, so they must never make a record unreadable.
+fn or_empty<'de, D: Deserializer<'de>>(deserializer: D) -> Result<StoredChecksums, D::Error> {
+    Ok(StoredChecksums::deserialize(Value::deserialize(deserializer)?).unwrap_or_default())
+}
+
 fn read<T: DeserializeOwned>(stored: &Value) -> Result<T, Blocker> {
     let unreadable = |why| Blocker::new(Blocker::UNREADABLE, format!("status.release cannot be read: {why}"));
     if stored["format"].as_u64() > Some(FORMAT) {
@@ -151,6 +156,7 @@ mod tests {
             "binding": {"kind": "Deployment", "target": "web", "service": "front", "provider": "traefik"},
             "outline": {"service": {"port": 80}},
             "state": {"stage": {"name": "Unseen"}, "runs": 0, "size": 0},
+            "checksums": {"secret/token": {"version": "7", "checksum": "0a"}},
             "inheritance": {
                 "stable": {"revision": "s1-a", "hash": "5c"}, "applied": {"revision": "s1-b", "hash": "6d"},
                 "run": 2, "cookies": ["c=x"], "copies": ["secret/token-primary"],
@@ -162,6 +168,13 @@ mod tests {
     fn the_first_format_keeps_its_shape() {
         let record = Record::read(&stored(1)).unwrap();
         assert_eq!(record.write(), Some(stored(1)));
+    }
+
+    #[test]
+    fn checksums_that_cannot_be_decoded_are_left_out() {
+        let mut mangled = stored(1);
+        mangled["checksums"]["secret/token"]["version"] = json!(7);
+        assert!(Record::read(&mangled).unwrap().checksums.is_empty());
     }
 
     #[test]

@@ -101,3 +101,22 @@ fn a_secret_that_fails_with_its_template_or_starts_no_pod_does_not_stay_on_the_p
         "c1",
     );
 }
+
+#[test]
+fn a_restart_reads_a_secret_only_if_it_has_changed() {
+    let crash = (Rest, Crash(Duration::from_secs(5)));
+    let is_read_after_restart = |trace: String| {
+        let (_, after) = trace.split_once("the operator starts again").unwrap();
+        after.contains("Operator reads Secret")
+    };
+    let trace = assert_primary_ends_with(&APP, std::slice::from_ref(&crash), "v1", "c1");
+    assert!(!is_read_after_restart(trace));
+
+    let edit = (After(Duration::ZERO), Configure("c2".into()));
+    assert!(is_read_after_restart(assert_primary_ends_with(
+        &APP,
+        &[crash, edit],
+        "v1",
+        "c2"
+    )));
+}

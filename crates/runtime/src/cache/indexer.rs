@@ -6,7 +6,7 @@ use serde_json::Value;
 use serin_object::Kind;
 
 use super::State;
-use crate::{Name, work_queue::Key};
+use crate::{Name, WatchKey, work_queue::Key};
 
 /// Labels by name. They need not be ones that an object has.
 pub type Labels = BTreeMap<String, String>;
@@ -33,6 +33,11 @@ pub trait Indexer: Sized + Send + Sync + 'static {
     /// Whether an object of a partial kind is kept although nobody has asked for it.
     fn always_keeps(_view: &Self::View) -> bool {
         false
+    }
+
+    /// Whether the controller has [wanted](State::want) all that it can foresee of a partial kind. The list waits for that.
+    fn has_wanted_all(_state: &State<Self>, _watch_key: &WatchKey) -> bool {
+        true
     }
 
     /// The labels under which [`Reader::with_labels`](super::Reader::with_labels) finds an object.

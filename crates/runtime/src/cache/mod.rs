@@ -4,6 +4,7 @@
 //! present or absent, wakes it next time. The first read of a kind starts its watch.
 
 mod dependents;
+mod direct_reads;
 mod indexer;
 mod labels;
 mod reader;
@@ -19,12 +20,13 @@ use serde_json::Value;
 use serin_object::Kind;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
-pub(crate) use self::state::Need;
+pub(crate) use self::direct_reads::{Due, REFRESH, Reason};
 pub use self::{
     dependents::{Dependency, hash},
+    direct_reads::DirectRead,
     indexer::{Change, Indexer, Labels},
     reader::Reader,
-    state::{DirectRead, State},
+    state::State,
     store::{Cached, Failure, ListEpoch, Part, Store, Unknown},
 };
 use crate::{Address, ApiError, Name, Scope, Version, WatchKey, work_queue::Waker};
@@ -142,9 +144,9 @@ impl<I: Indexer> Cache<I> {
         });
     }
 
-    /// Whether `read` is still needed. If it is not, it is forgotten, and the next reader to need it asks again.
-    pub(crate) fn keep_reading(&self, read: &DirectRead) -> bool {
-        self.lock().keep_reading(read)
+    /// `None` if `read` is no longer needed. It is then forgotten, and the next reader to need it asks again.
+    pub(crate) fn next_call(&self, read: &DirectRead) -> Option<Due> {
+        self.lock().next_call(read)
     }
 
     pub(crate) fn was_read(&self, read: &DirectRead, error: Option<&ApiError>) {

@@ -9,14 +9,15 @@ use super::{
     dependents::{DERIVED, StoreId},
     labels,
 };
-use crate::{Address, Name};
+use crate::{Address, Name, Priority};
 
 /// Reads for one key. Any change to an answer that it gave wakes that key.
 pub struct Reader<'a, I: Indexer> {
     cache: &'a Cache<I>,
     key: Arc<I::Key>,
     read: &'a mut Vec<Dependency>,
-    is_urgent: bool,
+    /// That of its direct reads.
+    priority: Priority,
 }
 
 type Found<I> = Vec<(Name, Cached<<I as Indexer>::View>)>;
@@ -31,19 +32,25 @@ impl<'a, I: Indexer> Reader<'a, I> {
             cache,
             key,
             read,
-            is_urgent: false,
+            priority: Priority::Fresh,
         }
     }
 
     /// From now on, what [`Self::get`] and [`Self::namespace`] ask for is [read directly](crate::direct_reads) if its
     /// watch is behind. It is then unknown for about one call, however long the list takes.
     pub fn set_urgent(&mut self) {
-        self.is_urgent = true;
+        self.priority = self.priority.min(Priority::Underway);
+    }
+
+    /// As [`Self::set_urgent`], and its direct reads go ahead of every other call, lists included. If many readers did
+    /// this, they would hold up the lists and each other.
+    pub fn set_most_urgent(&mut self) {
+        self.priority = Priority::Urgent;
     }
 
     /// Whether [`Self::set_urgent`] was called.
     pub fn is_urgent(&self) -> bool {
-        self.is_urgent
+        self.priority <= Priority::Underway
     }
 
     /// The cache that it reads.
@@ -63,7 +70,7 @@ impl<'a, I: Indexer> Reader<'a, I> {
         self.require(&mut state, id, *kind, part.clone())?;
         if state.may_have_dropped(*kind, name) {
             self.depend_on(&mut state, Dependency::new(id, &part));
-            return Err(state.read_dropped(id, *kind, name));
+            return Err(state.read_dropped(id, *kind, name, self.priority));
         }
         Ok(state.stores[id].get(name).cloned())
     }
@@ -117,7 +124,7 @@ impl<'a, I: Indexer> Reader<'a, I> {
         for dependency in found.iter().map(|(name, _)| Dependency::new(id, name)).chain([*first]) {
             self.depend_on(&mut state, dependency);
         }
-        if self.is_urgent {
+        if self.is_urgent() {
             state.stores[id].knows(&Part::Namespace(namespace.into()))?;
         } else {
             state.stores[id].known()?;
@@ -142,9 +149,9 @@ impl<'a, I: Indexer> Reader<'a, I> {
 
     fn require(&mut self, state: &mut State<I>, id: StoreId, kind: Kind, part: Part) -> Result<(), Unknown> {
         match state.stores[id].behind_since() {
-            Some(behind_since) if self.is_urgent => {
+            Some(_) if self.is_urgent() => {
                 self.depend_on(state, Dependency::new(id, &part));
-                state.read_directly(id, kind, &part, behind_since);
+                state.read_while_behind(id, kind, &part, self.priority);
                 state.stores[id].knows(&part)
             }
             _ => state.stores[id].known(),

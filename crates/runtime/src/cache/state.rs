@@ -3,15 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serin_object::Kind;
-use tokio::{sync::mpsc::UnboundedSender, time::Instant};
+use tokio::sync::mpsc::UnboundedSender;
 
 use super::{
-    Cached, Change, Dependency, Failure, Indexer, ListEpoch, Part, Store, Unknown,
+    Cached, Change, Dependency, Failure, Indexer, ListEpoch, Part, Store,
     dependents::{DERIVED, Dependents, StoreId},
+    direct_reads::{DirectRead, DirectReads},
     labels::{self, LabelIndex},
     wanted::{Knowledge, Wanted},
 };
-use crate::{ApiError, Name, Scope, Version, WatchKey, work_queue::Waker};
+use crate::{Name, Scope, Version, WatchKey, work_queue::Waker};
 
 /// The stores, and the controller's own indexes. Reading here starts no watch, and wakes nobody later.
 pub struct State<I: Indexer> {
@@ -23,29 +24,13 @@ pub struct State<I: Indexer> {
     pub(super) stores: Vec<Store<I::View>>,
     pub(super) dependents: Dependents<I::Key>,
     pub(super) labels: LabelIndex,
-    wanted: Wanted,
+    pub(super) wanted: Wanted,
+    pub(super) reads: DirectReads,
+    /// The watches of partial kinds that [may not begin](Indexer::has_wanted_all) yet.
+    waiting_watches: Vec<WatchKey>,
     ids: BTreeMap<WatchKey, StoreId>,
     scope: Scope,
     ask_for_watch: UnboundedSender<WatchKey>,
-    ask_for_read: UnboundedSender<DirectRead>,
-}
-
-/// Part of a store, to be read from the API server.
-#[derive(Debug)]
-pub struct DirectRead {
-    store: StoreId,
-    pub(crate) kind: Kind,
-    pub(crate) part: Part,
-    pub(crate) need: Need,
-}
-
-/// Why a direct read is needed.
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum Need {
-    /// The store's watch has been behind since then.
-    Behind(Instant),
-    /// The store is partial, and may have dropped the object.
-    Dropped,
 }
 
 impl<I: Indexer> State<I> {
@@ -97,7 +82,7 @@ impl<I: Indexer> State<I> {
         self.wake(BTreeSet::from_iter(self.dependents.of_store(DERIVED)));
     }
 
-    fn wake<'a>(&self, keys: impl IntoIterator<Item = &'a I::Key>) {
+    pub(super) fn wake<'a>(&self, keys: impl IntoIterator<Item = &'a I::Key>) {
         for key in keys {
             self.waker.now(key.clone());
         }
@@ -123,18 +108,33 @@ impl<I: Indexer> State<I> {
             ids: BTreeMap::new(),
             scope,
             ask_for_watch,
-            ask_for_read,
+            reads: DirectReads::new(ask_for_read),
+            waiting_watches: Vec::new(),
         }
     }
 
     /// The store of `watch_key`. The first call makes it, and asks for its watch.
     pub(super) fn open(&mut self, watch_key: WatchKey) -> StoreId {
-        *self.ids.entry(watch_key).or_insert_with_key(|watch_key| {
-            // The receiver is gone only when the process is stopping.
-            let _ = self.ask_for_watch.send(watch_key.clone());
-            self.stores.push(Store::new());
-            self.stores.len() - 1
-        })
+        if let Some(id) = self.ids.get(&watch_key) {
+            return *id;
+        }
+        let id = self.stores.len();
+        self.stores.push(Store::new());
+        self.ids.insert(watch_key.clone(), id);
+        self.waiting_watches.push(watch_key);
+        self.start_watches();
+        id
+    }
+
+    fn start_watches(&mut self) {
+        for watch_key in std::mem::take(&mut self.waiting_watches) {
+            if I::is_partial(watch_key.kind) && !I::has_wanted_all(self, &watch_key) {
+                self.waiting_watches.push(watch_key);
+            } else {
+                // The receiver is gone only when the process is stopping.
+                let _ = self.ask_for_watch.send(watch_key);
+            }
+        }
     }
 
     pub(super) fn watched(&mut self, kind: Kind, name: &Name, cached: Cached<I::View>) {
@@ -167,7 +167,11 @@ impl<I: Indexer> State<I> {
 
     /// Whether the object may exist although its store, being partial, has no entry for it.
     pub(super) fn may_have_dropped(&self, kind: Kind, name: &Name) -> bool {
-        I::is_partial(kind) && !self.has_entry(kind, name) && self.wanted.get(kind, name) != Some(&Knowledge::Complete)
+        if !I::is_partial(kind) || self.has_entry(kind, name) {
+            return false;
+        }
+        let id = self.ids.get(&self.scope.watch_key(kind, &name.namespace));
+        id.is_none_or(|id| !self.wanted.is_tracked(*id, kind, name))
     }
 
     fn has_entry(&self, kind: Kind, name: &Name) -> bool {
@@ -201,11 +205,13 @@ impl<I: Indexer> State<I> {
     pub(super) fn list_began(&mut self, watch_key: &WatchKey) {
         let id = self.open(watch_key.clone());
         self.stores[id].list_began();
+        self.wanted.list_began(id);
     }
 
     pub(super) fn list_ended(&mut self, watch_key: &WatchKey, version: Option<&Version>) {
         let (id, kind) = (self.open(watch_key.clone()), watch_key.kind);
         let was_synced = self.stores[id].is_synced();
+        self.wanted.list_ended(id);
         for name in self.stores[id].list_ended(version) {
             // The list may have brought it before it was wanted.
             self.wanted.set(kind, &name, Knowledge::None);
@@ -221,6 +227,7 @@ impl<I: Indexer> State<I> {
             );
         }
         I::listed(self, kind);
+        self.start_watches();
         if !was_synced {
             self.wake(self.dependents.of_store(id));
         }
@@ -247,97 +254,19 @@ impl<I: Indexer> State<I> {
             self.labels.update(change.name, &before, &after);
             affected.extend(after);
         }
-        // Until the first list ends, readers are told that the store is unknown. Its end wakes them all.
+        // Until the first list ends, only urgent readers are given an object. Its end wakes the others.
         if change.is_synced {
             self.wake(
                 affected
                     .into_iter()
                     .flat_map(|dependency| self.dependents.of(dependency)),
             );
+        } else {
+            self.wake(
+                self.dependents
+                    .of(Dependency::new(id, &Part::Object(change.name.clone()))),
+            );
         }
         I::changed(self, change);
-    }
-}
-
-/// Direct reads.
-impl<I: Indexer> State<I> {
-    /// Asks for `part` to be read, unless that has been asked already.
-    pub(super) fn read_directly(&mut self, id: StoreId, kind: Kind, part: &Part, behind_since: Instant) {
-        if self.stores[id].begin_direct_read(part) {
-            self.ask_to_read(id, kind, part.clone(), Need::Behind(behind_since));
-        }
-    }
-
-    /// Asks for an object that [may have been dropped](Self::may_have_dropped), and says why it is unknown so far.
-    pub(super) fn read_dropped(&mut self, id: StoreId, kind: Kind, name: &Name) -> Unknown {
-        match self.wanted.get(kind, name) {
-            Some(Knowledge::Failed(reason)) => return Unknown::Blocked(reason.to_string()),
-            Some(Knowledge::Awaited) => {}
-            Some(Knowledge::None | Knowledge::Complete) | None => {
-                self.wanted.set(kind, name, Knowledge::Awaited);
-                self.ask_to_read(id, kind, Part::Object(name.clone()), Need::Dropped);
-            }
-        }
-        Unknown::Listing
-    }
-
-    fn ask_to_read(&self, store: StoreId, kind: Kind, part: Part, need: Need) {
-        // The receiver is gone only when the process is stopping.
-        let _ = self.ask_for_read.send(DirectRead {
-            store,
-            kind,
-            part,
-            need,
-        });
-    }
-
-    pub(super) fn keep_reading(&mut self, read: &DirectRead) -> bool {
-        let dependency = Dependency::new(read.store, &read.part);
-        let has_readers = self.dependents.of(dependency).next().is_some();
-        if let Some(name) = read.dropped_object() {
-            return match self.wanted.get(read.kind, name) {
-                Some(Knowledge::Awaited) => true,
-                Some(Knowledge::Failed(_)) if has_readers => true,
-                Some(Knowledge::Failed(_)) => {
-                    self.wanted.set(read.kind, name, Knowledge::None);
-                    false
-                }
-                // An event or another reply has come meanwhile, and may not have changed the store.
-                Some(Knowledge::None | Knowledge::Complete) | None => {
-                    self.wake(self.dependents.of(dependency));
-                    false
-                }
-            };
-        }
-        let is_needed = has_readers && self.stores[read.store].behind_since().is_some();
-        if !is_needed {
-            self.stores[read.store].end_direct_read(&read.part);
-        }
-        is_needed
-    }
-
-    pub(super) fn was_read(&mut self, read: &DirectRead, error: Option<&ApiError>) {
-        match read.dropped_object() {
-            Some(name) if self.may_have_dropped(read.kind, name) => {
-                let knowledge = match error {
-                    Some(error) => Knowledge::Failed(format!("{} cannot be read: {error}", name.at(read.kind)).into()),
-                    // A list ended during the call, so the reply was not used. The reader will ask again.
-                    None => Knowledge::None,
-                };
-                self.wanted.set(read.kind, name, knowledge);
-            }
-            Some(_) => {}
-            None => self.stores[read.store].note_direct_read(&read.part, error.is_none()),
-        }
-        self.wake(self.dependents.of(Dependency::new(read.store, &read.part)));
-    }
-}
-
-impl DirectRead {
-    fn dropped_object(&self) -> Option<&Name> {
-        match (&self.part, self.need) {
-            (Part::Object(name), Need::Dropped) => Some(name),
-            _ => None,
-        }
     }
 }

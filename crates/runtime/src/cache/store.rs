@@ -138,13 +138,21 @@ impl<View> Store<View> {
         }
     }
 
-    /// Succeeds if it is synced, or `part` has been read directly.
+    /// Whether a direct read, or the list under way, has brought `part`.
+    pub(super) fn has_recent(&self, part: &Part) -> bool {
+        let is_listed = match part {
+            Part::Object(name) => self.entries.get(name).is_some_and(|(_, seen)| *seen != Seen::NotAtAll),
+            Part::Namespace(_) => false,
+        };
+        (is_listed && self.delivered.is_none()) || self.direct_reads.get(part) == Some(&ReadState::Done)
+    }
+
+    /// Succeeds if it is synced, or [has](Self::has_recent) `part` all the same.
     pub(super) fn knows(&self, part: &Part) -> Result<(), Unknown> {
         match self.direct_reads.get(part) {
-            _ if self.is_synced => Ok(()),
-            Some(ReadState::Done) => Ok(()),
+            _ if self.is_synced || self.has_recent(part) => Ok(()),
             Some(ReadState::Awaited) => Err(Unknown::Listing),
-            Some(ReadState::Failed) | None => self.known(),
+            Some(ReadState::Failed | ReadState::Done) | None => self.known(),
         }
     }
 

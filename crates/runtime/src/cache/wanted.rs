@@ -7,10 +7,10 @@ use std::collections::BTreeMap;
 
 use serin_object::Kind;
 
-use super::hash;
+use super::{dependents::StoreId, hash};
 use crate::Name;
 
-/// How much the store knows of a wanted object.
+/// What has been learnt of a wanted object, apart from lists.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Knowledge {
     /// It may have been dropped before it was wanted.
@@ -23,24 +23,53 @@ pub(super) enum Knowledge {
     Complete,
 }
 
-/// An object stays wanted for as long as the process runs, so only a hash of its name is kept.
+/// Lists of all stores are numbered from 1, in the order in which they begin.
+type ListNumber = u64;
+
 #[derive(Default)]
-pub(super) struct Wanted(BTreeMap<u64, Knowledge>);
+pub(super) struct Wanted {
+    /// With the last list that had begun by then. An object stays wanted for as long as the process runs, so only a
+    /// hash of its name is kept.
+    objects: BTreeMap<u64, (ListNumber, Knowledge)>,
+    last_list: ListNumber,
+    begun: BTreeMap<StoreId, ListNumber>,
+    ended: BTreeMap<StoreId, ListNumber>,
+}
 
 impl Wanted {
     pub fn add(&mut self, kind: Kind, name: &Name) {
-        self.0.entry(hash(&(kind, name))).or_insert(Knowledge::None);
+        self.objects
+            .entry(hash(&(kind, name)))
+            .or_insert((self.last_list, Knowledge::None));
     }
 
     /// `None` if the object is not wanted.
     pub fn get(&self, kind: Kind, name: &Name) -> Option<&Knowledge> {
-        self.0.get(&hash(&(kind, name)))
+        self.objects.get(&hash(&(kind, name))).map(|(_, knowledge)| knowledge)
     }
 
     /// Does nothing if the object is not wanted.
     pub fn set(&mut self, kind: Kind, name: &Name, knowledge: Knowledge) {
-        if let Some(known) = self.0.get_mut(&hash(&(kind, name))) {
+        if let Some((_, known)) = self.objects.get_mut(&hash(&(kind, name))) {
             *known = knowledge;
         }
+    }
+
+    /// Whether `store` would have an entry for the object if it existed.
+    pub fn is_tracked(&self, store: StoreId, kind: Kind, name: &Name) -> bool {
+        let Some((wanted_after, knowledge)) = self.objects.get(&hash(&(kind, name))) else {
+            return false;
+        };
+        let was_wanted_for_a_whole_list = self.ended.get(&store).is_some_and(|list| wanted_after < list);
+        *knowledge == Knowledge::Complete || was_wanted_for_a_whole_list
+    }
+
+    pub fn list_began(&mut self, store: StoreId) {
+        self.last_list += 1;
+        self.begun.insert(store, self.last_list);
+    }
+
+    pub fn list_ended(&mut self, store: StoreId) {
+        self.ended.extend(self.begun.remove_entry(&store));
     }
 }

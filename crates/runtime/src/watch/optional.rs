@@ -17,11 +17,11 @@ use crate::{
     cache::{Failure, Indexer},
 };
 
-/// A kind is in discovery a moment after its CRD says that it is served. This also spaces out the questions.
+/// A kind is in discovery a moment after its CRD says that it is served. This also spaces out the calls.
 const SETTLE: Duration = Duration::from_secs(1);
 
 /// Discovery that fails this many times in a row is reported to the readers that wait for it.
-const PATIENCE: u32 = 3;
+const FAILURES_BEFORE_REPORT: u32 = 3;
 
 /// Whether each kind is served, or why that cannot be told. One that is left out has yet to be asked about.
 pub(super) type Served = BTreeMap<Kind, Result<bool, String>>;
@@ -126,7 +126,7 @@ impl<I: Indexer> Watches<I> {
                     Err(error) => {
                         is_complete = false;
                         let reason = format!("it is not known whether the cluster has {}: {error}", kind.resource());
-                        if failures >= PATIENCE {
+                        if failures >= FAILURES_BEFORE_REPORT {
                             served.send_modify(|all| _ = all.entry(kind).or_insert(Err(reason)));
                         }
                     }

@@ -51,7 +51,8 @@ pub trait Reconcile: Send + Sync + 'static {
         permit: &Permit,
     ) -> impl Future<Output = Retention> + Send;
 
-    /// Whether `key` starts even when the queue is full, as when an admission webhook makes other keys' calls hang.
+    /// Whether `key` starts even when the queue is full, as when an admission webhook makes other keys' calls hang. It
+    /// also gets a token before the others.
     fn is_urgent(&self, _key: &Self::Key) -> bool {
         false
     }
@@ -110,9 +111,9 @@ pub async fn run<R: Reconcile>(
             () = &mut elected, if !queue.is_elected => queue.is_elected = true,
             Some((key, time)) = wakes.next() => queue.add(key, time),
             Some(ended) = queue.reconciles.join_next_with_id() => queue.end(ended),
-            Some(key) = OptionFuture::from(its_token) => queue.start(key, Permit::prepaid()),
-            Some(key) = OptionFuture::from(its_time) => queue.start(key, Permit::fresh()),
-            Some(key) = OptionFuture::from(postponed) => queue.start(key, Permit::fresh()),
+            Some(key) = OptionFuture::from(its_token) => queue.start(key, Permit::prepaid),
+            Some(key) = OptionFuture::from(its_time) => queue.start(key, Permit::now_or_never),
+            Some(key) = OptionFuture::from(postponed) => queue.start(key, Permit::now_or_never),
         }
     }
     while queue.reconciles.join_next().await.is_some() {}
@@ -174,14 +175,18 @@ impl<R: Reconcile> WorkQueue<R> {
     }
 
     fn next_postponed(&self) -> Option<R::Key> {
-        if !self.is_elected || !self.has_room() {
+        // Under the rate limit they would otherwise all line up ahead of the next change.
+        if !self.is_elected || !self.has_room() || !self.rate_limited.is_empty() {
             return None;
         }
         // None of these is running, since a start takes a key out.
         self.postponed.first(|_| true).map(|(_, key)| key)
     }
 
-    fn start(&mut self, key: R::Key, permit: Permit) {
+    fn start(&mut self, key: R::Key, permit: fn(Priority) -> Permit) {
+        // After a start, thousands of other keys may be waiting for a token.
+        let is_urgent = self.controller.is_urgent(&key);
+        let permit = permit(if is_urgent { Priority::Underway } else { Priority::Fresh });
         // The reconciliation sees all that was asked for so far, and asks again for the timers that it still needs.
         self.due.remove(&key);
         self.due_urgently.remove(&key);

@@ -30,6 +30,10 @@ impl<Rank: Copy + Ord, Key: Clone + Ord> PriorityQueue<Rank, Key> {
         }
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.order.is_empty()
+    }
+
     /// The first that `is_free` accepts.
     pub fn first(&self, is_free: impl Fn(&Key) -> bool) -> Option<(Rank, Key)> {
         self.order.iter().find(|(_, key)| is_free(key)).cloned()

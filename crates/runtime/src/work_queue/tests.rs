@@ -77,6 +77,7 @@ async fn an_urgent_key_that_found_no_token_gets_the_next_one_although_the_queue_
 /// Postpones every key until it is elected, and then reports each.
 struct Standby {
     won: Arc<tokio::sync::SetOnce<()>>,
+    rate_limiter: Arc<RateLimiter>,
     acted: UnboundedSender<usize>,
 }
 
@@ -84,10 +85,11 @@ impl Reconcile for Standby {
     type Key = usize;
     type State = ();
 
-    async fn reconcile(&self, key: &usize, (): &mut (), _: &Permit) -> Retention {
+    async fn reconcile(&self, key: &usize, (): &mut (), permit: &Permit) -> Retention {
         if !self.won.initialized() {
             return Retention::Postpone;
         }
+        permit.acquire(&self.rate_limiter).await;
         self.acted.send(*key).unwrap();
         Retention::Keep
     }
@@ -97,36 +99,49 @@ impl Reconcile for Standby {
     }
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_new_leader_takes_what_is_due_and_then_each_postponed_key_once_from_the_latest_change_back() {
-    let (waker, wakes) = Waker::<usize>::new();
-    let (acted, mut actions) = unbounded_channel();
-    let won = Arc::new(tokio::sync::SetOnce::new());
+/// Wakes each of `keys`, a second apart, and then wins the election.
+async fn elected_after(keys: &[usize], rate: Option<Rate>) -> (Waker<usize>, UnboundedReceiver<usize>) {
+    let (waker, wakes) = Waker::new();
+    let (acted, actions) = unbounded_channel();
+    let (won, rate_limiter) = (Arc::new(tokio::sync::SetOnce::new()), Arc::new(RateLimiter::new(rate)));
     let standby = Standby {
         won: won.clone(),
+        rate_limiter: rate_limiter.clone(),
         acted,
     };
-    tokio::spawn(async move {
-        run(
-            standby,
-            &RateLimiter::new(None),
-            &Heartbeat::default(),
-            wakes,
-            pending(),
-        )
-        .await
-    });
-    for key in [1_usize, 2, 3, 4, 2] {
-        waker.now(key);
+    tokio::spawn(async move { run(standby, &rate_limiter, &Heartbeat::default(), wakes, pending()).await });
+    for key in keys {
+        waker.now(*key);
         sleep(Duration::from_secs(1)).await;
     }
     assert!(actions.is_empty());
-
     won.set(()).unwrap();
+    (waker, actions)
+}
+
+async fn actions_within(seconds: u64, actions: &mut UnboundedReceiver<usize>) -> Vec<usize> {
+    sleep(Duration::from_secs(seconds)).await;
+    std::iter::from_fn(|| actions.try_recv().ok()).collect()
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_new_leader_takes_what_is_due_and_then_each_postponed_key_once_from_the_latest_change_back() {
+    let (waker, mut actions) = elected_after(&[1, 2, 3, 4, 2], None).await;
     waker.now(3_usize);
-    sleep(Duration::from_secs(60)).await;
-    assert_eq!(
-        Vec::from_iter(std::iter::from_fn(|| actions.try_recv().ok())),
-        [3, 2, 4, 1]
-    );
+    assert_eq!(actions_within(60, &mut actions).await, [3, 2, 4, 1]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn under_the_rate_limit_a_new_change_does_not_wait_for_all_postponed_keys() {
+    let rate = Rate {
+        per_second: NonZeroU32::new(100).unwrap(),
+        burst: NonZeroU32::MIN,
+    };
+    let (waker, mut actions) = elected_after(&Vec::from_iter(0..1000), Some(rate)).await;
+    let mut count = actions_within(1, &mut actions).await.len();
+    waker.now(5000_usize);
+    let soon = actions_within(1, &mut actions).await;
+    assert!(soon.contains(&5000));
+    count += soon.len() + actions_within(60, &mut actions).await.len();
+    assert_eq!(count, 1001);
 }

@@ -7,7 +7,7 @@ use serde_json::json;
 use tokio::time::{Instant, timeout};
 
 use super::*;
-use crate::{ApiError, Call, Cluster, ErrorClass, Handle, RateLimiter, direct_reads, work_queue::Wakes};
+use crate::{ApiError, Call, Cluster, ErrorClass, Handle, Rate, RateLimiter, direct_reads, work_queue::Wakes};
 
 const SERVICES: WatchKey = WatchKey {
     kind: Kind::SERVICE,
@@ -157,12 +157,16 @@ struct Urgent {
 
 impl Urgent {
     fn new() -> Self {
+        Self::under(None)
+    }
+
+    fn under(rate: Option<Rate>) -> Self {
         let (cache, wakes, needs) = listing();
         let (cache, server) = (Arc::new(cache), Server::default());
         let handle = Handle {
             cluster: Box::new(server.clone()),
             cache: cache.clone(),
-            rate_limiter: RateLimiter::new(None),
+            rate_limiter: RateLimiter::new(rate),
             lease: None,
             observer: Arc::new(()),
         };
@@ -187,7 +191,9 @@ impl Urgent {
     }
 
     async fn is_woken(&mut self) -> bool {
-        timeout(Duration::from_secs(60), self.wakes.next()).await.is_ok()
+        let is_woken = timeout(Duration::from_secs(60), self.wakes.next()).await.is_ok();
+        self.wakes.take();
+        is_woken
     }
 }
 
@@ -256,4 +262,56 @@ async fn direct_reads_end_when_nobody_is_urgent_any_more() {
     get(&urgent.cache, "urgent", "web", &mut urgent.read).unwrap_err();
     assert!(!urgent.is_woken().await);
     assert_eq!(urgent.server.calls(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_urgent_reader_is_given_an_object_as_soon_as_the_list_brings_it() {
+    let mut urgent = Urgent::new();
+    urgent.spec().unwrap_err();
+    urgent.cache.watched(Kind::SERVICE, &service("web", 1));
+    assert_eq!(urgent.wakes.take(), ["urgent"]);
+    assert_eq!(urgent.spec(), Ok(Some(json!(1))));
+    tokio::time::sleep(REFRESH / 2).await;
+    assert_eq!(urgent.server.calls(), 0);
+}
+
+/// A hundred direct reads that wait for a token, of which one comes each second.
+async fn with_a_backlog_of_reads() -> Urgent {
+    let one = std::num::NonZeroU32::MIN;
+    let mut urgent = Urgent::under(Some(Rate {
+        per_second: one,
+        burst: one,
+    }));
+    urgent.server.set(Value::Null);
+    let mut read = Vec::new();
+    let mut reader = urgent.cache.reader("other", &mut read);
+    reader.set_urgent();
+    for number in 0..100 {
+        reader
+            .get(&Name::new("shop", &number.to_string()).at(Kind::SERVICE))
+            .unwrap_err();
+    }
+    tokio::time::sleep(Duration::from_secs(1)).await;
+    urgent.spec().unwrap_err();
+    tokio::time::sleep(Duration::from_secs(2)).await;
+    urgent
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_read_that_waits_behind_many_goes_first_once_its_reader_is_most_urgent() {
+    let mut urgent = with_a_backlog_of_reads().await;
+    let mut reader = urgent.reader();
+    reader.set_most_urgent();
+    reader.get(&Name::new("shop", "web").at(Kind::SERVICE)).unwrap_err();
+    tokio::time::sleep(Duration::from_secs(2)).await;
+    assert_eq!(urgent.spec(), Ok(None));
+}
+
+#[tokio::test(start_paused = true)]
+async fn reads_that_wait_for_a_token_are_dropped_when_their_list_ends() {
+    let urgent = with_a_backlog_of_reads().await;
+    urgent.cache.list_ended(&SERVICES, None);
+    let calls = urgent.server.calls();
+    tokio::time::sleep(Duration::from_secs(60)).await;
+    assert_eq!(urgent.server.calls(), calls);
 }

@@ -107,3 +107,11 @@ async fn an_object_that_a_list_passed_before_it_was_read_is_not_absent_when_that
     assert!(test.is_woken().await);
     assert_eq!(test.secret(), Ok(Some(json!(1))));
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_object_that_was_wanted_before_a_list_that_lacks_it_is_absent_with_no_call() {
+    let mut test = Urgent::new();
+    test.cache.lock().want(Kind::SECRET, &web().name);
+    test.list_secrets(&[]);
+    assert_eq!(test.secret(), Ok(None));
+}
