@@ -1,6 +1,7 @@
 //! The runtime's cache, with serin's views of objects and serin's own indexes.
 
 mod coordination;
+mod packed_json;
 mod policies;
 mod reader;
 mod summaries;
@@ -24,10 +25,11 @@ use serin_workload::{
 
 pub(crate) use self::{
     coordination::{SlotRequest, StaleStatus},
+    packed_json::PackedJson,
     policies::policy,
     reader::Reader,
     summaries::{CanarySummary, GroupSummary, RELEASE_FINALIZER},
-    view::{JsonText, View},
+    view::View,
 };
 use crate::{
     queue_key::{QueueKey, Waker},
@@ -272,7 +274,7 @@ fn want_tracked_config(state: &mut State, change: &Change<View>) {
     if change.is_synced {
         return;
     }
-    let Some(canary) = change.after.as_deref().and_then(View::compact).map(JsonText::parse) else {
+    let Some(canary) = change.after.as_deref().and_then(View::compact).map(PackedJson::parse) else {
         return;
     };
     let tracked = canary["status"]["trackedConfigs"].as_object().into_iter().flatten();

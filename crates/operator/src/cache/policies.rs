@@ -9,7 +9,7 @@ use serin_runtime::{
 };
 use serin_workload::protections::{Anchor, Key, Policy, PolicyKind, policy_kinds};
 
-use super::{Cache, Cached, JsonText, Reader, State, View};
+use super::{Cache, Cached, PackedJson, Reader, State, View};
 
 /// When a policy's least used key is chosen, counting a key's policies stops here.
 const MAX_COUNTED_PER_KEY: usize = 16;
@@ -59,7 +59,7 @@ impl Index {
 pub(crate) fn policy(kind: &'static PolicyKind, view: &View) -> Policy {
     Policy {
         kind,
-        object: view.compact().map(JsonText::parse).unwrap_or_default(),
+        object: view.compact().map(PackedJson::parse).unwrap_or_default(),
     }
 }
 

@@ -7,7 +7,7 @@ use serin_api::{Labels, Waves, is_suspended};
 use serin_release::{GroupState, RunSummary, SlotClaim, State};
 use serin_runtime::Name;
 
-use super::JsonText;
+use super::PackedJson;
 use crate::record::{Blocker, GroupRecord, Record};
 
 /// The finalizer that a group has while its members depend on its status.
@@ -41,8 +41,8 @@ pub(crate) struct GroupSummary {
     pub finalizers: Vec<String>,
     pub waves: Waves,
     pub group_state: Result<GroupState, Blocker>,
-    pub spec: JsonText,
-    pub status: JsonText,
+    pub spec: PackedJson,
+    pub status: PackedJson,
 }
 
 impl CanarySummary {
@@ -88,8 +88,8 @@ impl GroupSummary {
             finalizers: Vec::deserialize(&metadata["finalizers"]).unwrap_or_default(),
             waves: Waves::of(&group["spec"]),
             group_state: GroupRecord::read(&group["status"]["release"]),
-            spec: JsonText::of(&group["spec"]),
-            status: JsonText::of(&group["status"]),
+            spec: PackedJson::of(&group["spec"]),
+            status: PackedJson::of(&group["status"]),
         })
     }
 

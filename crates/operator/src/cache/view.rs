@@ -15,7 +15,7 @@ use serin_workload::{
     scaler,
 };
 
-use super::{CanarySummary, GroupSummary};
+use super::{CanarySummary, GroupSummary, PackedJson, packed_json::log_bug};
 
 /// What a reconciliation can read of an object. Two views are equal unless something that it reads has changed.
 #[derive(Debug, PartialEq)]
@@ -27,7 +27,7 @@ pub(crate) enum View {
     },
     Canary {
         canary_summary: Box<CanarySummary>,
-        json: JsonText,
+        json: PackedJson,
     },
     /// A Canary that is another shard's.
     OtherShardsCanary(Box<CanarySummary>),
@@ -41,29 +41,12 @@ pub(crate) enum View {
     },
     /// A Service, route, autoscaler, Job or CronJob.
     Object {
-        json: JsonText,
+        json: PackedJson,
         /// Its generation and status, if a release reads them. They are kept apart, since serin never writes them.
-        report: Option<JsonText>,
+        report: Option<PackedJson>,
         has_operators_fields: bool,
         held_by: Option<Box<str>>,
     },
-}
-
-/// JSON held as text, which takes a tenth of the memory of a tree and is parsed only when it is needed.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct JsonText(Box<str>);
-
-impl JsonText {
-    pub(super) fn of(object: &Value) -> Self {
-        // Shrinking the buffer in place would fragment the heap.
-        Self(object.to_string().as_str().into())
-    }
-
-    pub fn parse(&self) -> Value {
-        // serde_json writes JSON of any depth, but reads only 128 levels. `parse_json` is slower, and drops the excess.
-        let parsed = serde_json::from_str(&self.0).or_else(|_| serin_runtime::parse_json(self.0.as_bytes(), 0));
-        parsed.inspect_err(log_bug).unwrap_or_default()
-    }
 }
 
 impl View {
@@ -105,7 +88,7 @@ impl View {
                 )
             }
             Kind::CRON_JOB => Self::Object {
-                json: JsonText::of(job::opt_in(object)),
+                json: PackedJson::of(job::opt_in(object)),
                 report: None,
                 has_operators_fields: false,
                 held_by: None,
@@ -114,7 +97,7 @@ impl View {
                 let view = job::View::of(object);
                 let held_by = view.as_ref().map(|view| view.claim.name().into());
                 Self::Object {
-                    json: JsonText::of(&json!(view)),
+                    json: PackedJson::of(&json!(view)),
                     report: None,
                     has_operators_fields: false,
                     held_by,
@@ -135,7 +118,7 @@ impl View {
                 let json = json!({"metadata": metadata, "spec": object["spec"], "status": object["status"]});
                 Self::Canary {
                     canary_summary: CanarySummary::of(object),
-                    json: JsonText::of(&json),
+                    json: PackedJson::of(&json),
                 }
             }
             _ => {
@@ -163,13 +146,13 @@ impl View {
                     }
                     json["specs"] = object["specs"].clone();
                     return Self::Object {
-                        json: JsonText::of(&json),
+                        json: PackedJson::of(&json),
                         report: None,
                         held_by: None,
                         has_operators_fields: false,
                     };
                 }
-                let json = JsonText::of(&json);
+                let json = PackedJson::of(&json);
                 let report = object
                     .get("status")
                     .filter(|status| kind.has_router_status() && !status.is_null());
@@ -178,7 +161,7 @@ impl View {
                 let marks = Marks::of(object);
                 Self::Object {
                     json,
-                    report: report.as_ref().map(JsonText::of),
+                    report: report.as_ref().map(PackedJson::of),
                     has_operators_fields: marks.has_operators_fields,
                     held_by: scaler::held_by(object).or(marks.holder.as_deref()).map(Into::into),
                 }
@@ -276,7 +259,7 @@ impl View {
         }
     }
 
-    pub fn compact(&self) -> Option<&JsonText> {
+    pub fn compact(&self) -> Option<&PackedJson> {
         match self {
             Self::Canary { json, .. } | Self::Object { json, .. } => Some(json),
             _ => None,
@@ -286,7 +269,7 @@ impl View {
     /// Its generation and status, if a release reads them.
     pub fn report(&self) -> Option<Value> {
         match self {
-            Self::Object { report, .. } => report.as_ref().map(JsonText::parse),
+            Self::Object { report, .. } => report.as_ref().map(PackedJson::parse),
             _ => None,
         }
     }
@@ -308,11 +291,6 @@ impl View {
             _ => None,
         }
     }
-}
-
-/// The cache decodes only what it encoded itself, so no object in the cluster can cause this.
-fn log_bug(error: &impl std::fmt::Display) {
-    tracing::error!("a cached object cannot be encoded or decoded, which is a bug in serin: {error}");
 }
 
 fn pick(object: &Value, fields: &[&str]) -> Value {
@@ -360,15 +338,6 @@ mod tests {
             let unpacked = View::of(kind.into(), &object, &settings).workload();
             assert_eq!(unpacked, Some(serin_workload::View::of(kind, &object, &settings)));
         }
-    }
-
-    #[test]
-    fn an_object_with_a_field_too_deep_to_parse_keeps_its_other_fields() {
-        let deep = (0..200).fold(json!(1), |inner, _| json!([inner]));
-        assert_eq!(
-            JsonText::of(&json!({"spec": {"port": 80}, "status": deep})).parse()["spec"],
-            json!({"port": 80})
-        );
     }
 
     #[test]

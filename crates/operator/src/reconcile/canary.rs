@@ -11,7 +11,7 @@ use serin_egress::Payload;
 use serin_runtime::Name;
 
 use crate::{
-    cache::{Cached, JsonText},
+    cache::{Cached, PackedJson},
     record::{Blocker, Record, StoredChecksums},
     report::EventDestination,
 };
@@ -34,7 +34,7 @@ pub(super) struct Canary {
 
 impl Canary {
     pub fn new(name: &Name, cached: Cached) -> Self {
-        let mut object = cached.view.compact().map(JsonText::parse).unwrap_or_default();
+        let mut object = cached.view.compact().map(PackedJson::parse).unwrap_or_default();
         let spec = object["spec"].take();
         let (metadata, status) = (&object["metadata"], &object["status"]);
         let uid = metadata["uid"].as_str().unwrap_or_default().to_owned();

@@ -16,7 +16,7 @@ use super::{
     write_tracker::{Intent, WriteTracker, intent},
 };
 use crate::{
-    cache::{Cached, JsonText, Reader},
+    cache::{Cached, PackedJson, Reader},
     record::{Blocker, Inheritance, Record},
 };
 
@@ -368,7 +368,7 @@ impl ObservedObject {
     }
 
     pub fn json(&self) -> Option<Value> {
-        self.cached.as_ref()?.view.compact().map(JsonText::parse)
+        self.cached.as_ref()?.view.compact().map(PackedJson::parse)
     }
 
     /// With its version, which a deletion names and a view leaves out.

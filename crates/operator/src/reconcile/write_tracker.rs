@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use serin_release::Denial;
 use serin_runtime::{Address, ApiError, ErrorClass, cache::hash};
 
-use crate::{cache::JsonText, record::Blocker};
+use crate::{cache::PackedJson, record::Blocker};
 
 const FIRST_DELAY: Duration = Duration::from_millis(250);
 const LONGEST_DELAY: Duration = Duration::from_secs(15);
@@ -162,14 +162,14 @@ impl WriteTracker {
     /// Whether `live` is what the server made of this intent, defaults and other people's webhooks included.
     ///
     /// An intent is costly to work out, and after a start there is no reply to compare it with.
-    pub fn is_reply(&self, intent: impl FnOnce() -> Intent, live: &JsonText) -> bool {
+    pub fn is_reply(&self, intent: impl FnOnce() -> Intent, live: &PackedJson) -> bool {
         let (intent, live) = (LazyCell::new(intent), LazyCell::new(|| hash(live)));
         self.0
             .iter()
             .any(|tracked| tracked.reply.is_some_and(|reply| reply == *live) && tracked.intent == *intent)
     }
 
-    pub fn succeeded(&mut self, write: &Write, reply: Option<&JsonText>, now: Timestamp) {
+    pub fn succeeded(&mut self, write: &Write, reply: Option<&PackedJson>, now: Timestamp) {
         let tracked = self.entry_for(write, now);
         tracked.failures = 0;
         tracked.write_error = None;

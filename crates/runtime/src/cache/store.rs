@@ -224,10 +224,11 @@ impl<View: PartialEq> Store<View> {
             Seen::InReply => version.is_none_or(|list| cached.version <= *list),
             Seen::InWatch => false,
         };
-        self.entries
-            .extract_if(.., |_, (cached, seen)| is_gone(cached, *seen))
-            .map(|(name, _)| name)
-            .collect()
+        let gone = self.entries.extract_if(.., |_, (cached, seen)| is_gone(cached, *seen));
+        let gone = gone.map(|(name, _)| name).collect();
+        // A list inserts in order, which leaves the tree's nodes half empty. Collecting fills them.
+        self.entries = std::mem::take(&mut self.entries).into_iter().collect();
+        gone
     }
 
     pub(super) fn set_failure(&mut self, failure: Option<Failure>) {

@@ -10,7 +10,7 @@ use serin_runtime::{Name, cache::Unknown};
 use serin_workload::scaler::{Scaler, deployment_of, primary_name, source_name};
 
 use crate::{
-    cache::{JsonText, Reader, View},
+    cache::{PackedJson, Reader, View},
     reconcile::snapshot::{ObservedObject, Workloads},
     record::ScalerName,
 };
@@ -64,7 +64,7 @@ impl ScalerSearch {
             let found = reader
                 .with_labels(Kind::HPA, &View::hpa_index_label(&plan.binding.workload(side)))?
                 .into_iter();
-            let parsed = found.filter_map(|(name, cached)| Some((name, cached.view.compact().map(JsonText::parse)?)));
+            let parsed = found.filter_map(|(name, cached)| Some((name, cached.view.compact().map(PackedJson::parse)?)));
             Ok(Vec::from_iter(
                 parsed.map(|(name, hpa)| (scaler_of_hpa(&name, &hpa), hpa)),
             ))
