@@ -76,8 +76,8 @@ impl Clients {
             Trust::Any => self.build(&via, None)?,
             Trust::SystemAndBundle(pem) => {
                 let roots = Certificate::from_pem_bundle(pem).ok().filter(|roots| !roots.is_empty());
-                self.build(&via, Some(roots.ok_or(RequestError::Authority)?))
-                    .map_err(|_| RequestError::Authority)?
+                self.build(&via, Some(roots.ok_or(RequestError::InvalidCaBundle)?))
+                    .map_err(|_| RequestError::InvalidCaBundle)?
             }
         };
         let mut recent = recent();

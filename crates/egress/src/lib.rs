@@ -97,7 +97,7 @@ pub enum RequestError {
     ProxyScheme,
     /// The bundle in [`Trust::SystemAndBundle`] cannot be read.
     #[error("the CA bundle is not a list of PEM certificates")]
-    Authority,
+    InvalidCaBundle,
     /// The server's certificate is not trusted.
     #[error("{0}")]
     Certificate(String),

@@ -149,7 +149,7 @@ async fn an_extra_ca_is_trusted_only_by_the_request_that_brings_it() {
         "words",
         "-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n",
     ] {
-        assert!(matches!(with(junk).await, Err(RequestError::Authority)), "{junk}");
+        assert!(matches!(with(junk).await, Err(RequestError::InvalidCaBundle)), "{junk}");
     }
 }
 

@@ -24,7 +24,8 @@ pub enum Command {
     /// It needs no analysis, and passes every gate but its group.
     Skip,
     /// It returns to a revision within the rollback window, and so bypasses its group too.
-    Back,
+    #[serde(rename = "Back")]
+    WithinRollbackWindow,
     /// Its pods are updated in place although some are down.
     Force,
 }
@@ -68,7 +69,7 @@ impl State {
         let answer = match self.commands_for(request, observation) {
             Ok(commands) => {
                 commands.into_iter().for_each(|command| self.add_command(command));
-                let is_grouped = observation.membership.is_some() && !self.has_command(Command::Back);
+                let is_grouped = observation.membership.is_some() && !self.has_command(Command::WithinRollbackWindow);
                 match request.action {
                     _ if observation.suspended => Answer::Deferred,
                     Action::Abort | Action::Retry | Action::Promote if is_grouped => Answer::Grouped,
@@ -234,11 +235,11 @@ impl DecisionBuilder<'_> {
     /// Lets a queued `revision` skip its analysis if it is within the rollback window.
     pub fn skip_if_within_rollback_window(&mut self, revision: &Revision) {
         let mut window = self.state.former.iter().take(self.observation.rules.rollback_window);
-        if !self.state.has_command(Command::Back) && window.any(|former| former == revision) {
+        if !self.state.has_command(Command::WithinRollbackWindow) && window.any(|former| former == revision) {
             for command in self.state.skip_commands(self.observation) {
                 self.state.add_command(command);
             }
-            self.state.add_command(Command::Back);
+            self.state.add_command(Command::WithinRollbackWindow);
             self.emit(ReleaseEvent::WithinRollbackWindow);
         }
     }

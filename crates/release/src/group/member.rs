@@ -94,7 +94,7 @@ impl State {
 impl<'a> DecisionBuilder<'a> {
     /// The group that decides on the latest run. A return within the rollback window bypasses the group.
     pub fn group(&self) -> Option<&'a String> {
-        if self.state.has_command(Command::Back) {
+        if self.state.has_command(Command::WithinRollbackWindow) {
             return None;
         }
         self.observation.membership.as_ref().map(|membership| &membership.group)

@@ -113,7 +113,11 @@ impl State {
             _ if !is_initialized => None,
             Progress::Promoting if !self.is_current() => next,
             _ if !self.is_current() => unreleased,
-            Progress::Queued | Progress::Analysing | Progress::Passed(_) if self.has_command(Command::Back) => None,
+            Progress::Queued | Progress::Analysing | Progress::Passed(_)
+                if self.has_command(Command::WithinRollbackWindow) =>
+            {
+                None
+            }
             Progress::Queued | Progress::Analysing | Progress::Passed(_) => latest.clone(),
             Progress::Withdrawing(_) | Progress::Over(Some(_)) => unreleased,
             Progress::Promoting | Progress::Stalled(_) | Progress::Over(None) => None,
