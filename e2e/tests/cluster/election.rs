@@ -88,6 +88,7 @@ pub async fn a_clean_stop_hands_the_release_over(site: &mut Site) -> Result<()> 
 }
 
 pub async fn a_new_leader_lifts_the_pause_of_a_canary_that_was_deleted_while_nobody_led(site: &mut Site) -> Result<()> {
+    site.operator.behind_proxy().await?;
     site.operator.enable_leader_election();
     site.initialized(json!({"revertOnDeletion": false, "analysis": {"interval": "10m"}}))
         .await?;
