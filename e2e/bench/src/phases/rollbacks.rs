@@ -66,6 +66,7 @@ pub async fn rollbacks(session: &mut Session<'_>) -> Result<()> {
     let mut waits = Vec::new();
     for batch in failing.chunks(failing.len().div_ceil(RESTARTS)) {
         waits.extend(abort_and_restart(session, batch).await?);
+        until_ended(session, batch).await?;
     }
     session.column.set_percentiles(Measure::RestartRollback, &waits);
 
@@ -90,14 +91,17 @@ pub async fn rollbacks(session: &mut Session<'_>) -> Result<()> {
 
 /// Starts a healthy release of each app, once its last one has ended, and waits until all have passed a round.
 async fn expose(session: &mut Session<'_>, apps: &[App]) -> Result<()> {
-    let have_ended = session
-        .until(|cluster| Ok(cluster.canaries.unsettled(apps) == 0))
-        .await?;
-    ensure!(have_ended, "earlier releases did not end");
+    until_ended(session, apps).await?;
     session.cluster.failures.clear();
     let began = Timestamp::now();
     session.cluster.release(apps, INTERVAL).await?;
     until_passed_a_round(session, apps, began).await
+}
+
+async fn until_ended(session: &mut Session<'_>, apps: &[App]) -> Result<()> {
+    let have_ended = session.until(|cluster| Ok(cluster.canaries.unsettled(apps) == 0));
+    ensure!(have_ended.await?, "some releases did not end");
+    Ok(())
 }
 
 /// Waits for a step after the first, since the first round of a run may be too short to decide anything.
