@@ -113,12 +113,11 @@ pub fn release_calls<'a>(calls: &'a [Call], changes: &Times, successes: &Times) 
     work(calls).filter(counts).collect()
 }
 
-/// The resources that the subject watches.
+/// The resources that the subject has listed and then watched. One that it only watches has no list to repeat.
 pub fn watched(calls: &[Call]) -> BTreeSet<String> {
-    let watches = calls
-        .iter()
-        .filter(|call| call.user == User::Subject && call.verb == "watch" && call.succeeded);
-    watches.map(|call| call.resource.clone()).collect()
+    let mut resources = BTreeSet::from_iter(work(calls).map(|call| call.resource.clone()));
+    resources.retain(|resource| relisted(calls, resource).is_some());
+    resources
 }
 
 /// When the subject had listed `resource` and began to watch it again.
@@ -257,6 +256,12 @@ mod tests {
                 .map(|it| (it.to_owned(), 0.5))
                 .into()
         );
+    }
+
+    #[test]
+    fn a_relist_is_expected_only_of_what_was_listed_and_watched() {
+        let calls = ["list pods", "list services", "watch services", "watch namespaces"].map(|what| call(1, what, 0));
+        assert_eq!(watched(&calls), ["services".to_owned()].into());
     }
 
     #[test]
