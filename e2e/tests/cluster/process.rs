@@ -60,10 +60,14 @@ pub async fn an_outdated_crd_gives_one_line_with_the_cure(site: &mut Site) -> Re
         older,
     );
     site.cluster.api.replace(&crd).await?;
-    let is_published = async || Ok(kubectl(&["explain", "canaries.spec.kstatus"]).await.is_err());
+    let has_field = async |field| kubectl(&["explain", field]).await.is_ok();
+    let is_published =
+        async || Ok(has_field("canaries.spec.provider").await && !has_field("canaries.spec.kstatus").await);
     wait::until("the older schema to be published", is_published).await?;
-    // The rules that come with the new CRD refuse this.
-    site.apply(&fixtures::canary(json!({"service": null}))?).await?;
+    // The rules of the new CRD refuse this. The API server publishes a schema and enforces it at different times.
+    let invalid = fixtures::canary(json!({"service": null}))?;
+    let is_accepted = async || Ok(site.api.apply(&invalid).await.is_ok());
+    wait::until("the older schema to be enforced", is_accepted).await?;
 
     let line = startup_error(site).await?;
     follow_advice(&line).await?;
