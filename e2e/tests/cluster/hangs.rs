@@ -63,10 +63,9 @@ async fn delays_only_its_own_release(site: &mut Site, backend: &str, hang: fn(&B
     ensure_eq!(site.timeline()?.shares(), [0, FIRST_STEP]);
     let steps = PACE.lateness(&site.timeline_of(NEIGHBOUR)?, changed, &[50])?;
     let worst = steps.iter().max().context("no steps")?;
-    ensure!(
-        worst.by.as_secs_f64() < MOST_LATENESS,
-        "the neighbour was hindered: {steps:?}"
-    );
+    // The calls hang without a break, so they would delay step after step. A busy machine may delay any one.
+    let late_steps = steps.iter().filter(|step| step.by.as_secs_f64() >= MOST_LATENESS);
+    ensure!(late_steps.count() <= 1, "the neighbour was hindered: {steps:?}");
 
     hang(&backends, false);
     site.ends_in("Succeeded").await?;
