@@ -38,8 +38,8 @@ pub use metadata::{Metadata, copyable, copyable_object_labels, shortened};
 pub use owner::{CHECKPOINT, Claim, FINALIZER, OPT_IN, Owner, opts_in};
 pub use plan::{
     Affinity, Binding, Capabilities, Clause, Defaults, Exposure, Field, GroupPlan, Hook, HookKind, Hooks, Job, JobId,
-    JobState, Match, Part, Pause, Plan, Port, Recipient, Recipients, RouterChoice, Routing, Rules, ServicePlan,
-    SpecError, Steps, Strategy, Test, UsersRoute, Waves, Windows, escape_regex, is_label_name, non_empty,
+    JobState, Match, Part, Pause, Plan, Port, Progression, Recipient, Recipients, RouterChoice, Routing, Rules,
+    ServicePlan, SpecError, Steps, Test, UsersRoute, Waves, Windows, escape_regex, is_label_name, non_empty,
 };
 pub use request::{Action, NotARequest, PING, PROBE, REQUEST, Request, truncated_for_status};
 pub use revision::{Revision, short_hash};

@@ -1,6 +1,6 @@
 //! Takeover: building a state from the status that Flagger left.
 
-use serin_api::{Exposure, Percent, Revision, Rules, Side, Sizing, Split, Strategy, resources::Phase};
+use serin_api::{Exposure, Percent, Progression, Revision, Rules, Side, Sizing, Split, resources::Phase};
 
 use crate::{Cause, Ending, Observation, Route, Run, Stage, State, Step, stages::split_at};
 
@@ -131,8 +131,8 @@ impl FlaggerImport {
     /// The step's number and weight, and the iterations. At the promotion gate the status shows less than was reached.
     fn progress(&self, rules: &Rules) -> (u32, Percent, u32) {
         let is_at_gate = self.phase == Phase::WaitingPromotion;
-        match &rules.strategy {
-            Strategy::Weighted(steps) => {
+        match &rules.progression {
+            Progression::Weighted(steps) => {
                 let weights = std::iter::successors(steps.after(Percent::NONE), |weight| steps.after(*weight));
                 let weight = if is_at_gate {
                     weights.clone().last().unwrap_or(self.weight)
@@ -146,7 +146,7 @@ impl FlaggerImport {
                     .unwrap_or(0_u32);
                 (if weight == Percent::NONE { 0 } else { earlier + 1 }, weight, 0)
             }
-            Strategy::BlueGreen(of) | Strategy::AbTest(of) => {
+            Progression::BlueGreen(of) | Progression::AbTest(of) => {
                 let iterations = if is_at_gate { of.get() } else { self.iterations };
                 let has_switched = iterations > of.get() && rules.weights;
                 (

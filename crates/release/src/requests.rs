@@ -1,7 +1,7 @@
 //! What people ask of a release. A request that is accepted becomes a [`Command`], which lasts as long as its run.
 
 use serde::{Deserialize, Serialize};
-use serin_api::{Action, Pause, Request, Revision, Strategy, TrafficMode};
+use serin_api::{Action, Pause, Progression, Request, Revision, TrafficMode};
 
 use crate::{Delay, Ending, Gate, Observation, ReleaseEvent, Stage, State, Step, WaitReason, builder::DecisionBuilder};
 
@@ -148,10 +148,10 @@ impl State {
     /// sent twice would approve two steps.
     fn awaited_approvals(&self, observation: &Observation) -> Vec<Command> {
         let approvals = observation.rules.approvals;
-        let mut commands = match (&self.stage, &observation.rules.strategy) {
+        let mut commands = match (&self.stage, &observation.rules.progression) {
             (Stage::Queued { .. }, _) if approvals.start => vec![Command::Start],
             // One approval will do for a last step that is followed by the promotion's gate.
-            (Stage::Analysing { step, .. }, Strategy::Weighted(steps))
+            (Stage::Analysing { step, .. }, Progression::Weighted(steps))
                 if pause_of(step, observation) == Some(Pause::Manual) && (step.passed || step.failure.is_some()) =>
             {
                 let is_last = steps.after(step.weight).is_none();
@@ -211,7 +211,7 @@ impl State {
 }
 
 pub(crate) fn pause_of(step: &Step, observation: &Observation) -> Option<Pause> {
-    let Strategy::Weighted(steps) = &observation.rules.strategy else {
+    let Progression::Weighted(steps) = &observation.rules.progression else {
         return None;
     };
     steps.pause_at(step.weight)

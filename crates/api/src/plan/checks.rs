@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
-use super::{Rules, SpecError, Strategy, non_empty, optional_duration};
+use super::{Progression, Rules, SpecError, non_empty, optional_duration};
 use crate::{
     Bounds, Builtin, BuiltinMeasure, Check, Comparison, Criterion, CustomMeasure, FailureCodes, Measure, OnNoData,
     Percent, Query, duration,
@@ -15,7 +15,7 @@ const DEFAULT_WINDOW: &str = "1m";
 
 /// The checks in the order in which they run: those with a MetricTemplate come last.
 pub(super) fn validate(metrics: &[Metric], rules: &Rules, warnings: &mut Vec<String>) -> Result<Vec<Check>, SpecError> {
-    let first_step = if let Strategy::Weighted(steps) = &rules.strategy {
+    let first_step = if let Progression::Weighted(steps) = &rules.progression {
         steps.after(Percent::NONE)
     } else {
         None

@@ -33,7 +33,7 @@ pub use self::{
     matching::{Clause, Match, Part, Test, escape_regex},
     rollout::{GroupPlan, Waves},
     routing::{RouterChoice, Routing},
-    rules::{Exposure, Rules, Strategy},
+    rules::{Exposure, Progression, Rules},
     service::{Port, ServicePlan},
     steps::{Pause, Steps},
     support::{Capabilities, Field},

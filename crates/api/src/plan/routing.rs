@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Affinity, Binding, Clause, Match, Rules, SpecError, Strategy, matching, non_empty, optional_duration};
+use super::{Affinity, Binding, Clause, Match, Progression, Rules, SpecError, matching, non_empty, optional_duration};
 use crate::{
     Percent,
     resources::{CanarySpec, Provider, ServiceSpec, UpstreamRef},
@@ -80,7 +80,7 @@ impl Routing {
         }
         Ok(Self {
             choice,
-            audience_is_weighted: !audience.is_empty() && matches!(rules.strategy, Strategy::Weighted(_)),
+            audience_is_weighted: !audience.is_empty() && matches!(rules.progression, Progression::Weighted(_)),
             mirror_share: analysis
                 .and_then(|it| it.mirror_weight)
                 .filter(|share| *share > 0)

@@ -16,7 +16,7 @@ const DEFAULT_ITERATIONS: NonZeroU32 = NonZeroU32::MIN.saturating_add(9);
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Rules {
     /// The steps.
-    pub strategy: Strategy,
+    pub progression: Progression,
     /// Whether the steps are skipped.
     pub skip_analysis: bool,
     /// Whether the candidate can be given a share.
@@ -57,7 +57,7 @@ pub struct Rules {
 
 /// The steps of an analysis.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Strategy {
+pub enum Progression {
     /// The candidate gets a growing share of traffic.
     Weighted(Steps),
     /// The candidate is checked this many times with no live traffic, and then gets all of it.
@@ -104,16 +104,16 @@ impl Rules {
         } else {
             positive(analysis.iterations)
         };
-        let strategy = match iterations {
+        let progression = match iterations {
             Some(_) if traffic_mode.is_by_pods() => {
                 let problem = "cannot be used with a split by pods, which needs stepWeight or stepWeights";
                 return Err(SpecError::invalid("spec.analysis.iterations", problem));
             }
-            Some(iterations) if exposure == Exposure::Matching => Strategy::AbTest(iterations),
-            Some(iterations) => Strategy::BlueGreen(iterations),
+            Some(iterations) if exposure == Exposure::Matching => Progression::AbTest(iterations),
+            Some(iterations) => Progression::BlueGreen(iterations),
             // The steps are never taken, so they need not be valid.
-            None if skip_analysis => Strategy::Weighted(steps(&mut Vec::new()).unwrap_or(Steps::only(Percent::ALL))),
-            None if weights => Strategy::Weighted(steps(warnings)?),
+            None if skip_analysis => Progression::Weighted(steps(&mut Vec::new()).unwrap_or(Steps::only(Percent::ALL))),
+            None if weights => Progression::Weighted(steps(warnings)?),
             None if analysis.steps.is_some() => {
                 let problem = format!("needs a router or `split: pods`, since provider {provider} has no weights");
                 return Err(SpecError::invalid("spec.analysis.steps", problem));
@@ -123,7 +123,7 @@ impl Rules {
                     "Progressive traffic is not supported when using the {provider} provider"
                 ));
                 warnings.push(format!("Setting canaryAnalysis.iterations: {DEFAULT_ITERATIONS}"));
-                Strategy::BlueGreen(DEFAULT_ITERATIONS)
+                Progression::BlueGreen(DEFAULT_ITERATIONS)
             }
         };
         let returns_in_steps = weights && !skip_analysis;
@@ -152,7 +152,7 @@ impl Rules {
                 .and_then(|count| count.try_into().ok())
                 .unwrap_or(0),
             windows: Windows::new(spec.windows.as_deref().unwrap_or_default())?,
-            strategy,
+            progression,
             skip_analysis,
             weights,
             traffic_mode: *traffic_mode,

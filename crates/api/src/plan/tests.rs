@@ -44,7 +44,7 @@ fn plan(edits: Value) -> Plan {
 }
 
 fn weights(analysis: Value) -> Vec<u32> {
-    let Strategy::Weighted(steps) = plan(json!({"analysis": analysis})).rules.strategy else {
+    let Progression::Weighted(steps) = plan(json!({"analysis": analysis})).rules.progression else {
         panic!("not weighted")
     };
     steps.weights().map(Percent::get).collect()
@@ -208,7 +208,7 @@ fn steps_need_not_be_valid_where_they_are_not_taken() {
             .skip_analysis
     );
     let plain = plan(json!({"provider": "kubernetes", "analysis": {"stepWeights": []}}));
-    assert_eq!(plain.rules.strategy, Strategy::BlueGreen(10.try_into().unwrap()));
+    assert_eq!(plain.rules.progression, Progression::BlueGreen(10.try_into().unwrap()));
     assert_eq!(plain.warnings[1], "Setting canaryAnalysis.iterations: 10");
 }
 
@@ -264,8 +264,8 @@ fn a_release_under_way_keeps_its_target_service_and_router() {
     let with_binding = plan(Plan::with_binding(&edited, &Plan::last_good_spec(&began), &binding));
     assert_eq!(with_binding.binding, binding);
     assert_eq!(
-        with_binding.rules.strategy,
-        plan(json!({"analysis": {"stepWeight": 5}})).rules.strategy
+        with_binding.rules.progression,
+        plan(json!({"analysis": {"stepWeight": 5}})).rules.progression
     );
 }
 
@@ -275,7 +275,7 @@ fn a_match_wins_over_a_mirror_and_affinity() {
         "iterations": 2, "match": [{"headers": {"a": {"exact": "b"}}}], "mirror": true, "sessionAffinity": {"cookieName": "c"},
     });
     let plan = plan(json!({"provider": "istio", "analysis": analysis}));
-    assert_eq!(plan.rules.strategy, Strategy::AbTest(2.try_into().unwrap()));
+    assert_eq!(plan.rules.progression, Progression::AbTest(2.try_into().unwrap()));
     assert_eq!((plan.rules.mirror, plan.routing.affinity), (None, None));
     let ignored =
         ["mirror", "sessionAffinity"].map(|it| format!("spec.analysis.{it} has no effect with spec.analysis.match"));
@@ -337,12 +337,12 @@ fn the_old_spelling_of_analysis_is_a_fallback_and_not_a_reason_to_skip() {
     let old = json!({"iterations": 3});
     let rules = plan(json!({"analysis": null, "canaryAnalysis": old})).rules;
     assert_eq!(
-        (rules.skip_analysis, rules.strategy),
-        (false, Strategy::BlueGreen(3.try_into().unwrap()))
+        (rules.skip_analysis, rules.progression),
+        (false, Progression::BlueGreen(3.try_into().unwrap()))
     );
     assert!(matches!(
-        plan(json!({"canaryAnalysis": old})).rules.strategy,
-        Strategy::Weighted(_)
+        plan(json!({"canaryAnalysis": old})).rules.progression,
+        Progression::Weighted(_)
     ));
     assert!(plan(json!({"analysis": null})).rules.skip_analysis);
 }
@@ -526,7 +526,7 @@ fn a_split_by_pods_needs_no_router_and_workers_need_no_service() {
     ] {
         let plan = plan(edits);
         assert_eq!((plan.binding.traffic_mode, plan.warnings), (traffic_mode, vec![]));
-        assert!(matches!(plan.rules.strategy, Strategy::Weighted(_)));
+        assert!(matches!(plan.rules.progression, Progression::Weighted(_)));
     }
 }
 
@@ -564,7 +564,7 @@ fn what_only_a_router_can_do_is_warned_of_in_a_split_by_pods() {
 fn each_step_has_its_own_pause_and_none_is_below_the_minimum_interval() {
     let steps = json!([{"weight": 5, "pause": "1s"}, {"weight": 20}, {"weight": 50, "pause": "manual"}, {"weight": 80, "pause": "1h"}]);
     let plan = plan(json!({"analysis": {"steps": steps}}));
-    let Strategy::Weighted(steps) = plan.rules.strategy else {
+    let Progression::Weighted(steps) = plan.rules.progression else {
         panic!("not weighted")
     };
     let seconds = |count| Some(Pause::For(Duration::from_secs(count)));

@@ -2,7 +2,7 @@
 
 use jiff::SignedDuration;
 use serde::Serialize;
-use serin_api::{Pause, Rules, Strategy};
+use serin_api::{Pause, Progression, Rules};
 use serin_release::{Ending, Gate, Stage, WaitReason};
 
 use crate::{canary::Canary, output::Tone};
@@ -126,9 +126,9 @@ fn all_steps(rules: &Rules) -> Vec<(Position, String)> {
                 .chain(more),
         )
     };
-    match &rules.strategy {
+    match &rules.progression {
         _ if rules.skip_analysis => {}
-        Strategy::Weighted(steps) => names.extend(mirror.into_iter().chain(steps.weights().map(|weight| {
+        Progression::Weighted(steps) => names.extend(mirror.into_iter().chain(steps.weights().map(|weight| {
             let share = weight.get();
             match steps.pause_at(weight) {
                 Some(Pause::For(pause)) => {
@@ -138,8 +138,8 @@ fn all_steps(rules: &Rules) -> Vec<(Position, String)> {
                 None => format!("{share}%"),
             }
         }))),
-        Strategy::AbTest(count) => names.extend(rounds("matching requests", count.get())),
-        Strategy::BlueGreen(count) => names.extend(rounds(mirror.as_deref().unwrap_or("checks"), count.get())),
+        Progression::AbTest(count) => names.extend(rounds("matching requests", count.get())),
+        Progression::BlueGreen(count) => names.extend(rounds(mirror.as_deref().unwrap_or("checks"), count.get())),
     }
     let mut all_steps = Vec::from_iter((0..).map(Position::Numbered).zip(names));
     if rules.approvals.start {
@@ -148,7 +148,7 @@ fn all_steps(rules: &Rules) -> Vec<(Position, String)> {
     if rules.approvals.promotion && !rules.skip_analysis {
         all_steps.push((Position::Gate(Gate::Promotion), "approval to promote".into()));
     }
-    if let (Strategy::BlueGreen(count), false) = (&rules.strategy, rules.skip_analysis) {
+    if let (Progression::BlueGreen(count), false) = (&rules.progression, rules.skip_analysis) {
         let name = if rules.weights { "100%" } else { "last checks" };
         all_steps.push((Position::Numbered(i64::from(count.get()) + 1), name.into()));
     }

@@ -1,7 +1,7 @@
 //! Which decisions are worth an alert, and its text.
 
 use serin_api::{
-    Percent, Plan, Rules, Strategy,
+    Percent, Plan, Progression, Rules,
     resources::{Phase, Severity},
 };
 use serin_notify::Alert;
@@ -102,10 +102,10 @@ fn waiting_headline(gate: Gate) -> &'static str {
 
 /// The steps that will be taken, whichever fields gave them.
 fn routing(rules: &Rules) -> String {
-    let steps = match &rules.strategy {
-        Strategy::AbTest(_) => return "A/B Testing".into(),
-        Strategy::BlueGreen(_) => return "Blue/Green".into(),
-        Strategy::Weighted(steps) => steps,
+    let steps = match &rules.progression {
+        Progression::AbTest(_) => return "A/B Testing".into(),
+        Progression::BlueGreen(_) => return "Blue/Green".into(),
+        Progression::Weighted(steps) => steps,
     };
     let weights = Vec::from_iter(steps.weights().map(Percent::get));
     let [step, max] = [weights.first(), weights.last()].map(|weight| weight.copied().unwrap_or_default());

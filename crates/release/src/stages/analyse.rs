@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use serin_api::{Exposure, Pause, Percent, Rules, Side, Split, Strategy, TrafficMode, Verdict};
+use serin_api::{Exposure, Pause, Percent, Progression, Rules, Side, Split, TrafficMode, Verdict};
 
 use super::withdraw::withdraw;
 use crate::{
@@ -208,9 +208,9 @@ fn check_if_due(builder: &mut DecisionBuilder, run: &mut Run, step: &Step) {
 
 /// Where traffic goes at `step`. It follows the rules as they now are, so an edit applies at once.
 pub(crate) fn split_at(rules: &Rules, step: &Step, cap: Percent) -> Split {
-    match (&rules.strategy, step.weight.min(cap)) {
+    match (&rules.progression, step.weight.min(cap)) {
         _ if step.number == 0 => Split::AT_REST,
-        (Strategy::AbTest(_), _) => Split::Matched(Percent::ALL),
+        (Progression::AbTest(_), _) => Split::Matched(Percent::ALL),
         (_, Percent::NONE) if rules.mirror.is_some() => Split::Mirrored,
         (_, weight) if weight > Percent::NONE && rules.exposure == Exposure::Matching => Split::Matched(weight),
         (_, weight) => Split::Weighted(weight),
@@ -220,7 +220,9 @@ pub(crate) fn split_at(rules: &Rules, step: &Step, cap: Percent) -> Split {
 /// The share of the load that the candidate may have to bear at `weight`.
 fn load_share(rules: &Rules, weight: Percent) -> Percent {
     // Any request may match. With cookies, each request may pin its client, so busy clients soon all are pinned.
-    if matches!(rules.strategy, Strategy::AbTest(_)) || (rules.exposure == Exposure::Sticky && weight > Percent::NONE) {
+    if matches!(rules.progression, Progression::AbTest(_))
+        || (rules.exposure == Exposure::Sticky && weight > Percent::NONE)
+    {
         return Percent::ALL;
     }
     weight.max(rules.mirror.unwrap_or(Percent::NONE))
@@ -371,14 +373,16 @@ impl Move {
 }
 
 fn next_move(rules: &Rules, run: &Run, step: &Step) -> Move {
-    match &rules.strategy {
-        Strategy::Weighted(_) if step.number == 0 && rules.mirror.is_some() => Move::Mirror,
-        Strategy::Weighted(steps) => steps.after(step.weight).map_or(Move::Promote, Move::Raise),
-        Strategy::BlueGreen(of) | Strategy::AbTest(of) if run.iterations < of.get() => Move::Iterate { of: of.get() },
-        Strategy::AbTest(_) => Move::Promote,
-        Strategy::BlueGreen(of) if run.iterations > of.get() => Move::Promote,
-        Strategy::BlueGreen(_) if rules.weights => Move::Switch(Percent::ALL),
-        Strategy::BlueGreen(_) => Move::Switch(Percent::NONE),
+    match &rules.progression {
+        Progression::Weighted(_) if step.number == 0 && rules.mirror.is_some() => Move::Mirror,
+        Progression::Weighted(steps) => steps.after(step.weight).map_or(Move::Promote, Move::Raise),
+        Progression::BlueGreen(of) | Progression::AbTest(of) if run.iterations < of.get() => {
+            Move::Iterate { of: of.get() }
+        }
+        Progression::AbTest(_) => Move::Promote,
+        Progression::BlueGreen(of) if run.iterations > of.get() => Move::Promote,
+        Progression::BlueGreen(_) if rules.weights => Move::Switch(Percent::ALL),
+        Progression::BlueGreen(_) => Move::Switch(Percent::NONE),
     }
 }
 

@@ -49,7 +49,7 @@ fn steps() -> impl Strategy<Value = Rules> {
 }
 
 fn rules() -> impl Strategy<Value = Rules> {
-    let strategy = prop_oneof![
+    let progression = prop_oneof![
         4 => steps(),
         1 => (1..3u32).prop_map(blue_green),
         1 => (1..3u32).prop_map(ab_test),
@@ -61,7 +61,7 @@ fn rules() -> impl Strategy<Value = Rules> {
     let shares = (share(&[100, 30, 60]), share(&[100, 100, 50, 0]), share(&[100, 50, 0]));
     // The deadline leaves healthy pods time to start, so that a cluster with no faults always promotes.
     let times = (1..6u64, 0..5u64, 18..30u64);
-    (strategy, prop::bool::weighted(0.15), 1..4u32, shares, times).prop_map(
+    (progression, prop::bool::weighted(0.15), 1..4u32, shares, times).prop_map(
         |(base, skip_analysis, threshold, shares, (interval, drain, deadline))| Rules {
             skip_analysis,
             threshold: threshold.try_into().unwrap(),
@@ -242,7 +242,7 @@ pub fn wait_and_apply(sim: &mut Sim, pause: &Pause, event: &Event) {
         Event::ScaleToZero if sim.state.promoted.is_none() => {}
         Event::ScaleToZero => cluster.scale(0),
         Event::EditSteps(_) if !sim.rules.weights => {}
-        Event::EditSteps(rules) => sim.rules.strategy = rules.strategy,
+        Event::EditSteps(rules) => sim.rules.progression = rules.progression,
         Event::ToggleSkip => sim.rules.skip_analysis ^= true,
         Event::FailChecks(fail) => sim.failing_from = fail.then_some(0),
         Event::CrashPods(side, pods, time) => cluster.crash_pods(side, pods, now + time),

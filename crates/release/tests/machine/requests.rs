@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serin_api::{
     Action::{self, *},
-    Pause, Request, Revision, Rules, Side, Steps, Strategy,
+    Pause, Progression, Request, Revision, Rules, Side, Steps,
     resources::{Approvals, Phase},
 };
 use serin_release::{Answer, Cause, Ending, Gate, ReleaseEvent, WaitReason};
@@ -39,7 +39,7 @@ fn awaits(sim: &mut Sim, gate: Gate) {
 
 fn pausing(pauses: [Option<Pause>; 2]) -> Rules {
     Rules {
-        strategy: Strategy::Weighted(Steps::new(&[20, 50]).unwrap().with_pauses(pauses)),
+        progression: Progression::Weighted(Steps::new(&[20, 50]).unwrap().with_pauses(pauses)),
         ..weighted(&[100])
     }
 }

@@ -7,7 +7,7 @@ mod tasks;
 
 use std::{collections::VecDeque, mem, num::NonZeroU32, thread, time::Duration};
 
-use serin_api::{Builtin, CheckFailure, Dip, Exposure, MetricName, Percent, Rules, Side, Steps, Strategy};
+use serin_api::{Builtin, CheckFailure, Dip, Exposure, MetricName, Percent, Progression, Rules, Side, Steps};
 use serin_release::{
     ConfiguredHooks, Decision, Denial, DesiredState, Entry, Gate, Limits, Membership, Observation, PendingReport,
     ReleaseEvent, Stage, State, decide,
@@ -37,7 +37,7 @@ pub const NO_DATA: CheckFailure = CheckFailure::NoData {
 
 pub fn weighted(weights: &[i64]) -> Rules {
     Rules {
-        strategy: Strategy::Weighted(Steps::new(weights).unwrap()),
+        progression: Progression::Weighted(Steps::new(weights).unwrap()),
         skip_analysis: false,
         weights: true,
         traffic_mode: serin_api::TrafficMode::Routes,
@@ -61,14 +61,14 @@ pub fn weighted(weights: &[i64]) -> Rules {
 
 pub fn blue_green(iterations: u32) -> Rules {
     Rules {
-        strategy: Strategy::BlueGreen(iterations.try_into().unwrap()),
+        progression: Progression::BlueGreen(iterations.try_into().unwrap()),
         ..weighted(&[100])
     }
 }
 
 pub fn ab_test(iterations: u32) -> Rules {
     Rules {
-        strategy: Strategy::AbTest(iterations.try_into().unwrap()),
+        progression: Progression::AbTest(iterations.try_into().unwrap()),
         exposure: Exposure::Matching,
         ..weighted(&[100])
     }
