@@ -26,20 +26,17 @@
 
 mod builder;
 mod decision;
-mod detail;
 mod flagger_import;
 mod group;
 mod jobs;
 mod limiter;
 mod observation;
-mod observed_revision;
 mod recovery;
 mod requests;
 mod schedule;
 mod secrets;
 mod stages;
 mod state;
-mod stored_waits;
 
 pub use builder::decide;
 pub use decision::{Decision, DesiredHold, DesiredSize, DesiredStable, DesiredState, Entry, Outcome, ReleaseEvent};

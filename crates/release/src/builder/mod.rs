@@ -13,8 +13,8 @@ use serin_api::{Findings, Revision};
 use self::sizing::reserve;
 use crate::{
     Cause, CheckId, Command, Decision, DesiredStable, DesiredState, DiagnosisId, Entry, Gate, GateId, GateState,
-    Observation, Outcome, PendingReport, ReleaseEvent, Run, Stage, State, Wait, WaitReason,
-    observed_revision::ObservedRevision, stages,
+    Observation, Outcome, PendingReport, ReleaseEvent, Run, Stage, State, Wait, WaitReason, stages,
+    state::ObservedRevision,
 };
 
 /// More than the longest chain of stages that one observation can justify.

@@ -1,14 +1,26 @@
 //! What a release remembers. This is a stored format: a later version must read all of it.
 
-use std::time::Duration;
+mod detail;
+mod ending;
+mod observed_revision;
+mod run;
+mod stage;
+mod stored_waits;
+mod wait;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serin_api::{Findings, Percent, Revision, Rules, Side, Split, resources::Phase};
 
+pub(crate) use self::observed_revision::ObservedRevision;
+pub use self::{
+    ending::{Cause, Ending},
+    run::{Run, Step},
+    stage::{Stage, Stall},
+    wait::{Wait, WaitReason},
+};
 use crate::{
-    Command, Delay, Gate, JobRun, MemberFailure, Outcome, SlotClaim, Vote,
-    observed_revision::ObservedRevision,
+    Command, Delay, JobRun, Outcome, SlotClaim, Vote,
     secrets::{Checksums, SecretState},
     stages,
 };
@@ -87,128 +99,6 @@ pub struct State {
     pub(crate) observed_revision: Option<ObservedRevision>,
 }
 
-/// The stages of a release, each with the data that exists only in it.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(tag = "name", rename_all_fields = "camelCase")]
-#[expect(missing_docs, reason = "the fields are described by their types and their stage")]
-pub enum Stage {
-    /// Nothing has been decided yet.
-    #[default]
-    Unseen,
-    /// The stable side is being made from the user's workload, which still serves.
-    Adopting { run: Run, stall: Option<Stall> },
-    /// No release is under way. `contested` is set once someone has scaled the idle candidate up.
-    Resting { ending: Ending, contested: bool },
-    /// A new revision waits to begin. `size` is the size that the user asked for along with it.
-    Queued {
-        number: u32,
-        revision: Revision,
-        size: Option<u32>,
-    },
-    /// The candidate's pods are starting.
-    Starting { run: Run },
-    /// The candidate is checked, step by step.
-    Analysing { run: Run, step: Step },
-    /// The stable side is updated, after traffic has left it if need be.
-    Promoting { run: Run },
-    /// The updated stable side missed its deadline, and the candidate carries the traffic.
-    Stalled { run: Run, cause: Cause },
-    /// The stalled stable side goes back to the promoted revision, which frees the candidate for a fix.
-    Restoring { run: Run, cause: Cause },
-    /// Traffic returns in steps to the updated stable side.
-    Returning { run: Run },
-    /// The last traffic leaves the candidate and drains, and its pods stop. Every run ends here.
-    Withdrawing {
-        run: Run,
-        ending: Ending,
-        next_size: Option<u32>,
-    },
-    /// The Canary is being deleted, and the user's workload is brought up to `size` to take the traffic back.
-    HandingBack { size: u32 },
-    /// The Canary is being deleted, and nothing that it made is needed any more.
-    Terminating,
-}
-
-impl Stage {
-    pub(crate) fn run(&self) -> Option<&Run> {
-        match self {
-            Self::Unseen
-            | Self::Resting { .. }
-            | Self::Queued { .. }
-            | Self::HandingBack { .. }
-            | Self::Terminating => None,
-            Self::Adopting { run, .. }
-            | Self::Starting { run }
-            | Self::Analysing { run, .. }
-            | Self::Promoting { run }
-            | Self::Stalled { run, .. }
-            | Self::Restoring { run, .. }
-            | Self::Returning { run }
-            | Self::Withdrawing { run, .. } => Some(run),
-        }
-    }
-}
-
-/// One attempt to release one revision.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Run {
-    /// Its number among the Canary's runs. Verdicts and gates name it.
-    pub number: u32,
-    /// What it releases.
-    pub revision: Revision,
-    /// The pods that all of the traffic needs.
-    pub size: u32,
-    /// Under an autoscaler or in a split by pods, the pods that the candidate's steps have called for so far.
-    #[serde(default, skip_serializing_if = "is_zero")]
-    pub pods: u32,
-    /// Under an autoscaler, the pods that the stable side must keep, if that is above `size`.
-    #[serde(default, skip_serializing_if = "is_zero")]
-    pub reserve: u32,
-    /// Where the sides share replicas, the size that the stable side has or was asked for. Any pods above this were
-    /// added by someone else.
-    #[serde(default, rename = "kept", skip_serializing_if = "is_zero")]
-    pub(crate) requested_stable_size: u32,
-    /// The rounds of checks that have failed.
-    pub failed_checks: u32,
-    /// The blue/green or A/B iterations begun.
-    pub iterations: u32,
-    /// The rounds of checks completed.
-    pub rounds: u32,
-    /// Time spent waiting for the candidate's pods since the last round, so that flapping meets the deadline too.
-    #[serde(default, rename = "lost", skip_serializing_if = "Duration::is_zero")]
-    pub time_without_pods: Duration,
-    /// When its warm-up ends, once it has had traffic. No check looks back beyond this.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub warm_at: Option<Timestamp>,
-    /// When its first step was in place. No check looks back beyond this either.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub exposed_at: Option<Timestamp>,
-}
-
-impl Run {
-    pub(crate) fn new(number: u32, revision: Revision, size: u32) -> Self {
-        Self {
-            number,
-            revision,
-            size,
-            pods: 0,
-            reserve: 0,
-            requested_stable_size: 0,
-            failed_checks: 0,
-            iterations: 0,
-            rounds: 0,
-            time_without_pods: Duration::ZERO,
-            warm_at: None,
-            exposed_at: None,
-        }
-    }
-}
-
-fn is_zero(count: &u32) -> bool {
-    *count == 0
-}
-
 /// The change of the user's template that comes before a hand-back.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -233,107 +123,6 @@ pub struct PendingReport {
     pub succeeded: bool,
 }
 
-/// The current step of an analysis.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Step {
-    /// How many steps have been taken.
-    pub number: u32,
-    /// The share that the candidate should have at this step. It gets less while it lacks the pods for it.
-    pub weight: Percent,
-    /// When the step began. Its pause counts from here, since under a ceiling its split may be the last step's.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub began: Option<Timestamp>,
-    /// When the step began or was last checked.
-    pub since: Timestamp,
-    /// Whether the last round passed, so that the next step may be taken.
-    pub passed: bool,
-    /// Whether it did so only for lack of traffic, which earns a larger share and never a promotion.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub provisional: bool,
-    /// Why the last round failed.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub failure: Option<String>,
-    /// Whether the promotion gate has been found closed.
-    pub at_promotion_gate: bool,
-}
-
-/// Why initialization has stalled.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Stall {
-    /// What went wrong.
-    pub cause: Cause,
-    /// The Canary's generation at the time. An edit is a reason to try again.
-    pub generation: i64,
-}
-
-/// How a run ends.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Ending {
-    /// The stable side took over from the user's workload.
-    Initialized,
-    /// The revision was promoted.
-    Promoted,
-    /// The revision was promoted without analysis.
-    Skipped,
-    /// The revision was rejected.
-    Failed(Cause),
-    /// A newer revision arrived.
-    Superseded,
-    /// The user went back to the promoted revision.
-    Reverted,
-}
-
-/// Why a run failed.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all_fields = "camelCase")]
-pub enum Cause {
-    /// Too many rounds of checks failed.
-    Checks {
-        /// How many.
-        failed: u32,
-        /// The last failure, with its value and bound.
-        last: String,
-    },
-    /// A single result failed the run, with this message.
-    Rejected(String),
-    /// Pods were not ready by the deadline.
-    Deadline {
-        /// Whose pods.
-        side: Side,
-        /// Their counts, and the reason in their status.
-        detail: String,
-    },
-    /// The API server refused a write, with this message.
-    Denied(String),
-    /// The router had not accepted a split by the deadline, with this message.
-    Unaccepted(String),
-    /// The user's workload was deleted.
-    TargetDeleted,
-    /// A workload that is updated in place was left with too few pods to keep one on the promoted revision.
-    TooFewPods,
-    /// Its controller finished an update to a revision that had not passed, so there is nothing to roll back to.
-    Bypassed,
-    /// The named hook asked for a rollback.
-    Aborted(String),
-    /// A person asked for a rollback.
-    Requested,
-    /// Another member of its group failed.
-    #[serde(rename = "Rollout")]
-    Group {
-        /// The group's name.
-        name: String,
-        /// Which member, and why.
-        #[serde(rename = "blame")]
-        member_failure: Box<MemberFailure>,
-    },
-    /// Its Canary was deleted. Only a group reports this.
-    Deleted,
-    /// It was edited, or taken out of its group, between the group's commit and its own promotion.
-    Overtaken,
-}
-
 /// The wanted split.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -343,75 +132,6 @@ pub struct Route {
     /// Since when it has been in place without a break. Steps and drains count from here.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub since: Option<Timestamp>,
-}
-
-/// What a release waits for, and since when.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Wait {
-    /// What for.
-    pub on: WaitReason,
-    /// Since when. Deadlines count from here.
-    pub since: Timestamp,
-}
-
-/// Something that a release can wait for.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all_fields = "camelCase")]
-pub enum WaitReason {
-    /// A side's pods to be ready.
-    Pods(Side),
-    /// Routers to learn of a side's newly ready pods.
-    Endpoints(Side),
-    /// The Services and routes to be written.
-    Route,
-    /// The router to accept them.
-    Acceptance,
-    /// Requests in flight to finish.
-    Drain,
-    /// The candidate to be scaled to zero.
-    ScaleDown,
-    /// The stable side to be given the size that goes with the candidate's.
-    Resize,
-    /// The partition of a workload that is updated in place to be moved.
-    Partition,
-    /// Its pods to be put back on the promoted revision.
-    Return,
-    /// An update that it was in the middle of, before it had a Canary, to end.
-    OwnUpdate,
-    /// Autoscalers to see the load that has moved.
-    Autoscalers,
-    /// The revision's history to be written.
-    History,
-    /// The promoted revision to be put back on the user's workload.
-    Revert,
-    /// The user's workload to exist.
-    Target,
-    /// An object that the user's workload refers to, described here, to exist.
-    Missing(String),
-    /// The Canary's spec to be valid.
-    Spec,
-    /// The user to resume their workload.
-    OwnersPause,
-    /// The named Job to succeed.
-    Job(String),
-    /// The step's pause to end, at this time.
-    Pause(Timestamp),
-    /// A freeze to end, a window to open or a slot to become free.
-    Schedule(Delay),
-    /// The named group to reach its wave.
-    Wave(String),
-    /// The named group to promote it or roll it back.
-    Verdict(String),
-    /// A person to open a gate.
-    Approval(Gate),
-    /// A gate to open.
-    Gate {
-        /// Which one.
-        gate: Gate,
-        /// Who keeps it closed.
-        by: String,
-    },
 }
 
 /// What becomes of the clients that a run has pinned by cookie.
