@@ -107,15 +107,6 @@ impl TrafficMode {
     pub fn has_services(self) -> bool {
         matches!(self, Self::Routes | Self::Endpoints)
     }
-
-    /// Whether Services and routes that are `in_place` for one split need no change for the `wanted` one.
-    pub fn routes_alike(self, in_place: Option<Split>, wanted: Split) -> bool {
-        match self {
-            Self::Workers | Self::StatefulSet => true,
-            Self::Endpoints if wanted.is_shared() => in_place.is_some_and(Split::is_shared),
-            Self::Routes | Self::Endpoints => in_place == Some(wanted),
-        }
-    }
 }
 
 /// Where an application's traffic goes.

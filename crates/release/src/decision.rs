@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serin_api::{Action, CheckFailure, Percent, Revision, Split};
 
-use crate::{Answer, Cause, CheckId, Checksums, DiagnosisId, Ending, Gate, GateId, PendingReport, State};
+use crate::{Answer, Cause, Checksums, Ending, Gate, State, TaskId};
 
 /// The result of one call of [`decide`](crate::decide).
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -15,16 +15,8 @@ pub struct Decision {
     pub desired: DesiredState,
     /// What to tell users once it is stored.
     pub events: Vec<ReleaseEvent>,
-    /// A round of checks to run. Its task is cancelled once a decision leaves it out, and so are the next four.
-    pub check: Option<CheckId>,
-    /// A gate whose hooks are polled until it opens.
-    pub gate: Option<GateId>,
-    /// Pods to inspect, to find out why they are not ready.
-    pub diagnose: Option<DiagnosisId>,
-    /// A run whose rollback hooks are polled.
-    pub abort: Option<u32>,
-    /// An outcome to report.
-    pub report: Option<PendingReport>,
+    /// What to run beside the reconciliations.
+    pub tasks: Vec<TaskId>,
     /// When to decide again even if nothing changes.
     pub wake: Option<Timestamp>,
 }
@@ -54,6 +46,8 @@ pub struct DesiredState {
     pub reverts: bool,
     /// What the revision history must show.
     pub history: Option<Entry>,
+    /// Whether to delete all that serin made for the Canary, and then its finalizer.
+    pub finalizes: bool,
 }
 
 /// What to do about the stable side.

@@ -2,7 +2,7 @@
 
 use serin_api::{Exposure, Percent, Progression, Revision, Rules, Side, Sizing, Split, resources::Phase};
 
-use crate::{Cause, Ending, Observation, Route, Run, Stage, State, Step, stages::split_at};
+use crate::{Cause, Ending, Observation, Route, Run, Stage, State, Step, progression::split_at};
 
 /// What Flagger's status says, and what was observed of the two sides.
 #[derive(Clone, Debug)]
@@ -39,11 +39,7 @@ impl FlaggerImport {
             promoted: Some(self.stable.clone()),
             size: observation.stable.capacity.size,
             fingerprint: observation.stable.fingerprint.clone(),
-            config: observation
-                .candidate
-                .template
-                .as_ref()
-                .and_then(|template| template.config.clone()),
+            config: observation.config().cloned(),
             ..State::default()
         };
         state.observe_revision(observation);
@@ -80,27 +76,13 @@ impl FlaggerImport {
     }
 
     fn stage(&self, mut run: Run, observation: &Observation) -> (Stage, Split) {
-        let resting = |ending| {
-            (
-                Stage::Resting {
-                    ending,
-                    contested: false,
-                },
-                Split::AT_REST,
-            )
-        };
+        let resting = |ending| (Stage::resting(ending), Split::AT_REST);
         let (number, weight, iterations) = self.progress(&observation.rules);
         run.iterations = iterations;
-        let at_promotion_gate = self.phase == Phase::WaitingPromotion;
         let step = Step {
-            number,
-            weight,
             began: None,
-            since: observation.now,
-            passed: false,
-            provisional: false,
-            failure: None,
-            at_promotion_gate,
+            at_promotion_gate: self.phase == Phase::WaitingPromotion,
+            ..Step::new(number, weight, observation.now)
         };
         let split = split_at(&observation.rules, &step, Percent::ALL);
         match self.phase {
@@ -108,14 +90,7 @@ impl FlaggerImport {
             Phase::Progressing if number == 0 => (Stage::Starting { run }, Split::AT_REST),
             Phase::Progressing | Phase::WaitingPromotion => (Stage::Analysing { run, step }, split),
             Phase::Promoting => (Stage::Promoting { run }, split),
-            Phase::Finalising => (
-                Stage::Withdrawing {
-                    run,
-                    ending: Ending::Promoted,
-                    next_size: None,
-                },
-                Split::AT_REST,
-            ),
+            Phase::Finalising => (Stage::withdrawing(run, Ending::Promoted), Split::AT_REST),
             Phase::Failed if self.weight == Percent::ALL => {
                 let cause = Cause::Deadline {
                     side: Side::Stable,

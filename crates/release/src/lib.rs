@@ -4,7 +4,7 @@
 //! [`DesiredState`] that is safe *now*. The caller must do two things: store the state before it writes anything else,
 //! and call again whenever anything observed changes or [`Decision::wake`] arrives. It may then crash at any point,
 //! since the same state and observation always give the same decision. A state that [only adds
-//! detail](State::only_adds_detail_to) may be stored later.
+//! detail](State::may_be_stored_later_than) may be stored later.
 //!
 //! ```text
 //! Adopting ─────────────────────────────────────────────────────┐
@@ -16,29 +16,33 @@
 //!                          └───────────┴── failed, superseded or reverted ──────┘
 //! ```
 //!
-//! A workload that is updated in place has no `Stalled`, `Restoring` or `Returning`: until its last pod is ready, its
-//! promotion can be rolled back like any step.
+//! `lifecycle` has that order, and `strategy` has what each way to release a workload does at each point of it. Both
+//! are built from the steps in `shared`, each of which is done, waits or fails: see `flow`.
 //!
 //! A deletion leads from any stage to `Terminating`, through `HandingBack` unless the user has opted out.
 //!
 //! [`decide_group`] does the same for a group (the kind `Rollout`), and a [`ConcurrencyLimiter`] says which releases
 //! may start under `--max-concurrent-releases`.
 
-mod builder;
 mod decision;
+mod draft;
 mod flagger_import;
+mod flow;
 mod group;
 mod jobs;
+mod lifecycle;
 mod limiter;
 mod observation;
+mod progression;
 mod recovery;
 mod requests;
 mod schedule;
 mod secrets;
-mod stages;
+mod shared;
 mod state;
+mod strategy;
+mod task;
 
-pub use builder::decide;
 pub use decision::{Decision, DesiredHold, DesiredSize, DesiredStable, DesiredState, Entry, Outcome, ReleaseEvent};
 pub use flagger_import::FlaggerImport;
 pub use group::{
@@ -46,12 +50,15 @@ pub use group::{
     GroupWaitReason, Member, MemberFailure, Membership, Participant, Progress, RunId, RunSummary, Vote, decide_group,
 };
 pub use jobs::{JobProgress, JobRun};
+pub use lifecycle::decide;
 pub use limiter::{ConcurrencyLimiter, SlotClaim};
-pub use observation::{CheckId, ConfiguredHooks, Denial, DiagnosisId, Gate, GateId, GateState, Observation};
+pub use observation::{ConfiguredHooks, Denial, Gate, Observation};
 pub use recovery::{Checkpoint, Recovery, RestoredHistory};
 pub use requests::{Answer, Command};
 pub use schedule::{Delay, Limits};
 pub use secrets::{Checksums, Rotation, SecretChanges, Secrets};
 pub use state::{
-    Cause, Ending, PendingReport, Pinning, Revert, Route, Run, Stage, Stall, State, Step, Wait, WaitReason,
+    Admission, Awaited, Cause, Ending, PendingReport, Pinning, QueuedRun, Revert, Route, Run, Stage, Stall, State,
+    Step, Timer, Wait, WaitReason,
 };
+pub use task::{CheckId, DiagnosisId, GateId, GateState, TaskId, TaskResult};

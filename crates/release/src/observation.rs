@@ -2,9 +2,12 @@
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use serin_api::{Candidate, Findings, Job, JobId, JobState, Objection, Request, Rules, Side, Split, Stable, Verdict};
+use serin_api::{
+    Candidate, Capacity, Job, JobId, JobState, Objection, Readiness, Request, Revision, Rules, Side, Sizing, Split,
+    Stable,
+};
 
-use crate::{Entry, Limits, Membership, PendingReport, Secrets};
+use crate::{Cause, Delay, Entry, Limits, Membership, Run, Secrets, TaskResult};
 
 /// What was read of a Canary and all that it depends on.
 #[derive(Clone, Debug)]
@@ -51,22 +54,86 @@ pub struct Observation {
     pub written_entry: Option<Entry>,
     /// A write of the last decision that the API server will never accept.
     pub denial: Option<Denial>,
-    /// The answer to [`Decision::check`](crate::Decision::check).
-    pub verdict: Option<(CheckId, Verdict)>,
-    /// What that round found.
-    pub findings: Findings,
-    /// The latest answer to [`Decision::gate`](crate::Decision::gate).
-    pub gate: Option<(GateId, GateState)>,
-    /// The answer to [`Decision::diagnose`](crate::Decision::diagnose): the reason in the pods' status, if any.
-    pub diagnosis: Option<(DiagnosisId, Option<String>)>,
-    /// The answer to [`Decision::abort`](crate::Decision::abort), once it is yes: the run, and the hook's name.
-    pub abort: Option<(u32, String)>,
-    /// The [`Decision::report`](crate::Decision::report) that has been delivered.
-    pub reported: Option<PendingReport>,
+    /// The latest answer of each kind of task. It may stay after its task is no longer asked for.
+    pub results: Vec<TaskResult>,
     /// The Jobs that each run has.
     pub jobs: Vec<Job>,
     /// What has become of [`State::jobs`](crate::State::jobs). One that is left out is unknown.
     pub job_states: Vec<(JobId, JobState)>,
+}
+
+impl Observation {
+    pub(crate) fn capacity(&self, side: Side) -> &Capacity {
+        match side {
+            Side::Stable => &self.stable.capacity,
+            Side::Candidate => &self.candidate.capacity,
+        }
+    }
+
+    pub(crate) fn stable_exists(&self) -> bool {
+        self.stable.fingerprint.is_some()
+    }
+
+    pub(crate) fn stable_is_at(&self, revision: &Revision) -> bool {
+        self.stable.revision.as_ref() == Some(revision)
+    }
+
+    /// Whether the stable side has finished any update, with enough pods.
+    pub(crate) fn stable_is_ready(&self) -> bool {
+        let capacity = &self.stable.capacity;
+        let needed = self.rules.stable_ready.of(capacity.size).max(1);
+        capacity.readiness == Readiness::Updated && capacity.ready >= needed
+    }
+
+    /// Whether the stable side has no pods because its autoscaler sees no need for any.
+    pub(crate) fn stable_is_idle(&self) -> bool {
+        let may_idle = matches!(self.candidate.sizing, Sizing::Scaled { may_idle: true, .. });
+        may_idle && self.stable_exists() && self.stable.capacity.size == 0
+    }
+
+    /// Whether the stable side would serve everything at least as well as the user's workload does.
+    pub(crate) fn stable_can_take_over(&self) -> bool {
+        let Capacity { size, ready, .. } = self.stable.capacity;
+        // A missing stable side has a size of zero, which does not mean that it needs no pods.
+        let is_full = self.stable_exists() && ready >= size;
+        is_full || ready >= self.candidate.capacity.ready
+    }
+
+    /// Whether the candidate has been asked to run pods that could be stopped.
+    pub(crate) fn candidate_is_up(&self) -> bool {
+        self.candidate.capacity.size > 0 && self.candidate.sizing != Sizing::Service
+    }
+
+    pub(crate) fn is_autoscaled(&self) -> bool {
+        matches!(self.candidate.sizing, Sizing::Scaled { .. })
+    }
+
+    /// The size that the user has given their workload, if it has one.
+    pub(crate) fn declared_size(&self) -> Option<u32> {
+        let size = self.candidate.capacity.size;
+        (size > 0 && !self.candidate.is_sized_by_serin).then_some(size)
+    }
+
+    /// The digest of the config that the user's workload now has.
+    pub(crate) fn config(&self) -> Option<&Revision> {
+        self.candidate.template.as_ref()?.config.as_ref()
+    }
+
+    /// The cause, if one of this run's writes was permanently refused.
+    pub(crate) fn denial_of(&self, run: &Run) -> Option<Cause> {
+        let denial = self.denial.as_ref().filter(|denial| denial.run == run.number)?;
+        Some(Cause::Denied(denial.message.clone()))
+    }
+
+    /// The last good spec is stored without its hooks, so an invalid one may have any.
+    pub(crate) fn may_have_outcome_hooks(&self) -> bool {
+        self.hooks.outcome || self.invalid
+    }
+
+    /// Why no release may start now, even with a free slot.
+    pub(crate) fn freeze_or_window_delay(&self) -> Option<Delay> {
+        self.limits.freeze_or_window_delay(&self.rules.windows, self.now)
+    }
 }
 
 /// Which kinds of hook a run has, other than gates.
@@ -98,42 +165,4 @@ pub enum Gate {
     Increase,
     /// Before it is promoted.
     Promotion,
-}
-
-/// A gate's answer.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum GateState {
-    /// Go on.
-    Open,
-    /// The named hook does not allow it yet.
-    Closed(String),
-}
-
-/// Names one round of checks, so that a late verdict is never taken for a later round's.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct CheckId {
-    /// The run.
-    pub run: u32,
-    /// The round within it.
-    pub round: u32,
-}
-
-/// Names one gate at one step, so that a yes for one step opens no other.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct GateId {
-    /// The run.
-    pub run: u32,
-    /// The step within it.
-    pub step: u32,
-    /// The gate.
-    pub gate: Gate,
-}
-
-/// Names one diagnosis of pods that missed their deadline.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct DiagnosisId {
-    /// The run.
-    pub run: u32,
-    /// Whose pods.
-    pub side: Side,
 }

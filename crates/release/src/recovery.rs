@@ -3,9 +3,12 @@
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use serin_api::{Revision, Side, Sizing, Split, TrafficMode};
+use serin_api::{Revision, Side, Sizing, Split};
 
-use crate::{Cause, Ending, Entry, Observation, Outcome, Route, Run, Stage, State};
+use crate::{
+    Cause, Ending, Entry, Observation, Outcome, Run, Stage, State,
+    strategy::{self, RestoredSides},
+};
 
 /// Without a checkpoint, how long to wait for more of the history after the last object arrived.
 const SETTLE_WAIT: Duration = Duration::from_secs(5);
@@ -106,6 +109,7 @@ impl RestoredHistory {
             return Recovery::Initialize;
         };
         let stable = observation.stable.revision.as_ref();
+        let sides = sides(observation);
         if self.checkpoint.is_none() {
             let wait = self.settle_time(observation).saturating_sub(self.quiet_for);
             if !wait.is_zero() {
@@ -113,15 +117,14 @@ impl RestoredHistory {
             }
         }
         // A target that serves, with no sign of a promotion, has at most begun its initialization.
-        let has_begun =
-            stable.is_some() && is_idle(observation) && observation.rules.traffic_mode != TrafficMode::StatefulSet;
+        let has_begun = sides.written_revision.is_some() && sides.is_idle;
         if self.promoted().is_none() && !has_begun {
             return Recovery::Initialize;
         }
         let stall = self
             .checkpoint
             .as_ref()
-            .filter(|it| stable.is_some_and(|stable| it.has_stalled_on(stable, observation)));
+            .filter(|it| sides.written_revision.is_some_and(|written| it.has_stalled_on(written)));
         let Some(promoted) = stall.map(|it| &it.promoted).or(stable).or(self.promoted()).cloned() else {
             return Recovery::Initialize;
         };
@@ -140,11 +143,7 @@ impl RestoredHistory {
             .unwrap_or(1);
         state.size = self.full_size(observation);
         state.fingerprint = observation.stable.fingerprint.clone();
-        state.config = observation
-            .candidate
-            .template
-            .as_ref()
-            .and_then(|template| template.config.clone());
+        state.config = observation.config().cloned();
         match stall.and_then(|it| it.failed.clone()) {
             Some(failed) => set_stalled(&mut state, failed),
             None => self.set_stage(&mut state, latest, observation),
@@ -165,16 +164,12 @@ impl RestoredHistory {
         } else {
             Some(latest.clone())
         };
-        let has_pods = !is_idle(observation) && observation.candidate.sizing != Sizing::Service;
+        let has_pods = !sides(observation).is_idle && observation.candidate.sizing != Sizing::Service;
         // A withdrawal also saves a promoted template that the history lacks.
         if has_pods || (is_promoted && self.entry(&latest).is_none()) {
             let number = self.entry(&latest).map_or(state.runs, |entry| entry.run);
             state.applied = Some(latest.clone());
-            state.stage = Stage::Withdrawing {
-                run: Run::new(number, latest, state.size),
-                ending,
-                next_size: None,
-            };
+            state.stage = Stage::withdrawing(Run::new(number, latest, state.size), ending);
             return;
         }
         let ending = match ending {
@@ -182,14 +177,8 @@ impl RestoredHistory {
             _ if state.runs > 1 => Ending::Promoted,
             _ => Ending::Initialized,
         };
-        state.stage = Stage::Resting {
-            ending,
-            contested: false,
-        };
-        state.route = Some(Route {
-            split: Split::AT_REST,
-            since: None,
-        });
+        state.stage = Stage::resting(ending);
+        state.set_split(Split::AT_REST);
     }
 
     /// Why `latest`, if it is not the promoted revision, must not be tried.
@@ -202,21 +191,16 @@ impl RestoredHistory {
             return Some(FAILED_BEFORE);
         }
         let is_unknown = self.checkpoint.is_none() && self.entry(latest).is_none();
-        (is_unknown && is_idle(observation)).then_some(PRESUMED_FAILED)
+        (is_unknown && sides(observation).is_idle).then_some(PRESUMED_FAILED)
     }
 
     fn settle_time(&self, observation: &Observation) -> Duration {
-        let in_place = observation.rules.traffic_mode == TrafficMode::StatefulSet;
-        let stable = if in_place {
-            None
-        } else {
-            observation.stable.revision.as_ref()
-        };
-        match (stable, self.promoted()) {
+        let sides = sides(observation);
+        match (sides.written_revision, self.promoted()) {
             _ if observation.deleting => Duration::ZERO,
-            (Some(stable), _) if self.entry(stable).is_some() => SETTLE_WAIT,
-            (None, Some(_)) if in_place => SETTLE_WAIT,
-            (None, None) if !is_idle(observation) => Duration::ZERO,
+            (Some(written), _) if self.entry(written).is_some() => SETTLE_WAIT,
+            (None, Some(_)) if !sides.lacks_stable => SETTLE_WAIT,
+            (None, None) if !sides.is_idle => Duration::ZERO,
             _ => MISSING_OBJECT_WAIT,
         }
     }
@@ -224,18 +208,12 @@ impl RestoredHistory {
     /// The pods that all of the traffic needs.
     fn full_size(&self, observation: &Observation) -> u32 {
         let (stable, candidate) = (observation.stable.capacity.size, observation.candidate.capacity.size);
-        if observation.stable.fingerprint.is_none() {
+        if !observation.stable_exists() {
             return self.checkpoint.as_ref().map_or(candidate, |it| it.size).max(1);
         }
-        let has_moved_replicas =
-            observation.rules.traffic_mode.shares_replicas() && observation.candidate.is_sized_by_serin;
         // The stable side has given up pods only if it is below its checkpoint's size, since a promotion restores them.
         let max_size = self.checkpoint.as_ref().map_or(u32::MAX, |it| it.size.max(stable));
-        if has_moved_replicas {
-            stable.saturating_add(candidate).min(max_size)
-        } else {
-            stable
-        }
+        stable.saturating_add(sides(observation).moved_replicas).min(max_size)
     }
 
     fn entry(&self, revision: &Revision) -> Option<&Entry> {
@@ -252,17 +230,13 @@ impl RestoredHistory {
 
 impl Checkpoint {
     /// Whether the stable side has been given `revision`, and never became ready on it.
-    fn has_stalled_on(&self, revision: &Revision, observation: &Observation) -> bool {
-        self.failed.as_ref() == Some(revision)
-            && self.promoted != *revision
-            && observation.rules.traffic_mode != TrafficMode::StatefulSet
+    fn has_stalled_on(&self, revision: &Revision) -> bool {
+        self.failed.as_ref() == Some(revision) && self.promoted != *revision
     }
 }
 
-/// Whether the target is as serin leaves it between runs.
-fn is_idle(observation: &Observation) -> bool {
-    let is_ours = observation.rules.traffic_mode != TrafficMode::StatefulSet || observation.candidate.is_sized_by_serin;
-    observation.candidate.capacity.size == 0 && is_ours
+fn sides(observation: &Observation) -> RestoredSides<'_> {
+    strategy::of(&observation.rules).restored_sides(observation)
 }
 
 fn set_stalled(state: &mut State, failed: Revision) {
@@ -275,8 +249,5 @@ fn set_stalled(state: &mut State, failed: Revision) {
         run: Run::new(state.runs, failed, state.size),
         cause,
     };
-    state.route = Some(Route {
-        split: Split::Evacuated,
-        since: None,
-    });
+    state.set_split(Split::Evacuated);
 }

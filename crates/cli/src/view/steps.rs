@@ -68,7 +68,7 @@ pub(super) fn of(canary: &Canary) -> Vec<Step> {
     });
     let promotion = index_of(Position::Promotion);
     let (at, state_there) = match &canary.state.stage {
-        Stage::Queued { .. } => (awaited, StepState::Current),
+        Stage::Queued(_) => (awaited, StepState::Current),
         Stage::Starting { .. } => (last_begun(0), StepState::Current),
         Stage::Analysing { .. } => (awaited.or(analysed), StepState::Current),
         Stage::Resting {

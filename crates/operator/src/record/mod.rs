@@ -98,7 +98,9 @@ impl Record {
     }
 
     pub fn read(stored: &Value) -> Result<Self, Blocker> {
-        read(stored)
+        let mut record: Self = read(stored)?;
+        record.state.migrate();
+        Ok(record)
     }
 
     /// Puts `checksums` into a stored record, and returns those that it had.

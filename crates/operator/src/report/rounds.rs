@@ -5,7 +5,7 @@ use serin_api::{
     CheckFailure, Verdict,
     resources::{CanaryStatus, CheckStatus, CheckVerdict, RoundStatus},
 };
-use serin_release::{Observation, Stage, State};
+use serin_release::{Observation, Stage, State, TaskResult};
 
 /// The cache holds the rounds of every Canary, so they are capped.
 const MAX_ROUNDS: usize = 30;
@@ -22,15 +22,18 @@ pub(super) fn update(status: &mut CanaryStatus, state: &State, observation: Opti
     if let Stage::Analysing { step, .. } = &state.stage {
         status.step = Some(step.number.into());
     }
-    let Some((run, (id, verdict))) = state
-        .run()
-        .zip(observation.and_then(|observation| observation.verdict.as_ref()))
-    else {
+    let Some((run, observation)) = state.run().zip(observation) else {
         return;
     };
+    let counted = observation.results.iter().find_map(|result| match result {
+        TaskResult::Check(id, verdict, _) if id.run == run.number && id.round.wrapping_add(1) == run.rounds => {
+            Some(verdict)
+        }
+        _ => None,
+    });
+    let Some(verdict) = counted else { return };
     let number = i64::from(run.rounds);
-    let was_counted = id.run == run.number && id.round.wrapping_add(1) == run.rounds;
-    if !was_counted || status.rounds.last().is_some_and(|last| last.number == number) {
+    if status.rounds.last().is_some_and(|last| last.number == number) {
         return;
     }
     // A round ends at its first failure, and the checks after that show what an earlier one found.

@@ -61,7 +61,7 @@ pub(super) fn headline(state: &State, kind: TargetKind) -> String {
             ..
         } => "Canary analysis failed, Deployment scaled to zero.",
         Stage::Resting { .. } => "The Deployment is back at the promoted revision.",
-        Stage::Queued { .. }
+        Stage::Queued(_)
             if !matches!(
                 state.wait,
                 Some(Wait {
@@ -72,7 +72,7 @@ pub(super) fn headline(state: &State, kind: TargetKind) -> String {
         {
             "New revision detected, waiting to start."
         }
-        Stage::Queued { .. } => "Waiting for approval.",
+        Stage::Queued(_) => "Waiting for approval.",
         Stage::Analysing { step, .. } if step.at_promotion_gate => "Waiting for approval.",
         Stage::Starting { .. } | Stage::Analysing { .. } => "New revision detected, progressing canary analysis.",
         Stage::Promoting { .. } | Stage::Returning { .. } => {

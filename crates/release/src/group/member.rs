@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use serin_api::Revision;
 
 use super::RunId;
-use crate::{Command, Ending, Observation, Run, State, WaitReason, builder::DecisionBuilder};
+use crate::{Command, Ending, Observation, Run, State, WaitReason, draft::Draft, flow::Waiting};
 
 /// The group that a Canary belongs to.
 #[derive(Clone, Debug, PartialEq)]
@@ -51,6 +51,9 @@ pub struct Vote {
     /// How the run asks to end, if it has failed or been edited since it voted.
     #[serde(rename = "dissent", default, skip_serializing_if = "Option::is_none")]
     pub abort_vote: Option<Ending>,
+    /// Whether it has the pods and the route with which it passed, and so waits for nothing but the group.
+    #[serde(rename = "awaitsOnlyDecision", default, skip_serializing_if = "std::ops::Not::not")]
+    pub awaits_only_decision: bool,
 }
 
 impl State {
@@ -76,14 +79,9 @@ impl State {
             .then_some(&vote.group)
     }
 
-    /// Whether the run only waits for its group: it has the pods and the route with which it passed, and is not
-    /// suspended. A suspended run may still have an edit or a request to act on.
+    /// Whether the run only waits for its group. A suspended run may still have an edit or a request to act on.
     pub(super) fn awaits_only_group_decision(&self) -> bool {
-        self.suspended_since.is_none()
-            && self
-                .wait
-                .as_ref()
-                .is_some_and(|wait| matches!(wait.on, WaitReason::Verdict(_)))
+        self.suspended_since.is_none() && self.vote.as_ref().is_some_and(|vote| vote.awaits_only_decision)
     }
 
     pub(crate) fn abort_vote(&self) -> Option<&Ending> {
@@ -91,42 +89,44 @@ impl State {
     }
 }
 
-impl<'a> DecisionBuilder<'a> {
-    /// The group that decides on the latest run. A return within the rollback window bypasses the group.
-    pub fn group(&self) -> Option<&'a String> {
-        if self.state.has_command(Command::WithinRollbackWindow) {
-            return None;
+/// The group that decides on the latest run. A return within the rollback window bypasses the group.
+pub(crate) fn group<'a>(draft: &Draft<'a>) -> Option<&'a String> {
+    if draft.state.has_command(Command::WithinRollbackWindow) {
+        return None;
+    }
+    draft
+        .observation
+        .membership
+        .as_ref()
+        .map(|membership| &membership.group)
+}
+
+/// What that group asks of run `number`, which releases `revision`.
+pub(crate) fn directive<'a>(draft: &Draft<'a>, number: u32, revision: &Revision) -> Option<&'a Directive> {
+    group(draft).and(draft.state.directive(draft.observation, number, revision))
+}
+
+/// Whether a release of the group includes `revision`, which has failed here before.
+pub(crate) fn is_in_group_release(draft: &Draft, revision: &Revision) -> bool {
+    directive(draft, draft.state.runs.wrapping_add(1), revision).is_some()
+}
+
+/// How run `number` must end now, because its group has aborted it or no longer lists it.
+pub(crate) fn ending_by_group(draft: &Draft, number: u32, revision: &Revision) -> Option<Ending> {
+    let abort_vote = draft.state.abort_vote().cloned();
+    match directive(draft, number, revision) {
+        Some(Directive::Abort { ending, is_due }) => abort_vote.or(is_due.then(|| ending.clone())),
+        None if draft.state.vote.is_some() => abort_vote.or(Some(Ending::Superseded)),
+        _ => None,
+    }
+}
+
+/// Done once the run's group, if it has one, lists it as a participant.
+pub(crate) fn await_participation(draft: &Draft, run: &Run) -> Result<(), Waiting> {
+    match group(draft) {
+        Some(group) if directive(draft, run.number, &run.revision).is_none() => {
+            Err(WaitReason::Wave(group.clone()).into())
         }
-        self.observation.membership.as_ref().map(|membership| &membership.group)
-    }
-
-    pub fn directive(&self, number: u32, revision: &Revision) -> Option<&'a Directive> {
-        self.group()
-            .and(self.state.directive(self.observation, number, revision))
-    }
-
-    /// Whether a release of the group includes `revision`, which has failed here before.
-    pub fn is_in_group_release(&self, revision: &Revision) -> bool {
-        self.directive(self.state.runs.wrapping_add(1), revision).is_some()
-    }
-
-    /// How run `number` must end now, because its group has aborted it or no longer lists it.
-    pub fn ended_by_group(&self, number: u32, revision: &Revision) -> Option<Ending> {
-        let abort_vote = self.state.abort_vote().cloned();
-        match self.directive(number, revision) {
-            Some(Directive::Abort { ending, is_due }) => abort_vote.or(is_due.then(|| ending.clone())),
-            None if self.state.vote.is_some() => abort_vote.or(Some(Ending::Superseded)),
-            _ => None,
-        }
-    }
-
-    /// Whether the run has a group that does not list it as a participant yet. If so, records the wait.
-    pub fn awaits_participation(&mut self, run: &Run) -> bool {
-        let Some(group) = self.group() else { return false };
-        if self.directive(run.number, &run.revision).is_some() {
-            return false;
-        }
-        self.wait(WaitReason::Wave(group.clone()));
-        true
+        _ => Ok(()),
     }
 }

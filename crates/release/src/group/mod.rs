@@ -14,7 +14,7 @@
 
 mod decide;
 mod group_state;
-mod member;
+pub(crate) mod member;
 mod run_summary;
 
 pub use self::{

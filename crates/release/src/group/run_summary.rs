@@ -93,15 +93,7 @@ impl State {
             revision,
         });
         let progress = self.progress();
-        let is_initialized = self.promoted.is_some()
-            && !matches!(
-                self.stage,
-                Stage::Adopting { .. }
-                    | Stage::Withdrawing {
-                        ending: Ending::Initialized,
-                        ..
-                    }
-            );
+        let is_initialized = self.promoted.is_some() && !self.stage.is_initializing();
         let next = self.latest().map(|it| RunId {
             run: self.runs.wrapping_add(1),
             revision: it.clone(),
@@ -140,7 +132,7 @@ impl State {
             }
         };
         match (&self.stage, &self.vote) {
-            (Stage::Queued { .. }, _) => Progress::Queued,
+            (Stage::Queued(_), _) => Progress::Queued,
             (
                 Stage::Analysing { .. },
                 Some(Vote {

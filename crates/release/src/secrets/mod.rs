@@ -6,16 +6,16 @@
 //!
 //! It runs beside the stages, since the stable side can go down in any of them.
 
-mod choice;
-mod rotation;
+pub(crate) mod choice;
+pub(crate) mod rotation;
 
-use std::{collections::BTreeMap, time::Duration};
+use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use serin_api::{Revision, Side};
+use serin_api::Revision;
 
-use crate::{Entry, Outcome, Stage, State, WaitReason};
+use crate::{Entry, Outcome, Stage, State};
 
 /// A checksum for each ConfigMap and Secret, under a key such as `secret/token`.
 pub type Checksums = BTreeMap<String, String>;
@@ -116,32 +116,12 @@ impl State {
         matches!(self.rotation(), Some(Rotation::Rolling { .. } | Rotation::Reverting))
     }
 
-    /// What an unfinished rotation waits for.
-    pub(crate) fn rotation_wait_reason(&self) -> Option<WaitReason> {
-        if self.is_rotating() {
-            return Some(WaitReason::Pods(Side::Stable));
-        }
-        (!self.secrets.unrecorded.is_empty()).then_some(WaitReason::History)
-    }
-
-    /// What a rotation keeps a run of `revision` waiting for. A `Rolling` one delays only its own revision.
-    pub(crate) fn rotation_wait_reason_for(&self, revision: &Revision) -> Option<WaitReason> {
-        match self.rotation() {
-            Some(Rotation::Rolling { revision: ours, .. })
-                if ours != revision && self.secrets.unrecorded.is_empty() =>
-            {
-                None
-            }
-            _ => self.rotation_wait_reason(),
-        }
-    }
-
     /// The history entry for the oldest rotation that has ended, if no run is under way. It takes the number of a run
     /// that is queued.
     fn unrecorded_entry(&self, stage: &Stage) -> Option<Entry> {
         let (revision, outcome) = self.secrets.unrecorded.first()?;
         let run = match stage {
-            Stage::Queued { number, .. } => *number,
+            Stage::Queued(queued) => queued.number,
             Stage::Resting { .. } => self.runs.wrapping_add(1),
             _ => return None,
         };
@@ -169,7 +149,7 @@ fn keeps_stable_at_promoted(stage: &Stage) -> bool {
     matches!(
         stage,
         Stage::Resting { .. }
-            | Stage::Queued { .. }
+            | Stage::Queued(_)
             | Stage::Starting { .. }
             | Stage::Analysing { .. }
             | Stage::Restoring { .. }
@@ -184,8 +164,4 @@ fn difference(secrets: &Checksums, others: &Checksums) -> Checksums {
         .into_iter()
         .filter(|(key, checksum)| others.get(key) != Some(checksum))
         .collect()
-}
-
-fn time_after(time: Timestamp, span: Duration) -> Timestamp {
-    time.checked_add(span).unwrap_or(Timestamp::MAX)
 }

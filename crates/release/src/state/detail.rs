@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use crate::{Route, Stage, State, Wait, WaitReason};
+use crate::{Awaited, Route, Stage, State, Timer, Wait, WaitReason};
 
 impl State {
     /// Whether this differs from `stored` only in how far a run's own writes and short timers have got.
@@ -15,34 +15,42 @@ impl State {
             (Some(ours), Some(Route { split, since: None })) => ours.split == split,
             (ours, theirs) => ours == theirs,
         };
-        let same_wait = match (&self.wait, &stored.wait) {
-            (
-                Some(Wait {
-                    on: WaitReason::Endpoints(side),
-                    ..
-                }),
-                Some(Wait {
-                    on: WaitReason::Pods(awaited),
-                    ..
-                }),
-            ) => side == awaited,
-            (ours, theirs) => ours == theirs || (is_brief(ours.as_ref()) && is_brief(theirs.as_ref())),
-        };
-        self.run().is_some() && same_route && same_wait && self.without_detail() == stored.without_detail()
+        self.run().is_some()
+            && same_route
+            && timer_can_wait(self.timer, stored.timer)
+            && report_can_wait(self.wait.as_ref(), stored.wait.as_ref())
+            && self.without_detail() == stored.without_detail()
     }
 
     fn without_detail(&self) -> Self {
         let mut state = Self {
             route: None,
+            timer: None,
             wait: None,
             ..self.clone()
         };
         state.observed_revision = state.observed_revision.map(|observed| observed.without_generation());
-        // `run.time_without_pods`, the time spent waiting for pods, can be recomputed from the stored wait.
+        // `run.time_without_pods`, the time spent waiting for pods, can be recomputed from the stored timer.
         if let Stage::Starting { run } | Stage::Analysing { run, .. } | Stage::Promoting { run } = &mut state.stage {
             run.time_without_pods = Duration::ZERO;
         }
         state
+    }
+}
+
+fn timer_can_wait(ours: Option<Timer>, stored: Option<Timer>) -> bool {
+    match (ours.map(|timer| timer.on), stored.map(|timer| timer.on)) {
+        (Some(Awaited::Endpoints(side)), Some(Awaited::Pods(awaited))) => side == awaited,
+        (None | Some(Awaited::Acceptance), None | Some(Awaited::Acceptance)) => true,
+        _ => ours == stored,
+    }
+}
+
+/// Users are told at once of a wait that may need their help.
+fn report_can_wait(ours: Option<&Wait>, stored: Option<&Wait>) -> bool {
+    match (ours.map(|wait| &wait.on), stored.map(|wait| &wait.on)) {
+        (Some(WaitReason::Endpoints(side)), Some(WaitReason::Pods(awaited))) => side == awaited,
+        _ => ours == stored || (is_brief(ours) && is_brief(stored)),
     }
 }
 
@@ -82,7 +90,9 @@ mod tests {
         for (path, value) in changes {
             *state.pointer_mut(path).unwrap() = value.clone();
         }
-        serde_json::from_value(state).unwrap()
+        let mut state: State = serde_json::from_value(state).unwrap();
+        state.migrate();
+        state
     }
 
     #[test]

@@ -2,6 +2,7 @@
 
 mod detail;
 mod ending;
+mod migration;
 mod observed_revision;
 mod run;
 mod stage;
@@ -12,18 +13,20 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serin_api::{Findings, Percent, Revision, Rules, Side, Split, resources::Phase};
 
-pub(crate) use self::observed_revision::ObservedRevision;
+use self::observed_revision::ObservedRevision;
 pub use self::{
     ending::{Cause, Ending},
     run::{Run, Step},
-    stage::{Stage, Stall},
-    wait::{Wait, WaitReason},
+    stage::{Admission, QueuedRun, Stage, Stall},
+    wait::{Awaited, Timer, Wait, WaitReason},
 };
 use crate::{
-    Command, Delay, JobRun, Outcome, SlotClaim, Vote,
+    Command, JobRun, Observation, Outcome, SlotClaim, Vote, progression,
     secrets::{Checksums, SecretState},
-    stages,
 };
+
+/// How many earlier revisions are remembered, which is the largest rollback window.
+const MAX_FORMER_REVISIONS: usize = 10;
 
 /// All that is remembered of one Canary. The default is that of a Canary not yet seen.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -56,7 +59,10 @@ pub struct State {
     /// In a split by pods, the share that the candidate's pods really are.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) reached: Option<Percent>,
-    /// What the release waits for.
+    /// The timer of the current wait, if it has one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub timer: Option<Timer>,
+    /// What users are told that the release waits for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub wait: Option<Wait>,
     /// Since when it has waited to start, which is its position in the queue for a slot.
@@ -154,9 +160,39 @@ impl State {
 
     /// Gives the current wait its whole deadline again, after a period in which the operator could not act.
     pub fn restart_wait(&mut self, now: Timestamp) {
-        if let Some(wait) = &mut self.wait {
-            wait.since = now;
+        for since in self.wait_starts() {
+            *since = now;
         }
+    }
+
+    /// The start of the timer, and that of the wait which reports it.
+    pub(crate) fn wait_starts(&mut self) -> impl Iterator<Item = &mut Timestamp> {
+        let timer = self.timer.as_mut().map(|timer| &mut timer.since);
+        timer.into_iter().chain(self.wait.as_mut().map(|wait| &mut wait.since))
+    }
+
+    /// Whether the timer runs for either side's pods.
+    pub(crate) fn awaits_pods(&self) -> bool {
+        self.timer.is_some_and(|timer| matches!(timer.on, Awaited::Pods(_)))
+    }
+
+    pub(crate) fn observe_revision(&mut self, observation: &Observation) {
+        if let Some(template) = &observation.candidate.template {
+            self.observed_revision = Some(ObservedRevision::next(self.observed_revision.as_ref(), template));
+        }
+    }
+
+    /// Records that the stable side serves `revision`. A return to an earlier revision takes the later ones out of the
+    /// rollback window.
+    pub(crate) fn promote(&mut self, revision: &Revision) {
+        let Some(last) = self.promoted.replace(revision.clone()).filter(|last| last != revision) else {
+            return;
+        };
+        match self.former.iter().position(|former| former == revision) {
+            Some(index) => drop(self.former.drain(..=index)),
+            None => self.former.insert(0, last),
+        }
+        self.former.truncate(MAX_FORMER_REVISIONS);
     }
 
     /// The phase that users see.
@@ -173,8 +209,8 @@ impl State {
                 ..
             } => Phase::Failed,
             Stage::Resting { .. } => Phase::Succeeded,
-            Stage::Queued { .. } | Stage::Restoring { .. } => Phase::Waiting,
-            Stage::Analysing { .. } if self.delay().is_some() => Phase::Waiting,
+            Stage::Queued(_) | Stage::Restoring { .. } => Phase::Waiting,
+            Stage::Analysing { .. } if self.reports_freeze() => Phase::Waiting,
             Stage::Analysing { step, .. } if step.at_promotion_gate => Phase::WaitingPromotion,
             Stage::Starting { .. } | Stage::Analysing { .. } => Phase::Progressing,
             Stage::Promoting { .. } | Stage::Returning { .. } => Phase::Promoting,
@@ -191,23 +227,20 @@ impl State {
         }
     }
 
-    fn delay(&self) -> Option<&Delay> {
-        if let WaitReason::Schedule(delay) = &self.wait.as_ref()?.on {
-            Some(delay)
-        } else {
-            None
-        }
+    fn reports_freeze(&self) -> bool {
+        self.wait
+            .as_ref()
+            .is_some_and(|wait| matches!(wait.on, WaitReason::Schedule(_)))
     }
 
     /// Whether it has a slot or waits for one. `None` if neither, as during initialization.
     pub fn slot_claim(&self) -> Option<SlotClaim> {
         match &self.stage {
-            Stage::Queued { .. } => Some(self.delay()?.slot_claim(self.arrived?)),
-            Stage::Adopting { .. }
-            | Stage::Withdrawing {
-                ending: Ending::Initialized,
-                ..
-            } => None,
+            Stage::Queued(queued) => match &queued.admission {
+                Some(Admission::Delayed(delay)) => Some(delay.slot_claim(self.arrived?)),
+                Some(Admission::Refused | Admission::StoppingPods) | None => None,
+            },
+            stage if stage.is_initializing() => None,
             stage => stage.run().map(|_| SlotClaim::Held),
         }
     }
@@ -219,12 +252,28 @@ impl State {
 
     /// Whether the current step is the last, for which a provisional verdict is not enough.
     pub fn is_at_last_step(&self, rules: &Rules) -> bool {
-        matches!(&self.stage, Stage::Analysing { run, step } if stages::is_last_step(rules, run, step))
+        matches!(&self.stage, Stage::Analysing { run, step } if progression::is_last_step(rules, run, step))
     }
 
     /// The wanted split.
     pub fn split(&self) -> Option<Split> {
         self.route.map(|route| route.split)
+    }
+
+    pub(crate) fn set_split(&mut self, split: Split) {
+        if self.split() != Some(split) {
+            self.route = Some(Route { split, since: None });
+        }
+    }
+
+    /// Since when the wanted split has been in place, if it is.
+    pub(crate) fn routed_since(&self) -> Option<Timestamp> {
+        self.route?.since
+    }
+
+    /// Whether the wanted split is in place.
+    pub(crate) fn is_routed(&self) -> bool {
+        self.routed_since().is_some()
     }
 
     /// The share of traffic that the candidate should have.
@@ -300,7 +349,7 @@ impl State {
     /// Whether `revision` has had a run and is kept from the stable side: it has failed, or has yet to pass.
     pub fn withholds(&self, revision: &Revision) -> bool {
         let may_be_promoted = match &self.stage {
-            Stage::Resting { .. } | Stage::Queued { .. } | Stage::Starting { .. } | Stage::Analysing { .. } => false,
+            Stage::Resting { .. } | Stage::Queued(_) | Stage::Starting { .. } | Stage::Analysing { .. } => false,
             // The last pod may become ready before it can be put back.
             Stage::Withdrawing { .. } => self.called_off.as_ref() == Some(revision),
             _ => true,

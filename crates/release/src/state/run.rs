@@ -90,3 +90,18 @@ pub struct Step {
     /// Whether the promotion gate has been found closed.
     pub at_promotion_gate: bool,
 }
+
+impl Step {
+    pub(crate) fn new(number: u32, weight: Percent, now: Timestamp) -> Self {
+        Self {
+            number,
+            weight,
+            began: Some(now),
+            since: now,
+            passed: false,
+            provisional: false,
+            failure: None,
+            at_promotion_gate: false,
+        }
+    }
+}

@@ -1,9 +1,10 @@
 //! Where a release is.
 
 use serde::{Deserialize, Serialize};
-use serin_api::Revision;
+use serin_api::{Revision, Stable};
 
 use super::{Cause, Ending, Run, Step};
+use crate::Delay;
 
 /// The stages of a release, each with the data that exists only in it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -17,12 +18,8 @@ pub enum Stage {
     Adopting { run: Run, stall: Option<Stall> },
     /// No release is under way. `contested` is set once someone has scaled the idle candidate up.
     Resting { ending: Ending, contested: bool },
-    /// A new revision waits to begin. `size` is the size that the user asked for along with it.
-    Queued {
-        number: u32,
-        revision: Revision,
-        size: Option<u32>,
-    },
+    /// A new revision waits to begin.
+    Queued(QueuedRun),
     /// The candidate's pods are starting.
     Starting { run: Run },
     /// The candidate is checked, step by step.
@@ -48,13 +45,65 @@ pub enum Stage {
 }
 
 impl Stage {
+    pub(crate) fn resting(ending: Ending) -> Self {
+        Self::Resting {
+            ending,
+            contested: false,
+        }
+    }
+
+    pub(crate) fn withdrawing(run: Run, ending: Ending) -> Self {
+        Self::Withdrawing {
+            run,
+            ending,
+            next_size: None,
+        }
+    }
+
+    /// Whether the stable side has yet to take over from the user's workload for the first time.
+    pub(crate) fn is_initializing(&self) -> bool {
+        match self {
+            Self::Adopting { .. } => true,
+            Self::Withdrawing { ending, .. } => *ending == Ending::Initialized,
+            _ => false,
+        }
+    }
+
+    /// Whether the last run has been rejected, and is over or ending.
+    pub(crate) fn has_failed(&self) -> bool {
+        match self {
+            Self::Withdrawing { ending, .. } | Self::Resting { ending, .. } => matches!(ending, Ending::Failed(_)),
+            _ => false,
+        }
+    }
+
+    /// Whether a run has started that can still be rolled back, which it cannot once `stable` has its revision.
+    pub(crate) fn can_roll_back(&self, stable: &Stable) -> bool {
+        match self {
+            Self::Starting { .. } | Self::Analysing { .. } => true,
+            Self::Promoting { run } => stable.revision.as_ref() != Some(&run.revision),
+            _ => false,
+        }
+    }
+
+    /// The run, from the start of its candidate's pods until its withdrawal.
+    pub(crate) fn run_with_candidate_mut(&mut self) -> Option<&mut Run> {
+        match self {
+            Self::Starting { run }
+            | Self::Analysing { run, .. }
+            | Self::Promoting { run }
+            | Self::Stalled { run, .. }
+            | Self::Restoring { run, .. }
+            | Self::Returning { run } => Some(run),
+            _ => None,
+        }
+    }
+
     pub(crate) fn run(&self) -> Option<&Run> {
         match self {
-            Self::Unseen
-            | Self::Resting { .. }
-            | Self::Queued { .. }
-            | Self::HandingBack { .. }
-            | Self::Terminating => None,
+            Self::Unseen | Self::Resting { .. } | Self::Queued(_) | Self::HandingBack { .. } | Self::Terminating => {
+                None
+            }
             Self::Adopting { run, .. }
             | Self::Starting { run }
             | Self::Analysing { run, .. }
@@ -65,6 +114,31 @@ impl Stage {
             | Self::Withdrawing { run, .. } => Some(run),
         }
     }
+}
+
+/// A run that has yet to start.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct QueuedRun {
+    /// Its number among the Canary's runs.
+    pub number: u32,
+    /// What it releases.
+    pub revision: Revision,
+    /// The size that the user asked for along with that.
+    pub size: Option<u32>,
+    /// How far it has got, once nothing about the workloads themselves holds it up.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub admission: Option<Admission>,
+}
+
+/// What keeps a run from starting that is otherwise ready to.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Admission {
+    /// It has a place in the queue for a slot.
+    Delayed(Delay),
+    /// Its start hooks have said no, so it has no place in that queue.
+    Refused,
+    /// Its gate has opened, and pods with older config are being stopped.
+    StoppingPods,
 }
 
 /// Why initialization has stalled.

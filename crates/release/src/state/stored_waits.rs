@@ -29,8 +29,8 @@ impl State {
         if let Some(since) = self.route.as_mut().and_then(|route| route.since.as_mut()) {
             limit(since, now);
         }
-        if let Some(wait) = &mut self.wait {
-            limit(&mut wait.since, now);
+        for since in self.wait_starts() {
+            limit(since, now);
         }
         let Stage::Analysing { run, step } = &mut self.stage else {
             return;

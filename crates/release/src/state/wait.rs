@@ -6,13 +6,46 @@ use serin_api::Side;
 
 use crate::{Delay, Gate};
 
-/// What a release waits for, and since when.
+/// What deadlines and short delays count from. At most one runs at a time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Timer {
+    /// What it runs for.
+    pub on: Awaited,
+    /// When it started.
+    pub since: Timestamp,
+}
+
+/// Something that has a [`Timer`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Awaited {
+    /// A side's pods to be ready.
+    Pods(Side),
+    /// Routers to learn of a side's newly ready pods.
+    Endpoints(Side),
+    /// The router to accept a split.
+    Acceptance,
+    /// Pods that were updated in place to be put back on the promoted revision.
+    Return,
+}
+
+impl From<Awaited> for WaitReason {
+    fn from(awaited: Awaited) -> Self {
+        match awaited {
+            Awaited::Pods(side) => Self::Pods(side),
+            Awaited::Endpoints(side) => Self::Endpoints(side),
+            Awaited::Acceptance => Self::Acceptance,
+            Awaited::Return => Self::Return,
+        }
+    }
+}
+
+/// What users are told that a release waits for, and since when. No decision depends on it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Wait {
     /// What for.
     pub on: WaitReason,
-    /// Since when. Deadlines count from here.
+    /// Since when.
     pub since: Timestamp,
 }
 

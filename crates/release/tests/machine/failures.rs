@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use serin_api::{Dip, Hold, Percent, Rules, Side, Verdict, resources::Phase};
-use serin_release::{Cause, CheckId, Ending, ReleaseEvent, WaitReason, decide};
+use serin_release::{Cause, CheckId, Ending, ReleaseEvent, TaskResult, WaitReason, decide};
 
 use crate::{
     cluster::{WriteKind, v},
@@ -74,13 +74,11 @@ fn a_rollback_takes_traffic_back_and_an_ordinary_release_never_does() {
 fn a_fatal_verdict_rolls_back_whatever_the_threshold() {
     let sim = at_half_weight();
     let mut observation = sim.observe();
-    observation.verdict = Some((
-        CheckId {
-            run: sim.state.runs,
-            round: 0,
-        },
-        Verdict::Fatal(NO_DATA),
-    ));
+    let id = CheckId {
+        run: sim.state.runs,
+        round: 0,
+    };
+    observation.results = vec![TaskResult::Check(id, Verdict::Fatal(NO_DATA), Default::default())];
     let ending = Ending::Failed(Cause::Rejected(NO_DATA.to_string()));
     assert!(
         decide(&sim.state, &observation)
@@ -115,7 +113,8 @@ fn a_verdict_of_another_run_or_round_is_dropped() {
     let run = sim.state.runs;
     let failed_checks = |run, round| {
         let mut observation = sim.observe();
-        observation.verdict = Some((CheckId { run, round }, Verdict::Fail(NO_DATA)));
+        let id = CheckId { run, round };
+        observation.results = vec![TaskResult::Check(id, Verdict::Fail(NO_DATA), Default::default())];
         decide(&sim.state, &observation).state.run().unwrap().failed_checks
     };
     assert_eq!(

@@ -68,12 +68,8 @@ fn assert_no_work_at_rest(sim: &Sim) {
     observation.now = timestamp(sim.cluster.now + 1_000_000);
     let decision = decide(&sim.state, &observation);
     assert_eq!((&decision.state, &decision.state.wait), (&sim.state, &None));
-    assert_eq!((decision.wake, decision.check, decision.gate), (None, None, None));
-    assert_eq!((decision.diagnose, &decision.desired.history), (None, &None));
-    assert_eq!(
-        (decision.abort, &decision.report, decision.desired.reserve),
-        (None, &None, 0)
-    );
+    assert_eq!((decision.wake, &decision.tasks), (None, &vec![]));
+    assert_eq!((&decision.desired.history, decision.desired.reserve), (&None, 0));
     assert!(
         !WriteKind::ALL
             .into_iter()

@@ -18,7 +18,7 @@ impl Writer<'_> {
         let write = |what: String| Write::new(WriteKey::Ownership, &what, &what);
         if ctx.decision.state.stage == Stage::Terminating {
             // The finalizer goes last, when every other write has been made.
-            if ctx.canary.has_finalizer() && self.wanted.is_empty() && ctx.decision.state.wait.is_none() {
+            if ctx.canary.has_finalizer() && self.wanted.is_empty() && ctx.decision.desired.finalizes {
                 let call = async {
                     ctx.confirm_canary_and_routes().await?;
                     ctx.reconciler.confirmed(&ctx.snapshot.workloads.primary).await?;

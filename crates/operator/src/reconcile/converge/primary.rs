@@ -162,7 +162,7 @@ impl WriteContext<'_> {
         let may_shrink = match state.stage {
             Stage::Resting { .. } => true,
             // These wait for a primary whose count may be more than the cluster has room for.
-            Stage::Queued { .. } | Stage::Stalled { .. } | Stage::Restoring { .. } => {
+            Stage::Queued(_) | Stage::Stalled { .. } | Stage::Restoring { .. } => {
                 capacity.ready <= asked && full_size == capacity.size
             }
             _ => false,

@@ -183,9 +183,6 @@ pub(super) fn observation(
     });
     let hooks = &snapshot.plan.hooks;
     let analysed = !snapshot.plan.rules.skip_analysis;
-    let tasks = &local.tasks;
-    // In this order, since a round may end between the two, and its findings count only with its verdict.
-    let (verdict, findings) = (tasks.verdict(), tasks.findings());
     let route = snapshot
         .state
         .split()
@@ -223,12 +220,7 @@ pub(super) fn observation(
         stable_serves_early: snapshot.state.split().is_none() && snapshot.leads_to_primary(),
         written_entry: local.written_entry.clone(),
         denial: local.write_tracker.denial(),
-        verdict,
-        findings,
-        gate: tasks.gate(),
-        diagnosis: tasks.diagnosis.answer(),
-        abort: tasks.abort(),
-        reported: tasks.report.answer().map(|(report, ())| report),
+        results: local.tasks.results(),
         jobs: snapshot.plan.jobs.clone(),
         job_states: snapshot.jobs.states(&snapshot.owner, local),
     }

@@ -9,11 +9,13 @@ use serin_api::{
     resources::{CheckStatus, CheckVerdict},
 };
 use serin_gotemplate::Scope;
-use serin_release::{Stage, State};
+use serin_release::{CheckId, Stage, State, TaskResult};
+use serin_runtime::Reply;
 use tokio::time::Instant;
 
 use super::{
-    hooks::{HookCaller, UnlessAborted},
+    hooks::HookCaller,
+    output::{FinishedRound, Output},
     pods_of,
 };
 use crate::{
@@ -28,19 +30,14 @@ const PROBE_WINDOW: Duration = Duration::from_secs(300);
 /// Enough to know the addresses and the liveness and readiness probes of any workload that is released in steps.
 const PODS_LISTED: u32 = 500;
 
-/// One finished round.
-#[derive(Clone)]
-pub(in crate::reconcile) struct FinishedRound {
-    pub judgement: Judgement,
-    pub took: Duration,
-}
-
 pub(super) fn round(
     reconciler: Reconciler,
     snapshot: &Snapshot,
-    state: &State,
     caller: HookCaller,
-) -> impl Future<Output = UnlessAborted<FinishedRound>> + use<> {
+    id: CheckId,
+    reply: Reply<Output>,
+) -> impl Future<Output = ()> + use<> {
+    let state = &snapshot.state;
     let before_traffic = matches!(&state.stage, Stage::Analysing { step, .. } if step.number == 0);
     let (context, sources) = (reconciler.context.clone(), sources(reconciler, snapshot));
     let mut round = analysis_round(reconciler, snapshot, state, &sources);
@@ -61,10 +58,15 @@ pub(super) fn round(
             .for_each(|warning| caller.publish(EventMessage::warning(warning)));
         let took = started.elapsed();
         // Only a passing verdict waits for this, so that a slow hook never delays a rollback.
-        if matches!(judgement.verdict, Verdict::Pass | Verdict::Provisional) {
-            caller.check_for_abort().await?;
+        if matches!(judgement.verdict, Verdict::Pass | Verdict::Provisional)
+            && let Err(by) = caller.check_for_abort().await
+        {
+            return reply.send(TaskResult::Abort(id.run, by).into());
         }
-        Ok(FinishedRound { judgement, took })
+        reply.send(Output {
+            result: TaskResult::Check(id, judgement.verdict.clone(), judgement.findings.clone()),
+            round: Some(FinishedRound { judgement, took }),
+        });
     }
 }
 

@@ -4,9 +4,10 @@ use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use serin_api::{CheckFailure, HookKind, Hooks, Plan, resources::Phase};
 use serin_egress::Payload;
-use serin_release::{Gate, GateState, PendingReport};
+use serin_release::{Gate, GateId, GateState, PendingReport, TaskResult};
 use serin_runtime::Reply;
 
+use super::output::Output;
 use crate::{
     backends::HookFailure,
     context::Context,
@@ -15,7 +16,7 @@ use crate::{
 };
 
 /// A task's result, or the name of the rollback hook that asked for an abort first.
-pub(super) type UnlessAborted<T> = Result<T, String>;
+type UnlessAborted<T> = Result<T, String>;
 
 /// The kind of hook that must say yes at `gate`.
 pub(in crate::reconcile) fn hook_kind(gate: Gate) -> HookKind {
@@ -66,7 +67,8 @@ impl HookCaller {
     }
 
     /// Asks at each interval until the gate opens. `earlier_phase` is what the Canary was in when the change was found.
-    pub async fn ask_gate(self, gate: Gate, earlier_phase: Phase, reply: Reply<UnlessAborted<GateState>>) {
+    pub async fn ask_gate(self, id: GateId, earlier_phase: Phase, reply: Reply<Output>) {
+        let gate = id.gate;
         let was_at_rest = matches!(earlier_phase, Phase::Initialized | Phase::Succeeded | Phase::Failed);
         let (label, mut phase) = match gate {
             Gate::Start => (
@@ -80,7 +82,7 @@ impl HookCaller {
         while let Some((name, error)) = self.first_failure(hook_kind(gate), phase).await {
             self.report_failure(label, &name, &error, &mut unreachable_hooks);
             if closed_by.replace(name.clone()).as_ref() != Some(&name) {
-                reply.send(Ok(GateState::Closed(name)));
+                reply.send(TaskResult::Gate(id, GateState::Closed(name)).into());
             }
             if gate == Gate::Start {
                 phase = Phase::Waiting;
@@ -88,23 +90,23 @@ impl HookCaller {
             tokio::time::sleep(self.interval).await;
         }
         self.publish_passed_events(hook_kind(gate), label);
-        let abort = if gate == Gate::Promotion {
-            self.check_for_abort().await
-        } else {
-            Ok(())
-        };
-        reply.send(abort.map(|()| GateState::Open));
+        if gate == Gate::Promotion
+            && let Err(by) = self.check_for_abort().await
+        {
+            return reply.send(TaskResult::Abort(id.run, by).into());
+        }
+        reply.send(TaskResult::Gate(id, GateState::Open).into());
     }
 
     /// Asks at each interval until a hook says to roll back.
-    pub async fn ask_for_rollback(self, reply: Reply<String>) {
+    pub async fn ask_for_rollback(self, run: u32, reply: Reply<Output>) {
         let mut unreachable_hooks = HashSet::new();
         loop {
             if let Err(by) = self
                 .call_rollback_hooks(|name, error| self.report_failure("Rollback", name, error, &mut unreachable_hooks))
                 .await
             {
-                return reply.send(by);
+                return reply.send(TaskResult::Abort(run, by).into());
             }
             tokio::time::sleep(self.interval).await;
         }
@@ -145,15 +147,15 @@ impl HookCaller {
     }
 
     /// Tells every hook how a run ended, whatever the others answer.
-    pub async fn report(self, pending_reports: PendingReport, reply: Reply<()>) {
-        let phase = if pending_reports.succeeded {
+    pub async fn report(self, report: PendingReport, reply: Reply<Output>) {
+        let phase = if report.succeeded {
             Phase::Succeeded
         } else {
             Phase::Failed
         };
         let payload = Payload {
             phase,
-            revision: Some(pending_reports.revision),
+            revision: Some(report.revision.clone()),
             ..self.event_destination.payload.clone()
         };
         for hook in self.hooks.of(HookKind::PostRollout) {
@@ -162,7 +164,7 @@ impl HookCaller {
                 Err(error) => EventMessage::warning(format!("Post-rollout hook {} failed {error}", hook.name)),
             });
         }
-        reply.send(());
+        reply.send(TaskResult::Report(report).into());
     }
 
     async fn first_failure(&self, kind: HookKind, phase: Phase) -> Option<(String, HookFailure)> {

@@ -4,10 +4,30 @@
 use std::time::Duration;
 
 use serin_api::{Binding, Check, Exposure, Hook, HookKind, Plan, resources::MetricsAccess};
-use serin_release::{Gate, Stage, State};
+use serin_release::{Gate, Stage, State, TaskId};
 use url::Url;
 
 use super::hook_kind;
+
+#[derive(PartialEq)]
+pub(super) enum Inputs {
+    Round(Box<Analysis>),
+    Polling(Polling),
+    Hooks(Vec<Hook>),
+    None,
+}
+
+impl Inputs {
+    pub fn of(task: &TaskId, plan: &Plan, state: &State) -> Self {
+        match task {
+            TaskId::Check(_) => Self::Round(Box::new(round(plan, state))),
+            TaskId::Gate(id) => Self::Polling(gate(plan, id.gate)),
+            TaskId::Abort(_) => Self::Polling(abort(plan)),
+            TaskId::Report(_) => Self::Hooks(report(plan)),
+            TaskId::Diagnose(_) => Self::None,
+        }
+    }
+}
 
 /// For a task that calls hooks at each interval.
 #[derive(PartialEq)]
@@ -34,7 +54,7 @@ pub(in crate::reconcile) struct Analysis {
     is_last_step: bool,
 }
 
-pub(super) fn gate(plan: &Plan, gate: Gate) -> Polling {
+fn gate(plan: &Plan, gate: Gate) -> Polling {
     let mut hooks = hooks(plan, &[hook_kind(gate)]);
     if gate == Gate::Promotion {
         hooks.extend(plan.hooks.of(HookKind::Rollback));
@@ -45,18 +65,18 @@ pub(super) fn gate(plan: &Plan, gate: Gate) -> Polling {
     }
 }
 
-pub(super) fn abort(plan: &Plan) -> Polling {
+fn abort(plan: &Plan) -> Polling {
     Polling {
         hooks: hooks(plan, &[HookKind::Rollback]),
         interval: plan.rules.interval,
     }
 }
 
-pub(super) fn report(plan: &Plan) -> Vec<Hook> {
+fn report(plan: &Plan) -> Vec<Hook> {
     hooks(plan, &[HookKind::PostRollout])
 }
 
-pub(super) fn round(plan: &Plan, state: &State) -> Analysis {
+fn round(plan: &Plan, state: &State) -> Analysis {
     // The round before any traffic calls hooks of its own, and measures nothing.
     if matches!(&state.stage, Stage::Analysing { step, .. } if step.number == 0) {
         let hooks = hooks(plan, &[HookKind::PreRollout, HookKind::Rollback]);

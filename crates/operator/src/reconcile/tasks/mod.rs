@@ -4,24 +4,23 @@ mod checks;
 mod hooks;
 mod inputs;
 mod jobs;
+mod output;
 mod provider_check;
 mod task;
 
+use std::mem;
+
+use futures::FutureExt;
 use serin_api::{
-    CheckFailure, Findings, Hook, Kind, PING, Side, TrafficMode, Verdict,
+    CheckFailure, Findings, Kind, PING, Side, TrafficMode, Verdict,
     resources::{CheckStatus, Phase, ProbeStatus},
 };
-use serin_release::{CheckId, Decision, DiagnosisId, GateId, GateState, PendingReport, ReleaseEvent};
-use serin_runtime::{Call, Permit, Priority};
+use serin_release::{Decision, DiagnosisId, ReleaseEvent, TaskId, TaskResult};
+use serin_runtime::{Call, Permit, Priority, Reply};
 use serin_workload::partition::REVISION_LABEL;
 
-use self::{
-    checks::FinishedRound,
-    hooks::{HookCaller, UnlessAborted},
-    jobs::JobTasks,
-    task::Task,
-};
 pub(super) use self::{checks::validate, hooks::hook_kind};
+use self::{hooks::HookCaller, inputs::Inputs, jobs::JobTasks, output::Output, task::Task};
 use super::{Reconciler, canary::Canary, local::LocalState, snapshot::Snapshot};
 
 /// Enough pods to find one that shows why they are not ready.
@@ -30,48 +29,31 @@ const PODS_LISTED: u32 = 50;
 /// One Canary's work under way.
 #[derive(Default)]
 pub(super) struct Tasks {
-    check: Task<CheckId, UnlessAborted<FinishedRound>, inputs::Analysis>,
-    gate: Task<GateId, UnlessAborted<GateState>, inputs::Polling>,
-    /// The phase is part of the task's id, since it is in the hooks' payload.
-    abort: Task<(u32, Phase), String, inputs::Polling>,
-    pub report: Task<PendingReport, (), Vec<Hook>>,
-    pub diagnosis: Task<DiagnosisId, Option<String>, ()>,
+    /// One for each task of the last decision.
+    requested: Vec<Task<Key, Output, Inputs>>,
     pub jobs: JobTasks,
     probe: Task<String, Vec<CheckStatus>, inputs::Analysis>,
 }
 
-impl Tasks {
-    pub fn verdict(&self) -> Option<(CheckId, Verdict)> {
-        // A release must not wait for an answer that cannot come, nor go on without one.
-        if let Some(id) = self.check.panicked() {
-            return Some((id, Verdict::Fail(CheckFailure::Panicked)));
-        }
-        self.check
-            .answer()
-            .and_then(|(id, round)| Some((id, round.ok()?.judgement.verdict)))
-    }
+/// A task that polls the rollback hooks starts again in each phase, since that is in their payload.
+type Key = (TaskId, Option<Phase>);
 
-    pub fn findings(&self) -> Findings {
-        self.check
-            .answer()
-            .and_then(|(_, round)| Some(round.ok()?.judgement.findings))
-            .unwrap_or_default()
+impl Tasks {
+    pub fn results(&self) -> Vec<TaskResult> {
+        let result = |task: &Task<Key, Output, Inputs>| match task.panicked() {
+            // A release must not wait for an answer that cannot come, nor go on without one.
+            Some((TaskId::Check(id), _)) => Some(TaskResult::Check(
+                id,
+                Verdict::Fail(CheckFailure::Panicked),
+                Findings::default(),
+            )),
+            _ => task.answer().map(|(_, output)| output.result),
+        };
+        self.requested.iter().filter_map(result).collect()
     }
 
     pub fn probed(&self) -> Option<ProbeStatus> {
         self.probe.answer().map(|(text, checks)| ProbeStatus { text, checks })
-    }
-
-    pub fn gate(&self) -> Option<(GateId, GateState)> {
-        self.gate.answer().and_then(|(id, state)| Some((id, state.ok()?)))
-    }
-
-    pub fn abort(&self) -> Option<(u32, String)> {
-        let polled = self.abort.answer().map(|((run, _), by)| (run, by));
-        let at_check = || self.check.answer().and_then(|(id, round)| Some((id.run, round.err()?)));
-        polled
-            .or_else(at_check)
-            .or_else(|| self.gate.answer().and_then(|(id, state)| Some((id.run, state.err()?))))
     }
 }
 
@@ -94,42 +76,36 @@ pub(super) fn run(
     if decision.events.contains(&ReleaseEvent::Adopting) {
         provider_check::check_metric_providers(reconciler, canary, snapshot);
     }
-    if let Some((_, Ok(round))) = local.tasks.check.answer().filter(|(id, _)| decision.check != Some(*id)) {
-        local
-            .series(reconciler.context, reconciler.name, &snapshot.plan)
-            .measured(&round.judgement.values, round.took);
+
+    let plan = &snapshot.plan;
+    let mut earlier = mem::take(&mut local.tasks.requested);
+    for id in &decision.tasks {
+        let key = (
+            id.clone(),
+            matches!(id, TaskId::Abort(_)).then(|| decision.state.phase()),
+        );
+        let running = earlier.iter().position(|task| task.id() == Some(&key));
+        let mut task = running.map(|index| earlier.swap_remove(index)).unwrap_or_default();
+        let inputs = |_: &_| Inputs::of(id, plan, &decision.state);
+        task.run_for(reconciler, canary, Some(key), inputs, |(id, _), reply| {
+            let caller = HookCaller::new(reconciler, canary, plan);
+            match id {
+                TaskId::Check(id) => checks::round(reconciler, snapshot, caller, id, reply).boxed(),
+                TaskId::Gate(id) => caller.ask_gate(id, earlier_phase, reply).boxed(),
+                TaskId::Abort(run) => caller.ask_for_rollback(run, reply).boxed(),
+                TaskId::Report(report) => caller.report(report, reply).boxed(),
+                TaskId::Diagnose(id) => diagnose(reconciler, snapshot, id, reply).boxed(),
+            }
+        });
+        local.tasks.requested.push(task);
+    }
+    // A round that is no longer asked for has been counted.
+    for round in earlier.iter().filter_map(|task| task.answer()?.1.round) {
+        let series = local.series(reconciler.context, reconciler.name, plan);
+        series.measured(&round.judgement.values, round.took);
     }
 
-    let (tasks, caller) = (&mut local.tasks, || HookCaller::new(reconciler, canary, &snapshot.plan));
-    let plan = &snapshot.plan;
-    let check_inputs = |_: &_| inputs::round(plan, &decision.state);
-    tasks
-        .check
-        .run_for(reconciler, canary, decision.check, check_inputs, |_, reply| {
-            let round = checks::round(reconciler, snapshot, &decision.state, caller());
-            async move { reply.send(round.await) }
-        });
-    let gate_inputs = |id: &GateId| inputs::gate(plan, id.gate);
-    tasks
-        .gate
-        .run_for(reconciler, canary, decision.gate, gate_inputs, |id, reply| {
-            caller().ask_gate(id.gate, earlier_phase, reply)
-        });
-    let abort = decision.abort.map(|run| (run, decision.state.phase()));
-    let abort_inputs = |_: &_| inputs::abort(plan);
-    tasks
-        .abort
-        .run_for(reconciler, canary, abort, abort_inputs, |_, reply| {
-            caller().ask_for_rollback(reply)
-        });
-    let report_inputs = |_: &_| inputs::report(plan);
-    tasks.report.run_for(
-        reconciler,
-        canary,
-        decision.report.clone(),
-        report_inputs,
-        |pending_reports, reply| caller().report(pending_reports, reply),
-    );
+    let tasks = &mut local.tasks;
     let probe_inputs = |_: &_| inputs::probe(plan, &decision.state);
     tasks.probe.run_for(
         reconciler,
@@ -145,23 +121,28 @@ pub(super) fn run(
         },
     );
     tasks.jobs.run(reconciler, canary, snapshot, decision);
-    let no_inputs = |_: &_| ();
-    tasks
-        .diagnosis
-        .run_for(reconciler, canary, decision.diagnose, no_inputs, |id, reply| {
-            let (context, list) = (reconciler.context.clone(), pods_of(snapshot, id.side, PODS_LISTED));
-            async move {
-                let Some(list) = list else { return reply.send(None) };
-                let permit = Permit::waiting(Priority::Underway);
-                let api = context.handle.api(&permit);
-                reply.send(match api.call(list).await {
-                    Ok(pods) => pods["items"]
-                        .as_array()
-                        .and_then(|pods| serin_workload::pods::diagnose(pods)),
-                    Err(api_error) => Some(format!("its pods could not be listed: {api_error}")),
-                });
-            }
-        });
+}
+
+fn diagnose(
+    reconciler: Reconciler,
+    snapshot: &Snapshot,
+    id: DiagnosisId,
+    reply: Reply<Output>,
+) -> impl Future<Output = ()> + use<> {
+    let (context, list) = (reconciler.context.clone(), pods_of(snapshot, id.side, PODS_LISTED));
+    async move {
+        let Some(list) = list else {
+            return reply.send(TaskResult::Diagnose(id, None).into());
+        };
+        let permit = Permit::waiting(Priority::Underway);
+        let reason = match context.handle.api(&permit).call(list).await {
+            Ok(pods) => pods["items"]
+                .as_array()
+                .and_then(|pods| serin_workload::pods::diagnose(pods)),
+            Err(api_error) => Some(format!("its pods could not be listed: {api_error}")),
+        };
+        reply.send(TaskResult::Diagnose(id, reason).into());
+    }
 }
 
 fn pods_of(snapshot: &Snapshot, side: Side, limit: u32) -> Option<Call> {

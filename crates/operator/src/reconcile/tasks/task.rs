@@ -23,6 +23,10 @@ impl<Id, T, Inputs> Default for Task<Id, T, Inputs> {
 }
 
 impl<Id: Clone + PartialEq, T: Clone + Send + Sync + 'static, Inputs: PartialEq> Task<Id, T, Inputs> {
+    pub fn id(&self) -> Option<&Id> {
+        self.0.as_ref().map(|running| &running.id)
+    }
+
     pub fn answer(&self) -> Option<(Id, T)> {
         self.0
             .as_ref()

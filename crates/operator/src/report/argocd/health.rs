@@ -9,6 +9,7 @@ use serin_api::{
     resources::{AutoscalerKind, TargetKind},
     without_nulls,
 };
+use serin_release::QueuedRun;
 use serin_release::Stage;
 use serin_workload::{
     Settings, View, observed_generation,
@@ -39,11 +40,12 @@ fn a_canary_is_healthy_or_degraded_only_with_a_verdict() {
     let written = files
         .into_iter()
         .flat_map(|file| recorded(&format!("{file}.statuses"), "Canary"));
-    let queued = Stage::Queued {
+    let queued = Stage::Queued(QueuedRun {
         number: 9,
         revision: Revision::stored("next"),
         size: None,
-    };
+        admission: None,
+    });
     let unrecorded = [queued, Stage::HandingBack { size: 1 }].map(|stage| reported(Some(stage), None));
     let mut seen = BTreeSet::new();
     for mut canary in written.chain(unrecorded) {

@@ -41,7 +41,7 @@ pub(crate) fn check(change: &Change, coverage: &mut Coverage) -> CheckResult {
 
 /// The numbers of the run and its round. A queued run sorts before all of its rounds, and one that is over after them.
 fn run_and_round(state: &State) -> (u32, u32) {
-    let between_runs = if matches!(state.stage, Stage::Unseen | Stage::Queued { .. }) {
+    let between_runs = if matches!(state.stage, Stage::Unseen | Stage::Queued(_)) {
         0
     } else {
         u32::MAX

@@ -1,8 +1,10 @@
 //! The invariants that every decision must meet, beyond those of the monitors.
 
+use jiff::Timestamp;
 use serin_api::{Action, Percent, Revision, Side, Sizing, Split, Verdict, resources::Phase};
 use serin_release::{
-    Cause, CheckId, Checksums, Decision, Ending, Observation, Outcome, ReleaseEvent, Stage, State, WaitReason, decide,
+    Cause, CheckId, Checksums, Decision, Ending, Observation, Outcome, ReleaseEvent, Stage, State, TaskId, TaskResult,
+    Wait, WaitReason, decide,
 };
 
 use super::Sim;
@@ -36,7 +38,7 @@ impl Sim {
                     && target.revision() != run.revision
                     && Some(target.revision()) != stable.revision
             }
-            (Stage::Queued { .. }, _) => self.waits_on() == Some(WaitReason::ScaleDown),
+            (Stage::Queued(_), _) => self.waits_on() == Some(WaitReason::ScaleDown),
             (Stage::Analysing { .. }, _) => self.cluster.drifted,
             _ => false,
         };
@@ -48,17 +50,16 @@ impl Sim {
             state,
             desired,
             events,
-            check,
-            gate,
-            diagnose,
+            tasks,
             wake,
-            ..
         } = decision;
         let finished = match &state.stage {
             Stage::Adopting { stall: Some(stall), .. } => matches!(stall.cause, Cause::Denied(_)),
             stage => matches!(stage, Stage::Resting { .. } | Stage::Terminating),
         };
-        let task = check.is_some() || gate.is_some() || diagnose.is_some();
+        let task = tasks
+            .iter()
+            .any(|it| matches!(it, TaskId::Check(_) | TaskId::Gate(_) | TaskId::Diagnose(_)));
         let has_write = WriteKind::ALL
             .into_iter()
             .any(|write_kind| self.differs(desired, write_kind));
@@ -99,6 +100,10 @@ impl Sim {
             "deciding again is not stable"
         );
         self.check_capacity(observation, decision);
+        check_that_the_reported_wait_steers_nothing(&self.decided_from(), observation, decision);
+        let mut migrated = state.clone();
+        migrated.migrate();
+        assert_eq!(migrated, *state, "the migration changes a state of this release");
         if let (Phase::Succeeded, Some(target), false) = (state.phase(), &self.cluster.candidate, observation.suspended)
         {
             assert!(state.is_current(), "success is claimed for an earlier template");
@@ -110,15 +115,17 @@ impl Sim {
     pub(super) fn record_verdicts(&mut self, observation: &Observation, decision: &Decision) {
         let target = self.cluster.candidate.as_ref();
         let version = target.and_then(|target| target.under_test());
-        if let (Some(run), Some((id, verdict))) = (self.state.run(), &observation.verdict)
-            && *id
-                == (CheckId {
-                    run: run.number,
-                    round: run.rounds,
-                })
-        {
-            let passed = version.clone().filter(|_| *verdict == Verdict::Pass);
-            self.audit.last_pass = passed.map(|version| (id.run, version));
+        let current = self.state.run().map(|run| CheckId {
+            run: run.number,
+            round: run.rounds,
+        });
+        for result in &observation.results {
+            if let TaskResult::Check(id, verdict, _) = result
+                && Some(*id) == current
+            {
+                let passed = version.clone().filter(|_| *verdict == Verdict::Pass);
+                self.audit.last_pass = passed.map(|version| (id.run, version));
+            }
         }
         for event in &decision.events {
             match event {
@@ -130,8 +137,7 @@ impl Sim {
             }
         }
         // A run that is queued gives its number to a rotation that has ended, and takes the next.
-        let is_same_run =
-            matches!(self.state.stage, Stage::Queued { .. }) && self.state.applied == decision.state.applied;
+        let is_same_run = matches!(self.state.stage, Stage::Queued(_)) && self.state.applied == decision.state.applied;
         if is_same_run && self.audit.run_without_analysis == Some(self.state.runs) {
             self.audit.run_without_analysis = Some(decision.state.runs);
         }
@@ -256,4 +262,22 @@ impl Sim {
             );
         }
     }
+}
+
+/// With no stored wait, or with another, a decision differs only in what it tells users of its own.
+fn check_that_the_reported_wait_steers_nothing(state: &State, observation: &Observation, decision: &Decision) {
+    let without_report = |mut decision: Decision| {
+        decision.state.wait = None;
+        let announces_wait = |it: &ReleaseEvent| matches!(it, ReleaseEvent::Held(..) | ReleaseEvent::AwaitsApproval(_));
+        decision.events.retain(|event| !announces_wait(event));
+        decision
+    };
+    let ancient = Wait {
+        on: WaitReason::Pods(Side::Candidate),
+        since: Timestamp::UNIX_EPOCH,
+    };
+    let mut changed = state.clone();
+    changed.wait = state.wait.is_none().then_some(ancient);
+    let other = decide(&changed, observation);
+    assert_eq!(without_report(other), without_report(decision.clone()));
 }

@@ -231,8 +231,6 @@ impl Sim {
             hooks: self.hooks,
             limits: self.limits.clone(),
             membership: self.membership.clone(),
-            abort: self.local.tasks.abort.answer.clone(),
-            reported: self.local.tasks.report.answer.clone().map(|(report, ())| report),
             invalid: self.invalid,
             write_is_failing: self.failing_writes.iter().any(|it| !it.denied && it.until == NEVER),
             gates: self.gates.clone(),
@@ -249,10 +247,7 @@ impl Sim {
             stable_serves_early: false,
             written_entry: self.local.written_entry.clone(),
             denial: self.local.denial.clone(),
-            verdict: self.local.tasks.check.answer.clone(),
-            findings: self.findings.clone(),
-            gate: self.local.tasks.gate.answer.clone(),
-            diagnosis: self.local.tasks.diagnosis.answer.clone(),
+            results: self.local.tasks.results.clone(),
             jobs: self.jobs.spec.clone(),
             job_states: self.jobs.states(&self.state),
         }
@@ -269,10 +264,15 @@ impl Sim {
                 || local.retry_at.is_some_and(|retry| retry <= self.cluster.now))
     }
 
-    fn reconcile(&mut self, observation: Observation) {
+    /// The stored state, less a revert that has been carried out.
+    fn decided_from(&self) -> State {
         let mut state = self.state.clone();
         state.revert.take_if(|_| self.local.reverted);
-        let decision = decide(&state, &observation);
+        state
+    }
+
+    fn reconcile(&mut self, observation: Observation) {
+        let decision = decide(&self.decided_from(), &observation);
         self.trace
             .push((self.cluster.now, observation.clone(), decision.clone()));
         self.note_full_size(&decision);
@@ -290,7 +290,7 @@ impl Sim {
             }
         }
         let (due, local) = (self.cluster.now + self.latency, &mut self.local);
-        local.tasks.ask(&decision, due);
+        local.tasks.ask(&decision.tasks, due);
         (local.observation, local.wake) = (Some(observation), decision.wake);
         self.cluster.waives_p1_and_p3 =
             self.state.stage == Stage::Terminating || self.goes_on_past_a_dead_stable_side();
@@ -413,7 +413,7 @@ pub fn stage_name(stage: &Stage) -> &'static str {
         Stage::Unseen => "Unseen",
         Stage::Adopting { .. } => "Adopting",
         Stage::Resting { .. } => "Resting",
-        Stage::Queued { .. } => "Queued",
+        Stage::Queued(_) => "Queued",
         Stage::Starting { .. } => "Starting",
         Stage::Analysing { .. } => "Analysing",
         Stage::Promoting { .. } => "Promoting",
@@ -431,10 +431,9 @@ fn differs_only_in_time(a: &Observation, b: &Observation) -> bool {
     (&a.rules, a.generation, a.deleting, &a.gates) == (&b.rules, b.generation, b.deleting, &b.gates)
         && (a.invalid, a.write_is_failing, a.suspended, a.hands_back)
             == (b.invalid, b.write_is_failing, b.suspended, b.hands_back)
-        && (a.hooks, &a.abort, &a.reported) == (b.hooks, &b.abort, &b.reported)
+        && (a.hooks, &a.results) == (b.hooks, &b.results)
         && (&a.stable, &a.candidate, a.route, &a.objection) == (&b.stable, &b.candidate, b.route, &b.objection)
         && (&a.limits, &a.membership, &a.secrets) == (&b.limits, &b.membership, &b.secrets)
         && (&a.jobs, &a.job_states) == (&b.jobs, &b.job_states)
         && (&a.written_entry, &a.denial, &a.request) == (&b.written_entry, &b.denial, &b.request)
-        && (&a.verdict, &a.gate, &a.diagnosis) == (&b.verdict, &b.gate, &b.diagnosis)
 }

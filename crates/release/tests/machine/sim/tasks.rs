@@ -1,74 +1,77 @@
 //! Checks, gates and hooks.
 
+use std::mem::discriminant;
+
 use serin_api::Verdict;
-use serin_release::{CheckId, Decision, DiagnosisId, GateId, GateState, PendingReport};
+use serin_release::{GateState, TaskId, TaskResult};
 
 use super::{NO_DATA, Sim};
 use crate::deployment::Time;
 
-/// Work that runs beside reconciliations. Its answer stays in the observation after it is no longer requested.
-pub struct Task<Id, Answer> {
-    asked: Option<(Id, Time)>,
-    pub answer: Option<(Id, Answer)>,
-}
-
-impl<Id, Answer> Default for Task<Id, Answer> {
-    fn default() -> Self {
-        Self {
-            asked: None,
-            answer: None,
-        }
-    }
-}
-
-impl<Id: Clone + PartialEq, Answer> Task<Id, Answer> {
-    fn ask(&mut self, id: Option<Id>, due: Time) {
-        self.asked = id.map(|id| self.asked.take().filter(|asked| asked.0 == id).unwrap_or((id, due)));
-    }
-
-    fn answer(&mut self, now: Time, answer: impl FnOnce(Id) -> Answer) {
-        if let Some((id, _)) = self.asked.clone().filter(|(_, due)| *due <= now) {
-            self.answer = Some((id.clone(), answer(id)));
-        }
-    }
-}
-
+/// Work that runs beside reconciliations.
 #[derive(Default)]
 pub struct Tasks {
-    pub check: Task<CheckId, Verdict>,
-    pub gate: Task<GateId, GateState>,
-    pub diagnosis: Task<DiagnosisId, Option<String>>,
-    pub abort: Task<u32, String>,
-    pub report: Task<PendingReport, ()>,
+    /// Each with the time at which it answers.
+    asked: Vec<(TaskId, Time)>,
+    /// An answer stays after its task is no longer requested, until the next of its kind.
+    pub results: Vec<TaskResult>,
 }
 
 impl Tasks {
-    pub fn ask(&mut self, decision: &Decision, due: Time) {
-        self.check.ask(decision.check, due);
-        self.gate.ask(decision.gate, due);
-        self.diagnosis.ask(decision.diagnose, due);
-        self.abort.ask(decision.abort, due);
-        self.report.ask(decision.report.clone(), due);
+    pub fn ask(&mut self, tasks: &[TaskId], due: Time) {
+        self.asked.retain(|(id, _)| tasks.contains(id));
+        for id in tasks {
+            if self.asked.iter().all(|(asked, _)| asked != id) {
+                self.asked.push((id.clone(), due));
+            }
+        }
+    }
+
+    fn answer(&mut self, result: TaskResult) {
+        match self
+            .results
+            .iter_mut()
+            .find(|it| discriminant(*it) == discriminant(&result))
+        {
+            Some(earlier) => *earlier = result,
+            None => self.results.push(result),
+        }
     }
 }
 
 impl Sim {
     pub(super) fn answer_tasks(&mut self) {
-        let (now, tasks) = (self.cluster.now, &mut self.local.tasks);
-        tasks.check.answer(now, |id| match self.failing_from {
-            _ if self.too_early => Verdict::Undecided,
-            Some(round) if id.round >= round => Verdict::Fail(NO_DATA),
-            _ if self.has_low_traffic => Verdict::Provisional,
-            _ => Verdict::Pass,
-        });
-        tasks.gate.answer(now, |id| match self.closed_gates.contains(&id.gate) {
-            true => GateState::Closed("hook".into()),
-            false => GateState::Open,
-        });
-        tasks.diagnosis.answer(now, |_| Some("ImagePullBackOff".into()));
-        if self.aborting {
-            tasks.abort.answer(now, |_| "hook".into());
+        for (id, due) in self.local.tasks.asked.clone() {
+            if due <= self.cluster.now
+                && let Some(result) = self.result_of(id)
+            {
+                self.local.tasks.answer(result);
+            }
         }
-        tasks.report.answer(now, |report| self.reports.push(report));
+    }
+
+    fn result_of(&mut self, id: TaskId) -> Option<TaskResult> {
+        Some(match id {
+            TaskId::Check(id) => {
+                let verdict = match self.failing_from {
+                    _ if self.too_early => Verdict::Undecided,
+                    Some(round) if id.round >= round => Verdict::Fail(NO_DATA),
+                    _ if self.has_low_traffic => Verdict::Provisional,
+                    _ => Verdict::Pass,
+                };
+                TaskResult::Check(id, verdict, self.findings.clone())
+            }
+            TaskId::Gate(id) if self.closed_gates.contains(&id.gate) => {
+                TaskResult::Gate(id, GateState::Closed("hook".into()))
+            }
+            TaskId::Gate(id) => TaskResult::Gate(id, GateState::Open),
+            TaskId::Diagnose(id) => TaskResult::Diagnose(id, Some("ImagePullBackOff".into())),
+            TaskId::Abort(run) if self.aborting => TaskResult::Abort(run, "hook".into()),
+            TaskId::Abort(_) => return None,
+            TaskId::Report(report) => {
+                self.reports.push(report.clone());
+                TaskResult::Report(report)
+            }
+        })
     }
 }

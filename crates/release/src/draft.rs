@@ -1,0 +1,100 @@
+//! The decision so far.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serin_api::{Lag, Revision};
+
+use crate::{Awaited, Command, Decision, DesiredState, Observation, ReleaseEvent, State, TaskId, Timer, flow::Waiting};
+
+/// A function that takes `&Draft` only asks. One that takes `&mut Draft` adds to the decision.
+pub(crate) struct Draft<'a> {
+    pub observation: &'a Observation,
+    /// The router's lag, as far as it applies under this strategy.
+    pub lag: Lag,
+    /// The next state. Its stage is passed separately, and its timer and wait are the stored ones until the end.
+    pub state: State,
+    pub desired: DesiredState,
+    pub tasks: Vec<TaskId>,
+    pub events: Vec<ReleaseEvent>,
+    /// When something that runs beside the stage, such as a Job or a round of checks, is due.
+    pub wake: Option<Timestamp>,
+}
+
+impl<'a> Draft<'a> {
+    pub fn new(state: State, observation: &'a Observation, lag: Lag) -> Self {
+        Self {
+            observation,
+            lag,
+            state,
+            desired: DesiredState::default(),
+            tasks: Vec::new(),
+            events: Vec::new(),
+            wake: None,
+        }
+    }
+
+    pub fn into_decision(self) -> Decision {
+        Decision {
+            state: self.state,
+            desired: self.desired,
+            events: self.events,
+            tasks: self.tasks,
+            wake: self.wake,
+        }
+    }
+
+    pub fn emit(&mut self, event: ReleaseEvent) {
+        self.events.push(event);
+    }
+
+    pub fn wake_at(&mut self, time: Timestamp) {
+        self.wake = Some(self.wake.map_or(time, |wake| wake.min(time)));
+    }
+
+    /// The revision that the user has applied, unless their workload is gone.
+    pub fn latest(&self) -> Option<&Revision> {
+        self.observation.candidate.template.as_ref().and(self.state.latest())
+    }
+
+    /// Whether the latest run skips its analysis.
+    pub fn skips_analysis(&self) -> bool {
+        self.observation.rules.skip_analysis || self.state.has_command(Command::Skip)
+    }
+
+    /// Whether the candidate may have a share. It may not while it cannot be checked, or has voted to abort.
+    pub fn may_expose_candidate(&self) -> bool {
+        !self.observation.invalid && self.state.abort_vote().is_none()
+    }
+
+    /// The stored timer, if it runs for `awaited`.
+    pub fn running_timer(&self, awaited: Awaited) -> Option<Timer> {
+        self.state.timer.filter(|timer| timer.on == awaited)
+    }
+
+    /// The timer for `awaited`: the one that runs, or else one that starts now.
+    pub fn timer(&self, awaited: Awaited) -> Timer {
+        self.running_timer(awaited).unwrap_or(Timer {
+            on: awaited,
+            since: self.observation.now,
+        })
+    }
+
+    /// Done once `timer` has run for `span`.
+    pub fn await_timer(&self, timer: Timer, span: Duration) -> Result<(), Waiting> {
+        self.await_elapsed(timer.since, span, timer)
+    }
+
+    /// Done once `span` has passed since `since`. Until then, the wait is `waiting`.
+    pub fn await_elapsed(&self, since: Timestamp, span: Duration, waiting: impl Into<Waiting>) -> Result<(), Waiting> {
+        let end = time_after(since, span);
+        if self.observation.now < end {
+            return Err(waiting.into().until(Some(end)));
+        }
+        Ok(())
+    }
+}
+
+pub(crate) fn time_after(time: Timestamp, span: Duration) -> Timestamp {
+    time.checked_add(span).unwrap_or(Timestamp::MAX)
+}

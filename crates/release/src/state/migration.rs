@@ -1,0 +1,43 @@
+//! Completes a state that an earlier release stored. No other code knows what those lack.
+
+use crate::{Admission, Awaited, Stage, State, Timer, WaitReason};
+
+impl State {
+    /// Release 0.1.0 kept its timer, its place in the queue and its readiness for a group's commit in `wait` alone.
+    /// This gives each its own field. It changes nothing in a state that this release has stored.
+    pub fn migrate(&mut self) {
+        let Some(wait) = &self.wait else { return };
+        if let Some(on) = awaited(&wait.on) {
+            self.timer.get_or_insert(Timer { on, since: wait.since });
+        }
+        if let Stage::Queued(queued) = &mut self.stage
+            && queued.admission.is_none()
+        {
+            queued.admission = admission(&wait.on);
+        }
+        if let (WaitReason::Verdict(_), Some(vote)) = (&wait.on, &mut self.vote)
+            && vote.abort_vote.is_none()
+        {
+            vote.awaits_only_decision = true;
+        }
+    }
+}
+
+fn awaited(reason: &WaitReason) -> Option<Awaited> {
+    match reason {
+        WaitReason::Pods(side) => Some(Awaited::Pods(*side)),
+        WaitReason::Endpoints(side) => Some(Awaited::Endpoints(*side)),
+        WaitReason::Acceptance => Some(Awaited::Acceptance),
+        WaitReason::Return => Some(Awaited::Return),
+        _ => None,
+    }
+}
+
+fn admission(reason: &WaitReason) -> Option<Admission> {
+    match reason {
+        WaitReason::Schedule(delay) => Some(Admission::Delayed(delay.clone())),
+        WaitReason::Gate { .. } => Some(Admission::Refused),
+        WaitReason::ScaleDown => Some(Admission::StoppingPods),
+        _ => None,
+    }
+}
