@@ -38,8 +38,8 @@ mutant() {
 
 simulate "the tree" || die "the simulation fails with no mutant"
 
-mutant "the drain" crates/release/src/builder/traffic.rs \
-  'self.elapsed(since, self.drain())' 'self.elapsed(since, std::time::Duration::ZERO)' P1
+mutant "the drain" crates/release/src/shared/traffic.rs \
+  '(since, draft.lag.drain,' '(since, std::time::Duration::ZERO,' P1
 
 mutant "the status guard" crates/operator/src/reconcile/mod.rs \
   ', "resourceVersion": version.as_str()' '' P5

@@ -4,15 +4,17 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serin_api::{Action, CheckFailure, Percent, Revision, Split};
 
-use crate::{Answer, Cause, Checksums, Ending, Gate, State, TaskId};
+use crate::{Answer, Cause, Checksums, Ending, Gate, PlannedWrite, State, TaskId};
 
 /// The result of one call of [`decide`](crate::decide).
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Decision {
     /// The state to store, before anything else is done.
     pub state: State,
-    /// What to write once it is stored.
+    /// What should exist once it is stored.
     pub desired: DesiredState,
+    /// The writes that get there, in order. One that fails holds up no other.
+    pub writes: Vec<PlannedWrite>,
     /// What to tell users once it is stored.
     pub events: Vec<ReleaseEvent>,
     /// What to run beside the reconciliations.
@@ -21,7 +23,7 @@ pub struct Decision {
     pub wake: Option<Timestamp>,
 }
 
-/// What is safe to have right now. Its parts can be written in any order, and any of them can fail.
+/// What is safe to have right now, whichever of its parts have been written.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct DesiredState {
     /// Where traffic goes, or `None` to leave it where it is.

@@ -5,7 +5,10 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serin_api::{Lag, Revision};
 
-use crate::{Awaited, Command, Decision, DesiredState, Observation, ReleaseEvent, State, TaskId, Timer, flow::Waiting};
+use crate::{
+    Awaited, Command, Decision, DesiredState, Observation, PlannedWrite, ReleaseEvent, State, TaskId, Timer,
+    flow::Waiting,
+};
 
 /// A function that takes `&Draft` only asks. One that takes `&mut Draft` adds to the decision.
 pub(crate) struct Draft<'a> {
@@ -34,10 +37,11 @@ impl<'a> Draft<'a> {
         }
     }
 
-    pub fn into_decision(self) -> Decision {
+    pub fn into_decision(self, writes: Vec<PlannedWrite>) -> Decision {
         Decision {
             state: self.state,
             desired: self.desired,
+            writes,
             events: self.events,
             tasks: self.tasks,
             wake: self.wake,
@@ -65,6 +69,13 @@ impl<'a> Draft<'a> {
     /// Whether the candidate may have a share. It may not while it cannot be checked, or has voted to abort.
     pub fn may_expose_candidate(&self) -> bool {
         !self.observation.invalid && self.state.abort_vote().is_none()
+    }
+
+    /// Once the stage is final: the number of its run, unless it is too late to roll that back.
+    pub fn run_that_can_roll_back(&self) -> Option<u32> {
+        let stage = &self.state.stage;
+        let run = stage.run()?;
+        stage.can_roll_back(&self.observation.stable).then_some(run.number)
     }
 
     /// The stored timer, if it runs for `awaited`.

@@ -42,6 +42,7 @@ mod shared;
 mod state;
 mod strategy;
 mod task;
+mod writes;
 
 pub use decision::{Decision, DesiredHold, DesiredSize, DesiredStable, DesiredState, Entry, Outcome, ReleaseEvent};
 pub use flagger_import::FlaggerImport;
@@ -62,3 +63,4 @@ pub use state::{
     Step, Timer, Wait, WaitReason,
 };
 pub use task::{CheckId, DiagnosisId, GateId, GateState, TaskId, TaskResult};
+pub use writes::{Part, PlannedWrite, Precondition, PrimaryChange};

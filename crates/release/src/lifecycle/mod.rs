@@ -12,6 +12,7 @@ mod rounds;
 mod route;
 mod suspension;
 mod withdraw;
+mod writes;
 
 use std::mem;
 
@@ -147,7 +148,8 @@ fn finish(strategy: &dyn Strategy, mut draft: Draft, mut stage: Stage, waiting: 
     draft.state.timer = waiting.timer;
     draft.state.wait = reported_wait(&draft, waiting.reason);
     draft.desired.split = route::writable_split(strategy, &draft);
-    draft.into_decision()
+    let writes = writes::plan(strategy, &draft);
+    draft.into_decision(writes)
 }
 
 /// What the status says that the release waits for. A wait that goes on keeps its start.

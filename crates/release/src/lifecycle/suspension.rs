@@ -2,10 +2,10 @@
 
 use jiff::Timestamp;
 
-use super::requests;
+use super::{requests, writes};
 use crate::{Decision, ReleaseEvent, Stage, State, draft::Draft, shared::sizing, strategy::Strategy};
 
-/// A suspended Canary gets no writes, tasks or timers. Its reserve is kept, since the traffic stays where it is.
+/// A suspended Canary keeps its traffic and workloads as they are, with no tasks or timers.
 pub(super) fn suspended(strategy: &dyn Strategy, mut draft: Draft) -> Decision {
     if draft.state.suspended_since.is_none() {
         draft.state.suspended_since = Some(draft.observation.now);
@@ -14,7 +14,8 @@ pub(super) fn suspended(strategy: &dyn Strategy, mut draft: Draft) -> Decision {
     draft.state.observe_revision(draft.observation);
     requests::answer(strategy, &mut draft);
     draft.desired.reserve = sizing::reserve(&draft, &draft.state.stage);
-    draft.into_decision()
+    let writes = writes::outside_releases(&draft);
+    draft.into_decision(writes)
 }
 
 /// Ends a suspension, if there was one. The time that it lasted counts against no deadline.

@@ -322,25 +322,6 @@ impl State {
         }
     }
 
-    /// Whether a write that stops `side`'s pods may be on its way, although this state gives that side traffic.
-    pub fn may_be_stopping(&self, side: Side) -> bool {
-        match (side, &self.stage, self.split()) {
-            (Side::Candidate, Stage::Withdrawing { .. }, Some(Split::Evacuated)) => true,
-            (Side::Stable, Stage::Promoting { .. } | Stage::Restoring { .. }, Some(split)) => split == Split::AT_REST,
-            // It has been asked for fewer pods, to make room for the candidate's.
-            (Side::Stable, Stage::Analysing { run, step }, Some(Split::AT_REST)) => {
-                run.requested_stable_size > 0 && step.number > 0
-            }
-            (Side::Stable, Stage::Withdrawing { run, .. }, Some(Split::AT_REST)) if run.requested_stable_size > 0 => {
-                self.promoted.as_ref() != Some(&run.revision)
-            }
-            (Side::Stable, Stage::HandingBack { .. } | Stage::Withdrawing { .. }, Some(split)) => {
-                self.called_off.is_some() && split.share(Side::Stable) > Percent::NONE
-            }
-            _ => false,
-        }
-    }
-
     /// The revision of the user's template when it was last seen.
     pub fn latest(&self) -> Option<&Revision> {
         self.observed_revision.as_ref().map(ObservedRevision::revision)

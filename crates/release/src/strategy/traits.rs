@@ -3,7 +3,7 @@
 use serin_api::{Lag, Percent, Revision, Rules, Split};
 
 use crate::{
-    Cause, Ending, Observation, Run, Stage, Stall, Step,
+    Cause, Ending, Observation, PlannedWrite, Run, Stage, Stall, Step,
     draft::Draft,
     flow::{Flow, Next, Waiting},
     shared::traffic::Share,
@@ -116,6 +116,9 @@ pub(crate) trait Strategy: Expose {
 
     /// Returns the workload's size to the user's control. Done once what serin made may be deleted.
     fn terminate(&self, draft: &mut Draft) -> Result<(), Waiting>;
+
+    /// The writes that bring the two sides and their traffic to the desired state, once the decision is complete.
+    fn writes(&self, draft: &Draft) -> Vec<PlannedWrite>;
 
     /// What the two sides show of a Canary that has lost its state.
     fn restored_sides<'a>(&self, observation: &'a Observation) -> RestoredSides<'a>;

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
-use serin_release::{Cause, Ending, GroupState, Stage, State, WaitReason};
+use serin_release::{Awaited, Cause, Ending, GroupState, Stage, State, WaitReason};
 
 use crate::sim::stage_name;
 
@@ -27,6 +27,9 @@ fn every_stage_keeps_its_stored_form() {
         {"name": "Resting", "ending": "Promoted", "contested": true},
         {"name": "Queued", "number": 2, "revision": "v2", "size": 4},
         {"name": "Queued", "number": 2, "revision": "v2", "size": null},
+        {"name": "Queued", "number": 2, "revision": "v2", "size": 4, "admission": {"Delayed": "Turn"}},
+        {"name": "Queued", "number": 2, "revision": "v2", "size": 4, "admission": "Refused"},
+        {"name": "Queued", "number": 2, "revision": "v2", "size": 4, "admission": "StoppingPods"},
         {"name": "Starting", "run": {
             "number": 2, "revision": "v2", "size": 4, "failedChecks": 0, "iterations": 0,
             "rounds": 0, "lost": {"secs": 7, "nanos": 5},
@@ -83,6 +86,11 @@ fn the_state_keeps_its_stored_form() {
             "arrived": "2026-01-02T03:04:05Z", "pledge": {"rollout": "shop", "dissent": "Superseded"},
             "sighting": {"generation": ["uid", 3], "digest": "d1", "revision": "v1", "withConfig": "v1c1"},
         },
+        {
+            "stage": {"name": "Terminating"}, "runs": 1, "size": 4,
+            "timer": {"on": {"Pods": "stable"}, "since": "2026-01-02T03:04:05Z"},
+            "pledge": {"rollout": "shop", "awaitsOnlyDecision": true},
+        },
     ]));
     assert_eq!(states[0], State::default());
 }
@@ -104,6 +112,7 @@ fn endings_causes_and_wait_reasons_keep_their_stored_form() {
         {"Rollout": {"name": "shop", "blame": {"member": "api", "cause": "Deleted"}}},
         "Overtaken",
     ]));
+    assert_round_trips::<Awaited>(json!([{"Pods": "stable"}, {"Endpoints": "candidate"}, "Acceptance", "Return"]));
     assert_round_trips::<WaitReason>(json!([
         {"Pods": "stable"}, {"Endpoints": "candidate"},
         "Route", "Drain", "ScaleDown", "Autoscalers", "History", "Target", "OwnersPause", "Spec",

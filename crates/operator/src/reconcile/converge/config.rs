@@ -15,9 +15,6 @@ impl Writer<'_> {
     /// Recreates copies that the primary uses and that someone has deleted.
     pub(super) async fn recreate_deleted_copies(&mut self) {
         let ctx = self.ctx;
-        if ctx.snapshot.deleting {
-            return;
-        }
         for copy in ctx
             .snapshot
             .config
@@ -26,7 +23,7 @@ impl Writer<'_> {
             .filter(|copy| copy.observed.cached.is_none() && copy.can_be_made)
         {
             let call = async {
-                ctx.confirm_canary_and_routes().await?;
+                ctx.check_preconditions().await?;
                 ctx.ensure_copy(&copy.source, &copy.checksum)
                     .await
                     .map(|()| Value::Null)

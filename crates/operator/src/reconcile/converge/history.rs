@@ -23,12 +23,10 @@ struct AlreadyRead {
 }
 
 impl Writer<'_> {
-    /// Writes the history entry that the decision asks for. `target` is the whole target, if this reconciliation has
-    /// just got it from the API server.
-    pub(super) async fn history(&mut self, target: Option<Value>) {
+    /// Writes the history entry that the decision asks for.
+    pub(super) async fn history(&mut self) {
         let ctx = self.ctx;
         let Some(entry) = ctx
-            .decision
             .desired
             .history
             .as_ref()
@@ -43,7 +41,7 @@ impl Writer<'_> {
         }
         let what = ctx.entry_address(&entry.revision).to_string();
         let write = Write {
-            run: ctx.run(),
+            run: ctx.snapshot.state.run().map(|run| run.number),
             ..Write::new(WriteKey::History, what, entry)
         };
         let same_entry = self
@@ -56,7 +54,10 @@ impl Writer<'_> {
         } else {
             None
         };
-        let already_read = AlreadyRead { entry: version, target };
+        let already_read = AlreadyRead {
+            entry: version,
+            target: self.progress.target.take(),
+        };
         let call = async {
             match ctx.write_entry(entry, already_read).await {
                 // A run that is over must end, even if its outcome cannot be stored.
@@ -119,7 +120,7 @@ impl<'a> WriteContext<'a> {
     }
 
     fn is_latest(self, revision: &Revision) -> bool {
-        self.snapshot.workloads.candidate.is_some() && self.decision.state.latest() == Some(revision)
+        self.snapshot.workloads.candidate.is_some() && self.snapshot.state.latest() == Some(revision)
     }
 
     /// Creates or updates an entry, and returns it as it is stored, or null if there is none and it is too late to make
@@ -244,7 +245,7 @@ impl<'a> WriteContext<'a> {
         // once.
         for entry in list["items"].as_array_mut().into_iter().flatten() {
             history::keep_heading_and_config(entry);
-            backdate_if_from_before_reset(entry, self.decision.state.runs);
+            backdate_if_from_before_reset(entry, self.snapshot.state.runs);
         }
         let on_primary = self
             .snapshot
@@ -253,7 +254,7 @@ impl<'a> WriteContext<'a> {
             .as_ref()
             .and_then(|primary| primary.revision.as_ref());
         let needed: Vec<_> = self
-            .decision
+            .snapshot
             .state
             .promoted
             .iter()

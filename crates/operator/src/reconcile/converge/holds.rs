@@ -3,7 +3,6 @@
 
 use serde_json::{Value, json};
 use serin_api::{Hold, Kind, hold::without_operators_fields, resources::TargetKind};
-use serin_release::Stage;
 use serin_workload::observed_generation;
 
 use super::{WriteContext, Writer};
@@ -13,9 +12,9 @@ use crate::reconcile::{
 };
 
 impl Writer<'_> {
-    pub(super) async fn holds(&mut self) {
+    pub(super) async fn holds(&mut self, are_held: bool) {
         let ctx = self.ctx;
-        let held = ctx.to_hold();
+        let held = if are_held { ctx.to_hold() } else { Vec::new() };
         for observed in &held {
             let patch = observed
                 .marks()
@@ -121,7 +120,7 @@ impl Writer<'_> {
         let version = observed.cached.as_ref().map(|cached| cached.version.clone());
         let is_current = self.ctx.reconciler.context.cache.version(&observed.address) == version;
         if !is_current {
-            self.wanted.push(WriteKey::Hold(observed.address.clone()));
+            self.progress.wanted.push(WriteKey::Hold(observed.address.clone()));
             self.ctx.reconciler.context.waker.now(self.ctx.reconciler.name);
         }
         is_current
@@ -131,8 +130,8 @@ impl Writer<'_> {
 impl<'a> WriteContext<'a> {
     /// The user's objects in which the webhook has something to keep. A StatefulSet is marked with its partition.
     fn to_hold(self) -> Vec<&'a ObservedObject> {
-        let (snapshot, stage) = (self.snapshot, &self.decision.state.stage);
-        if !self.reconciler.context.workloads.holds_edits || matches!(stage, Stage::Unseen | Stage::Terminating) {
+        let snapshot = self.snapshot;
+        if !self.reconciler.context.workloads.holds_edits {
             return Vec::new();
         }
         let is_adopted = |observed: &&ObservedObject| {

@@ -1,10 +1,11 @@
-//! Writing what differs from the desired state. The order of a release's steps is the state machine's to decide.
+//! Making a decision's writes. Their order and their preconditions come with it, so nothing here knows of stages.
 
 mod config;
 mod history;
 mod holds;
 mod orphans;
 mod ownership;
+mod preconditions;
 mod primary;
 mod protections;
 mod revert;
@@ -15,8 +16,7 @@ mod target;
 mod traffic;
 
 use serde_json::Value;
-use serin_api::{Side, TrafficMode, crd};
-use serin_release::{Decision, DesiredHold, DesiredSize, Stage};
+use serin_release::{Decision, DesiredState, Part, PlannedWrite};
 use serin_runtime::{ApiError, Call, ErrorClass};
 use serin_traffic::Object;
 
@@ -40,42 +40,20 @@ pub(super) async fn run(
 ) {
     let earlier_error = local.write_tracker.write_error().cloned();
     let earlier_denial = local.write_tracker.denial();
-    let mut writer = Writer {
-        ctx: WriteContext {
+    let mut progress = Progress::default();
+    for planned in &decision.writes {
+        let ctx = WriteContext {
             reconciler,
             canary,
             snapshot,
-            decision,
-        },
-        local,
-        wanted: Vec::new(),
-        stale: false,
-    };
-    if decision.state.suspended_since.is_some() {
-        // A suspended Canary's traffic and workloads are left as they are.
-    } else if snapshot.plan.binding.traffic_mode == TrafficMode::StatefulSet {
-        writer.stateful_set().await;
-    } else {
-        // Traffic goes first, because a rollback is the one write that is urgent.
-        writer.traffic().await;
-        // An autoscaler is written before its workload, or it would undo the workload's new size.
-        writer.scalers().await;
-        let target = writer.target().await;
-        writer.history(target).await;
-        writer.recreate_deleted_copies().await;
-        writer.primary().await;
-        writer.undo().await;
+            desired: &decision.desired,
+            planned,
+        };
+        let progress = &mut progress;
+        Writer { ctx, local, progress }.write().await;
     }
-    if decision.state.suspended_since.is_none() {
-        writer.holds().await;
-    }
-    writer.revert().await;
-    // Protections are not part of a release, so they are written during a suspension too.
-    writer.protections().await;
-    // A suspended Canary can be deleted too, so its objects' claims must be kept right.
-    writer.ownership().await;
 
-    let Writer { wanted, stale, .. } = writer;
+    let Progress { wanted, stale, .. } = progress;
     if !stale && let Some(expires_at) = local.write_tracker.clear_resolved_errors(&wanted, reconciler.now) {
         reconciler.wake_at(expires_at);
     }
@@ -95,29 +73,63 @@ pub(super) async fn run(
     }
 }
 
-/// What the writes of one reconciliation are made from.
+/// What one planned write is made from. The snapshot has the state that was just decided.
 #[derive(Clone, Copy)]
 struct WriteContext<'a> {
     reconciler: Reconciler<'a>,
     canary: &'a Canary,
     snapshot: &'a Snapshot,
-    decision: &'a Decision,
+    desired: &'a DesiredState,
+    planned: &'a PlannedWrite,
+}
+
+/// What the earlier writes of this reconciliation have come to.
+#[derive(Default)]
+struct Progress {
+    wanted: Vec<WriteKey>,
+    /// A conflict has shown that the decision rests on an old view, so nothing more is written.
+    stale: bool,
+    /// The Services and routes that are left, so that the split is rendered only once.
+    routing: Option<Vec<Object>>,
+    /// The whole target, if it has just been written.
+    target: Option<Value>,
 }
 
 struct Writer<'a> {
     ctx: WriteContext<'a>,
     local: &'a mut LocalState,
-    wanted: Vec<WriteKey>,
-    /// A conflict has shown that the decision rests on an old view, so nothing more is written.
-    stale: bool,
+    progress: &'a mut Progress,
 }
 
 impl Writer<'_> {
+    async fn write(&mut self) {
+        match self.ctx.planned.part {
+            Part::SideObjects => self.side_objects().await,
+            Part::Routes(split) => self.routes(split).await,
+            Part::Services(split) => self.services(split).await,
+            Part::HandedBackTraffic => self.hand_back_traffic().await,
+            Part::UsersRoutes => self.restore_users_routes().await,
+            Part::PrimaryAutoscaler => self.primary_scaler().await,
+            Part::TargetAutoscaler => self.target_scaler().await,
+            Part::Target => self.progress.target = self.target().await,
+            Part::History => self.history().await,
+            Part::ConfigCopies => self.recreate_deleted_copies().await,
+            Part::Primary(change) => self.primary(change).await,
+            Part::Undo => self.undo().await,
+            Part::Partition => self.stateful_set().await,
+            Part::Holds(are_held) => self.holds(are_held).await,
+            Part::Revert => self.revert().await,
+            Part::Protections => self.protections().await,
+            Part::Claims => self.claims().await,
+            Part::Finalizer => self.finalize().await,
+        }
+    }
+
     /// Runs `call` unless this write is backing off, and records the outcome. Returns the reply.
     async fn attempt(&mut self, write: Write, call: impl Future<Output = Result<Value, ApiError>>) -> Option<Value> {
         let reconciler = self.ctx.reconciler;
-        self.wanted.push(write.key.clone());
-        if self.stale {
+        self.progress.wanted.push(write.key.clone());
+        if self.progress.stale {
             return None;
         }
         if let Some(time) = self.local.write_tracker.backs_off_until(&write, reconciler.now) {
@@ -143,7 +155,7 @@ impl Writer<'_> {
             }
             Err(error) => {
                 tracing::debug!("writing {}: {error}", write.what);
-                self.stale = error.class == ErrorClass::Conflict;
+                self.progress.stale = error.class == ErrorClass::Conflict;
                 // The call itself may have taken longer than any backoff.
                 reconciler.wake_at(
                     self.local
@@ -157,87 +169,6 @@ impl Writer<'_> {
 }
 
 impl WriteContext<'_> {
-    fn run(self) -> Option<u32> {
-        self.decision.state.run().map(|run| run.number)
-    }
-
-    /// The run that fails if a write is denied. There is none once it is too late to roll back.
-    fn run_failed_by_denial(self) -> Option<u32> {
-        if self.can_roll_back() { self.run() } else { None }
-    }
-
-    /// Whether the run can still be rolled back, which it cannot once the primary has its revision.
-    fn can_roll_back(self) -> bool {
-        let primary_revision = self
-            .snapshot
-            .workloads
-            .stable
-            .as_ref()
-            .and_then(|primary| primary.revision.as_ref());
-        match &self.decision.state.stage {
-            Stage::Starting { .. } | Stage::Analysing { .. } => true,
-            Stage::Promoting { run } => primary_revision != Some(&run.revision),
-            _ => false,
-        }
-    }
-
-    /// Checks with the API server that the Canary and its routes are still as cached. It comes before a write that
-    /// cannot be undone.
-    async fn confirm_canary_and_routes(self) -> Result<(), ApiError> {
-        self.confirm_canary_and_routes_where(|_| true).await
-    }
-
-    async fn confirm_canary_and_routes_where(self, matters: impl Fn(&Object) -> bool) -> Result<(), ApiError> {
-        if !self.canary.confirmed {
-            let canary = ObservedObject {
-                address: self.reconciler.name.at(crd::CANARY),
-                cached: Some(self.canary.cached.clone()),
-            };
-            self.reconciler.confirmed(&canary).await?;
-        }
-        let routing = self.decision.state.split().map(|split| self.snapshot.routing(split));
-        for observed in routing
-            .iter()
-            .flatten()
-            .filter(|object| matters(object))
-            .filter_map(|object| self.snapshot.observed(object))
-        {
-            if observed.cached.is_some() {
-                self.reconciler.confirmed(observed).await?;
-            }
-        }
-        Ok(())
-    }
-
-    /// Checks with the API server that it is still safe to stop the candidate's pods, if we or their autoscaler are
-    /// about to.
-    async fn confirm_stop(self) -> Result<(), ApiError> {
-        let pods = self
-            .snapshot
-            .workloads
-            .candidate
-            .as_ref()
-            .map_or(0, |target| target.capacity.size);
-        let shrinks = matches!(self.decision.desired.size, DesiredSize::Exactly(size) if size < pods);
-        // Lifting a hold in a hand-back replaces the pods.
-        let is_handing_back = matches!(self.decision.state.stage, Stage::HandingBack { .. });
-        let replaces = is_handing_back && self.decision.desired.hold == DesiredHold::Lift;
-        let stops_all = (self.decision.desired.size == DesiredSize::Zero || replaces) && pods > 0;
-        if shrinks || stops_all {
-            self.confirm_canary_and_routes().await?;
-        }
-        if stops_all {
-            // A route's write would have fenced the primary. Workers have no route, so it is done here.
-            let primary = &self.snapshot.workloads.primary;
-            let is_fenced = self.snapshot.plan.binding.traffic_mode == TrafficMode::Workers
-                && self.fence(Side::Stable, primary).await?;
-            if !is_fenced {
-                self.reconciler.confirmed(primary).await?;
-            }
-        }
-        Ok(())
-    }
-
     /// Creates the object with `change`, or patches the version that was seen. A null change deletes it.
     async fn apply(self, observed: &ObservedObject, change: Value) -> Result<Value, ApiError> {
         let call = match &observed.cached {

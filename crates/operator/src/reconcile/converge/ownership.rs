@@ -1,8 +1,6 @@
 //! Changing objects' claims from owner references to labels, and removing the finalizer at the end of a deletion.
 
-use serde_json::Value;
 use serin_api::{Claim, Kind};
-use serin_release::Stage;
 use serin_runtime::Address;
 use serin_runtime::cache::Unknown;
 
@@ -13,38 +11,33 @@ use crate::reconcile::{
 };
 
 impl Writer<'_> {
-    pub(super) async fn ownership(&mut self) {
+    /// The finalizer goes last, when every other write has been made.
+    pub(super) async fn finalize(&mut self) {
         let ctx = self.ctx;
-        let write = |what: String| Write::new(WriteKey::Ownership, &what, &what);
-        if ctx.decision.state.stage == Stage::Terminating {
-            // The finalizer goes last, when every other write has been made.
-            if ctx.canary.has_finalizer() && self.wanted.is_empty() && ctx.decision.desired.finalizes {
-                let call = async {
-                    ctx.confirm_canary_and_routes().await?;
-                    ctx.reconciler.confirmed(&ctx.snapshot.workloads.primary).await?;
-                    if let Some(target) = ctx.reconciler.confirmed(&ctx.snapshot.workloads.target).await? {
-                        ctx.give_up_target_fields(&target).await?;
-                    }
-                    finalizer::finalize(ctx.reconciler, ctx.canary).await
-                };
-                self.attempt(write("The finalizer".to_owned()), call).await;
-            }
-        } else if ctx.snapshot.owner.by_label
-            && !ctx.snapshot.deleting
-            && let Some(address) = ctx.claimed_by_reference()
-        {
-            let call = async {
-                let object = ctx.reconciler.api.fetch(&address).await?;
-                finalizer::update_claim(
-                    ctx.reconciler,
-                    &ctx.snapshot.owner,
-                    &address,
-                    object.as_ref().unwrap_or(&Value::Null),
-                )
-                .await
-            };
-            self.attempt(write(address.to_string()), call).await;
+        if !ctx.canary.has_finalizer() || !self.progress.wanted.is_empty() {
+            return;
         }
+        let call = async {
+            if let Some(target) = ctx.check_preconditions().await?.target {
+                ctx.give_up_target_fields(&target).await?;
+            }
+            finalizer::finalize(ctx.reconciler, ctx.canary).await
+        };
+        let what = "The finalizer";
+        self.attempt(Write::new(WriteKey::Ownership, what, &what), call).await;
+    }
+
+    pub(super) async fn claims(&mut self) {
+        let ctx = self.ctx;
+        let Some(address) = ctx.claimed_by_reference() else {
+            return;
+        };
+        let call = async {
+            let object = ctx.reconciler.api.fetch(&address).await?.unwrap_or_default();
+            finalizer::update_claim(ctx.reconciler, &ctx.snapshot.owner, &address, &object).await
+        };
+        let what = address.to_string();
+        self.attempt(Write::new(WriteKey::Ownership, &what, &what), call).await;
     }
 }
 

@@ -3,8 +3,8 @@
 use std::fmt::Debug;
 
 use serde_json::{Value, json};
-use serin_api::{Revision, Sizing, Split, merge_patch};
-use serin_release::{DesiredStable, Stage};
+use serin_api::{Revision, merge_patch};
+use serin_release::{DesiredStable, PrimaryChange};
 use serin_runtime::{ApiError, Call, Version};
 use serin_traffic::PRIMARY_REVISION;
 use serin_workload::{
@@ -13,209 +13,157 @@ use serin_workload::{
     replicas::{self, ResizeLimits},
 };
 
-use super::{WriteContext, Writer};
+use super::{WriteContext, Writer, preconditions::Confirmed};
 use crate::{
-    reconcile::{
-        snapshot::Workloads,
-        write_tracker::{Write, WriteKey},
-    },
+    reconcile::write_tracker::{Write, WriteKey},
     report::EventMessage,
 };
 
 impl Writer<'_> {
-    pub(super) async fn primary(&mut self) {
-        let (ctx, desired) = (self.ctx, &self.ctx.decision.desired.stable);
-        let live = ctx.snapshot.workloads.stable.as_ref();
-        let (revision, size, run) = match desired {
-            DesiredStable::Exist { revision, size } if live.is_none() => (revision, *size, None),
-            DesiredStable::Run { revision, size }
-                if live.is_none_or(|live| live.revision.as_ref() != Some(revision)) =>
-            {
-                let may_fail = matches!(ctx.decision.state.stage, Stage::Adopting { .. }) || ctx.can_roll_back();
-                (revision, *size, if may_fail { ctx.run() } else { None })
+    pub(super) async fn primary(&mut self, change: PrimaryChange) {
+        if self.progress.wanted.contains(&WriteKey::Primary) {
+            return;
+        }
+        match (change, &self.ctx.snapshot.workloads.stable) {
+            (PrimaryChange::Revision { may_replace }, _) => self.write_revision(may_replace).await,
+            (_, None) => {}
+            (PrimaryChange::Grow, Some(live)) => self.grow(live).await,
+            (PrimaryChange::Shrink, Some(_)) => self.resize(self.ctx.desired.reserve).await,
+            (PrimaryChange::JoinPool, Some(_)) => self.join_pool().await,
+            (PrimaryChange::UsersSize { full_size, floor }, Some(live)) => {
+                self.follow_users_size(live, full_size, floor).await;
             }
-            DesiredStable::Rotate { revision, secrets } => match live {
-                Some(live) if live.revision.as_ref() != Some(revision) => {
-                    return self.rotate(revision, secrets, live.capacity.size).await;
-                }
-                _ => return self.resize_or_relabel().await,
-            },
-            _ => return self.resize_or_relabel().await,
+            (PrimaryChange::Metadata, Some(live)) => self.follow_metadata(live).await,
+        }
+    }
+
+    async fn write_revision(&mut self, may_replace: bool) {
+        let ctx = self.ctx;
+        let live = ctx.snapshot.workloads.stable.as_ref();
+        let (revision, size) = match (&ctx.desired.stable, live) {
+            (DesiredStable::Exist { revision, size } | DesiredStable::Run { revision, size }, _) => (revision, *size),
+            (DesiredStable::Rotate { revision, secrets }, Some(live)) => {
+                return self.rotate(revision, secrets, live.capacity.size).await;
+            }
+            (DesiredStable::Rotate { .. } | DesiredStable::Leave, _) => return,
         };
-        let what = ctx.snapshot.workloads.primary.address.to_string();
-        let write = Write {
-            run,
-            ..Write::new(WriteKey::Primary, &what, &(ctx.decision.state.runs, desired))
-        };
+        let address = &ctx.snapshot.workloads.primary.address;
+        let write = ctx.write_to_primary(&ctx.desired.stable);
         if ctx.snapshot.plan.binding.is_knative() {
             self.attempt(write, ctx.annotate_primary_revision(revision)).await;
             return;
         }
-        if live.is_none() && ctx.decision.state.promoted.is_none() && ctx.lacks_a_side_object() {
+        let is_first = ctx.snapshot.state.promoted.is_none();
+        if live.is_none() && is_first && ctx.lacks_a_side_object() {
             return;
         }
-        if live.is_some() && ctx.replaces_primary() {
-            self.attempt(Write::new(WriteKey::Primary, &what, &"replaced"), ctx.delete_primary())
-                .await;
+        if live.is_some() && may_replace && ctx.snapshot.replaces_primary() {
+            let write = Write::new(WriteKey::Primary, address, &"replaced");
+            self.attempt(write, ctx.delete_primary()).await;
             return;
         }
-        let written = self
-            .attempt(write, ctx.point_primary_at(revision, size))
-            .await
-            .is_some();
-        if written && live.is_none() && ctx.decision.state.promoted.is_some() {
-            let warning = EventMessage::warning(format!(
-                "{what} was missing, and has been rebuilt from revision {revision}"
-            ));
-            ctx.reconciler.publish(ctx.canary, warning);
+        let reply = self.attempt(write, ctx.point_primary_at(revision, size)).await;
+        if reply.is_some() && live.is_none() && !is_first {
+            let warning = format!("{address} was missing, and has been rebuilt from revision {revision}");
+            ctx.reconciler.publish(ctx.canary, EventMessage::warning(warning));
         }
     }
 
-    /// Leaves the primary's revision alone, and gives it the size and the label that the release needs.
-    async fn resize_or_relabel(&mut self) {
-        let (ctx, desired) = (self.ctx, &self.ctx.decision.desired);
-        let observed = &ctx.snapshot.workloads.primary;
-        let Some(live) = &ctx.snapshot.workloads.stable else {
-            return;
-        };
-        if !ctx.may_size_primary() {
-            return;
-        }
+    /// Its autoscaler would take a while, and never starts from zero.
+    async fn grow(&mut self, live: &View) {
+        let snapshot = self.ctx.snapshot;
         // Nothing else would scale up a primary that was at zero when its autoscaler was removed.
-        let scaler_was_removed = ctx
-            .snapshot
-            .scalers
-            .former
-            .as_ref()
-            .is_some_and(|former| former.primary.cached.is_none());
-        let reserve = if scaler_was_removed && ctx.snapshot.plan.scaler.is_none() {
-            desired.reserve.max(1)
-        } else {
-            desired.reserve
+        let former = snapshot.scalers.former.as_ref();
+        let scaler_was_removed = snapshot.plan.scaler.is_none() && former.is_some_and(|it| it.primary.cached.is_none());
+        let least = self.ctx.desired.reserve.max(scaler_was_removed.into());
+        if live.capacity.size < least {
+            self.resize(least).await;
+        }
+    }
+
+    async fn resize(&mut self, size: u32) {
+        let write = self.ctx.write_to_primary(&size);
+        self.patch_primary(write, json!({"spec": {"replicas": size}})).await;
+    }
+
+    async fn patch_primary(&mut self, write: Write, patch: Value) {
+        let ctx = self.ctx;
+        let call = async {
+            ctx.check_preconditions().await?;
+            ctx.apply(&ctx.snapshot.workloads.primary, patch).await
         };
-        let write = |desired: &dyn Debug| {
-            Write::new(
-                WriteKey::Primary,
-                &observed.address,
-                &(ctx.decision.state.runs, desired),
-            )
+        self.attempt(write, call).await;
+    }
+
+    async fn join_pool(&mut self) {
+        let ctx = self.ctx;
+        let Some(pool) = ctx.snapshot.pool_for_primary_to_join() else {
+            return;
         };
-        let resize = ctx.apply(observed, json!({"spec": {"replicas": reserve}}));
-        let is_scaled = matches!(ctx.snapshot.scalers.sizing(&ctx.snapshot.plan), Sizing::Scaled { .. });
-        if live.capacity.size < reserve {
-            // Its autoscaler would take a while, and never starts from zero.
-            self.attempt(write(&reserve), resize).await;
-        } else if desired.moved_replicas > 0 && live.capacity.size > reserve && !is_scaled {
-            let call = async {
-                ctx.confirm_canary_and_routes().await?;
-                ctx.reconciler.confirmed(&ctx.snapshot.workloads.target).await?;
-                resize.await
-            };
-            self.attempt(write(&reserve), call).await;
-        } else if let Some(pool) = ctx.snapshot.pool_for_primary_to_join()
-            && !ctx.snapshot.deleting
+        let call = async {
+            let live = ctx.check_preconditions().await?.primary.unwrap_or_default();
+            let patch = merge_patch(&live, &primary::pooled(&live, pool)).unwrap_or(json!({}));
+            ctx.apply(&ctx.snapshot.workloads.primary, patch).await
+        };
+        self.attempt(ctx.write_to_primary(pool), call).await;
+    }
+
+    async fn follow_users_size(&mut self, live: &View, full_size: u32, floor: Option<u32>) {
+        let Some(asked) = self.ctx.snapshot.users_size() else {
+            return;
+        };
+        let may_shrink = floor.is_some_and(|floor| floor <= asked);
+        if let Some(patch) = replicas::follow(live, asked, ResizeLimits { full_size, may_shrink }) {
+            self.patch_primary(self.ctx.write_to_primary(&patch), patch).await;
+        }
+    }
+
+    /// This is a write of its own, so that a label which is refused hinders no release.
+    async fn follow_metadata(&mut self, live: &View) {
+        let (ctx, workloads) = (self.ctx, &self.ctx.snapshot.workloads);
+        let latest = workloads.candidate.as_ref().and_then(|target| target.metadata.as_ref());
+        if let Some(digest) = latest
+            && latest != live.metadata.as_ref()
         {
-            let call = async {
-                let live = ctx.reconciler.confirmed(observed).await?.unwrap_or_default();
-                ctx.apply(
-                    observed,
-                    merge_patch(&live, &primary::pooled(&live, pool)).unwrap_or(json!({})),
-                )
-                .await
-            };
-            self.attempt(write(pool), call).await;
-        } else if let Some(patch) = ctx.users_size_patch(live) {
-            let write = write(&patch);
-            let call = async {
-                ctx.confirm_canary_and_routes_where(|_| false).await?;
-                ctx.reconciler.confirmed(&ctx.snapshot.workloads.target).await?;
-                ctx.apply(observed, patch).await
-            };
-            self.attempt(write, call).await;
-        } else if let Some(digest) = ctx.new_metadata(live) {
-            // This is a write of its own, so that a label which is refused hinders no release.
-            let write = Write::new(WriteKey::Metadata(observed.address.clone()), &observed.address, &digest);
+            let address = &workloads.primary.address;
+            let write = Write::new(WriteKey::Metadata(address.clone()), address, digest);
             self.attempt(write, ctx.copy_metadata()).await;
         }
     }
 }
 
 impl WriteContext<'_> {
-    /// In a deletion the primary is not created or grown, except to get back replicas that were moved to the candidate.
-    pub(super) fn may_size_primary(self) -> bool {
-        let is_restoring_replicas =
-            self.snapshot.plan.binding.traffic_mode.shares_replicas() && self.decision.desired.reserve > 0;
-        !self.snapshot.deleting || (is_restoring_replicas && self.snapshot.workloads.stable.is_some())
-    }
-
-    /// What the `primary` needs to follow the replica count that the user has given the target.
-    fn users_size_patch(self, primary: &View) -> Option<Value> {
-        let state = &self.decision.state;
-        if self.snapshot.deleting || state.promoted.is_none() {
-            return None;
-        }
-        let (asked, capacity) = (self.snapshot.users_size()?, &primary.capacity);
-        let full_size = match state.run() {
-            Some(run) if self.snapshot.plan.binding.traffic_mode.shares_replicas() => run.size.max(capacity.size),
-            _ => capacity.size,
-        };
-        let may_shrink = match state.stage {
-            Stage::Resting { .. } => true,
-            // These wait for a primary whose count may be more than the cluster has room for.
-            Stage::Queued(_) | Stage::Stalled { .. } | Stage::Restoring { .. } => {
-                capacity.ready <= asked && full_size == capacity.size
-            }
-            _ => false,
-        };
-        replicas::follow(primary, asked, ResizeLimits { full_size, may_shrink })
-    }
-
-    /// The digest of the target's labels and annotations, if the `primary` has yet to take them.
-    fn new_metadata(self, primary: &View) -> Option<Revision> {
-        let latest = self.snapshot.workloads.candidate.as_ref()?.metadata.clone();
-        if self.snapshot.deleting || latest == primary.metadata {
-            None
-        } else {
-            latest
+    pub(super) fn write_to_primary(self, desired: &impl Debug) -> Write {
+        let address = &self.snapshot.workloads.primary.address;
+        Write {
+            run: self.planned.fails_run,
+            ..Write::new(WriteKey::Primary, address, &(self.snapshot.state.runs, desired))
         }
     }
 
     async fn copy_metadata(self) -> Result<Value, ApiError> {
-        let workloads = &self.snapshot.workloads;
-        let target = self.reconciler.confirmed(&workloads.target).await?.unwrap_or_default();
-        let live = self.reconciler.confirmed(&workloads.primary).await?.unwrap_or_default();
+        let (reconciler, workloads) = (self.reconciler, &self.snapshot.workloads);
+        let confirmed = self.check_preconditions().await?;
+        let (target, live) = (
+            confirmed.target.unwrap_or_default(),
+            confirmed.primary.unwrap_or_default(),
+        );
         let mut wanted = live.clone();
         copy_metadata(
             &target,
             &mut wanted,
             workloads.selector.as_ref(),
-            &self.reconciler.context.workloads,
+            &reconciler.context.workloads,
         );
-        self.reconciler
-            .api
-            .patch(
-                &workloads.primary.address,
-                &live,
-                merge_patch(&live, &wanted).unwrap_or(json!({})),
-            )
-            .await
+        let patch = merge_patch(&live, &wanted).unwrap_or(json!({}));
+        reconciler.api.patch(&workloads.primary.address, &live, patch).await
     }
 
     /// A selector cannot be edited, and if the primary were deleted with its ReplicaSets orphaned, the sibling that it
-    /// overlaps with could adopt them. So it is deleted and created again in a promotion, once the canary has all of
-    /// its traffic.
-    fn replaces_primary(self) -> bool {
-        let state = &self.decision.state;
-        self.snapshot.replaces_primary()
-            && matches!(state.stage, Stage::Promoting { .. })
-            && state.split() == Some(Split::Evacuated)
-    }
-
+    /// overlaps with could adopt them. So it is deleted and created again in a promotion.
     async fn delete_primary(self) -> Result<Value, ApiError> {
-        let Workloads { target, primary, .. } = &self.snapshot.workloads;
-        self.confirm_canary_and_routes().await?;
-        self.reconciler.confirmed(target).await?;
-        let live = self.reconciler.confirmed(primary).await?.unwrap_or_default();
+        let primary = &self.snapshot.workloads.primary;
+        let live = self.check_preconditions().await?.primary.unwrap_or_default();
         self.reconciler.api.delete(primary.address.clone(), &live).await?;
         self.reconciler
             .context
@@ -240,7 +188,7 @@ impl WriteContext<'_> {
     }
 
     async fn annotate_primary_revision(self, revision: &Revision) -> Result<Value, ApiError> {
-        self.confirm_canary_and_routes_where(|_| false).await?;
+        self.check_preconditions().await?;
         self.apply(
             &self.snapshot.workloads.target,
             json!({"metadata": {"annotations": {PRIMARY_REVISION: revision}}}),
@@ -253,19 +201,12 @@ impl WriteContext<'_> {
             reconciler, snapshot, ..
         } = self;
         let workloads = &snapshot.workloads;
-        // The update depends on the routes that keep traffic away from the primary, so those are confirmed. Any other
-        // route can only send it less than we believe.
-        let at_rest = snapshot.routing(Split::AT_REST);
-        // This applies to a new primary too: when a Canary is deleted, the cache may see the primary go first.
-        self.confirm_canary_and_routes_where(|route| !at_rest.contains(route))
-            .await?;
-        let target = reconciler.confirmed(&workloads.target).await?;
-        let live = reconciler.confirmed(&workloads.primary).await?;
+        let Confirmed { target, primary: live } = self.check_preconditions().await?;
         let (template, config) = self.template_and_config_of(revision, target.as_ref()).await?;
         self.ensure_copies(&config).await?;
         // No canary takes the traffic during a rotation, so the primary surges. With no ready pod there is nothing to
         // protect, and the cluster may have no room for a surge.
-        let is_rotation = matches!(self.decision.desired.stable, DesiredStable::Rotate { .. });
+        let is_rotation = matches!(self.desired.stable, DesiredStable::Rotate { .. });
         let has_pods_to_lose = workloads
             .stable
             .as_ref()
@@ -281,7 +222,7 @@ impl WriteContext<'_> {
             config: &config,
             size: (live.is_none() || snapshot.plan.scaler.is_none()).then_some(size),
             // A rebuilt primary gets its last size, which need not be one that the user asked for.
-            users_size: match self.decision.state.promoted {
+            users_size: match self.snapshot.state.promoted {
                 None => snapshot.users_size().map(|asked| asked.min(size)),
                 Some(_) => None,
             },

@@ -2,7 +2,6 @@
 
 use serde_json::Value;
 use serin_api::{Kind, Owner};
-use serin_release::Stage;
 
 use super::Writer;
 use crate::reconcile::{snapshot::ObservedObject, write_tracker::Write};
@@ -10,10 +9,6 @@ use crate::reconcile::{snapshot::ObservedObject, write_tracker::Write};
 impl Writer<'_> {
     pub(super) async fn protections(&mut self) {
         let snapshot = self.ctx.snapshot;
-        // The copies are deleted with the Canary, after the primary.
-        if self.ctx.decision.state.stage == Stage::Terminating {
-            return;
-        }
         let (delete_first, delete_last): (Vec<_>, Vec<_>) =
             snapshot.protections.unwanted.iter().partition(|it| it.0.is_exclusive());
         // No PodDisruptionBudget is created while an unwanted one may remain, and no Linkerd Server while the policy

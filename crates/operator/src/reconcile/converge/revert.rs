@@ -19,12 +19,9 @@ use crate::{reconcile::write_tracker::Write, report::EventMessage};
 impl Writer<'_> {
     pub(super) async fn revert(&mut self) {
         let ctx = self.ctx;
-        let Some(revert) = &ctx.decision.state.revert else {
+        let Some(revert) = &ctx.snapshot.state.revert else {
             return;
         };
-        if !ctx.decision.desired.reverts {
-            return;
-        }
         let write = Write::of(&ctx.snapshot.workloads.target.address, revert);
         self.local.reverted = self.attempt(write, ctx.revert(revert)).await.is_some();
     }
@@ -45,7 +42,7 @@ impl Writer<'_> {
             let Some(target) = ctx.reconciler.confirmed(observed).await? else {
                 return Ok(Value::Null);
             };
-            let template = match &ctx.decision.state.promoted {
+            let template = match &ctx.snapshot.state.promoted {
                 Some(promoted) if is_in_effect => ctx
                     .promoted_template(promoted, &target)
                     .await?

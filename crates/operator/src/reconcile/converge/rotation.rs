@@ -10,7 +10,6 @@ use serin_workload::{
 };
 
 use super::{WriteContext, Writer};
-use crate::reconcile::write_tracker::{Write, WriteKey};
 
 impl Writer<'_> {
     /// Points a primary of `size` at `revision`, which is the promoted one with `secrets`.
@@ -22,12 +21,7 @@ impl Writer<'_> {
             }
             ctx.point_primary_at(revision, size).await
         };
-        let desired = (ctx.decision.state.runs, &ctx.decision.desired.stable);
-        self.attempt(
-            Write::new(WriteKey::Primary, &ctx.snapshot.workloads.primary.address, &desired),
-            call,
-        )
-        .await;
+        self.attempt(ctx.write_to_primary(&ctx.desired.stable), call).await;
     }
 }
 
@@ -38,7 +32,7 @@ impl WriteContext<'_> {
         let Self {
             reconciler, snapshot, ..
         } = self;
-        let state = &self.decision.state;
+        let state = &self.snapshot.state;
         let history = History {
             owner: &snapshot.owner,
             target: &snapshot.plan.binding.target,
@@ -63,7 +57,7 @@ impl WriteContext<'_> {
     /// The promoted template and its config. If their entry was deleted, the target and the primary may still have them.
     async fn promoted_template_and_config(self) -> Result<(Value, Checksums), ApiError> {
         let workloads = &self.snapshot.workloads;
-        let (Some(promoted), Some(primary)) = (&self.decision.state.promoted, &workloads.stable) else {
+        let (Some(promoted), Some(primary)) = (&self.snapshot.state.promoted, &workloads.stable) else {
             return Err(ApiError::overtaken(&workloads.primary.address));
         };
         let target = self.reconciler.confirmed(&workloads.target).await?;

@@ -1,7 +1,7 @@
 //! The user's autoscaler and the primary's.
 
 use serde_json::Value;
-use serin_api::resources::{AutoscalerKind, AutoscalerRef};
+use serin_api::resources::AutoscalerKind;
 use serin_release::DesiredSize;
 use serin_runtime::{ApiError, Call, ErrorClass};
 use serin_workload::scaler::{Scaler, Steer, restores_original_size};
@@ -13,8 +13,8 @@ use crate::{
 };
 
 impl Writer<'_> {
-    pub(super) async fn scalers(&mut self) {
-        let (snapshot, desired) = (self.ctx.snapshot, &self.ctx.decision.desired);
+    pub(super) async fn target_scaler(&mut self) {
+        let (snapshot, desired) = (self.ctx.snapshot, self.ctx.desired);
         if let Some(former) = &snapshot.scalers.former {
             self.stop_steering(former.name.kind, &former.source).await;
             return self.delete_scaler(&former.primary).await;
@@ -24,9 +24,6 @@ impl Writer<'_> {
         };
         if let Some(unusable) = &snapshot.scalers.unusable {
             return self.stop_steering(reference.kind, unusable).await;
-        }
-        if self.ctx.decision.state.promoted.is_some() && self.ctx.may_size_primary() {
-            self.primary_scaler(reference, &pair.source, &pair.primary).await;
         }
         let steer = match desired.size {
             DesiredSize::Leave => return,
@@ -48,17 +45,17 @@ impl Writer<'_> {
         let ctx = self.ctx;
         let Some(source) = observed.json() else { return };
         let write = Write {
-            run: ctx.run_failed_by_denial(),
-            ..Write::of(&observed.address, &(ctx.decision.state.runs, steer))
+            run: ctx.planned.fails_run,
+            ..Write::of(&observed.address, &(ctx.snapshot.state.runs, steer))
         };
         let steered = |_: Option<&Value>| Scaler { kind, source: &source }.steered(steer, &ctx.reconciler.name.name);
         let Some(change) = observed.change(&self.local.write_tracker, || write.intent, steered) else {
             return;
         };
         let call = async {
-            // Pausing a ScaledObject stops the pods.
+            // Pausing a ScaledObject stops the pods. An HPA's bounds alone stop none.
             if kind == AutoscalerKind::ScaledObject {
-                ctx.confirm_stop().await?;
+                ctx.check_preconditions().await?;
             }
             if steer == Steer::RestoreAll && ctx.snapshot.deleting && restores_original_size(&source) {
                 ctx.correct_original_size(observed).await?;
@@ -68,8 +65,15 @@ impl Writer<'_> {
         self.attempt(write, call).await;
     }
 
-    async fn primary_scaler(&mut self, reference: &AutoscalerRef, source: &ObservedObject, observed: &ObservedObject) {
+    pub(super) async fn primary_scaler(&mut self) {
         let (ctx, snapshot) = (self.ctx, self.ctx.snapshot);
+        if snapshot.scalers.former.is_some() || snapshot.scalers.unusable.is_some() {
+            return;
+        }
+        let Some((reference, pair)) = snapshot.plan.scaler.as_ref().zip(snapshot.scalers.current.as_ref()) else {
+            return;
+        };
+        let (source, observed) = (&pair.source, &pair.primary);
         let Some(source) = source.json() else { return };
         let scaler = Scaler {
             kind: reference.kind,
@@ -80,10 +84,10 @@ impl Writer<'_> {
         if observed.cached.is_none() && scaler.missing_setting(reference, names).is_some() {
             return;
         }
-        let pods = (ctx.decision.desired.reserve, ctx.decision.desired.moved_replicas);
+        let pods = (ctx.desired.reserve, ctx.desired.moved_replicas);
         let render = |live: Option<&Value>| scaler.primary(reference, (&snapshot.owner, names), pods, live);
         let write = Write {
-            run: ctx.run_failed_by_denial(),
+            run: ctx.planned.fails_run,
             ..Write::of(&observed.address, &render(None))
         };
         let Some(change) = observed.change(&self.local.write_tracker, || write.intent, render) else {

@@ -25,36 +25,36 @@ impl Writer<'_> {
         let (ctx, observed) = (self.ctx, &self.ctx.snapshot.workloads.target);
         let set = observed.cached.as_ref().and_then(|cached| cached.view.workload());
         let (Some(set), Some(_)) = (set, &ctx.snapshot.workloads.candidate) else {
-            return self.history(None).await;
+            return self.history().await;
         };
-        let updated_pods = ctx.decision.desired.size.updated_pods();
+        let updated_pods = ctx.desired.size.updated_pods();
         let patch = match updated_pods {
             Some(pods) => partition::update_pods(&set, &ctx.reconciler.name.name, pods),
-            None if ctx.decision.desired.size == DesiredSize::Free => partition::hand_back(&set),
+            None if ctx.desired.size == DesiredSize::Free => partition::hand_back(&set),
             None => None,
         };
         if let Some(patch) = patch {
-            let desired = (ctx.decision.state.runs, updated_pods, set.capacity.size);
+            let desired = (ctx.snapshot.state.runs, updated_pods, set.capacity.size);
             let write = Write {
-                run: ctx.run_failed_by_denial(),
+                run: ctx.planned.fails_run,
                 ..Write::new(WriteKey::Target, &observed.address, &desired)
             };
             let call = async {
-                ctx.check_disruption_budget(&set, updated_pods.unwrap_or(0)).await?;
+                ctx.check_preconditions().await?;
                 ctx.apply(observed, patch).await
             };
             self.attempt(write, call).await;
         } else if set.capacity.readiness != Readiness::GenerationNotObserved {
             // Until its controller has observed it, the revisions in its status may be those of an earlier template.
             self.outdated_pods(&set).await;
-            self.history(None).await;
+            self.history().await;
         }
     }
 
     async fn outdated_pods(&mut self, set: &View) {
         let (ctx, observed) = (self.ctx, &self.ctx.snapshot.workloads.target);
         let version = observed.cached.as_ref().map(|cached| cached.version.clone());
-        if !ctx.decision.desired.replaces_outdated_pods || self.local.outdated_pods_seen_at == version {
+        if !ctx.desired.replaces_outdated_pods || self.local.outdated_pods_seen_at == version {
             return;
         }
         let write = Write::new(WriteKey::Pods, format!("The pods of {}", observed.address), &version);
@@ -69,25 +69,11 @@ impl WriteContext<'_> {
         self.reconciler.name.sibling(Kind::POD, name)
     }
 
-    /// Asks the disruption budget, by a dry-run eviction, before the partition is lowered. The StatefulSet controller
-    /// deletes pods without checking it.
-    async fn check_disruption_budget(self, set: &View, updated_pods: u32) -> Result<(), ApiError> {
-        let updates_more_pods = set
-            .as_candidate()
-            .is_some_and(|candidate| updated_pods > candidate.capacity.size);
-        if !updates_more_pods {
-            return Ok(());
-        }
-        let Some(next) = set.ordinals_of(Side::Stable).and_then(|mut old| old.next_back()) else {
-            return Ok(());
-        };
-        self.confirm_canary_and_routes_where(|_| false).await?;
-        // With pods down already, the user has asked for a fix to ship whatever the budget says.
-        if set.capacity.ready < set.capacity.size {
-            return Ok(());
-        }
-        let pod = self.pod(&format!("{}-{next}", self.snapshot.plan.binding.target));
-        self.reconciler.api.call(Call::Evict { pod, uid: None }).await.map(drop)
+    /// The pod that a lower partition would take down first.
+    pub(super) fn next_pod_to_update(self) -> Option<Address> {
+        let set = self.snapshot.workloads.target.cached.as_ref()?.view.workload()?;
+        let ordinal = set.ordinals_of(Side::Stable)?.next_back()?;
+        Some(self.pod(&format!("{}-{ordinal}", self.snapshot.plan.binding.target)))
     }
 
     async fn replace_outdated_pods(self, set: &View) -> Result<Value, ApiError> {

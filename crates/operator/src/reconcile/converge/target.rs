@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 use serin_api::{TrafficMode, resources::TargetKind};
-use serin_release::{DesiredHold, DesiredSize, Stage};
+use serin_release::{DesiredHold, DesiredSize};
 use serin_workload::{
     View, copy_service, observed_generation,
     target::{Change, Pause, PodSplitMarks},
@@ -31,7 +31,7 @@ impl Writer<'_> {
     }
 
     async fn size_and_hold(&mut self, view: &View) -> Option<Value> {
-        let (ctx, desired) = (self.ctx, &self.ctx.decision.desired);
+        let (ctx, desired) = (self.ctx, self.ctx.desired);
         let selector = ctx.snapshot.workloads.selector.as_ref();
         let pool = |is_in: bool| {
             if is_in {
@@ -78,19 +78,11 @@ impl Writer<'_> {
 
         let observed = &ctx.snapshot.workloads.target;
         let write = Write {
-            run: ctx.run_failed_by_denial(),
-            ..Write::new(WriteKey::Target, &observed.address, &(ctx.decision.state.runs, &change))
+            run: ctx.planned.fails_run,
+            ..Write::new(WriteKey::Target, &observed.address, &(ctx.snapshot.state.runs, &change))
         };
         let call = async {
-            ctx.confirm_stop().await?;
-            // Pods read their config as they start, and the cached config is what will be promoted. So confirm that the
-            // two are the same.
-            let starts_first_pods = matches!(desired.size, DesiredSize::Exactly(_)) && view.capacity.size == 0;
-            if starts_first_pods || matches!(ctx.decision.state.stage, Stage::Starting { .. }) {
-                for source in ctx.snapshot.config.tracked() {
-                    ctx.reconciler.confirmed(source).await?;
-                }
-            }
+            ctx.check_preconditions().await?;
             ctx.apply(observed, patch).await
         };
         let reply = self.attempt(write, call).await?;
@@ -103,7 +95,7 @@ impl Writer<'_> {
     /// A Service target's candidate is a copy, and during a hold that copy is not updated.
     async fn service_copy(&mut self, view: &View, copy: &ObservedObject) {
         let (ctx, snapshot) = (self.ctx, self.ctx.snapshot);
-        let may_change = ctx.decision.desired.hold == DesiredHold::Lift || copy.cached.is_none();
+        let may_change = ctx.desired.hold == DesiredHold::Lift || copy.cached.is_none();
         if !may_change || snapshot.deleting {
             return;
         }
@@ -111,7 +103,7 @@ impl Writer<'_> {
             return;
         };
         let write = Write {
-            run: ctx.run_failed_by_denial(),
+            run: ctx.planned.fails_run,
             ..Write::of(&copy.address, &target)
         };
         let render = |live: Option<&Value>| {

@@ -1,82 +1,71 @@
 //! Services and routes.
 
 use serin_api::{Kind, Percent, Side, Split};
-use serin_release::Stage;
-use serin_runtime::{ApiError, ErrorClass};
+use serin_runtime::ErrorClass;
 use serin_traffic::Object;
-use serin_workload::{View, target::fence};
 
 use super::{WriteContext, Writer};
 use crate::{
     reconcile::{
-        snapshot::{ObservedObject, Workloads},
+        snapshot::ObservedObject,
         write_tracker::{DriftPolicy, Write, WriteKey},
     },
     report::EventMessage,
 };
 
 impl Writer<'_> {
-    pub(super) async fn traffic(&mut self) {
-        let (ctx, split) = (self.ctx, self.ctx.decision.desired.split);
-        // With no hand-back, the user's own routes would be left leading to sides that are about to go.
-        if ctx.decision.state.stage == Stage::Terminating && !ctx.snapshot.owner.by_label {
-            for object in ctx
-                .snapshot
-                .routing(Split::HandedBack)
-                .iter()
-                .filter(|object| object.is_users())
-            {
-                self.write_object(object, &[]).await;
+    pub(super) async fn side_objects(&mut self) {
+        let (snapshot, split) = (self.ctx.snapshot, self.ctx.desired.split);
+        for side_object in snapshot.side_objects(split) {
+            let is_missing = snapshot.observed(&side_object).is_some_and(|it| it.cached.is_none());
+            // With no split to write, one that exists may be serving, and stays as it is.
+            if split.is_some() || is_missing {
+                self.write_object(&side_object).await;
             }
         }
-        // Nothing is created for a Canary that is refused from the start.
-        if ctx.decision.state.stage == Stage::Unseen {
+    }
+
+    pub(super) async fn routes(&mut self, split: Split) {
+        self.write_split(split, |object| object.kind != Kind::SERVICE).await;
+    }
+
+    pub(super) async fn services(&mut self, split: Split) {
+        self.write_split(split, |object| object.kind == Kind::SERVICE).await;
+    }
+
+    async fn write_split(&mut self, split: Split, is_part: impl Fn(&Object) -> bool) {
+        if !self.ctx.has_services_for(split) {
             return;
         }
-        for side_object in ctx.snapshot.side_objects(split) {
-            // With no split to write, one that exists may be serving, and stays as it is.
-            if split.is_some()
-                || ctx
-                    .snapshot
-                    .observed(&side_object)
-                    .is_some_and(|observed| observed.cached.is_none())
-            {
-                self.write_object(&side_object, &[]).await;
-            }
-        }
-        let exists = |side| {
-            let address = ctx
-                .reconciler
-                .name
-                .sibling(Kind::SERVICE, &ctx.snapshot.plan.binding.service_of(side));
-            ctx.reconciler.context.cache.version(&address).is_some()
-        };
-        // A route to a Service that could not be created would fail every request.
-        let routable = |split: &Split| {
-            let has_traffic = |side| match side {
-                Side::Stable => split.share(side) > Percent::NONE,
-                Side::Candidate => *split != Split::AT_REST,
-            };
-            let is_direct = *split == Split::HandedBack || ctx.snapshot.plan.binding.is_knative();
-            is_direct
-                || [Side::Stable, Side::Candidate]
-                    .into_iter()
-                    .all(|side| !has_traffic(side) || exists(side))
-        };
-        let Some(split) = split.filter(routable) else { return };
-        let mut objects = ctx.snapshot.routing(split);
-        // A route that is handed back leads to the main Service, which must select the target by then.
-        let is_main =
-            |object: &Object| object.kind == Kind::SERVICE && object.name == ctx.snapshot.plan.binding.service;
-        let goes_first = |object: &Object| split == Split::HandedBack && is_main(object);
-        objects.sort_by_key(|object| !goes_first(object));
-        for object in objects {
-            let is_routed = self.write_object(&object, ctx.sides_to_confirm(&object, split)).await;
-            if !is_routed && goes_first(&object) {
-                return;
-            }
+        let snapshot = self.ctx.snapshot;
+        let unwritten = self.progress.routing.get_or_insert_with(|| snapshot.routing(split));
+        for object in Vec::from_iter(unwritten.extract_if(.., |object| is_part(object))) {
+            self.write_object(&object).await;
             if split == Split::AT_REST {
                 self.reset_weights_if_denied(&object).await;
+            }
+        }
+    }
+
+    /// A route that is handed back leads to the main Service, which must select the target by then.
+    pub(super) async fn hand_back_traffic(&mut self) {
+        let snapshot = self.ctx.snapshot;
+        let is_main = |object: &Object| object.kind == Kind::SERVICE && object.name == snapshot.plan.binding.service;
+        let (main, others): (Vec<_>, Vec<_>) = snapshot.routing(Split::HandedBack).into_iter().partition(is_main);
+        for service in main {
+            if !self.write_object(&service).await {
+                return;
+            }
+        }
+        for object in others {
+            self.write_object(&object).await;
+        }
+    }
+
+    pub(super) async fn restore_users_routes(&mut self) {
+        for object in self.ctx.snapshot.routing(Split::HandedBack) {
+            if object.is_users() {
+                self.write_object(&object).await;
             }
         }
     }
@@ -98,16 +87,16 @@ impl Writer<'_> {
         if let Some(change) = ctx.snapshot.change(&weights, &self.local.write_tracker) {
             let write = Write::new(WriteKey::Weights(observed.address.clone()), &observed.address, &weights);
             let call = async {
-                ctx.confirm_pods(Side::Stable).await?;
+                ctx.check_preconditions().await?;
                 ctx.apply(observed, change).await
             };
             self.attempt(write, call).await;
         }
     }
 
-    /// Writes a Service or route, and returns whether it now routes as it should. A change of routing depends on the
-    /// pods of `sides`, which are confirmed first, since their watch may be behind.
-    async fn write_object(&mut self, whole: &Object, sides: &[Side]) -> bool {
+    /// Writes a Service or route, and returns whether it now routes as it should. Only a change of routing has
+    /// preconditions.
+    async fn write_object(&mut self, whole: &Object) -> bool {
         let ctx = self.ctx;
         let Some(observed) = ctx.snapshot.observed(whole) else {
             return true;
@@ -122,17 +111,11 @@ impl Writer<'_> {
         let Some(change) = ctx.snapshot.change(object, &self.local.write_tracker) else {
             return true;
         };
-        let is_away_from_rest = ctx.decision.desired.split.is_some_and(|split| split != Split::AT_REST);
         let write = match Write::of(address, &object.without_times()) {
             write if reroutes => {
                 let drift_policy = DriftPolicy::for_route(ctx.snapshot.plan.rules.interval, object.is_users());
-                let run = if is_away_from_rest {
-                    ctx.run_failed_by_denial()
-                } else {
-                    None
-                };
                 Write {
-                    run,
+                    run: ctx.planned.fails_run,
                     drift_policy,
                     ..write
                 }
@@ -144,9 +127,7 @@ impl Writer<'_> {
         };
         let call = async {
             if reroutes {
-                for side in sides {
-                    ctx.confirm_pods(*side).await?;
-                }
+                ctx.check_preconditions().await?;
             }
             let without_node_ports = observed
                 .json()
@@ -182,71 +163,15 @@ impl Writer<'_> {
 }
 
 impl WriteContext<'_> {
-    /// Checks with the API server that a side's pods are as cached. A primary that is to get all traffic is allowed to
-    /// have gained ready pods, or a large one that is scaling up could delay a rollback for long.
-    async fn confirm_pods(self, side: Side) -> Result<(), ApiError> {
-        let Workloads {
-            target,
-            primary,
-            stable,
-            ..
-        } = &self.snapshot.workloads;
-        let observed = if side == Side::Stable { primary } else { target };
-        if self.fence(side, observed).await? {
-            return Ok(());
-        }
-        let takes_all = side == Side::Stable
-            && self.decision.desired.split == Some(Split::AT_REST)
-            && !self.snapshot.plan.binding.is_knative();
-        let was = match stable {
-            Some(was) if takes_all => was,
-            _ => return self.reconciler.confirmed(observed).await.map(drop),
+    /// A route to a Service that could not be created would fail every request.
+    fn has_services_for(self, split: Split) -> bool {
+        let binding = &self.snapshot.plan.binding;
+        let exists = |side| {
+            let address = self.reconciler.name.sibling(Kind::SERVICE, &binding.service_of(side));
+            self.reconciler.context.cache.version(&address).is_some()
         };
-        let live = self.reconciler.api.fetch(&observed.address).await?;
-        let is = live.map(|live| View::of(was.kind, &live, &self.reconciler.context.workloads));
-        let is_no_worse =
-            |is: View| is.uid == was.uid && is.digest == was.digest && is.capacity.ready >= was.capacity.ready;
-        if is.is_some_and(is_no_worse) {
-            Ok(())
-        } else {
-            Err(ApiError::overtaken(&observed.address))
-        }
-    }
-
-    /// Fences `workload`, so that a write that timed out cannot stop pods that are about to get traffic again. Returns
-    /// whether it was written, in which case its `resourceVersion` check has confirmed the pods too. A denial does not
-    /// stop the traffic from moving.
-    pub(super) async fn fence(self, side: Side, workload: &ObservedObject) -> Result<bool, ApiError> {
-        let may_be_stopping = self.snapshot.workloads.selector.is_some() && self.decision.state.may_be_stopping(side);
-        if !may_be_stopping {
-            return Ok(false);
-        }
-        let view = workload.cached.as_ref().and_then(|cached| cached.view.workload());
-        let Some(patch) = view.and_then(|view| fence(&view, self.canary.cached.version.as_str())) else {
-            return Ok(false);
-        };
-        match self.apply(workload, patch).await {
-            Err(error) if error.class == ErrorClass::Conflict => Err(error),
-            written => Ok(written.is_ok()),
-        }
-    }
-
-    /// The sides that may gain traffic when `object` is written for `split`. While the primary is short of pods, the
-    /// split depends on the ready pods of both sides. So does a share under an autoscaler, since the primary's size
-    /// says how many pods it needs.
-    fn sides_to_confirm(self, object: &Object, split: Split) -> &'static [Side] {
-        let stable = self.snapshot.workloads.stable.as_ref().map(|primary| &primary.capacity);
-        match (split, &self.decision.state.stage) {
-            _ if stable.is_none_or(|it| it.ready < it.size.max(1)) => &[Side::Stable, Side::Candidate],
-            _ if self.snapshot.plan.scaler.is_some() && split != Split::AT_REST => &[Side::Stable, Side::Candidate],
-            _ if self.snapshot.plan.binding.traffic_mode.is_by_pods() && split.is_shared() => {
-                &[Side::Stable, Side::Candidate]
-            }
-            (Split::Evacuated | Split::HandedBack, _) => &[Side::Candidate],
-            _ if split == Split::AT_REST || object.kind == Kind::SERVICE => &[Side::Stable],
-            (Split::Matched(_) | Split::Mirrored, _) => &[Side::Candidate],
-            (Split::Weighted(share), Stage::Analysing { step, .. }) if share == step.weight => &[Side::Candidate],
-            _ => &[Side::Stable, Side::Candidate],
-        }
+        let stable_is_routable = split.share(Side::Stable) == Percent::NONE || exists(Side::Stable);
+        let candidate_is_routable = split == Split::AT_REST || exists(Side::Candidate);
+        binding.is_knative() || (stable_is_routable && candidate_is_routable)
     }
 }

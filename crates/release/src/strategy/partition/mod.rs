@@ -14,7 +14,8 @@ use super::{
     traits::{Expose, Promotion, RestoredSides, Strategy},
 };
 use crate::{
-    Awaited, Cause, Command, DesiredSize, Ending, Observation, Run, Stage, Stall, Step, WaitReason,
+    Awaited, Cause, Command, DesiredSize, Ending, Observation, Part, PlannedWrite, Precondition, Run, Stage, Stall,
+    Step, WaitReason,
     draft::Draft,
     flow::{Flow, Halt, Next, Waiting},
     shared::{
@@ -209,6 +210,19 @@ impl Strategy for Partition {
     fn terminate(&self, draft: &mut Draft) -> Result<(), Waiting> {
         draft.desired.size = DesiredSize::Free;
         Ok(())
+    }
+
+    fn writes(&self, draft: &Draft) -> Vec<PlannedWrite> {
+        let Observation { stable, candidate, .. } = draft.observation;
+        let mut write = PlannedWrite::from(Part::Partition).failing(draft.run_that_can_roll_back());
+        if draft.desired.size.updated_pods().unwrap_or(0) > candidate.capacity.size {
+            write.requires.push(Precondition::Canary);
+            // With pods down already, the user has asked for a fix to ship whatever the budget says.
+            if stable.capacity.ready >= stable.capacity.size {
+                write.requires.push(Precondition::BudgetAllowsDisruption);
+            }
+        }
+        vec![write]
     }
 
     fn restored_sides<'a>(&self, observation: &'a Observation) -> RestoredSides<'a> {

@@ -266,6 +266,23 @@ impl WithPrimary for PodSplit {
         }
     }
 
+    fn selects_both_sides(&self, split: Split) -> bool {
+        split.is_shared()
+    }
+
+    fn moves_work_without_routes(&self) -> bool {
+        *self == Self::Workers
+    }
+
+    fn moves_replicas_back(&self, draft: &Draft) -> bool {
+        draft.desired.reserve > 0 && draft.observation.stable_exists()
+    }
+
+    fn primarys_full_size(&self, draft: &Draft) -> u32 {
+        let size = draft.observation.stable.capacity.size;
+        draft.state.run().map_or(size, |run| run.size.max(size))
+    }
+
     fn moved_replicas(&self, observation: &Observation) -> u32 {
         let target = &observation.candidate;
         if target.is_sized_by_serin {

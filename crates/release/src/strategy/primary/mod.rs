@@ -9,11 +9,12 @@ mod rest;
 pub(super) mod stable;
 mod with_primary;
 mod withdraw;
+mod writes;
 
 pub(super) use self::with_primary::WithPrimary;
 use super::traits::{Promotion, RestoredSides, Strategy};
 use crate::{
-    Ending, Observation, Run, Stage, Stall,
+    Ending, Observation, PlannedWrite, Run, Stage, Stall,
     draft::Draft,
     flow::{Next, Waiting},
 };
@@ -61,6 +62,10 @@ impl<T: WithPrimary> Strategy for T {
 
     fn terminate(&self, draft: &mut Draft) -> Result<(), Waiting> {
         hand_back::terminate(draft)
+    }
+
+    fn writes(&self, draft: &Draft) -> Vec<PlannedWrite> {
+        writes::plan(self, draft)
     }
 
     fn restored_sides<'a>(&self, observation: &'a Observation) -> RestoredSides<'a> {

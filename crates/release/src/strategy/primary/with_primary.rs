@@ -1,6 +1,6 @@
 //! Where the strategies with a primary differ.
 
-use serin_api::{Percent, Side};
+use serin_api::{Percent, Side, Split};
 
 use crate::{
     Awaited, Ending, Observation, Run, Timer, draft::Draft, flow::Waiting, shared::pods, strategy::traits::Expose,
@@ -50,6 +50,26 @@ pub(in crate::strategy) trait WithPrimary: Expose {
     /// Keeps the target idle between runs.
     fn keep_target_idle(&self, draft: &mut Draft) -> Waiting {
         pods::keep_idle(draft)
+    }
+
+    /// Whether one Service selects the pods of both sides under `split`.
+    fn selects_both_sides(&self, _split: Split) -> bool {
+        false
+    }
+
+    /// Whether work leaves the candidate only because its pods stop, with no write to a route before that.
+    fn moves_work_without_routes(&self) -> bool {
+        false
+    }
+
+    /// Whether the primary is owed pods that it gave up for the candidate's.
+    fn moves_replicas_back(&self, _draft: &Draft) -> bool {
+        false
+    }
+
+    /// The primary's size, with any pods that the candidate runs in its place.
+    fn primarys_full_size(&self, draft: &Draft) -> u32 {
+        draft.observation.stable.capacity.size
     }
 
     /// With no stored state, the pods that the target may be running in place of the primary's.

@@ -52,6 +52,7 @@ impl Sim {
             events,
             tasks,
             wake,
+            ..
         } = decision;
         let finished = match &state.stage {
             Stage::Adopting { stall: Some(stall), .. } => matches!(stall.cause, Cause::Denied(_)),

@@ -1,0 +1,37 @@
+//! The order of a decision's writes.
+
+use serin_api::Side;
+
+use crate::{Part, PlannedWrite, Precondition, Stage, draft::Draft, strategy::Strategy};
+
+pub(super) fn plan(strategy: &dyn Strategy, draft: &Draft) -> Vec<PlannedWrite> {
+    let stage = &draft.state.stage;
+    let mut writes = strategy.writes(draft);
+    writes.push(Part::Holds(!matches!(stage, Stage::Unseen | Stage::Terminating)).into());
+    if draft.desired.reverts {
+        writes.push(Part::Revert.into());
+    }
+    // At the end, the copies of policies are deleted with the Canary, after the primary.
+    if *stage != Stage::Terminating {
+        writes.extend(outside_releases(draft));
+    }
+    if draft.desired.finalizes {
+        writes.push(PlannedWrite::from(Part::Finalizer).requiring([
+            Precondition::Canary,
+            Precondition::Routes,
+            Precondition::Workload(Side::Stable),
+            Precondition::Workload(Side::Candidate),
+        ]));
+    }
+    writes
+}
+
+/// The writes that are no part of a release, and so go on during a suspension. A suspended Canary can be deleted too,
+/// so its objects' claims must be kept right.
+pub(super) fn outside_releases(draft: &Draft) -> Vec<PlannedWrite> {
+    let mut writes = vec![Part::Protections.into()];
+    if draft.observation.hands_back && !draft.observation.deleting {
+        writes.push(Part::Claims.into());
+    }
+    writes
+}

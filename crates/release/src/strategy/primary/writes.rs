@@ -1,0 +1,210 @@
+//! The writes to the routes, the target and the primary, and what each rests on.
+
+use serin_api::{Percent, Side, Split};
+
+use super::with_primary::WithPrimary;
+use crate::{
+    DesiredHold, DesiredSize, DesiredStable, Part, PlannedWrite, Precondition, PrimaryChange, Stage, State,
+    draft::Draft,
+};
+
+const BOTH_SIDES: &[Side] = &[Side::Stable, Side::Candidate];
+
+pub(super) fn plan(strategy: &dyn WithPrimary, draft: &Draft) -> Vec<PlannedWrite> {
+    // Traffic goes first, because a rollback is the one write that is urgent.
+    let mut writes = traffic(strategy, draft);
+    // An autoscaler is written before its workload, or it would undo the workload's new size.
+    if draft.state.promoted.is_some() && may_size_primary(strategy, draft) {
+        writes.push(of_run(draft, Part::PrimaryAutoscaler));
+    }
+    let to_stop_pods = to_stop_candidates_pods(strategy, draft);
+    writes.push(of_run(draft, Part::TargetAutoscaler).requiring(to_stop_pods.clone()));
+    writes.push(of_run(draft, Part::Target).requiring(to_stop_pods.into_iter().chain(to_start_pods(draft))));
+    writes.push(Part::History.into());
+    if !draft.observation.deleting {
+        writes.push(PlannedWrite::from(Part::ConfigCopies).requiring([Precondition::Canary, Precondition::Routes]));
+    }
+    match primarys_revision(draft) {
+        Some(write) => writes.push(write),
+        None => writes.extend(primarys_size_and_labels(strategy, draft)),
+    }
+    writes.push(Part::Undo.into());
+    writes
+}
+
+/// A write whose denial fails the run, for as long as that can be rolled back.
+fn of_run(draft: &Draft, part: Part) -> PlannedWrite {
+    PlannedWrite::from(part).failing(draft.run_that_can_roll_back())
+}
+
+fn traffic(strategy: &dyn WithPrimary, draft: &Draft) -> Vec<PlannedWrite> {
+    let mut writes = match draft.state.stage {
+        // Nothing is created for a Canary that is refused from the start.
+        Stage::Unseen => return Vec::new(),
+        Stage::Terminating if !draft.observation.hands_back => vec![Part::UsersRoutes.into()],
+        _ => Vec::new(),
+    };
+    // A return to the stable side is tried for ever.
+    let fails_run = match draft.desired.split {
+        None | Some(Split::AT_REST) => None,
+        Some(_) => draft.run_that_can_roll_back(),
+    };
+    writes.push(PlannedWrite::from(Part::SideObjects).failing(fails_run));
+    let Some(split) = draft.desired.split else {
+        return writes;
+    };
+    let parts = match split {
+        Split::HandedBack => vec![Part::HandedBackTraffic],
+        split => vec![Part::Routes(split), Part::Services(split)],
+    };
+    for part in parts {
+        let sides = sides_at_stake(strategy, draft, part, split);
+        let requires = sides.iter().flat_map(|side| to_give_traffic(draft, *side, split));
+        writes.push(PlannedWrite::from(part).failing(fails_run).requiring(requires));
+    }
+    writes
+}
+
+/// The sides whose pods `split` was chosen for, as far as `part` can send them more traffic.
+fn sides_at_stake(strategy: &dyn WithPrimary, draft: &Draft, part: Part, split: Split) -> &'static [Side] {
+    let primary = &draft.observation.stable.capacity;
+    let primary_is_short = primary.ready < primary.size.max(1);
+    // Under an autoscaler, the primary's size says how many pods a share needs.
+    let follows_primarys_size = draft.observation.is_autoscaled() && split != Split::AT_REST;
+    if primary_is_short || follows_primarys_size || strategy.selects_both_sides(split) {
+        return BOTH_SIDES;
+    }
+    match (split, &draft.state.stage) {
+        (Split::Evacuated | Split::HandedBack, _) => &[Side::Candidate],
+        _ if split == Split::AT_REST || matches!(part, Part::Services(_)) => &[Side::Stable],
+        (Split::Matched(_) | Split::Mirrored, _) => &[Side::Candidate],
+        (Split::Weighted(share), Stage::Analysing { step, .. }) if share == step.weight => &[Side::Candidate],
+        (Split::Weighted(_), _) => BOTH_SIDES,
+    }
+}
+
+fn to_give_traffic(draft: &Draft, side: Side, split: Split) -> impl Iterator<Item = Precondition> + use<> {
+    let pods = match side {
+        Side::Stable if split == Split::AT_REST => Precondition::StableIsNoWorse,
+        side => Precondition::Workload(side),
+    };
+    fence(&draft.state, side).into_iter().chain([pods])
+}
+
+/// A write that stops `side`'s pods may be on its way, although `state` gives that side traffic.
+fn fence(state: &State, side: Side) -> Option<Precondition> {
+    let may_be_stopping = match (side, &state.stage, state.split()?) {
+        (Side::Candidate, Stage::Withdrawing { .. }, Split::Evacuated) => true,
+        (Side::Stable, Stage::Promoting { .. } | Stage::Restoring { .. }, split) => split == Split::AT_REST,
+        // It has been asked for fewer pods, to make room for the candidate's.
+        (Side::Stable, Stage::Analysing { run, step }, Split::AT_REST) => {
+            run.requested_stable_size > 0 && step.number > 0
+        }
+        (Side::Stable, Stage::Withdrawing { run, .. }, Split::AT_REST) if run.requested_stable_size > 0 => {
+            state.promoted.as_ref() != Some(&run.revision)
+        }
+        (Side::Stable, Stage::HandingBack { .. } | Stage::Withdrawing { .. }, split) => {
+            state.called_off.is_some() && split.share(Side::Stable) > Percent::NONE
+        }
+        _ => false,
+    };
+    may_be_stopping.then_some(Precondition::Fenced(side))
+}
+
+/// What it takes to stop any of the candidate's pods, if the desired state does.
+fn to_stop_candidates_pods(strategy: &dyn WithPrimary, draft: &Draft) -> Vec<Precondition> {
+    let pods = draft.observation.candidate.capacity.size;
+    let desired = &draft.desired;
+    // Lifting a hold in a hand-back replaces the pods.
+    let replaces = matches!(draft.state.stage, Stage::HandingBack { .. }) && desired.hold == DesiredHold::Lift;
+    let stops_all = pods > 0 && (desired.size == DesiredSize::Zero || replaces);
+    let stops_some = matches!(desired.size, DesiredSize::Exactly(size) if size < pods);
+    let mut requires = Vec::new();
+    if stops_some || stops_all {
+        requires.extend([Precondition::Canary, Precondition::Routes]);
+    }
+    if stops_all {
+        if strategy.moves_work_without_routes() {
+            requires.extend(fence(&draft.state, Side::Stable));
+        }
+        requires.push(Precondition::Workload(Side::Stable));
+    }
+    requires
+}
+
+/// Pods read their config as they start, and the observed config is what will be promoted.
+fn to_start_pods(draft: &Draft) -> Option<Precondition> {
+    let has_no_pods = draft.observation.candidate.capacity.size == 0;
+    let starts_first_pods = has_no_pods && matches!(draft.desired.size, DesiredSize::Exactly(_));
+    (starts_first_pods || matches!(draft.state.stage, Stage::Starting { .. })).then_some(Precondition::Config)
+}
+
+/// The write that creates the primary or updates its pods, if it needs one.
+fn primarys_revision(draft: &Draft) -> Option<PlannedWrite> {
+    let (observation, state) = (draft.observation, &draft.state);
+    let fails_run = match (&draft.desired.stable, &state.stage) {
+        (DesiredStable::Exist { .. }, _) if !observation.stable_exists() => None,
+        (DesiredStable::Run { revision, .. }, _) if observation.stable_is_at(revision) => return None,
+        (DesiredStable::Run { .. }, Stage::Adopting { run, .. }) => Some(run.number),
+        (DesiredStable::Run { .. }, _) => draft.run_that_can_roll_back(),
+        (DesiredStable::Rotate { revision, .. }, _)
+            if observation.stable_exists() && !observation.stable_is_at(revision) =>
+        {
+            None
+        }
+        _ => return None,
+    };
+    let may_replace = matches!(state.stage, Stage::Promoting { .. }) && state.split() == Some(Split::Evacuated);
+    let write = PlannedWrite::from(Part::Primary(PrimaryChange::Revision { may_replace }));
+    // These apply to a new primary too: when a Canary is deleted, the cache may see the primary go first.
+    Some(write.failing(fails_run).requiring([
+        Precondition::Canary,
+        Precondition::RoutesAwayFromStable,
+        Precondition::Workload(Side::Candidate),
+        Precondition::Workload(Side::Stable),
+    ]))
+}
+
+fn primarys_size_and_labels(strategy: &dyn WithPrimary, draft: &Draft) -> Vec<PlannedWrite> {
+    let (observation, desired) = (draft.observation, &draft.desired);
+    if !observation.stable_exists() || !may_size_primary(strategy, draft) {
+        return Vec::new();
+    }
+    let write = |change| PlannedWrite::from(Part::Primary(change));
+    let target = Precondition::Workload(Side::Candidate);
+    let has_surplus = desired.moved_replicas > 0 && observation.stable.capacity.size > desired.reserve;
+    if has_surplus && !observation.is_autoscaled() {
+        return vec![write(PrimaryChange::Shrink).requiring([Precondition::Canary, Precondition::Routes, target])];
+    }
+    let mut writes = vec![write(PrimaryChange::Grow)];
+    if observation.deleting {
+        return writes;
+    }
+    let primary = Precondition::Workload(Side::Stable);
+    writes.push(write(PrimaryChange::JoinPool).requiring([primary]));
+    if draft.state.promoted.is_some() {
+        writes.push(write(users_size(strategy, draft)).requiring([Precondition::Canary, target]));
+    }
+    writes.push(write(PrimaryChange::Metadata).requiring([target, primary]));
+    writes
+}
+
+/// In a deletion the primary is not created or grown, except to get back replicas that were moved to the candidate.
+fn may_size_primary(strategy: &dyn WithPrimary, draft: &Draft) -> bool {
+    !draft.observation.deleting || strategy.moves_replicas_back(draft)
+}
+
+/// A run never shrinks the primary.
+fn users_size(strategy: &dyn WithPrimary, draft: &Draft) -> PrimaryChange {
+    let primary = &draft.observation.stable.capacity;
+    let full_size = strategy.primarys_full_size(draft);
+    let floor = match draft.state.stage {
+        Stage::Resting { .. } => Some(0),
+        // These wait for a primary whose count may be more than the cluster has room for.
+        Stage::Queued(_) | Stage::Stalled { .. } | Stage::Restoring { .. } if full_size == primary.size => {
+            Some(primary.ready)
+        }
+        _ => None,
+    };
+    PrimaryChange::UsersSize { full_size, floor }
+}

@@ -1,0 +1,127 @@
+//! The writes of a decision, each with what must still be true when it is made.
+
+use serin_api::{Side, Split};
+
+/// Brings one part of the cluster to the [`DesiredState`](crate::DesiredState). Nothing is written for a part
+/// that does not differ from it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PlannedWrite {
+    /// What is written.
+    pub part: Part,
+    /// To check with the API server, in this order, just before the write. The observation came from watches, which
+    /// may lag. If one does not hold, the Canary is decided again.
+    pub requires: Vec<Precondition>,
+    /// The run that fails if the write is denied. With none, it keeps traffic safe and is tried for ever.
+    pub fails_run: Option<u32>,
+}
+
+impl PlannedWrite {
+    pub(crate) fn requiring(self, preconditions: impl IntoIterator<Item = Precondition>) -> Self {
+        Self {
+            requires: preconditions.into_iter().collect(),
+            ..self
+        }
+    }
+
+    pub(crate) fn failing(self, run: Option<u32>) -> Self {
+        Self { fails_run: run, ..self }
+    }
+}
+
+impl From<Part> for PlannedWrite {
+    fn from(part: Part) -> Self {
+        Self {
+            part,
+            requires: Vec::new(),
+            fails_run: None,
+        }
+    }
+}
+
+/// A part of what serin keeps for a Canary.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Part {
+    /// The Services and router's objects that stand for one side, whatever the split.
+    SideObjects,
+    /// The router's objects, for this split.
+    Routes(Split),
+    /// The Services that clients call, for this split.
+    Services(Split),
+    /// All Services and routes, which become the user's again.
+    HandedBackTraffic,
+    /// The user's own routes alone, which would otherwise lead to sides that are about to go.
+    UsersRoutes,
+    /// The primary's autoscaler.
+    PrimaryAutoscaler,
+    /// The bounds of the user's autoscaler.
+    TargetAutoscaler,
+    /// The target's size and hold.
+    Target,
+    /// The revision history.
+    History,
+    /// The copies of config that the primary uses, if someone has deleted them.
+    ConfigCopies,
+    /// The primary.
+    Primary(PrimaryChange),
+    /// The template of a target whose user has asked for the promoted one back.
+    Undo,
+    /// A StatefulSet's partition. Once that is right, its outdated pods and the history.
+    Partition,
+    /// The marks by which the admission webhook holds the user's objects. With `false`, they are taken off.
+    Holds(bool),
+    /// The target's template, for [`State::revert`](crate::State::revert).
+    Revert,
+    /// The primary's copies of policies.
+    Protections,
+    /// The labels that tie what serin made to its Canary.
+    Claims,
+    /// The deletion of all that, and then of the finalizer. It is made only once no other write is left.
+    Finalizer,
+}
+
+/// A change to the primary. Only the first that is needed is made, since each leaves the others a stale version.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PrimaryChange {
+    /// Create it, or give it another revision.
+    Revision {
+        /// Whether it has no traffic, and so may be deleted and created again.
+        may_replace: bool,
+    },
+    /// Raise its size to the reserve.
+    Grow,
+    /// Lower its size to the reserve.
+    Shrink,
+    /// Give its pods the label of the pool.
+    JoinPool,
+    /// Follow the replica count that the user has given the target.
+    UsersSize {
+        /// Its size, with any pods that the candidate runs in its place.
+        full_size: u32,
+        /// The least that it may be lowered to, or `None` if it may only be raised.
+        floor: Option<u32>,
+    },
+    /// Give it the target's labels and annotations.
+    Metadata,
+}
+
+/// Something that a write rests on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Precondition {
+    /// The Canary is as it was observed.
+    Canary,
+    /// So are the Services and routes.
+    Routes,
+    /// So are those of them that keep traffic from the stable side. Any other can only send it less than is believed.
+    RoutesAwayFromStable,
+    /// So is the tracked config.
+    Config,
+    /// So is this side's workload, with its pods.
+    Workload(Side),
+    /// The same for the stable side, but that it may have gained ready pods. A large one that is scaling up could
+    /// otherwise delay a rollback for long.
+    StableIsNoWorse,
+    /// No earlier write, whose outcome is unknown, can still stop this side's pods.
+    Fenced(Side),
+    /// Disruption budgets allow the stable side to lose a pod.
+    BudgetAllowsDisruption,
+}

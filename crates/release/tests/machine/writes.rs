@@ -1,0 +1,96 @@
+//! Each write of a decision says what it rests on, and which run its denial would fail.
+
+use serin_api::{Side, Split};
+use serin_release::{Decision, DesiredSize, Part, PlannedWrite, Precondition, PrimaryChange, decide};
+
+use crate::{
+    cluster::WriteKind,
+    deployment::NEVER,
+    sim::{ROLLING, Sim, weighted},
+};
+
+fn decision(sim: &Sim) -> Decision {
+    decide(&sim.state, &sim.observe())
+}
+
+#[track_caller]
+fn write_of(decision: &Decision, part: Part) -> &PlannedWrite {
+    decision.writes.iter().find(|write| write.part == part).unwrap()
+}
+
+fn at_half_weight() -> Sim {
+    let mut sim = Sim::releasing(weighted(&[50]), ROLLING);
+    sim.reach_weight(50);
+    sim
+}
+
+#[test]
+fn a_step_rests_on_the_candidates_pods_and_fails_the_run_if_it_is_denied() {
+    let sim = at_half_weight();
+    let decision = decision(&sim);
+    let step = write_of(&decision, Part::Routes(Split::Weighted(50.into())));
+    assert_eq!(step.requires, [Precondition::Workload(Side::Candidate)]);
+    assert_eq!(step.fails_run, Some(sim.state.runs));
+}
+
+#[test]
+fn a_rollback_comes_before_any_workload_and_rests_on_the_stable_side_alone() {
+    let sim = at_half_weight();
+    let mut observation = sim.observe();
+    observation.candidate.is_undone = true;
+    let writes = decide(&sim.state, &observation).writes;
+    let [side_objects, routes, ..] = writes.as_slice() else {
+        panic!("{writes:?}")
+    };
+    assert_eq!(side_objects.part, Part::SideObjects);
+    let rollback = PlannedWrite {
+        part: Part::Routes(Split::AT_REST),
+        requires: vec![Precondition::StableIsNoWorse],
+        fails_run: None,
+    };
+    assert_eq!(*routes, rollback);
+}
+
+#[test]
+fn pods_are_stopped_only_if_the_routes_and_the_stable_side_are_as_observed() {
+    let mut sim = at_half_weight();
+    assert_eq!(write_of(&decision(&sim), Part::Target).requires, []);
+    sim.run_until(|sim| decision(sim).desired.size == DesiredSize::Zero);
+    let stable = Precondition::Workload(Side::Stable);
+    assert_eq!(
+        write_of(&decision(&sim), Part::Target).requires,
+        [Precondition::Canary, Precondition::Routes, stable]
+    );
+}
+
+#[test]
+fn traffic_returns_to_a_primary_whose_update_was_called_off_only_behind_a_fence() {
+    let mut sim = at_half_weight();
+    sim.fail_writes(WriteKind::Stable, false);
+    sim.reach("Promoting");
+    let update = Part::Primary(PrimaryChange::Revision { may_replace: false });
+    sim.run_until(|sim| decision(sim).writes.iter().any(|write| write.part == update));
+    sim.cluster.delete_target();
+    let decision = decision(&sim);
+    let back = write_of(&decision, Part::Routes(Split::AT_REST));
+    assert_eq!(back.requires[0], Precondition::Fenced(Side::Stable));
+}
+
+#[test]
+fn a_denial_fails_no_run_once_the_primary_has_its_revision() {
+    let mut sim = at_half_weight();
+    sim.cluster.block_new_pods_until(Side::Stable, NEVER);
+    sim.run_until(|sim| sim.observe().stable.revision == sim.state.applied);
+    let writes = decision(&sim).writes;
+    assert!(writes.iter().any(|write| write.part == Part::Target));
+    assert_eq!(writes.iter().find(|write| write.fails_run.is_some()), None);
+}
+
+#[test]
+fn a_suspended_canary_writes_nothing_to_its_traffic_or_workloads() {
+    let mut sim = at_half_weight();
+    sim.hands_back = true;
+    sim.suspended = true;
+    let parts = Vec::from_iter(decision(&sim).writes.iter().map(|write| write.part));
+    assert_eq!(parts, [Part::Protections, Part::Claims]);
+}
