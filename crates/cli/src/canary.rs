@@ -61,6 +61,8 @@ impl Canary {
             .as_ref()
             .map(|binding| binding.provider)
             .filter(|it| *it != Provider::Knative);
+        let mut state = State::deserialize(&record["state"]).unwrap_or_default();
+        state.migrate();
         Self {
             owner: Owner {
                 namespace: text(&metadata["namespace"]).into(),
@@ -69,7 +71,7 @@ impl Canary {
                 by_label: false,
             },
             status: CanaryStatus::deserialize(&json["status"]).unwrap_or_default(),
-            state: State::deserialize(&record["state"]).unwrap_or_default(),
+            state,
             plan: plan(&json["spec"], chosen.unwrap_or(Provider::Istio), Duration::ZERO),
             stored_binding,
             json,

@@ -13,7 +13,8 @@ pub struct Decision {
     pub state: State,
     /// What should exist once it is stored.
     pub desired: DesiredState,
-    /// The writes that get there, in order. One that fails holds up no other.
+    /// The writes that get there, in order. After a conflict the rest are left out; any other failure holds up only
+    /// the finalizer.
     pub writes: Vec<PlannedWrite>,
     /// What to tell users once it is stored.
     pub events: Vec<ReleaseEvent>,

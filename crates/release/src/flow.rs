@@ -1,24 +1,24 @@
-//! What a step of the state machine returns: done, wait or fail. `?` chains steps, and stops at the first that is not
-//! done.
+//! What an operation of the state machine returns: done, wait or fail. `?` chains operations, and stops at the first
+//! that is not done.
 
 use jiff::Timestamp;
 
 use crate::{Cause, Stage, Timer, WaitReason};
 
-/// The result of a step that can fail the run. One that cannot returns `Result<T, Waiting>`.
+/// The result of an operation that can fail the run. One that cannot returns `Result<T, Waiting>`.
 pub(crate) type Flow<T = ()> = Result<T, Halt>;
 
-/// Why a step is not done.
+/// Why an operation is not done.
 pub(crate) enum Halt {
     Wait(Waiting),
     Fail(Cause),
 }
 
-/// A step's wait. The default has nothing to report, and lasts until the observation changes.
+/// An operation's wait. The default has nothing to report, and lasts until the observation changes.
 #[derive(Default)]
 #[must_use]
 pub(crate) struct Waiting {
-    /// What users are told. No decision depends on it.
+    /// What users are told. No stage or write depends on it.
     pub reason: Option<WaitReason>,
     /// The timer that runs meanwhile. Any other is dropped.
     pub timer: Option<Timer>,

@@ -17,7 +17,7 @@
 //! ```
 //!
 //! `lifecycle` has that order, and `strategy` has what each way to release a workload does at each point of it. Both
-//! are built from the steps in `shared`, each of which is done, waits or fails: see `flow`.
+//! are built from the operations in `shared`, each of which is done, waits or fails: see `flow`.
 //!
 //! A deletion leads from any stage to `Terminating`, through `HandingBack` unless the user has opted out.
 //!
@@ -59,7 +59,7 @@ pub use requests::{Answer, Command};
 pub use schedule::{Delay, Limits};
 pub use secrets::{Checksums, Rotation, SecretChanges, Secrets};
 pub use state::{
-    Admission, Awaited, Cause, Ending, PendingReport, Pinning, QueuedRun, Revert, Route, Run, Stage, Stall, State,
+    Awaited, Cause, Ending, PendingReport, Pinning, QueuedRun, Revert, Route, Run, Stage, Stall, StartProgress, State,
     Step, Timer, Wait, WaitReason,
 };
 pub use task::{CheckId, DiagnosisId, GateId, GateState, TaskId, TaskResult};

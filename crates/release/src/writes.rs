@@ -38,7 +38,8 @@ impl From<Part> for PlannedWrite {
     }
 }
 
-/// A part of what serin keeps for a Canary.
+/// A part of what serin keeps for a Canary. The history, the primary's autoscaler, holds, protections and claims move
+/// no traffic and stop no pod, and take no preconditions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Part {
     /// The Services and router's objects that stand for one side, whatever the split.
@@ -53,11 +54,11 @@ pub enum Part {
     UsersRoutes,
     /// The primary's autoscaler.
     PrimaryAutoscaler,
-    /// The bounds of the user's autoscaler.
+    /// The bounds of the user's autoscaler. Its preconditions apply only if writing those can stop pods.
     TargetAutoscaler,
     /// The target's size and hold.
     Target,
-    /// The revision history.
+    /// The revision history. A denial of this fails whichever run is under way, unless the entry is its outcome.
     History,
     /// The copies of config that the primary uses, if someone has deleted them.
     ConfigCopies,
@@ -67,8 +68,10 @@ pub enum Part {
     Undo,
     /// A StatefulSet's partition. Once that is right, its outdated pods and the history.
     Partition,
-    /// The marks by which the admission webhook holds the user's objects. With `false`, they are taken off.
-    Holds(bool),
+    /// The marks by which the admission webhook holds the user's objects.
+    Holds,
+    /// The removal of those marks.
+    NoHolds,
     /// The target's template, for [`State::revert`](crate::State::revert).
     Revert,
     /// The primary's copies of policies.
@@ -109,16 +112,17 @@ pub enum PrimaryChange {
 pub enum Precondition {
     /// The Canary is as it was observed.
     Canary,
-    /// So are the Services and routes.
+    /// The Services and routes are as they were observed.
     Routes,
-    /// So are those of them that keep traffic from the stable side. Any other can only send it less than is believed.
+    /// The Services and routes that keep traffic from the stable side are as they were observed. Any other can only
+    /// send it less than is believed.
     RoutesAwayFromStable,
-    /// So is the tracked config.
+    /// The tracked config is as it was observed.
     Config,
-    /// So is this side's workload, with its pods.
+    /// This side's workload and its pods are as they were observed.
     Workload(Side),
-    /// The same for the stable side, but that it may have gained ready pods. A large one that is scaling up could
-    /// otherwise delay a rollback for long.
+    /// The stable side has the template that was observed, and no fewer ready pods. To ask for the same pods would let
+    /// a large one that is scaling up delay a rollback for long.
     StableIsNoWorse,
     /// No earlier write, whose outcome is unknown, can still stop this side's pods.
     Fenced(Side),

@@ -7,8 +7,8 @@ use super::{
     requests,
 };
 use crate::{
-    Admission, Awaited, Cause, Command, Delay, DesiredSize, Directive, Ending, Gate, GateId, QueuedRun, ReleaseEvent,
-    Run, Stage, WaitReason,
+    Awaited, Cause, Command, Delay, DesiredSize, Directive, Ending, Gate, GateId, QueuedRun, ReleaseEvent, Run, Stage,
+    StartProgress, WaitReason,
     draft::Draft,
     flow::{Next, Waiting},
     group::member,
@@ -43,7 +43,7 @@ pub(super) fn begin(draft: &mut Draft, revision: Revision, size: Option<u32>) ->
         number: runs::begin(draft, &revision),
         revision,
         size,
-        admission: None,
+        progress: None,
     }))
 }
 
@@ -51,7 +51,7 @@ pub(super) fn queued(strategy: &dyn Strategy, draft: &mut Draft, mut queued: Que
     if let Some(latest) = draft.latest().filter(|latest| **latest != queued.revision) {
         return enqueue(draft, latest.clone(), queued.size, None);
     }
-    let earlier = queued.admission.take();
+    let earlier = queued.progress.take();
     // Only a rotation leaves the promoted revision queued, and nothing is left to release once that is over.
     if draft.state.promoted.as_ref() == Some(&queued.revision) {
         return match rotation::await_end(draft) {
@@ -90,7 +90,7 @@ fn ending_in_queue(draft: &Draft, queued: &QueuedRun) -> Option<Ending> {
 }
 
 /// Everything that a run waits for before it starts, in order. `earlier` is how far it had got.
-fn await_start(draft: &mut Draft, queued: &mut QueuedRun, earlier: Option<Admission>) -> Result<(), Waiting> {
+fn await_start(draft: &mut Draft, queued: &mut QueuedRun, earlier: Option<StartProgress>) -> Result<(), Waiting> {
     await_target(draft)?;
     await_stable(draft, &queued.revision)?;
     if let Some(group) = member::group(draft)
@@ -153,24 +153,28 @@ fn freeze_or_window_delay(draft: &Draft) -> Option<Delay> {
 
 fn delay_by(draft: &Draft, queued: &mut QueuedRun, delay: Delay) -> Waiting {
     let recheck_at = delay.recheck_at(&draft.observation.rules.windows, draft.observation.now);
-    queued.admission = Some(Admission::Delayed(delay.clone()));
+    queued.progress = Some(StartProgress::Delayed(delay.clone()));
     Waiting::from(WaitReason::Schedule(delay)).until(recheck_at)
 }
 
 /// Done once the release has a slot and its start hooks allow it. The hooks are only called once a slot is free. While
 /// they say no, the release is out of the queue, and delays no other.
-fn await_slot_and_hooks(draft: &mut Draft, queued: &mut QueuedRun, earlier: Option<Admission>) -> Result<(), Waiting> {
+fn await_slot_and_hooks(
+    draft: &mut Draft,
+    queued: &mut QueuedRun,
+    earlier: Option<StartProgress>,
+) -> Result<(), Waiting> {
     // A group has taken the slots for its members.
     let has_slot = !draft.observation.limits.has_no_free_slot
         || draft.state.has_command(Command::Skip)
         || member::group(draft).is_some();
-    let was_refused = earlier == Some(Admission::Refused);
+    let was_refused = earlier == Some(StartProgress::Refused);
     let gate = GateId {
         run: queued.number,
         step: 0,
         gate: Gate::Start,
     };
-    let hooks = if earlier == Some(Admission::StoppingPods) {
+    let hooks = if earlier == Some(StartProgress::StoppingPods) {
         // Pods are stopped only once the gate has opened.
         Ok(())
     } else if has_slot || was_refused {
@@ -182,12 +186,12 @@ fn await_slot_and_hooks(draft: &mut Draft, queued: &mut QueuedRun, earlier: Opti
         Ok(()) if has_slot => Ok(()),
         Ok(()) => Err(delay_by(draft, queued, Delay::Slot)),
         // A release that waited for a slot stays in the queue until the hooks have answered.
-        Err(NotOpen::Unanswered(_)) if earlier == Some(Admission::Delayed(Delay::Slot)) => {
+        Err(NotOpen::Unanswered(_)) if earlier == Some(StartProgress::Delayed(Delay::Slot)) => {
             Err(delay_by(draft, queued, Delay::Slot))
         }
         Err(NotOpen::Unanswered(waiting)) if !was_refused => Err(waiting),
         Err(not_open) => {
-            queued.admission = Some(Admission::Refused);
+            queued.progress = Some(StartProgress::Refused);
             Err(not_open.into())
         }
     }
@@ -203,7 +207,7 @@ fn stop_pods_with_old_config(draft: &mut Draft, queued: &mut QueuedRun) -> Resul
     if !has_pods_with_old_config(draft) {
         return Ok(());
     }
-    queued.admission = Some(Admission::StoppingPods);
+    queued.progress = Some(StartProgress::StoppingPods);
     let scale_down = Waiting::from(WaitReason::ScaleDown);
     if let Err(drain) = traffic::await_drain(draft) {
         return Err(scale_down.or(drain));

@@ -7,9 +7,12 @@ use crate::{Part, PlannedWrite, Precondition, Stage, draft::Draft, strategy::Str
 pub(super) fn plan(strategy: &dyn Strategy, draft: &Draft) -> Vec<PlannedWrite> {
     let stage = &draft.state.stage;
     let mut writes = strategy.writes(draft);
-    writes.push(Part::Holds(!matches!(stage, Stage::Unseen | Stage::Terminating)).into());
+    writes.push(match stage {
+        Stage::Unseen | Stage::Terminating => Part::NoHolds.into(),
+        _ => Part::Holds.into(),
+    });
     if draft.desired.reverts {
-        writes.push(Part::Revert.into());
+        writes.push(PlannedWrite::from(Part::Revert).requiring([Precondition::Workload(Side::Candidate)]));
     }
     // At the end, the copies of policies are deleted with the Canary, after the primary.
     if *stage != Stage::Terminating {

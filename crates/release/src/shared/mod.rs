@@ -1,4 +1,4 @@
-//! Steps and predicates that the lifecycle and the strategies are built from. None knows which strategy calls it.
+//! Operations and predicates that the lifecycle and the strategies are built from. None knows which strategy calls it.
 
 pub(crate) mod deletion;
 pub(crate) mod history;

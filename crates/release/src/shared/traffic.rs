@@ -16,9 +16,9 @@ pub(crate) enum Share {
 }
 
 impl Share {
-    /// The same share, which is not in place before `step` is done.
-    pub fn after(self, step: Result<(), Waiting>) -> Self {
-        match step {
+    /// The same share, which is not in place before `operation` is done.
+    pub fn after(self, operation: Result<(), Waiting>) -> Self {
+        match operation {
             Ok(()) => self,
             Err(waiting) => Self::Changing(waiting.or(self)),
         }

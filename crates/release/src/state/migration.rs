@@ -1,6 +1,6 @@
 //! Completes a state that an earlier release stored. No other code knows what those lack.
 
-use crate::{Admission, Awaited, Stage, State, Timer, WaitReason};
+use crate::{Awaited, Stage, StartProgress, State, Timer, WaitReason};
 
 impl State {
     /// Release 0.1.0 kept its timer, its place in the queue and its readiness for a group's commit in `wait` alone.
@@ -11,9 +11,9 @@ impl State {
             self.timer.get_or_insert(Timer { on, since: wait.since });
         }
         if let Stage::Queued(queued) = &mut self.stage
-            && queued.admission.is_none()
+            && queued.progress.is_none()
         {
-            queued.admission = admission(&wait.on);
+            queued.progress = start_progress(&wait.on);
         }
         if let (WaitReason::Verdict(_), Some(vote)) = (&wait.on, &mut self.vote)
             && vote.abort_vote.is_none()
@@ -33,11 +33,11 @@ fn awaited(reason: &WaitReason) -> Option<Awaited> {
     }
 }
 
-fn admission(reason: &WaitReason) -> Option<Admission> {
+fn start_progress(reason: &WaitReason) -> Option<StartProgress> {
     match reason {
-        WaitReason::Schedule(delay) => Some(Admission::Delayed(delay.clone())),
-        WaitReason::Gate { .. } => Some(Admission::Refused),
-        WaitReason::ScaleDown => Some(Admission::StoppingPods),
+        WaitReason::Schedule(delay) => Some(StartProgress::Delayed(delay.clone())),
+        WaitReason::Gate { .. } => Some(StartProgress::Refused),
+        WaitReason::ScaleDown => Some(StartProgress::StoppingPods),
         _ => None,
     }
 }

@@ -17,7 +17,7 @@ use self::observed_revision::ObservedRevision;
 pub use self::{
     ending::{Cause, Ending},
     run::{Run, Step},
-    stage::{Admission, QueuedRun, Stage, Stall},
+    stage::{QueuedRun, Stage, Stall, StartProgress},
     wait::{Awaited, Timer, Wait, WaitReason},
 };
 use crate::{
@@ -236,9 +236,9 @@ impl State {
     /// Whether it has a slot or waits for one. `None` if neither, as during initialization.
     pub fn slot_claim(&self) -> Option<SlotClaim> {
         match &self.stage {
-            Stage::Queued(queued) => match &queued.admission {
-                Some(Admission::Delayed(delay)) => Some(delay.slot_claim(self.arrived?)),
-                Some(Admission::Refused | Admission::StoppingPods) | None => None,
+            Stage::Queued(queued) => match &queued.progress {
+                Some(StartProgress::Delayed(delay)) => Some(delay.slot_claim(self.arrived?)),
+                Some(StartProgress::Refused | StartProgress::StoppingPods) | None => None,
             },
             stage if stage.is_initializing() => None,
             stage => stage.run().map(|_| SlotClaim::Held),

@@ -127,12 +127,12 @@ pub struct QueuedRun {
     pub size: Option<u32>,
     /// How far it has got, once nothing about the workloads themselves holds it up.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub admission: Option<Admission>,
+    pub progress: Option<StartProgress>,
 }
 
-/// What keeps a run from starting that is otherwise ready to.
+/// How far a queued run has got towards its start.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Admission {
+pub enum StartProgress {
     /// It has a place in the queue for a slot.
     Delayed(Delay),
     /// Its start hooks have said no, so it has no place in that queue.

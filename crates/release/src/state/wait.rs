@@ -39,7 +39,7 @@ impl From<Awaited> for WaitReason {
     }
 }
 
-/// What users are told that a release waits for, and since when. No decision depends on it.
+/// What users are told that a release waits for, and since when. No stage or write depends on it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Wait {

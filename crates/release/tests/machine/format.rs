@@ -27,9 +27,9 @@ fn every_stage_keeps_its_stored_form() {
         {"name": "Resting", "ending": "Promoted", "contested": true},
         {"name": "Queued", "number": 2, "revision": "v2", "size": 4},
         {"name": "Queued", "number": 2, "revision": "v2", "size": null},
-        {"name": "Queued", "number": 2, "revision": "v2", "size": 4, "admission": {"Delayed": "Turn"}},
-        {"name": "Queued", "number": 2, "revision": "v2", "size": 4, "admission": "Refused"},
-        {"name": "Queued", "number": 2, "revision": "v2", "size": 4, "admission": "StoppingPods"},
+        {"name": "Queued", "number": 2, "revision": "v2", "size": 4, "progress": {"Delayed": "Turn"}},
+        {"name": "Queued", "number": 2, "revision": "v2", "size": 4, "progress": "Refused"},
+        {"name": "Queued", "number": 2, "revision": "v2", "size": 4, "progress": "StoppingPods"},
         {"name": "Starting", "run": {
             "number": 2, "revision": "v2", "size": 4, "failedChecks": 0, "iterations": 0,
             "rounds": 0, "lost": {"secs": 7, "nanos": 5},

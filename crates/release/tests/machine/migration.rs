@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use serin_api::Side;
-use serin_release::{Admission, Awaited, Delay, Progress, SlotClaim, Stage, State, Timer};
+use serin_release::{Awaited, Delay, Progress, SlotClaim, Stage, StartProgress, State, Timer};
 
 const SINCE: &str = "2026-01-02T03:04:05Z";
 
@@ -78,23 +78,23 @@ fn a_state_whose_wait_was_only_a_report_stays_as_it_is() {
 fn a_queued_run_keeps_its_place_and_the_answer_of_its_hooks() {
     let arrived = SINCE.parse().unwrap();
     let in_queue = SlotClaim::Queued { arrived, from: None };
-    for (wait, admission, slot_claim) in [
+    for (wait, progress, slot_claim) in [
         (
             json!({"Schedule": "Turn"}),
-            Admission::Delayed(Delay::Slot),
+            StartProgress::Delayed(Delay::Slot),
             Some(in_queue),
         ),
         (
             json!({"Gate": {"gate": "Start", "by": "hook"}}),
-            Admission::Refused,
+            StartProgress::Refused,
             None,
         ),
-        (json!("ScaleDown"), Admission::StoppingPods, None),
+        (json!("ScaleDown"), StartProgress::StoppingPods, None),
     ] {
         let mut stored = stored(queued(), wait);
         stored["arrived"] = SINCE.into();
         let state = migrated(stored);
-        assert!(matches!(&state.stage, Stage::Queued(queued) if queued.admission == Some(admission)));
+        assert!(matches!(&state.stage, Stage::Queued(queued) if queued.progress == Some(progress)));
         assert_eq!(state.slot_claim(), slot_claim);
     }
 }

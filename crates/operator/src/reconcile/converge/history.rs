@@ -56,7 +56,7 @@ impl Writer<'_> {
         };
         let already_read = AlreadyRead {
             entry: version,
-            target: self.progress.target.take(),
+            target: self.earlier.target.take(),
         };
         let call = async {
             match ctx.write_entry(entry, already_read).await {

@@ -12,9 +12,9 @@ use crate::reconcile::{
 };
 
 impl Writer<'_> {
-    pub(super) async fn holds(&mut self, are_held: bool) {
+    /// Marks the objects in `held`, and unmarks any others.
+    pub(super) async fn holds(&mut self, held: Vec<&ObservedObject>) {
         let ctx = self.ctx;
-        let held = if are_held { ctx.to_hold() } else { Vec::new() };
         for observed in &held {
             let patch = observed
                 .marks()
@@ -120,7 +120,7 @@ impl Writer<'_> {
         let version = observed.cached.as_ref().map(|cached| cached.version.clone());
         let is_current = self.ctx.reconciler.context.cache.version(&observed.address) == version;
         if !is_current {
-            self.progress.wanted.push(WriteKey::Hold(observed.address.clone()));
+            self.earlier.wanted.push(WriteKey::Hold(observed.address.clone()));
             self.ctx.reconciler.context.waker.now(self.ctx.reconciler.name);
         }
         is_current
@@ -129,7 +129,7 @@ impl Writer<'_> {
 
 impl<'a> WriteContext<'a> {
     /// The user's objects in which the webhook has something to keep. A StatefulSet is marked with its partition.
-    fn to_hold(self) -> Vec<&'a ObservedObject> {
+    pub(super) fn to_hold(self) -> Vec<&'a ObservedObject> {
         let snapshot = self.snapshot;
         if !self.reconciler.context.workloads.holds_edits {
             return Vec::new();

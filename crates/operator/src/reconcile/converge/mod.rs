@@ -1,4 +1,4 @@
-//! Making a decision's writes. Their order and their preconditions come with it, so nothing here knows of stages.
+//! Making a decision's writes. Their order and their preconditions come with it, and are not worked out here.
 
 mod config;
 mod history;
@@ -40,7 +40,7 @@ pub(super) async fn run(
 ) {
     let earlier_error = local.write_tracker.write_error().cloned();
     let earlier_denial = local.write_tracker.denial();
-    let mut progress = Progress::default();
+    let mut earlier = EarlierWrites::default();
     for planned in &decision.writes {
         let ctx = WriteContext {
             reconciler,
@@ -49,11 +49,11 @@ pub(super) async fn run(
             desired: &decision.desired,
             planned,
         };
-        let progress = &mut progress;
-        Writer { ctx, local, progress }.write().await;
+        let earlier = &mut earlier;
+        Writer { ctx, local, earlier }.write().await;
     }
 
-    let Progress { wanted, stale, .. } = progress;
+    let EarlierWrites { wanted, stale, .. } = earlier;
     if !stale && let Some(expires_at) = local.write_tracker.clear_resolved_errors(&wanted, reconciler.now) {
         reconciler.wake_at(expires_at);
     }
@@ -85,7 +85,7 @@ struct WriteContext<'a> {
 
 /// What the earlier writes of this reconciliation have come to.
 #[derive(Default)]
-struct Progress {
+struct EarlierWrites {
     wanted: Vec<WriteKey>,
     /// A conflict has shown that the decision rests on an old view, so nothing more is written.
     stale: bool,
@@ -98,7 +98,7 @@ struct Progress {
 struct Writer<'a> {
     ctx: WriteContext<'a>,
     local: &'a mut LocalState,
-    progress: &'a mut Progress,
+    earlier: &'a mut EarlierWrites,
 }
 
 impl Writer<'_> {
@@ -111,13 +111,14 @@ impl Writer<'_> {
             Part::UsersRoutes => self.restore_users_routes().await,
             Part::PrimaryAutoscaler => self.primary_scaler().await,
             Part::TargetAutoscaler => self.target_scaler().await,
-            Part::Target => self.progress.target = self.target().await,
+            Part::Target => self.earlier.target = self.target().await,
             Part::History => self.history().await,
             Part::ConfigCopies => self.recreate_deleted_copies().await,
             Part::Primary(change) => self.primary(change).await,
             Part::Undo => self.undo().await,
             Part::Partition => self.stateful_set().await,
-            Part::Holds(are_held) => self.holds(are_held).await,
+            Part::Holds => self.holds(self.ctx.to_hold()).await,
+            Part::NoHolds => self.holds(Vec::new()).await,
             Part::Revert => self.revert().await,
             Part::Protections => self.protections().await,
             Part::Claims => self.claims().await,
@@ -128,8 +129,8 @@ impl Writer<'_> {
     /// Runs `call` unless this write is backing off, and records the outcome. Returns the reply.
     async fn attempt(&mut self, write: Write, call: impl Future<Output = Result<Value, ApiError>>) -> Option<Value> {
         let reconciler = self.ctx.reconciler;
-        self.progress.wanted.push(write.key.clone());
-        if self.progress.stale {
+        self.earlier.wanted.push(write.key.clone());
+        if self.earlier.stale {
             return None;
         }
         if let Some(time) = self.local.write_tracker.backs_off_until(&write, reconciler.now) {
@@ -155,7 +156,7 @@ impl Writer<'_> {
             }
             Err(error) => {
                 tracing::debug!("writing {}: {error}", write.what);
-                self.progress.stale = error.class == ErrorClass::Conflict;
+                self.earlier.stale = error.class == ErrorClass::Conflict;
                 // The call itself may have taken longer than any backoff.
                 reconciler.wake_at(
                     self.local

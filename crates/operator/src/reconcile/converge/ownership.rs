@@ -14,7 +14,7 @@ impl Writer<'_> {
     /// The finalizer goes last, when every other write has been made.
     pub(super) async fn finalize(&mut self) {
         let ctx = self.ctx;
-        if !ctx.canary.has_finalizer() || !self.progress.wanted.is_empty() {
+        if !ctx.canary.has_finalizer() || !self.earlier.wanted.is_empty() {
             return;
         }
         let call = async {

@@ -10,7 +10,7 @@ use serin_workload::{View, target};
 use super::WriteContext;
 use crate::reconcile::snapshot::ObservedObject;
 
-/// The workloads that were read whole on the way, if they exist.
+/// The workloads that [`Precondition::Workload`] has read, if they exist. One that was fenced is not read.
 #[derive(Default)]
 pub(super) struct Confirmed {
     pub target: Option<Value>,
@@ -20,10 +20,14 @@ pub(super) struct Confirmed {
 impl<'a> WriteContext<'a> {
     /// Fails with a conflict unless every precondition of the planned write holds.
     pub(super) async fn check_preconditions(self) -> Result<Confirmed, ApiError> {
+        self.check(&self.planned.requires).await
+    }
+
+    pub(super) async fn check(self, preconditions: &[Precondition]) -> Result<Confirmed, ApiError> {
         let mut confirmed = Confirmed::default();
         // A fence is guarded by the version that was observed, so it confirms its workload too.
         let mut fenced = Vec::new();
-        for precondition in &self.planned.requires {
+        for precondition in preconditions {
             match *precondition {
                 Precondition::Canary => self.confirm_canary().await?,
                 Precondition::Routes => self.confirm_routes_except(&[]).await?,

@@ -21,7 +21,7 @@ use crate::{
 
 impl Writer<'_> {
     pub(super) async fn primary(&mut self, change: PrimaryChange) {
-        if self.progress.wanted.contains(&WriteKey::Primary) {
+        if self.earlier.wanted.contains(&WriteKey::Primary) {
             return;
         }
         match (change, &self.ctx.snapshot.workloads.stable) {

@@ -39,7 +39,7 @@ impl Writer<'_> {
             return;
         }
         let call = async {
-            let Some(target) = ctx.reconciler.confirmed(observed).await? else {
+            let Some(target) = ctx.check_preconditions().await?.target else {
                 return Ok(Value::Null);
             };
             let template = match &ctx.snapshot.state.promoted {
@@ -79,7 +79,7 @@ impl WriteContext<'_> {
             self.reconciler.publish(self.canary, EventMessage::warning(warning));
             return Ok(Value::Null);
         }
-        let Some(target) = self.reconciler.confirmed(observed).await? else {
+        let Some(target) = self.check_preconditions().await?.target else {
             return Ok(Value::Null);
         };
         let Some((mut template, config)) = self.promoted_template(&revert.revision, &target).await? else {

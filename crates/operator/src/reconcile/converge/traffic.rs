@@ -1,6 +1,7 @@
 //! Services and routes.
 
 use serin_api::{Kind, Percent, Side, Split};
+use serin_release::Precondition;
 use serin_runtime::ErrorClass;
 use serin_traffic::Object;
 
@@ -38,7 +39,7 @@ impl Writer<'_> {
             return;
         }
         let snapshot = self.ctx.snapshot;
-        let unwritten = self.progress.routing.get_or_insert_with(|| snapshot.routing(split));
+        let unwritten = self.earlier.routing.get_or_insert_with(|| snapshot.routing(split));
         for object in Vec::from_iter(unwritten.extract_if(.., |object| is_part(object))) {
             self.write_object(&object).await;
             if split == Split::AT_REST {
@@ -86,8 +87,11 @@ impl Writer<'_> {
         };
         if let Some(change) = ctx.snapshot.change(&weights, &self.local.write_tracker) {
             let write = Write::new(WriteKey::Weights(observed.address.clone()), &observed.address, &weights);
+            // This is the last resort, and must not wait for a candidate whose pods keep changing.
+            let mut requires = ctx.planned.requires.clone();
+            requires.retain(|it| *it != Precondition::Workload(Side::Candidate));
             let call = async {
-                ctx.check_preconditions().await?;
+                ctx.check(&requires).await?;
                 ctx.apply(observed, change).await
             };
             self.attempt(write, call).await;

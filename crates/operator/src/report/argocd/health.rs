@@ -44,7 +44,7 @@ fn a_canary_is_healthy_or_degraded_only_with_a_verdict() {
         number: 9,
         revision: Revision::stored("next"),
         size: None,
-        admission: None,
+        progress: None,
     });
     let unrecorded = [queued, Stage::HandingBack { size: 1 }].map(|stage| reported(Some(stage), None));
     let mut seen = BTreeSet::new();

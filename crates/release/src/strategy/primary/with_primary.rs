@@ -42,7 +42,7 @@ pub(in crate::strategy) trait WithPrimary: Expose {
     /// In a withdrawal, done once the primary can take all traffic, or has had long enough to get there.
     fn await_room_on_primary(&self, draft: &mut Draft, run: &Run, ending: &Ending) -> Result<(), Waiting>;
 
-    /// The last step of a withdrawal: done once the primary has its full size again.
+    /// The end of a withdrawal: done once the primary has its full size again.
     fn restore_primary_size(&self, _draft: &mut Draft) -> Result<(), Waiting> {
         Ok(())
     }

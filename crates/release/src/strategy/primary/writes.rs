@@ -28,7 +28,7 @@ pub(super) fn plan(strategy: &dyn WithPrimary, draft: &Draft) -> Vec<PlannedWrit
         Some(write) => writes.push(write),
         None => writes.extend(primarys_size_and_labels(strategy, draft)),
     }
-    writes.push(Part::Undo.into());
+    writes.push(PlannedWrite::from(Part::Undo).requiring([Precondition::Workload(Side::Candidate)]));
     writes
 }
 
@@ -156,10 +156,15 @@ fn primarys_revision(draft: &Draft) -> Option<PlannedWrite> {
     };
     let may_replace = matches!(state.stage, Stage::Promoting { .. }) && state.split() == Some(Split::Evacuated);
     let write = PlannedWrite::from(Part::Primary(PrimaryChange::Revision { may_replace }));
+    let routes = if may_replace {
+        Precondition::Routes
+    } else {
+        Precondition::RoutesAwayFromStable
+    };
     // These apply to a new primary too: when a Canary is deleted, the cache may see the primary go first.
     Some(write.failing(fails_run).requiring([
         Precondition::Canary,
-        Precondition::RoutesAwayFromStable,
+        routes,
         Precondition::Workload(Side::Candidate),
         Precondition::Workload(Side::Stable),
     ]))
