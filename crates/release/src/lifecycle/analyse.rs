@@ -39,14 +39,16 @@ pub(super) fn starting(strategy: &dyn Strategy, draft: &mut Draft, mut run: Run)
 
 /// Saves the run's template and starts its pods, both at once.
 fn start(strategy: &dyn Strategy, draft: &mut Draft, run: &mut Run) -> Flow {
-    let saved = history::write_entry(draft, run, None);
+    // The last good spec is stored without its hooks, so it cannot say whether the first step needs a check. That wait
+    // may be long, and a restart during it must write nothing, so the save is left until it is over.
+    let saved = if draft.observation.invalid {
+        Err(WaitReason::Spec.into())
+    } else {
+        history::write_entry(draft, run, None)
+    };
     strategy.start(draft, run)?;
     // If the size changes from now on, the added pods get the whole deadline.
     run.time_without_pods = Duration::ZERO;
-    // The last good spec is stored without its hooks, so it cannot say whether the first step needs a check.
-    if draft.observation.invalid {
-        return Err(WaitReason::Spec.into());
-    }
     Ok(saved?)
 }
 
