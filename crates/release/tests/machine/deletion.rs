@@ -1,12 +1,12 @@
 //! Deletion, with and without a hand-back.
 
-use serin_api::{Side, resources::Phase};
+use serin_api::{Side, TrafficMode, resources::Phase};
 use serin_release::{DesiredSize, ReleaseEvent, WaitReason, decide};
 
 use crate::{
     capacity::scaled,
     cluster::{WriteKind, v},
-    deployment::NEVER,
+    deployment::{NEVER, timestamp},
     sim::{DEADLINE, DRAIN, ROLLING, Sim, weighted},
 };
 
@@ -214,4 +214,20 @@ fn a_hand_back_mid_release_keeps_the_stable_side_whole_and_brings_the_target_to_
     sim.clear_failures();
     sim.reach("Terminating");
     assert_eq!(sim.cluster.autoscaler().unwrap().candidate_bounds, None);
+}
+
+#[test]
+fn an_outage_before_the_primary_gets_its_replicas_back_does_not_use_up_their_deadline() {
+    let mut sim = Sim::releasing(weighted(&[50]), ROLLING);
+    sim.reach_weight(50);
+    let mut observation = sim.observe();
+    observation.rules.traffic_mode = TrafficMode::Workers;
+    observation.stable.capacity.size = 2;
+    observation.stable.capacity.ready = 2;
+    observation.deleting = true;
+    observation.hands_back = true;
+    let stored = decide(&sim.state, &observation).state;
+    observation.now = timestamp(sim.cluster.now + 2 * DEADLINE);
+    let desired = decide(&stored, &observation).desired;
+    assert_eq!((desired.reserve, desired.size), (4, DesiredSize::Leave));
 }

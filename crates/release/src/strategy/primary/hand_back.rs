@@ -7,7 +7,7 @@ use crate::{
     Awaited, DesiredHold, DesiredSize, Observation, ReleaseEvent, Stage, WaitReason,
     draft::Draft,
     flow::{Next, Waiting},
-    shared::{deletion, traffic},
+    shared::{deletion, pods, traffic},
 };
 
 pub(super) fn begin(draft: &mut Draft, from: &Stage) -> Next {
@@ -93,7 +93,13 @@ fn await_full_primary(strategy: &dyn WithPrimary, draft: &Draft) -> Result<(), W
     if !draft.observation.stable_exists() {
         return Ok(());
     }
-    let timer = draft.timer(Awaited::Pods(Side::Stable));
+    let has_yet_to_grow =
+        strategy.moves_replicas_back(draft) && draft.observation.stable.capacity.size < draft.desired.reserve;
+    let timer = if has_yet_to_grow {
+        pods::timer_before_request(draft, Side::Stable)
+    } else {
+        draft.timer(Awaited::Pods(Side::Stable))
+    };
     draft.await_timer(timer, draft.observation.rules.deadline)
 }
 
