@@ -118,12 +118,12 @@ bench:
 # The simulation for 100,000 seeds, and the long end-to-end tests. `SERIN_SEEDS=0..1000` runs that range alone, and
 # `SERIN_SEEDS=7` prints one seed's trace.
 soak: $(if $(SERIN_SEEDS)$(SERIN_ROUTINGS),,e2e-long)
-	cargo test --workspace --lib --profile soak -- --ignored --nocapture --exact simulation::tests::soak
+	cargo test -p serin-simulation --profile soak -- --ignored --nocapture --exact tests::soak
 
 # A digest of each seed's API writes, for 2,000 seeds or SERIN_SEEDS. A refactoring must leave the output as it was.
 .PHONY: write-log
 write-log:
-	@cargo test --quiet --workspace --lib --profile soak -- --ignored --nocapture --exact simulation::tests::write_log | grep '^seed'
+	@cargo test --quiet -p serin-simulation --profile soak -- --ignored --nocapture --exact tests::write_log | grep '^seed'
 
 # Shows that the simulation fails without each of three safeguards.
 mutants:

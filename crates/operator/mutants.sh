@@ -18,10 +18,10 @@ die() {
 }
 
 simulate() {
-  CARGO_TARGET_DIR=$scratch/target ${CARGO:-cargo} test --workspace --lib --no-run >"$log" 2>&1 ||
+  CARGO_TARGET_DIR=$scratch/target ${CARGO:-cargo} test -p serin-simulation --no-run >"$log" 2>&1 ||
     die "$1 does not compile"
-  tests=$(grep -o "$scratch/target/debug/deps/serin-[0-9a-f]*" "$log")
-  "$tests" simulation:: >"$log" 2>&1
+  tests=$(grep -o "$scratch/target/debug/deps/serin_simulation-[0-9a-f]*" "$log")
+  "$tests" >"$log" 2>&1
 }
 
 # Its name, the file, the text to replace, what replaces it, and the promise that must then be broken.
@@ -32,7 +32,7 @@ mutant() {
   printf '%s\n' "${source/"$old"/"$new"}" >"$file"
   ! simulate "$name" || die "$name: the mutant survived"
   breach=$(grep -m1 -o "BREACH .*($promise)" "$log") || die "$name: tests failed, but not for a breach of $promise"
-  echo "without $name, $(grep -c '^test simulation.*FAILED' "$log") tests fail: ${breach#BREACH }"
+  echo "without $name, $(grep -c '^test .*[.] FAILED' "$log") tests fail: ${breach#BREACH }"
   printf '%s\n' "$source" >"$file"
 }
 

@@ -6,7 +6,8 @@ use serin_api::{Check, Hook};
 use serin_egress::{Egress, Payload};
 
 /// The calls that tasks make outside the cluster. Every call ends within a deadline.
-pub(crate) trait Backends: Send + Sync {
+pub trait Backends: Send + Sync {
+    /// Runs one round of checks.
     fn judge<'a>(&'a self, sources: &'a dyn Sources, round: &'a Round) -> BoxFuture<'a, Judgement>;
 
     /// Whether the backends of `checks` answer at all.
@@ -16,13 +17,15 @@ pub(crate) trait Backends: Send + Sync {
         checks: &'a [Check],
     ) -> BoxFuture<'a, Result<(), String>>;
 
+    /// Succeeds if the hook says yes.
     fn call_hook<'a>(&'a self, hook: &'a Hook, payload: &'a Payload) -> BoxFuture<'a, Result<(), HookFailure>>;
 }
 
 /// A hook that did not say yes.
 #[derive(Debug, thiserror::Error)]
 #[error("{message}")]
-pub(crate) struct HookFailure {
+pub struct HookFailure {
+    /// What went wrong, for the status.
     pub message: String,
     /// Whether the hook itself said no. Otherwise no answer arrived.
     pub is_answer: bool,

@@ -10,7 +10,8 @@
 //! The watches, the stores and the work queue are `serin_runtime`'s. Here, `cache` says what is kept of each object,
 //! `reconcile` acts on one Canary or group, and `record` is what it stores. `report` turns decisions into status, Events
 //! and metrics. `admission` is the webhook, `dry_run` is `--dry-run`, `removal` is `--uninstall`, and `process` is flags,
-//! logs, HTTP and signals. No two of these modules depend on each other.
+//! logs, HTTP and signals. [`in_process`] runs the operator inside another program. No two of these modules depend
+//! on each other.
 
 mod admission;
 mod alert_providers;
@@ -18,6 +19,7 @@ mod backends;
 mod cache;
 mod context;
 mod dry_run;
+pub mod in_process;
 mod metric_apis;
 mod process;
 mod queue_key;
@@ -27,8 +29,6 @@ mod references;
 mod removal;
 mod report;
 mod shard;
-#[cfg(test)]
-mod simulation;
 mod sources;
 #[cfg(test)]
 mod tests;

@@ -28,19 +28,20 @@ impl Selection {
 
 /// A selector in `kubectl`'s syntax.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Shard(Selector);
+pub struct Shard(Selector);
 
+/// A part of a selector that cannot be read.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("`{0}` is none of key, !key, key=value, key!=value, key in (a,b) and key notin (a,b)")]
-pub(crate) struct BadRequirement(String);
+pub struct BadRequirement(String);
 
 impl Shard {
-    pub fn matches(&self, labels: &Value) -> bool {
+    pub(crate) fn matches(&self, labels: &Value) -> bool {
         self.0.matches(&label_map(labels))
     }
 
     /// Each shard has an election of its own.
-    pub fn lease(&self, Name { namespace, name }: &Name) -> Name {
+    pub(crate) fn lease(&self, Name { namespace, name }: &Name) -> Name {
         Name::new(namespace, &format!("{name}-{}", self.digest()))
     }
 

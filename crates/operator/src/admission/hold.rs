@@ -118,7 +118,7 @@ fn without_serins_managed_fields(object: &Value) -> Value {
 }
 
 /// What to store when someone other than serin updates an object of `kind` from `old` to `new`, or why it is denied.
-pub(crate) fn admit(kind: Kind, old: &Value, new: &Value, now: Timestamp) -> Result<Value, String> {
+fn admit(kind: Kind, old: &Value, new: &Value, now: Timestamp) -> Result<Value, String> {
     let marks = Marks::of(old);
     // The functions for StatefulSets and autoscalers restore their marks themselves.
     if kind == Kind::STATEFUL_SET {

@@ -20,14 +20,13 @@ use axum::{
     response::IntoResponse,
     routing::post,
 };
+use jiff::Timestamp;
 use kube::core::admission::AdmissionResponse;
 use serde_json::{Value, json};
 use serin_api::{GroupPlan, crd};
 use serin_runtime::ApiServer;
 use tokio::{net::TcpListener, time::timeout};
 
-#[cfg(test)]
-pub(crate) use self::hold::admit;
 use self::request::Request;
 pub(crate) use self::tls::Identity;
 use crate::{context::Context, queue_key::QueueKey, reconcile, shard::Selection};
@@ -91,6 +90,12 @@ fn reply(response: AdmissionResponse) -> impl IntoResponse {
 async fn hold(State(context): State<Arc<Context>>, body: Body) -> Result<impl IntoResponse, StatusCode> {
     let response = hold::response(&read(body).await?, context.clock.now());
     response.map(reply).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)
+}
+
+/// What `/hold` answers to `body`, or `None` where it fails.
+pub(crate) fn answer_hold(body: &[u8], now: Timestamp) -> Option<Value> {
+    let response = hold::response(&Request::parse(body)?, now).ok()?;
+    Some(json!(response.into_review()))
 }
 
 async fn validate(State(context): State<Arc<Context>>, body: Body) -> Result<impl IntoResponse, StatusCode> {

@@ -7,7 +7,10 @@ use serde_json::json;
 use tokio::time::{Instant, timeout};
 
 use super::*;
-use crate::{ApiError, Call, Cluster, ErrorClass, Handle, Rate, RateLimiter, direct_reads, work_queue::Wakes};
+use crate::{
+    ApiError, Call, Cluster, ErrorClass, Handle, Lease, Permit, Priority, Rate, RateLimiter, direct_reads,
+    work_queue::Wakes,
+};
 
 const SERVICES: WatchKey = WatchKey {
     kind: Kind::SERVICE,
@@ -314,4 +317,35 @@ async fn reads_that_wait_for_a_token_are_dropped_when_their_list_ends() {
     let calls = urgent.server.calls();
     tokio::time::sleep(Duration::from_secs(60)).await;
     assert_eq!(urgent.server.calls(), calls);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_process_that_does_not_hold_its_lease_reads_but_never_writes() {
+    struct Verbs(Arc<Mutex<Vec<&'static str>>>);
+
+    impl Cluster for Verbs {
+        fn call(&self, call: Call) -> BoxFuture<'_, Result<Value, ApiError>> {
+            self.0.lock().unwrap().push(call.verb());
+            std::future::ready(Ok(service("web", 1))).boxed()
+        }
+    }
+
+    let address = Name::new("shop", "web").at(Kind::SERVICE);
+    let never_won = Lease::new(&address.name, "a".into());
+    for (lease, expected) in [(Some(never_won), vec!["get"]), (None, vec!["get", "create"])] {
+        let verbs = Arc::default();
+        let handle = Handle {
+            cluster: Box::new(Verbs(Arc::clone(&verbs))),
+            cache: Arc::new(listing().0),
+            rate_limiter: RateLimiter::new(None),
+            lease,
+            observer: Arc::new(()),
+        };
+        let permit = Permit::waiting(Priority::Underway);
+        let api = handle.api(&permit);
+        assert!(api.fetch(&address).await.is_ok());
+        let created = api.call(Call::Create(address.clone(), service("web", 1))).await;
+        assert_eq!(created.is_ok(), expected.contains(&"create"));
+        assert_eq!(*verbs.lock().unwrap(), expected);
+    }
 }

@@ -1,0 +1,102 @@
+//! P5 (a crash changes nothing): the final state of a simulation, without times or counts of writes. Injected faults
+//! must not change it.
+
+use serde_json::{Value, json};
+use serin_api::{
+    Kind, crd,
+    hold::{Marks, OBSERVED_GENERATION},
+    merge_patch,
+};
+
+use super::CheckResult;
+use crate::world::World;
+
+pub(crate) struct FinalState(Value);
+
+impl FinalState {
+    pub fn of(world: &World) -> Self {
+        let mut all = json!({"reported to hooks": world.hook_servers.reports});
+        for (kind, name, object) in world.storage.all() {
+            let mut object = Value::clone(object);
+            // Generations count writes, so only whether this annotation is up to date can be compared.
+            if let Some(noted) = Marks::of(&object).observed_generation {
+                object["metadata"]["annotations"][OBSERVED_GENERATION] =
+                    json!(object["metadata"]["generation"] == noted);
+            }
+            for field in [
+                "resourceVersion",
+                "generation",
+                "creationTimestamp",
+                "deletionTimestamp",
+            ] {
+                object["metadata"][field].take();
+            }
+            if matches!(kind, Kind::DEPLOYMENT | crd::CANARY) {
+                object["metadata"]["annotations"] = comparable_annotations(&object["metadata"]["annotations"]);
+            }
+            if kind == Kind::POD {
+                // How often a pod is replaced depends on how far a run got before the rollback hook ended it.
+                object["metadata"]["uid"].take();
+            }
+            if matches!(kind, Kind::CONFIG_MAP | Kind::SECRET) {
+                // The rollback hook races the copying of config, so either this run or a later one may create the copy.
+                object["metadata"]["uid"].take();
+            }
+            object["status"] = if kind == crd::CANARY {
+                outcome(&object["status"])
+            } else {
+                Value::Null
+            };
+            all[format!("{} {name}", kind.name)] = object;
+        }
+        Self(all)
+    }
+
+    pub fn check_against(&self, without_faults: &Self) -> CheckResult {
+        match (
+            merge_patch(&without_faults.0, &self.0),
+            merge_patch(&self.0, &without_faults.0),
+        ) {
+            (Some(ours), Some(theirs)) => Err(format!("it ended with {ours}, and undisturbed with {theirs} (P5)")),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// Drops the annotations that depend on timing. Pod counts are compared in the workloads' specs instead.
+fn comparable_annotations(annotations: &Value) -> Value {
+    let mut annotations = annotations.as_object().cloned().unwrap_or_default();
+    for mark in [
+        "recalled-for",
+        "last-share",
+        "admitted",
+        "replicas",
+        "lowered-from",
+        "scaled-to",
+    ] {
+        annotations.remove(&format!("serin.dev/{mark}"));
+    }
+    if let Some(checkpoint) = annotations.get_mut(serin_api::CHECKPOINT) {
+        *checkpoint = serde_json::from_str(checkpoint.as_str().unwrap_or_default()).unwrap_or_default();
+        // They are written only along with a revision.
+        for count in ["size", "runs"] {
+            checkpoint[count].take();
+        }
+    }
+    annotations.into()
+}
+
+fn outcome(status: &Value) -> Value {
+    let state = &status["release"]["state"];
+    json!({
+        "phase": status["phase"],
+        "weight": status["canaryWeight"],
+        "applied": status["lastAppliedSpec"],
+        "promoted": status["lastPromotedSpec"],
+        "failedChecks": status["failedChecks"],
+        "runs": state["runs"],
+        "stage": state["stage"]["name"],
+        "wait": state["wait"]["on"],
+        "owed": state["owed"],
+    })
+}

@@ -1,0 +1,404 @@
+//! P1 to P3: no dropped request, no promotion without analysis, and the last healthy copy keeps running. The monitor is
+//! given the cluster's real state after each change, not the operator's cache.
+
+mod hand_back;
+mod rotation;
+
+use std::{collections::BTreeMap, time::Duration};
+
+use serde_json::Value;
+use serin_api::{Kind, crd};
+use serin_promises::{Breach, Monitor, Pods, Pool, Side, TrafficAndPods};
+
+use self::{hand_back::HandBack, rotation::Rotations};
+use super::{
+    CheckResult, in_place::InPlaceChecks, require, stage_name, stored_state, unseen_config_edits::UnseenConfigEdits,
+};
+use crate::{
+    coverage::Coverage,
+    model::{
+        deployments::guaranteed,
+        objects::{POOL, PRIMARY, WEB, count, items},
+        storage::{Change, Storage},
+    },
+    scenario::{App, DRAIN, Defect, ROUNDS, Routing, Version},
+    world::Writer,
+};
+
+pub(crate) struct Safety {
+    app: App,
+    monitor: Monitor<Version>,
+    in_place_checks: InPlaceChecks,
+    /// Traffic and pods after the last change.
+    last: TrafficAndPods<Version>,
+    /// The rounds of checks that pods of each version have passed in the current run.
+    rounds: BTreeMap<Version, u32>,
+    unseen_config_edits: UnseenConfigEdits,
+    rotations: Rotations,
+    hand_back: HandBack,
+    canaries: u32,
+    /// Whether the operator has sent traffic to this target since it last had no pods. If so, it must hold any edit.
+    target_is_under_test: bool,
+    /// Whether the Canary's deletion has had `revertOnDeletion: false`, or has lost its target. Neither can be undone.
+    has_no_hand_back: bool,
+    /// Whether `revertOnDeletion` has been turned on, and the primary has yet to lose its owner reference.
+    awaits_owner_removal: bool,
+    /// Whether pods that their user started have done the work of some of the primary's.
+    users_pods_replaced_primarys: bool,
+    /// Whether its user has changed the target, or its pods, since it was handed back.
+    user_edited_after_hand_back: bool,
+    /// Whether the primary's autoscaler had yet to catch up with the load when the latest run began.
+    began_undersized: bool,
+}
+
+impl Safety {
+    pub fn new(app: &App) -> Self {
+        let mut monitor = Monitor::new(if app.routing.has_services() {
+            DRAIN
+        } else {
+            Duration::ZERO
+        });
+        monitor.set_full_size((app.has_autoscaler || app.routing.shares_replicas()).then_some(app.replicas));
+        Self {
+            app: app.clone(),
+            monitor,
+            in_place_checks: InPlaceChecks::default(),
+            last: TrafficAndPods::default(),
+            rounds: BTreeMap::new(),
+            unseen_config_edits: UnseenConfigEdits::default(),
+            hand_back: HandBack::default(),
+            rotations: Rotations::default(),
+            canaries: 0,
+            target_is_under_test: false,
+            has_no_hand_back: false,
+            awaits_owner_removal: false,
+            users_pods_replaced_primarys: false,
+            user_edited_after_hand_back: false,
+            began_undersized: false,
+        }
+    }
+
+    pub fn passed_round(&mut self, version: Version) {
+        let rounds = self.rounds.entry(version.clone()).or_default();
+        *rounds += 1;
+        if *rounds >= ROUNDS {
+            self.in_place_checks.monitor.passed(version.clone());
+            self.monitor.passed(version);
+        }
+    }
+
+    /// A later Canary starts from a target that an earlier one has scaled, and so knows nothing of the app's size.
+    pub fn is_first_canary(&self) -> bool {
+        self.canaries <= 1
+    }
+
+    /// Traffic and pods as they are.
+    pub fn last(&self) -> &TrafficAndPods<Version> {
+        &self.last
+    }
+
+    pub fn check(
+        &mut self,
+        by: Writer,
+        change: &Change,
+        storage: &Storage,
+        at: Duration,
+        coverage: &mut Coverage,
+    ) -> CheckResult {
+        let runs = |canary: &Value| canary["status"]["release"]["state"]["runs"].as_u64();
+        if change.kind == crd::CANARY && change.before.as_deref().and_then(runs) != storage.canary().and_then(runs) {
+            self.rounds.values_mut().for_each(|rounds| *rounds = 0);
+            self.began_undersized = self.app.has_autoscaler && self.last.stable.wanted < self.app.replicas;
+        }
+        if self.app.skips_analysis
+            && let Some(set) = storage.stateful_set()
+        {
+            self.in_place_checks
+                .monitor
+                .passed(Version::image_of(&set["spec"]["template"]));
+        }
+        self.hand_back.check(by, change, storage)?;
+        match self.app.routing {
+            Routing::InPlaceMonitor => self.in_place_checks.check(by, change, storage, at, coverage),
+            _ => self.check_sides(by, change, storage, at, coverage),
+        }
+    }
+
+    fn check_sides(
+        &mut self,
+        by: Writer,
+        change: &Change,
+        storage: &Storage,
+        at: Duration,
+        coverage: &mut Coverage,
+    ) -> CheckResult {
+        let workers = (self.app.routing == Routing::Workers).then_some(Pool::Workers);
+        let now = TrafficAndPods {
+            at,
+            pool: workers.or(storage.selects_pool().then_some(Pool::Endpoints)),
+            routed: storage.routed_share(),
+            service: storage.selected_side(),
+            stable: self.pods(Side::Stable, storage),
+            candidate: self.pods(Side::Candidate, storage),
+        };
+        let before = std::mem::replace(&mut self.last, now.clone());
+        if change.kind == crd::CANARY && change.before.is_none() {
+            // A new Canary initializes again, from whatever the last one left.
+            self.monitor = Self::new(&self.app).monitor;
+            self.has_no_hand_back = false;
+            self.canaries += 1;
+            if !self.is_first_canary() && self.app.routing.shares_replicas() {
+                self.monitor.set_full_size(Some(1));
+            }
+        }
+        self.has_no_hand_back |= storage.is_canary_deleted()
+            && storage
+                .canary()
+                .is_some_and(|canary| canary["spec"]["revertOnDeletion"] == false);
+        let is_target_deletion = change.kind == Kind::DEPLOYMENT && change.name == WEB && change.is_deletion;
+        self.has_no_hand_back |= is_target_deletion && storage.is_canary_deleted();
+        let reverts = |canary: &Value| canary["spec"]["revertOnDeletion"] != false;
+        self.awaits_owner_removal |= change
+            .before
+            .as_deref()
+            .is_some_and(|was| reverts(&change.object) && !reverts(was));
+        let primary = storage.workload(Side::Stable);
+        self.awaits_owner_removal &=
+            storage.is_canary_deleted() || primary.is_none_or(|it| belongs_to_canary(it, storage));
+        self.unseen_config_edits.observe(change);
+        if let Some(rotated) = self.rotations.observe(storage, &before, &now) {
+            self.monitor.passed(rotated);
+        }
+        // With `skipAnalysis`, whatever the user applies counts as analysed.
+        if self.app.skips_analysis
+            && let Some(target) = storage.workload(Side::Candidate)
+            && let Some(version) = Version::of(&target["spec"]["template"], storage)
+        {
+            self.monitor.passed(version);
+        }
+        // So does a first primary, even if an earlier Canary has left the main Service pointing at its name.
+        if change.name == PRIMARY
+            && storage
+                .canary()
+                .is_some_and(|it| it["status"]["lastPromotedSpec"].is_null())
+            && let Some(version) = &now.stable.version
+        {
+            self.monitor.passed(version.clone());
+        }
+
+        let is_target = change.kind == Kind::DEPLOYMENT && change.name == WEB;
+        let gained = now.share(Side::Candidate) > before.share(Side::Candidate);
+        self.target_is_under_test |= by == Writer::Operator && gained;
+        let is_new_target = is_target && change.before.is_none();
+        self.target_is_under_test &= !storage.is_canary_deleted() && !is_new_target && now.candidate.wanted > 0;
+        let is_scaled_up = self.app.has_autoscaler && now.candidate.wanted > before.candidate.wanted;
+        let has_users_size = |target: &Value| {
+            let ours = &target["metadata"]["annotations"]["serin.dev/sized-to"];
+            now.candidate.wanted > 0 && *ours != *now.candidate.wanted.to_string()
+        };
+        let is_primary_deletion = change.kind == Kind::DEPLOYMENT && change.name == PRIMARY && change.is_deletion;
+        let replaces_primary = is_primary_deletion || (is_target && now.stable.ready == 0);
+        self.users_pods_replaced_primarys |= by == Writer::User
+            && self.canaries > 0
+            && ((self.app.routing.shares_replicas() && is_new_target)
+                || (replaces_primary && storage.workload(Side::Candidate).is_some_and(has_users_size)));
+        self.users_pods_replaced_primarys |=
+            matches!(by, Writer::User | Writer::Controller) && workers.is_some() && is_scaled_up;
+        self.users_pods_replaced_primarys &=
+            before.candidate.wanted + now.candidate.wanted > 0 || now.stable.wanted < self.app.replicas;
+        self.user_edited_after_hand_back |= by == Writer::User && is_target;
+        self.user_edited_after_hand_back &= storage.canary().map(stage_name) == Some("Terminating");
+        let is_judged = match by {
+            // The target is the user's again, and an edit that the pause held back rolls out as any other would.
+            _ if is_target && storage.canary().map(stage_name) == Some("Terminating") => false,
+            // What an earlier Canary left behind is deleted because its user asked for that.
+            Writer::Collector if !belongs_to_canary(&change.object, storage) => false,
+            Writer::Collector if self.awaits_owner_removal => {
+                coverage.count_named("excused", "a foreground deletion came before its objects were retied");
+                self.has_no_hand_back = true;
+                false
+            }
+            Writer::Operator | Writer::Overtaken { .. } | Writer::Collector => {
+                !is_deleted_without_hand_back(storage) && !self.has_no_hand_back
+            }
+            Writer::User => is_target && self.target_is_under_test && is_edit_of_template(&before, &now),
+            Writer::Controller => false,
+        };
+        if !is_judged {
+            self.monitor.accept(now);
+            return Ok(());
+        }
+        for violation in self.monitor.observe(now.clone()) {
+            let excuse = self
+                .excuse(by, &violation.breach, change, storage)
+                .ok_or_else(|| violation.to_string())?;
+            coverage.count_named("excused", excuse);
+        }
+        let is_outside = |side| {
+            storage
+                .workload(side)
+                .is_some_and(|it| it["spec"]["template"]["metadata"]["labels"][POOL] != WEB)
+        };
+        require(
+            now.pool == before.pool || !storage.selects_pool() || !is_outside(Side::Stable),
+            || "the main Service selects a pool that the primary's pods are not in (P1)".to_owned(),
+        )?;
+        let is_routed_to = storage
+            .route_backends()
+            .iter()
+            .any(|backend| backend["name"] == *change.name);
+        require(
+            !(change.kind == Kind::SERVICE && change.is_deletion && is_routed_to),
+            || format!("Service {} was deleted while the route leads to it (P1)", change.name),
+        )
+    }
+
+    /// Why no operator could have avoided `breach`, if that is so. docs/reliability.md lists these as known gaps.
+    fn excuse(&self, by: Writer, breach: &Breach<Version>, change: &Change, storage: &Storage) -> Option<&'static str> {
+        let version = match (breach, by) {
+            (Breach::Unanalysed(version), _) => version,
+            (
+                Breach::TrafficBeforePods { .. } | Breach::Dip { .. } | Breach::LastCopyStopped,
+                Writer::Overtaken { on_pods: true, .. },
+            ) => {
+                return Some("pods changed between their confirmation and the write");
+            }
+            (Breach::Undrained { .. }, Writer::Overtaken { on_routes: true, .. }) => {
+                return Some("a route was edited between its confirmation and the write");
+            }
+            (Breach::Dip { .. }, _)
+                if (self.app.has_autoscaler || self.user_edited_after_hand_back)
+                    && storage.canary().map(stage_name) == Some("Terminating") =>
+            {
+                return Some("workers that were handed back lost pods before their primary had gone");
+            }
+            (Breach::Dip { .. }, _)
+                if storage.canary().map(stage_name) == Some("HandingBack")
+                    && self
+                        .last
+                        .stable
+                        .version
+                        .as_ref()
+                        .is_some_and(|it| it.has(Defect::NeverReadyAsPrimary)) =>
+            {
+                return Some("a hand-back gave up on a primary that had stalled");
+            }
+            (Breach::Dip { .. }, _)
+                if storage.canary().map(stage_name) == Some("HandingBack")
+                    && self.app.has_autoscaler
+                    && change.kind == Kind::SERVICE
+                    && self.last.stable.wanted == self.app.replicas =>
+            {
+                return Some("a hand-back left the pool while its primary was growing again");
+            }
+            (Breach::Dip { .. }, _) if self.users_pods_replaced_primarys => {
+                return Some("pods that their user or its autoscaler had started were stopped");
+            }
+            (Breach::Undrained { .. }, _) if self.app.routing.shares_replicas() && takes_back_unready_pods(change) => {
+                return Some("pods that their user or its autoscaler had started were stopped");
+            }
+            (Breach::Dip { .. }, _)
+                if self.app.routing == Routing::Workers && edit_had_reached_pods(change, storage) =>
+            {
+                return Some("workers that an edit had reached were stopped while the primary was short of pods");
+            }
+            (Breach::TrafficBeforePods { .. } | Breach::Dip { .. }, _)
+                if self.load_was_underestimated(breach, storage) =>
+            {
+                return Some("a run began with too small a primary, whose size hid the load");
+            }
+            _ => return None,
+        };
+        let was_analysed = |config: &String| {
+            self.rounds.contains_key(&Version {
+                config: config.clone(),
+                ..version.clone()
+            })
+        };
+        self.unseen_config_edits
+            .mistaken_for(&version.config)
+            .any(was_analysed)
+            .then_some("config was changed and put back unseen")
+    }
+
+    /// Whether the run has enough pods for the load that the primary's autoscaler showed, but the real load is higher.
+    fn load_was_underestimated(&self, breach: &Breach<Version>, storage: &Storage) -> bool {
+        let state = storage.canary().map(stored_state).unwrap_or_default();
+        let Some(run) = state.run().filter(|run| run.size < self.app.replicas) else {
+            return false;
+        };
+        let has_followed = self.began_undersized && run.size >= self.last.stable.wanted;
+        match *breach {
+            Breach::TrafficBeforePods { share, ready, .. } => {
+                ready * 100 >= run.size * u32::from(share) && (has_followed || run.reserve >= self.app.replicas)
+            }
+            Breach::Dip { left, .. } => left >= run.size && has_followed,
+            _ => false,
+        }
+    }
+
+    fn pods(&self, side: Side, storage: &Storage) -> Pods<Version> {
+        let Some(workload) = storage.workload(side) else {
+            return Pods::default();
+        };
+        let (spec, last) = (&workload["spec"], &self.last.pods(side).version);
+        let version = match side {
+            _ if spec["paused"] == true => last.clone(),
+            // A copy of config that has gone changes nothing about the pods that have read it.
+            Side::Stable => Version::of(&spec["template"], storage).or(last.clone()),
+            // Nor does an edit of the user's own config replace any pod.
+            Side::Candidate => Some(Version::image_of(&spec["template"])),
+        };
+        let ready = count(&workload["status"]["availableReplicas"]);
+        Pods {
+            wanted: count(&spec["replicas"]),
+            ready,
+            version,
+            guaranteed: guaranteed(spec),
+        }
+    }
+}
+
+fn is_edit_of_template(before: &TrafficAndPods<Version>, now: &TrafficAndPods<Version>) -> bool {
+    now.candidate.version.is_some() && now.candidate.version != before.candidate.version
+}
+
+/// Whether `change` only undoes someone else's scaling of the target, before any of the added pods is ready.
+fn takes_back_unready_pods(change: &Change) -> bool {
+    let size = count(&change.object["spec"]["replicas"]);
+    change.before.as_ref().is_some_and(|was| {
+        was["metadata"]["annotations"]["serin.dev/sized-to"] == *size.to_string()
+            && count(&was["spec"]["replicas"]) > size
+            && count(&was["status"]["availableReplicas"]) <= size
+    })
+}
+
+/// Whether `change` is to a target that was not paused, and has another template than its run.
+fn edit_had_reached_pods(change: &Change, storage: &Storage) -> bool {
+    let was_unheld = change.name == WEB && change.before.as_ref().is_some_and(|it| it["spec"]["paused"] != true);
+    was_unheld
+        && storage
+            .canary()
+            .map(stored_state)
+            .is_some_and(|state| state.run().is_some() && !state.is_current())
+}
+
+fn belongs_to_canary(object: &Value, storage: &Storage) -> bool {
+    let owners = items(&object["metadata"]["ownerReferences"]);
+    storage
+        .canary()
+        .is_some_and(|canary| owners.iter().any(|owner| owner["uid"] == canary["metadata"]["uid"]))
+}
+
+/// Whoever deletes the Canary with no hand-back, or with no target to hand back to, has asked for the app to end.
+fn is_deleted_without_hand_back(storage: &Storage) -> bool {
+    let hands_back = |canary: &Value| {
+        let has_finalizer = items(&canary["metadata"]["finalizers"])
+            .iter()
+            .any(|it| it == "finalizer.flagger.app");
+        has_finalizer && canary["spec"]["revertOnDeletion"] != false && storage.workload(Side::Candidate).is_some()
+    };
+    storage
+        .canary()
+        .is_none_or(|canary| !canary["metadata"]["deletionTimestamp"].is_null() && !hands_back(canary))
+}

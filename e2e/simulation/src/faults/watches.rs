@@ -1,0 +1,116 @@
+//! A list and then a watch, for one kind.
+//!
+//! As with a real watch, one kind's events come in order and with no gap until the watch breaks. Nothing orders them
+//! against another kind's, or against replies.
+
+use std::time::Duration;
+
+use serde_json::json;
+use serin::in_process::Stores;
+use serin_api::{Kind, crd};
+use serin_runtime::{Version, WatchKey};
+use tokio::time::{Instant, sleep, sleep_until};
+
+use super::Fault::{BrokenWatch, HungList, StaleWatch};
+use crate::world::{SharedWorld, World};
+
+pub(crate) async fn watch(world: SharedWorld, stores: Stores, watch_key: WatchKey) {
+    let kind = watch_key.kind;
+    // The model has no CRD of any policy.
+    if serin_workload::protections::PolicyKind::of(kind).is_some_and(|it| it.is_optional) {
+        return stores.list_ended(&watch_key, None);
+    }
+    loop {
+        stores.list_began(&watch_key);
+        delay(&world, kind).await;
+        let version =
+            Version::of(&json!({"metadata": {"resourceVersion": world.lock().storage.version().to_string()}}));
+        let (listed, mut changes) = {
+            let mut world = world.lock();
+            (
+                world
+                    .storage
+                    .of_kind(kind)
+                    .map(|(_, object)| object.clone())
+                    .collect::<Vec<_>>(),
+                world.subscribe(&[kind]),
+            )
+        };
+        delay(&world, kind).await;
+        let hang = world.lock().list_hangs_for(kind);
+        // All Canaries arrive before the hang, since the operator cannot roll back one that it has not seen.
+        let before_hang = if hang.is_none() || kind == crd::CANARY {
+            listed.len()
+        } else {
+            listed.len() / 2
+        };
+        listed[..before_hang]
+            .iter()
+            .for_each(|object| stores.watched(kind, object));
+        if let Some(span) = hang {
+            sleep(span).await;
+        }
+        listed[before_hang..]
+            .iter()
+            .for_each(|object| stores.watched(kind, object));
+        stores.list_ended(&watch_key, Some(&version));
+
+        while let Some(change) = changes.recv().await
+            && world.lock().pick_fault(&[BrokenWatch], kind).is_none()
+        {
+            delay(&world, kind).await;
+            if change.is_deletion {
+                stores.deleted(kind, &change.object);
+            } else {
+                stores.watched(kind, &change.object);
+            }
+        }
+        let span = world.lock().fault_duration(30);
+        world.lock().note_activity_for(span);
+        sleep(span).await;
+        world.lock().note(|| format!("{} are listed again", kind.plural));
+    }
+}
+
+async fn delay(world: &SharedWorld, kind: Kind) {
+    let arrival = world.lock().arrival(kind);
+    sleep_until(arrival).await;
+}
+
+impl World {
+    pub fn delay_watch(&mut self, kind: Kind, span: Duration) {
+        self.note(|| format!("the watch of {} stalls for {span:?}", kind.plural));
+        let end = self.note_activity_for(span);
+        self.network.watch_delayed_until.insert(kind, end);
+    }
+
+    /// How long this list hangs, if it does. A rollback must still be on time, so this does not call
+    /// `note_activity_for`.
+    fn list_hangs_for(&mut self, kind: Kind) -> Option<Duration> {
+        let span = match self.network.hung_list.take_if(|(hung, _)| *hung == kind) {
+            Some((_, span)) => span,
+            None => self.pick_fault(&[HungList], kind).map(|_| self.fault_duration(60))?,
+        };
+        self.note(|| format!("the list of {} hangs for {span:?}", kind.plural));
+        self.last_activity = self.last_activity.max(Instant::now() + span);
+        Some(span)
+    }
+
+    /// When the next event of `kind` reaches the operator.
+    fn arrival(&mut self, kind: Kind) -> Instant {
+        let is_delayed = self
+            .network
+            .watch_delayed_until
+            .get(&kind)
+            .is_some_and(|end| *end > Instant::now());
+        if !is_delayed && self.pick_fault(&[StaleWatch], kind).is_some() {
+            let span = self.fault_duration(20);
+            self.delay_watch(kind, span);
+        }
+        let usual = Instant::now() + self.latency();
+        self.network
+            .watch_delayed_until
+            .get(&kind)
+            .map_or(usual, |end| usual.max(*end))
+    }
+}

@@ -1,0 +1,241 @@
+//! The StatefulSet controller, the admission webhook before it, and the nodes that run its pods.
+//!
+//! Its pods are objects, since the operator lists and deletes them. A revision is named after its image.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use serde_json::{Value, json};
+use serin_api::Kind;
+use serin_promises::{PodState, StatefulSetState};
+use serin_runtime::Call;
+use tokio::time::{Instant, sleep, timeout_at};
+
+use super::{
+    objects::{WEB, address_of, count, deletion, text},
+    storage::Storage,
+};
+use crate::{
+    scenario::{Defect, Version},
+    world::{SharedWorld, World, Writer},
+};
+
+const REVISION: &str = "controller-revision-hash";
+
+/// More than any user here asks for.
+const MAX_PODS: u32 = 8;
+
+/// When each pod, by its uid and whether it is stopping, will have started or stopped.
+type Timers = BTreeMap<(String, bool), Instant>;
+
+pub(super) async fn control(world: SharedWorld) {
+    let mut changes = world.lock().subscribe(&[Kind::STATEFUL_SET, Kind::POD]);
+    let mut timers = Timers::new();
+    loop {
+        world.lock().sync_stateful_set();
+        let next = world.lock().run_pods(&mut timers);
+        let changed = match next {
+            Some(time) => timeout_at(time, changes.recv()).await.is_ok(),
+            None => changes.recv().await.is_some(),
+        };
+        if changed {
+            let delay = world.lock().any_duration(Duration::from_secs(2));
+            sleep(delay).await;
+            while changes.try_recv().is_ok() {}
+        }
+    }
+}
+
+fn pod_name(ordinal: u32) -> String {
+    format!("{WEB}-{ordinal}")
+}
+
+fn is_stopping(pod: &Value) -> bool {
+    !pod["metadata"]["deletionTimestamp"].is_null()
+}
+
+fn is_ready(pod: &Value) -> bool {
+    pod["status"]["conditions"][0]["status"] == "True" && !is_stopping(pod)
+}
+
+fn revision(pod: &Value) -> &str {
+    text(&pod["metadata"]["labels"][REVISION])
+}
+
+fn version(revision: &str) -> Version {
+    Version {
+        image: revision.to_owned(),
+        ..Version::default()
+    }
+}
+
+/// The current revision and the newest.
+fn revisions(set: &Value) -> [String; 2] {
+    let latest = Version::image_of(&set["spec"]["template"]).image;
+    [
+        set["status"]["currentRevision"]
+            .as_str()
+            .map_or(latest.clone(), str::to_owned),
+        latest,
+    ]
+}
+
+fn partition_of(set: &Value) -> u32 {
+    count(&set["spec"]["updateStrategy"]["rollingUpdate"]["partition"])
+}
+
+impl Storage {
+    pub fn stateful_set(&self) -> Option<&Value> {
+        self.get(Kind::STATEFUL_SET, WEB).map(|set| &**set)
+    }
+
+    fn pod(&self, set: &Value, ordinal: u32) -> Option<&Value> {
+        let pod = self.get(Kind::POD, &pod_name(ordinal)).map(|pod| &**pod);
+        pod.filter(|pod| pod["metadata"]["ownerReferences"][0]["uid"] == set["metadata"]["uid"])
+    }
+
+    pub fn stateful_set_state(&self, at: Duration) -> Option<StatefulSetState<Version>> {
+        let set = self.stateful_set()?;
+        let pod_state = |pod: &Value| PodState {
+            version: version(revision(pod)),
+            is_ready: is_ready(pod),
+        };
+        let pods = (0..count(&set["spec"]["replicas"]))
+            .map(|it| self.pod(set, it).filter(|pod| !is_stopping(pod)).map(pod_state));
+        let [current, latest] = revisions(set).map(|revision| version(&revision));
+        Some(StatefulSetState {
+            at,
+            latest,
+            current,
+            partition: partition_of(set) as usize,
+            pods: pods.collect(),
+        })
+    }
+}
+
+impl World {
+    /// Deletes the pod at `index`, modulo the replicas, as the loss of a node does.
+    pub fn evict_stateful_set_pod(&mut self, index: usize) {
+        let Some(set) = self.storage.stateful_set() else { return };
+        let pod = self
+            .storage
+            .pod(set, index as u32 % count(&set["spec"]["replicas"]).max(1));
+        if let Some(call) = pod.map(|pod| deletion(Kind::POD, pod)) {
+            self.call_or_panic(Writer::User, call);
+        }
+    }
+
+    fn sync_stateful_set(&mut self) {
+        let Some(set) = self.storage.stateful_set().cloned() else {
+            return;
+        };
+        for call in self.pod_calls(&set) {
+            self.call_or_panic(Writer::Controller, call);
+        }
+        let pods = Vec::from_iter((0..MAX_PODS).filter_map(|ordinal| self.storage.pod(&set, ordinal)));
+        let pods_on = |wanted: &str| {
+            pods.iter()
+                .filter(|pod| !is_stopping(pod) && revision(pod) == wanted)
+                .count()
+        };
+        // Like the real one, it counts a pod that is stopping for as long as its node calls it ready.
+        let ready = pods
+            .iter()
+            .filter(|pod| pod["status"]["conditions"][0]["status"] == "True")
+            .count();
+        let [current, latest] = revisions(&set);
+        let size = count(&set["spec"]["replicas"]) as usize;
+        let current = if pods_on(&latest) >= size && ready >= size {
+            &latest
+        } else {
+            &current
+        };
+        let status = json!({
+            "observedGeneration": set["metadata"]["generation"],
+            "currentRevision": current,
+            "updateRevision": latest,
+            "replicas": pods.len(),
+            "currentReplicas": pods_on(current),
+            "updatedReplicas": pods_on(&latest),
+            "availableReplicas": ready,
+        });
+        self.call_or_panic(
+            Writer::Controller,
+            Call::PutStatus(address_of(Kind::STATEFUL_SET, WEB), json!({"status": status})),
+        );
+    }
+
+    /// The pods to create and delete now. Under `OrderedReady`, each waits for the pods before it.
+    fn pod_calls(&self, set: &Value) -> Vec<Call> {
+        let size = count(&set["spec"]["replicas"]);
+        let partition = partition_of(set);
+        let [current, latest] = revisions(set);
+        let is_ordered = set["spec"]["podManagementPolicy"] != "Parallel";
+        let pod = |it| self.storage.pod(set, it);
+        let mut pod_calls = Vec::new();
+        for ordinal in 0..size {
+            if self.storage.get(Kind::POD, &pod_name(ordinal)).is_none() {
+                let metadata = json!({
+                    "labels": {"app": WEB, REVISION: if ordinal < partition { &current } else { &latest }},
+                    "ownerReferences": [{"uid": set["metadata"]["uid"]}],
+                    "finalizers": ["node"],
+                });
+                pod_calls.push(Call::Create(
+                    address_of(Kind::POD, &pod_name(ordinal)),
+                    json!({"metadata": metadata}),
+                ));
+            }
+            if is_ordered && !pod(ordinal).is_some_and(is_ready) {
+                return pod_calls;
+            }
+        }
+        for surplus in (size..MAX_PODS).rev().filter_map(pod) {
+            pod_calls.push(deletion(Kind::POD, surplus));
+            if is_ordered {
+                return pod_calls;
+            }
+        }
+        let is_done = |pod: &Value| revision(pod) == latest && is_ready(pod);
+        let next = (partition..size)
+            .rev()
+            .map(pod)
+            .find(|pod| !pod.is_some_and(is_done))
+            .flatten();
+        pod_calls.extend(
+            next.filter(|pod| revision(pod) != latest)
+                .map(|pod| deletion(Kind::POD, pod)),
+        );
+        pod_calls
+    }
+
+    /// Starts and stops the pods whose timers have expired, and returns when the next timer will.
+    fn run_pods(&mut self, timers: &mut Timers) -> Option<Instant> {
+        let pods = Vec::from_iter(
+            self.storage
+                .of_kind(Kind::POD)
+                .map(|(name, pod)| (address_of(Kind::POD, name), pod.clone())),
+        );
+        let mut pending = Timers::new();
+        for (address, pod) in pods {
+            if !is_stopping(&pod) && (is_ready(&pod) || version(revision(&pod)).has(Defect::NeverReady)) {
+                continue;
+            }
+            let key = (text(&pod["metadata"]["uid"]).to_owned(), is_stopping(&pod));
+            let due = timers
+                .remove(&key)
+                .unwrap_or_else(|| Instant::now() + Duration::from_secs(self.rng.u64(1..=4)));
+            if due > Instant::now() {
+                pending.insert(key, due);
+            } else if is_stopping(&pod) {
+                self.call_or_panic(
+                    Writer::Controller,
+                    Call::Patch(address, json!({"metadata": {"finalizers": []}})),
+                );
+            } else {
+                let status = json!({"conditions": [{"type": "Ready", "status": "True"}]});
+                self.call_or_panic(Writer::Controller, Call::PutStatus(address, json!({"status": status})));
+            }
+        }
+        *timers = pending;
+        timers.values().min().copied()
+    }
+}

@@ -1,0 +1,235 @@
+//! What a user can do. An act on something that does not exist does nothing.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use serin_api::{Kind, apply_patch, crd, hold::Marks, merge_patch};
+use serin_promises::Side;
+use serin_runtime::Call;
+
+use super::{App, FIRST_CONFIG, FIRST_IMAGE};
+use crate::{
+    checks::stage_name,
+    model::{
+        admission::admit,
+        objects::{
+            CANARY_SERVICE, CONFIG_NAME, FREEZE, POOL, PRIMARY, ROLLOUT, ROUTE, WEB, address_of, deletion, items,
+        },
+    },
+    world::{World, Writer},
+};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Act {
+    SetImage(String),
+    /// The whole workload with this image, which sets its replicas and its partition too, and creates it if need be.
+    Apply(String),
+    /// Sets a StatefulSet's replicas.
+    Scale(u32),
+    /// Sets the content of the user's ConfigMap or Secret.
+    Configure(String),
+    /// The same, and no pod is ready with the content that it replaces. Only scripted tests do this.
+    Rotate(String),
+    ChangeInterval,
+    ToggleRevert,
+    /// Makes the Canary's spec invalid.
+    BreakSpec,
+    /// Makes it valid again.
+    MendSpec,
+    Suspend,
+    Resume,
+    DeletePrimary,
+    DeleteTarget,
+    DeleteService(&'static str),
+    DeleteRoute,
+    /// Gives the canary this weight, as someone with `kubectl edit` might.
+    EditRoute(u32),
+    /// Points the main Service at the target, as applying the user's own manifest does.
+    ResetSelector,
+    DeleteHistory,
+    DeleteCanary,
+    DeleteCanaryInForeground,
+    CreateCanary,
+    Evict(Side, usize),
+    /// Gives several applications these images at one instant.
+    Sync(Vec<(&'static str, String)>),
+    DeleteRollout,
+    CreateRollout,
+    Freeze,
+    Unfreeze,
+    /// Asks for something by annotation, about the revision that the status names. Only scripted tests do this.
+    Request(&'static str),
+    /// Delays one kind's watch events for so long. This and the acts below inject a fault at an exact point in a script.
+    DelayWatch(Kind, Duration),
+    /// The next list of this kind hangs for so long.
+    HangList(Kind, Duration),
+    /// Every round of checks panics from now on.
+    BreakChecks,
+    /// Merges this JSON into the state in the Canary's status.
+    EditState(&'static str),
+    /// Crashes the operator, and restarts it after so long.
+    Crash(Duration),
+    /// Lets so many more writes through, and crashes the operator for this long after the next one.
+    CrashAfter(u32, Duration),
+    /// The next call with this verb and kind fails, and takes effect this much later.
+    DelayCall(&'static str, Kind, Duration),
+    /// Every call about this kind fails for so long.
+    Refuse(Kind, Duration),
+}
+
+impl World {
+    /// Applies all but `web`'s Canary.
+    pub fn install_app(&mut self) {
+        let app = self.app.clone();
+        if app.has_config {
+            self.act(&Act::Configure(FIRST_CONFIG.into()));
+        }
+        self.act(&Act::Apply(FIRST_IMAGE.into()));
+        if app.has_service {
+            self.create(Kind::SERVICE, WEB, app.service());
+        }
+        if app.has_autoscaler {
+            self.create(Kind::HPA, WEB, app.autoscaler());
+        }
+        if app.group_fixture.is_some() {
+            self.install_neighbours();
+        }
+    }
+
+    pub fn act(&mut self, act: &Act) {
+        match act {
+            Act::SetImage(image) => self.patch(
+                self.app.kind(),
+                WEB,
+                json!({"spec": {"template": self.app.template(image)}}),
+            ),
+            Act::Apply(image) => self.apply(self.app.kind(), WEB, self.app.workload(image)),
+            Act::Scale(replicas) => self.patch(Kind::STATEFUL_SET, WEB, json!({"spec": {"replicas": replicas}})),
+            Act::Configure(content) => self.apply(
+                self.app.config_kind(),
+                CONFIG_NAME,
+                json!({"data": {"content": content}}),
+            ),
+            Act::Rotate(content) => {
+                self.revoke_config();
+                self.act(&Act::Configure(content.clone()));
+            }
+            Act::ChangeInterval => self.edit_spec(|app| app.interval_seconds += 5),
+            Act::ToggleRevert => self.edit_spec(|app| app.reverts = !app.reverts),
+            Act::BreakSpec => self.edit_spec(|app| app.is_invalid = true),
+            Act::MendSpec => self.edit_spec(|app| app.is_invalid = false),
+            Act::Suspend => self.edit_spec(|app| app.is_suspended = true),
+            Act::Resume => self.edit_spec(|app| app.is_suspended = false),
+            Act::DeletePrimary => self.delete(Kind::DEPLOYMENT, PRIMARY),
+            Act::DeleteTarget => self.delete(self.app.kind(), WEB),
+            Act::DeleteService(name) => self.delete(Kind::SERVICE, name),
+            Act::DeleteRoute => self.delete(ROUTE, WEB),
+            // The route has been handed back, and the Services of the sides are being deleted.
+            Act::EditRoute(_)
+                if self
+                    .storage
+                    .canary()
+                    .is_none_or(|canary| stage_name(canary) == "Terminating") => {}
+            Act::EditRoute(weight) => {
+                let backend = |name, weight| json!({"name": name, "port": 80, "weight": weight});
+                let services = [backend(PRIMARY, 100 - weight), backend(CANARY_SERVICE, *weight)];
+                self.patch(ROUTE, WEB, json!({"spec": {"weighted": {"services": services}}}));
+            }
+            Act::ResetSelector => self.patch(
+                Kind::SERVICE,
+                WEB,
+                json!({"spec": {"selector": {"app": WEB, POOL: null}}}),
+            ),
+            Act::DeleteHistory => {
+                let names = Vec::from_iter(self.storage.history().map(|(name, _)| name.clone()));
+                names
+                    .iter()
+                    .for_each(|name| self.delete(Kind::CONTROLLER_REVISION, name));
+            }
+            Act::DeleteCanary => self.delete(crd::CANARY, WEB),
+            Act::DeleteCanaryInForeground => self.delete_canary_in_foreground(),
+            Act::CreateCanary => self.create(crd::CANARY, WEB, json!({"spec": self.app.canary_spec()})),
+            Act::Evict(_, index) if self.app.kind() == Kind::STATEFUL_SET => self.evict_stateful_set_pod(*index),
+            Act::Evict(side, pods) => self.evict(*side, *pods),
+            Act::Sync(images) => self.sync(images),
+            Act::DeleteRollout => self.delete(crd::ROLLOUT, ROLLOUT),
+            Act::CreateRollout => self.create_rollout(),
+            Act::Request(action) => {
+                let revision = self
+                    .storage
+                    .canary()
+                    .and_then(|canary| canary["status"]["lastAppliedSpec"].as_str());
+                let request = format!("{action} {}", revision.unwrap_or_default());
+                self.patch(
+                    crd::CANARY,
+                    WEB,
+                    json!({"metadata": {"annotations": {"serin.dev/request": request}}}),
+                );
+            }
+            Act::Freeze => self.create(crd::FREEZE, FREEZE, json!({"spec": {}})),
+            Act::Unfreeze => self.delete(crd::FREEZE, FREEZE),
+            Act::CrashAfter(writes, downtime) => self.network.crash_after = Some((*writes, *downtime)),
+            Act::DelayWatch(kind, span) => self.delay_watch(*kind, *span),
+            Act::HangList(kind, span) => self.network.hung_list = Some((*kind, *span)),
+            Act::EditState(patch) => {
+                let Some(mut canary) = self.storage.canary().cloned() else {
+                    return;
+                };
+                let patch = serde_json::from_str(patch).expect("the patch is JSON");
+                apply_patch(&mut canary["status"]["release"]["state"], patch);
+                self.call_or_panic(Writer::User, Call::PutStatus(address_of(crd::CANARY, WEB), canary));
+            }
+            Act::BreakChecks => self.hook_servers.are_checks_broken = true,
+            Act::Crash(downtime) => self.crash(*downtime),
+            Act::DelayCall(verb, kind, span) => self.network.delayed_call = Some((verb, *kind, *span)),
+            Act::Refuse(kind, span) => self.network.refused = Some((*kind, self.note_activity_for(*span))),
+        }
+    }
+
+    fn edit_spec(&mut self, edit: impl FnOnce(&mut App)) {
+        edit(&mut self.app);
+        let mut spec = self.app.canary_spec();
+        // The default is left out of the manifest, and a patch needs a null for that.
+        spec["revertOnDeletion"] = spec["revertOnDeletion"].clone();
+        self.patch(crd::CANARY, WEB, json!({"spec": spec}));
+    }
+
+    fn delete_canary_in_foreground(&mut self) {
+        let Some(canary) = self.storage.canary() else { return };
+        let finalizers = [items(&canary["metadata"]["finalizers"]), &[json!("foregroundDeletion")]].concat();
+        self.patch(crd::CANARY, WEB, json!({"metadata": {"finalizers": finalizers}}));
+        self.delete(crd::CANARY, WEB);
+    }
+
+    fn apply(&mut self, kind: Kind, name: &str, object: Value) {
+        self.patch(kind, name, object.clone());
+        self.create(kind, name, object);
+    }
+
+    pub(super) fn create(&mut self, kind: Kind, name: &str, object: Value) {
+        if self.storage.get(kind, name).is_none() {
+            self.call_or_panic(Writer::User, Call::Create(address_of(kind, name), object));
+        }
+    }
+
+    pub(super) fn patch(&mut self, kind: Kind, name: &str, patch: Value) {
+        let Some(old) = self.storage.get(kind, name) else {
+            return;
+        };
+        let mut new = Value::clone(old);
+        apply_patch(&mut new, patch.clone());
+        let patch = if Marks::of(old).is_labelled && self.app.holds_edits() && kind != Kind::HPA {
+            let admitted = admit(kind, old, &new, self.now()).expect("no user here makes an edit that is refused");
+            merge_patch(old, &admitted).unwrap_or(json!({}))
+        } else {
+            patch
+        };
+        self.call_or_panic(Writer::User, Call::Patch(address_of(kind, name), patch));
+    }
+
+    fn delete(&mut self, kind: Kind, name: &str) {
+        if let Some(call) = self.storage.get(kind, name).map(|object| deletion(kind, object)) {
+            self.call_or_panic(Writer::User, call);
+        }
+    }
+}

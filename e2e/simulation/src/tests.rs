@@ -1,0 +1,111 @@
+//! The tests that run many seeds, and those which show that the seeds cover every fault and replay exactly.
+
+use std::{env, process::Command, time::Instant};
+
+use super::{
+    faults::Fault,
+    run::{run, writes},
+    scenario::Scenario,
+    search::search,
+};
+
+const SEEDS: &str = "SERIN_SEEDS";
+
+/// What must occur in the first 100 seeds, beside every fault: each category, with the names that are counted in it.
+const COVERED: [(&str, &str); 9] = [
+    ("rollbacks that were timed", "FailingChecks Decided"),
+    ("stages of a Rollout", "Gathering Analysing Promoting RollingBack"),
+    ("endings of a Rollout", "Promoted Failed"),
+    ("compared with what a sync applied", "rests"),
+    (
+        "acts",
+        "SetImage Apply Scale Configure ChangeInterval ToggleRevert BreakSpec MendSpec Suspend Resume DeletePrimary \
+         DeleteTarget DeleteService DeleteRoute EditRoute ResetSelector DeleteHistory DeleteCanary \
+         DeleteCanaryInForeground CreateCanary Evict",
+    ),
+    (
+        "stages",
+        "Adopting Resting Queued Starting Analysing Promoting Stalled Restoring Returning Withdrawing HandingBack \
+         Terminating",
+    ),
+    (
+        "acts by the stage that they met",
+        "Adopting Resting Starting Analysing Promoting Withdrawing",
+    ),
+    ("rollbacks", "Checks Deadline Aborted TargetDeleted"),
+    ("other endings", "Initialized Promoted Superseded"),
+];
+
+#[test]
+fn every_promise_holds_under_every_fault_for_the_first_seeds() {
+    let coverage = search(0..100, None);
+    println!("{coverage}");
+    let faults = Fault::ALL.map(|fault| format!("{fault:?}")).join(" ");
+    for (category, names) in COVERED
+        .into_iter()
+        .chain([("faults", &*faults), ("compared with the undisturbed run", "rests")])
+    {
+        names
+            .split(' ')
+            .for_each(|name| assert!(coverage.has(category, name), "{category}: {name} never occurred"));
+    }
+}
+
+/// `SERIN_SEEDS` is a range such as `0..1000`, or one seed, whose trace is then printed. `SERIN_ROUTINGS`, such
+/// as `Workers,InPlaceMonitor`, leaves out the other seeds of a range.
+#[test]
+#[ignore = "run by `make soak`"]
+fn soak() {
+    let seeds = env::var(SEEDS).unwrap_or_else(|_| "0..100000".to_owned());
+    let number = |text: &str| {
+        text.parse::<u64>()
+            .expect("SERIN_SEEDS is a number, or a range such as 0..1000")
+    };
+    let Some((start, end)) = seeds.split_once("..") else {
+        let report = run(&Scenario::of(number(&seeds)), true);
+        println!("{}", report.trace);
+        return assert_eq!(report.breach, None);
+    };
+    let (seeds, began) = (number(start)..number(end), Instant::now());
+    assert!(!seeds.is_empty(), "SERIN_SEEDS names no seed");
+    let coverage = search(seeds.clone(), env::var("SERIN_ROUTINGS").ok().as_deref());
+    assert!(
+        coverage.has("acts", "CreateCanary"),
+        "SERIN_ROUTINGS matches none of these seeds"
+    );
+    println!(
+        "{coverage}seeds {seeds:?} kept every promise, in {:.0?}",
+        began.elapsed()
+    );
+}
+
+/// Prints a line for each seed, to compare before and after a change that is meant to keep behaviour.
+#[test]
+#[ignore = "run by `make write-log`"]
+fn write_log() {
+    let seeds = env::var(SEEDS).unwrap_or_else(|_| "0..2000".to_owned());
+    let (start, end) = seeds.split_once("..").expect("SERIN_SEEDS is a range such as 0..1000");
+    for seed in start.parse().unwrap()..end.parse().unwrap() {
+        println!("seed {seed}: {}", writes(&Scenario::of(seed)));
+    }
+}
+
+#[test]
+fn a_seed_replays_exactly_in_this_process_and_in_another() {
+    for seed in 0..3 {
+        let [trace, again] = [(); 2].map(|()| run(&Scenario::of(seed), true).trace);
+        assert!(
+            trace.contains("FAULT") && trace == again,
+            "seed {seed} ran differently the second time"
+        );
+        let mut replay = Command::new(env::current_exe().unwrap());
+        replay
+            .args(["--exact", "tests::soak", "--ignored", "--nocapture"])
+            .env(SEEDS, seed.to_string());
+        let output = String::from_utf8(replay.output().unwrap().stdout).unwrap();
+        assert!(
+            output.contains(&trace),
+            "seed {seed} ran differently in another process"
+        );
+    }
+}
