@@ -73,7 +73,7 @@ pub(crate) struct World {
     pub breach: Option<String>,
     /// When an object last changed, or a fault was last in force.
     pub last_activity: Instant,
-    began: Instant,
+    pub began: Instant,
     subscribers: Vec<(Vec<Kind>, UnboundedSender<Change>)>,
 }
 

@@ -1,7 +1,13 @@
-//! A Deployment and its controller.
+//! A Deployment as the state machine sees it, around the shared model of its controller.
+
+use std::time::Duration;
 
 use jiff::Timestamp;
 use serin_api::{Capacity, Dip, Readiness, Revision};
+use serin_models::{
+    Strategy,
+    deployment::{self, Spec},
+};
 
 /// Seconds on the virtual clock.
 pub type Time = u64;
@@ -29,12 +35,11 @@ pub struct RolloutBehaviour {
     pub dip: Dip,
 }
 
-#[derive(Clone, Debug)]
-struct Pod {
-    version: Revision,
-    /// Pods read their config once, when they start.
-    config: Option<Revision>,
-    ready_at: Time,
+/// Its state is the config that it read, which pods do once, when they start.
+type Pod = serin_models::Pod<Revision, Option<Revision>>;
+
+fn moment(time: Time) -> Duration {
+    Duration::from_secs(time)
 }
 
 #[derive(Clone, Debug)]
@@ -52,7 +57,7 @@ pub struct Deployment {
     pub generation: i64,
     observed: i64,
     written_at: Time,
-    pods: Vec<Pod>,
+    controller: deployment::Deployment<Revision, Option<Revision>>,
 }
 
 impl Deployment {
@@ -68,7 +73,7 @@ impl Deployment {
             generation: 1,
             observed: 0,
             written_at: now,
-            pods: vec![],
+            controller: Default::default(),
         }
     }
 
@@ -95,23 +100,23 @@ impl Deployment {
 
     /// The revision that a check of the pods tests, unless they started with different config.
     pub fn under_test(&self) -> Option<Revision> {
-        let config = self.pods.first().map_or(&self.config, |pod| &pod.config);
-        self.pods
-            .iter()
-            .all(|pod| pod.config == *config)
+        let config = self.pods().next().map_or(&self.config, |pod| &pod.state);
+        self.pods()
+            .all(|pod| pod.state == *config)
             .then(|| revision_with_config(self.version(), config.as_ref()))
     }
 
     pub fn runs_only(&self, version: &Revision) -> bool {
-        self.pods.iter().all(|pod| pod.version == *version)
+        self.pods().all(|pod| pod.template == *version)
     }
 
     pub fn ready(&self, now: Time) -> u32 {
-        self.count(|pod| pod.ready_at <= now).min(self.size)
+        let ready = self.pods().filter(|pod| pod.is_ready_at(moment(now))).count();
+        self.size.min(ready.try_into().unwrap())
     }
 
-    fn count(&self, which: impl Fn(&Pod) -> bool) -> u32 {
-        self.pods.iter().filter(|pod| which(pod)).count().try_into().unwrap()
+    fn pods(&self) -> impl Iterator<Item = &Pod> {
+        self.controller.pods.iter()
     }
 
     /// One reconciliation by the controller. Pods that it creates are not ready before `stuck_until`.
@@ -120,28 +125,18 @@ impl Deployment {
             return;
         }
         self.observed = self.generation;
-        let version = self.version().clone();
-        for _ in self.count(|pod| pod.version == version)..self.size {
-            let ready_at = (now + behaviour.startup).max(stuck_until);
-            self.pods.push(Pod {
-                version: version.clone(),
-                config: self.config.clone(),
-                ready_at,
-            });
-        }
-        let new_and_ready = self.count(|pod| pod.version == version && pod.ready_at <= now);
-        let mut old_to_keep = self.guaranteed(behaviour).saturating_sub(new_and_ready);
-        let mut new_to_keep = self.size;
-        self.pods.retain(|pod| {
-            let quota = if pod.version == version {
-                &mut new_to_keep
-            } else {
-                &mut old_to_keep
-            };
-            let keep = *quota > 0 && (pod.version == version || pod.ready_at <= now);
-            *quota -= u32::from(keep);
-            keep
-        });
+        let spec = Spec {
+            template: &self.version().clone(),
+            replicas: self.size,
+            is_paused: false,
+            strategy: Strategy {
+                min_available: self.guaranteed(behaviour),
+                max_surge: self.size,
+            },
+        };
+        let ready_at = Some(moment((now + behaviour.startup).max(stuck_until)));
+        let create = |template| Pod::new(template, ready_at, self.config.clone());
+        self.controller.sync(spec, moment(now), create);
     }
 
     /// The pods that stay up throughout an update.
@@ -155,28 +150,29 @@ impl Deployment {
 
     /// Pods of the revisions that are `broken` are never ready.
     pub fn break_pods(&mut self, broken: impl Fn(&Revision) -> bool) {
-        let pods = self
-            .pods
-            .iter_mut()
-            .filter(|pod| broken(&revision_with_config(&pod.version, pod.config.as_ref())));
-        pods.for_each(|pod| pod.ready_at = NEVER);
+        for pod in &mut self.controller.pods {
+            if broken(&revision_with_config(&pod.template, pod.state.as_ref())) {
+                pod.ready_at = None;
+            }
+        }
     }
 
     pub fn crash(&mut self, pods: usize, until: Time) {
-        self.pods
-            .iter_mut()
-            .take(pods)
-            .for_each(|pod| pod.ready_at = pod.ready_at.max(until));
+        for pod in self.controller.pods.iter_mut().take(pods) {
+            pod.ready_at = pod.ready_at.map(|time| time.max(moment(until)));
+        }
     }
 
     pub fn delete_pods(&mut self) {
-        self.pods.clear();
+        self.controller.pods.clear();
     }
 
     pub fn heal(&mut self, now: Time) {
-        self.pods
-            .iter_mut()
-            .for_each(|pod| pod.ready_at = pod.ready_at.min(now));
+        for pod in &mut self.controller.pods {
+            if !pod.is_ready_at(moment(now)) {
+                pod.ready_at = Some(moment(now));
+            }
+        }
     }
 
     pub fn capacity(&self, now: Time) -> Capacity {
@@ -189,7 +185,7 @@ impl Deployment {
         } else {
             Readiness::Updating
         };
-        let running = self.pods.len().try_into().unwrap();
+        let running = self.pods().count().try_into().unwrap();
         Capacity {
             size: self.size,
             ready: self.ready(now),

@@ -8,6 +8,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use serde_json::Value;
 use serin_api::{Kind, crd};
+use serin_models::Strategy;
 use serin_promises::{Breach, Monitor, Pods, Pool, Side, TrafficAndPods};
 
 use self::{hand_back::HandBack, rotation::Rotations};
@@ -17,7 +18,6 @@ use super::{
 use crate::{
     coverage::Coverage,
     model::{
-        deployments::guaranteed,
         objects::{POOL, PRIMARY, WEB, count, items},
         storage::{Change, Storage},
     },
@@ -354,7 +354,7 @@ impl Safety {
             wanted: count(&spec["replicas"]),
             ready,
             version,
-            guaranteed: guaranteed(spec),
+            guaranteed: Strategy::of_deployment(spec).min_available,
         }
     }
 }

@@ -4,11 +4,12 @@ use std::time::Duration;
 
 use serde_json::json;
 use serin_api::Kind;
+use serin_models::autoscaler;
 use serin_promises::Side;
 use serin_runtime::Call;
 use tokio::time::sleep;
 
-use super::objects::{ROUTE, address_of, count, workload_of};
+use super::objects::{ROUTE, address_of, workload_of};
 use crate::world::{SharedWorld, World, Writer};
 
 const PERIOD: Duration = Duration::from_secs(15);
@@ -47,7 +48,7 @@ impl World {
             Some(_) => (self.app.replicas * now.pods(side).ready).div_ceil(now.stable.ready + now.candidate.ready),
             None => (self.app.replicas * u32::from(now.share(side))).div_ceil(100),
         };
-        let replicas = load.min(count(&spec["maxReplicas"])).max(count(&spec["minReplicas"]));
+        let replicas = autoscaler::replicas(spec, now.pods(side).wanted, Some(load));
         self.call_or_panic(
             Writer::Controller,
             Call::Patch(

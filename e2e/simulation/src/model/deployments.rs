@@ -4,6 +4,10 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use serde_json::{Value, json};
 use serin_api::Kind;
+use serin_models::{
+    Strategy,
+    deployment::{Deployment, Spec},
+};
 use serin_promises::Side;
 use serin_runtime::Call;
 use tokio::time::{Instant, sleep, timeout_at};
@@ -22,21 +26,10 @@ pub(crate) struct DeploymentPods {
     revoked: Vec<String>,
 }
 
-/// The pods of one Deployment.
-#[derive(Default)]
-struct PodSet {
-    /// What new pods are made from, which an edit does not change while the Deployment is paused.
-    template: Option<Arc<Value>>,
-    pods: Vec<Pod>,
-}
+type PodSet = Deployment<Arc<Value>, Option<Version>>;
 
-struct Pod {
-    template: Arc<Value>,
-    /// `None` until its config exists. It reads that once, as it starts.
-    runs: Option<Version>,
-    ready_at: Option<Instant>,
-    is_ready: bool,
-}
+/// Its state is what it runs, which is `None` until its config exists. It reads that once, as it starts.
+type Pod = serin_models::Pod<Arc<Value>, Option<Version>>;
 
 pub(super) async fn control(world: SharedWorld) {
     let mut changes = world
@@ -81,7 +74,7 @@ impl World {
             .and_then(|it| self.pods.by_uid.get(text(&it["metadata"]["uid"])));
         let pods = pod_set.into_iter().flat_map(|pod_set| &pod_set.pods);
         pods.filter(|pod| pod.is_ready)
-            .filter_map(|pod| pod.runs.clone())
+            .filter_map(|pod| pod.state.clone())
             .collect()
     }
 
@@ -94,7 +87,7 @@ impl World {
             return;
         };
         pod_set.pods.drain(..pods.min(pod_set.pods.len()));
-        let status = pod_set.status(&deployment, &deployment["status"]["observedGeneration"]);
+        let status = pod_set.status(&template_of(&deployment), &deployment["status"]["observedGeneration"]);
         self.call_or_panic(
             Writer::User,
             Call::PutStatus(
@@ -111,7 +104,7 @@ impl World {
         };
         let content = text(&config["data"]["content"]).to_owned();
         for pod in self.pods.by_uid.values_mut().flat_map(|pod_set| &mut pod_set.pods) {
-            if pod.runs.as_ref().is_some_and(|runs| runs.config == content) {
+            if pod.state.as_ref().is_some_and(|runs| runs.config == content) {
                 pod.ready_at = None;
             }
         }
@@ -134,11 +127,17 @@ impl World {
                 text(&deployment["metadata"]["uid"]),
             );
             let mut pod_set = self.pods.by_uid.remove(uid).unwrap_or_default();
-            pod_set.reconcile(&deployment["spec"]);
-            for pod in pod_set.pods.iter_mut().filter(|pod| pod.runs.is_none()) {
+            let spec = Spec {
+                template: &template_of(&deployment),
+                replicas: count(&deployment["spec"]["replicas"]),
+                is_paused: deployment["spec"]["paused"] == true,
+                strategy: Strategy::of_deployment(&deployment["spec"]),
+            };
+            pod_set.sync(spec, self.elapsed(), |template| Pod::new(template, None, None));
+            for pod in pod_set.pods.iter_mut().filter(|pod| pod.state.is_none()) {
                 self.start_pod(pod, name.ends_with("-primary"));
             }
-            let status = pod_set.status(&deployment, &deployment["metadata"]["generation"]);
+            let status = pod_set.status(&template_of(&deployment), &deployment["metadata"]["generation"]);
             self.pods.by_uid.insert(uid.to_owned(), pod_set);
             if status != deployment["status"] {
                 self.call_or_panic(
@@ -148,82 +147,23 @@ impl World {
             }
         }
         let pods = self.pods.by_uid.values().flat_map(|pod_set| &pod_set.pods);
-        pods.filter(|pod| !pod.is_ready).filter_map(|pod| pod.ready_at).min()
+        let next = pods.filter(|pod| !pod.is_ready).filter_map(|pod| pod.ready_at).min();
+        next.map(|time| self.began + time)
     }
 
     fn start_pod(&mut self, pod: &mut Pod, is_primarys: bool) {
-        pod.runs = Version::of(&pod.template, &self.storage);
+        pod.state = Version::of(&pod.template, &self.storage);
         let starts = |it: &Version| !(it.has(Defect::NeverReady) || is_primarys && it.has(Defect::NeverReadyAsPrimary));
         if pod
-            .runs
+            .state
             .as_ref()
             .is_some_and(|it| starts(it) && !self.pods.revoked.contains(&it.config))
         {
-            pod.ready_at = Some(Instant::now() + Duration::from_secs(self.rng.u64(1..=3) * 2));
+            pod.ready_at = Some(self.elapsed() + Duration::from_secs(self.rng.u64(1..=3) * 2));
         }
     }
 }
 
-impl PodSet {
-    fn reconcile(&mut self, spec: &Value) {
-        let now = Instant::now();
-        self.pods
-            .iter_mut()
-            .for_each(|pod| pod.is_ready = pod.ready_at.is_some_and(|time| time <= now));
-        // Pods are removed from the end, so this makes the unready ones go first.
-        self.pods.sort_by_key(|pod| !pod.is_ready);
-        let wanted = count(&spec["replicas"]) as usize;
-        let is_paused = spec["paused"] == true;
-        if !is_paused && self.template.as_deref() != Some(&spec["template"]) {
-            self.template = Some(Arc::new(spec["template"].clone()));
-        }
-        let Some(template) = self.template.clone() else { return };
-        let (mut new, mut old): (Vec<_>, Vec<_>) = self
-            .pods
-            .drain(..)
-            .partition(|pod| is_paused || pod.template == template);
-        new.truncate(wanted);
-
-        let min_ready = guaranteed(spec) as usize;
-        let ready = new.iter().filter(|pod| pod.is_ready).count();
-        old.retain(|pod| pod.is_ready);
-        old.truncate(min_ready.saturating_sub(ready));
-        let room = (wanted + surge(spec) as usize).saturating_sub(old.len());
-        new.resize_with(wanted.min(room).max(new.len()), || Pod {
-            template: template.clone(),
-            runs: None,
-            ready_at: None,
-            is_ready: false,
-        });
-        self.pods = old.into_iter().chain(new).collect();
-    }
-
-    fn status(&self, deployment: &Value, generation: &Value) -> Value {
-        json!({
-            "observedGeneration": generation,
-            "replicas": self.pods.len(),
-            "updatedReplicas": self.pods.iter().filter(|pod| *pod.template == deployment["spec"]["template"]).count(),
-            "availableReplicas": self.pods.iter().filter(|pod| pod.is_ready).count(),
-        })
-    }
-}
-
-/// The pods that stay ready throughout an update.
-pub(crate) fn guaranteed(spec: &Value) -> u32 {
-    match spec["strategy"].get("rollingUpdate") {
-        Some(rolling) => count(&spec["replicas"]).saturating_sub(hundredths(&rolling["maxUnavailable"], spec) / 100),
-        None => 0,
-    }
-}
-
-fn surge(spec: &Value) -> u32 {
-    hundredths(&spec["strategy"]["rollingUpdate"]["maxSurge"], spec).div_ceil(100)
-}
-
-/// A number of pods or a percentage of them, in hundredths of a pod.
-fn hundredths(amount: &Value, spec: &Value) -> u32 {
-    match text(amount).trim_end_matches('%').parse::<u32>() {
-        Ok(percent) => percent * count(&spec["replicas"]),
-        Err(_) => count(amount) * 100,
-    }
+fn template_of(workload: &Value) -> Arc<Value> {
+    Arc::new(workload["spec"]["template"].clone())
 }

@@ -1,4 +1,4 @@
-//! The StatefulSet controller, the admission webhook before it, and the nodes that run its pods.
+//! The StatefulSet controller, and the nodes that run its pods.
 //!
 //! Its pods are objects, since the operator lists and deletes them. A revision is named after its image.
 
@@ -6,6 +6,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use serde_json::{Value, json};
 use serin_api::Kind;
+use serin_models::stateful_set::{Action, Pod, StatefulSet};
 use serin_promises::{PodState, StatefulSetState};
 use serin_runtime::Call;
 use tokio::time::{Instant, sleep, timeout_at};
@@ -93,6 +94,41 @@ impl Storage {
         pod.filter(|pod| pod["metadata"]["ownerReferences"][0]["uid"] == set["metadata"]["uid"])
     }
 
+    fn model_of<'a>(&'a self, set: &Value, [current, latest]: &'a [String; 2]) -> StatefulSet<'a> {
+        let model_of = |pod| Pod {
+            revision: revision(pod),
+            is_ready: pod["status"]["conditions"][0]["status"] == "True",
+            is_stopping: is_stopping(pod),
+        };
+        StatefulSet {
+            replicas: count(&set["spec"]["replicas"]),
+            partition: partition_of(set),
+            is_ordered: set["spec"]["podManagementPolicy"] != "Parallel",
+            current,
+            latest,
+            pods: (0..MAX_PODS)
+                .map(|ordinal| self.pod(set, ordinal).map(model_of))
+                .collect(),
+        }
+    }
+
+    fn call_for(&self, action: Action, set: &Value) -> Option<Call> {
+        match action {
+            Action::Delete(ordinal) => Some(deletion(Kind::POD, self.pod(set, ordinal)?)),
+            // A pod of an earlier StatefulSet still has the name.
+            Action::Create(ordinal, _) if self.get(Kind::POD, &pod_name(ordinal)).is_some() => None,
+            Action::Create(ordinal, revision) => {
+                let metadata = json!({
+                    "labels": {"app": WEB, REVISION: revision},
+                    "ownerReferences": [{"uid": set["metadata"]["uid"]}],
+                    "finalizers": ["node"],
+                });
+                let address = address_of(Kind::POD, &pod_name(ordinal));
+                Some(Call::Create(address, json!({"metadata": metadata})))
+            }
+        }
+    }
+
     pub fn stateful_set_state(&self, at: Duration) -> Option<StatefulSetState<Version>> {
         let set = self.stateful_set()?;
         let pod_state = |pod: &Value| PodState {
@@ -128,83 +164,20 @@ impl World {
         let Some(set) = self.storage.stateful_set().cloned() else {
             return;
         };
-        for call in self.pod_calls(&set) {
+        let revisions = revisions(&set);
+        let actions = self.storage.model_of(&set, &revisions).actions();
+        let calls = Vec::from_iter(actions.into_iter().filter_map(|it| self.storage.call_for(it, &set)));
+        for call in calls {
             self.call_or_panic(Writer::Controller, call);
         }
-        let pods = Vec::from_iter((0..MAX_PODS).filter_map(|ordinal| self.storage.pod(&set, ordinal)));
-        let pods_on = |wanted: &str| {
-            pods.iter()
-                .filter(|pod| !is_stopping(pod) && revision(pod) == wanted)
-                .count()
-        };
-        // Like the real one, it counts a pod that is stopping for as long as its node calls it ready.
-        let ready = pods
-            .iter()
-            .filter(|pod| pod["status"]["conditions"][0]["status"] == "True")
-            .count();
-        let [current, latest] = revisions(&set);
-        let size = count(&set["spec"]["replicas"]) as usize;
-        let current = if pods_on(&latest) >= size && ready >= size {
-            &latest
-        } else {
-            &current
-        };
-        let status = json!({
-            "observedGeneration": set["metadata"]["generation"],
-            "currentRevision": current,
-            "updateRevision": latest,
-            "replicas": pods.len(),
-            "currentReplicas": pods_on(current),
-            "updatedReplicas": pods_on(&latest),
-            "availableReplicas": ready,
-        });
+        let status = self
+            .storage
+            .model_of(&set, &revisions)
+            .status(&set["metadata"]["generation"]);
         self.call_or_panic(
             Writer::Controller,
             Call::PutStatus(address_of(Kind::STATEFUL_SET, WEB), json!({"status": status})),
         );
-    }
-
-    /// The pods to create and delete now. Under `OrderedReady`, each waits for the pods before it.
-    fn pod_calls(&self, set: &Value) -> Vec<Call> {
-        let size = count(&set["spec"]["replicas"]);
-        let partition = partition_of(set);
-        let [current, latest] = revisions(set);
-        let is_ordered = set["spec"]["podManagementPolicy"] != "Parallel";
-        let pod = |it| self.storage.pod(set, it);
-        let mut pod_calls = Vec::new();
-        for ordinal in 0..size {
-            if self.storage.get(Kind::POD, &pod_name(ordinal)).is_none() {
-                let metadata = json!({
-                    "labels": {"app": WEB, REVISION: if ordinal < partition { &current } else { &latest }},
-                    "ownerReferences": [{"uid": set["metadata"]["uid"]}],
-                    "finalizers": ["node"],
-                });
-                pod_calls.push(Call::Create(
-                    address_of(Kind::POD, &pod_name(ordinal)),
-                    json!({"metadata": metadata}),
-                ));
-            }
-            if is_ordered && !pod(ordinal).is_some_and(is_ready) {
-                return pod_calls;
-            }
-        }
-        for surplus in (size..MAX_PODS).rev().filter_map(pod) {
-            pod_calls.push(deletion(Kind::POD, surplus));
-            if is_ordered {
-                return pod_calls;
-            }
-        }
-        let is_done = |pod: &Value| revision(pod) == latest && is_ready(pod);
-        let next = (partition..size)
-            .rev()
-            .map(pod)
-            .find(|pod| !pod.is_some_and(is_done))
-            .flatten();
-        pod_calls.extend(
-            next.filter(|pod| revision(pod) != latest)
-                .map(|pod| deletion(Kind::POD, pod)),
-        );
-        pod_calls
     }
 
     /// Starts and stops the pods whose timers have expired, and returns when the next timer will.
