@@ -2529,7 +2529,10 @@ spec:
                 - text
                 type: object
               release:
-                description: "The operator's own record of the release, from which it resumes after a restart. This is not an interface: its shape may change in any version, and editing it is unsafe."
+                description: >-
+                  The operator's own record of the release, from which it resumes after a
+                  restart. Only its `binding` and `summary` are an interface. The rest may change in any
+                  version, and editing any of it is unsafe.
                 type: object
                 x-kubernetes-map-type: atomic
                 x-kubernetes-preserve-unknown-fields: true

@@ -23,7 +23,7 @@ pub use providers::{
 pub use round::{
     Blame, CheckError, Judgement, Measurement, Round, Sources, Step, Traffic, Weighed, check_reachable, judge, weigh,
 };
-use serin_api::resources::{Provider, TargetKind};
+use serin_api::{PerSide, PodNames, resources::Provider};
 
 /// The canary whose traffic is measured.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -32,18 +32,20 @@ pub struct MeasuredCanary {
     pub provider: Provider,
     /// The Canary's namespace.
     pub namespace: String,
-    /// The target's kind, which decides how its pods are named.
-    pub kind: TargetKind,
+    /// The kind by which meshes label its pods' requests.
+    pub workload_kind: &'static str,
+    /// Whether the stable side is a workload of its own, named after the target.
+    pub has_primary: bool,
     /// The side that is judged. In a release that is the candidate.
     pub side: serin_api::Side,
     /// The target's name.
     pub target: String,
-    /// For a StatefulSet, the ordinals of the stable side's pods and of the candidate's.
-    pub ordinals: [std::ops::Range<u32>; 2],
+    /// How the names of each side's pods go on from their workload's.
+    pub pod_names: PerSide<PodNames>,
     /// The name of the main Service, without `-canary`.
     pub service: String,
-    /// The cluster addresses of the stable side's Service and of the candidate's.
-    pub service_addresses: [Option<String>; 2],
+    /// The cluster address of each side's Service.
+    pub service_addresses: PerSide<Option<String>>,
     /// The Service's port.
     pub port: u16,
     /// The user's Ingress or ApisixRoute, or the candidate's Knative revision.

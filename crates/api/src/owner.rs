@@ -167,6 +167,14 @@ impl Owner {
     }
 }
 
+/// The uids of the Canaries that own `object`. Those that share a source share Flagger's copy of it too.
+pub fn canaries_of(object: &Value) -> impl Iterator<Item = &str> {
+    let references = crate::items(&object["metadata"]["ownerReferences"]);
+    references
+        .filter(|it| it["kind"] == crate::crd::CANARY.name)
+        .filter_map(|it| it["uid"].as_str())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -94,6 +94,9 @@ fn hash_json(hash: &mut Sha256, value: &Value) {
     }
 }
 
+/// On a Knative Service: the revision that is its stable side.
+pub const PRIMARY_REVISION: &str = "flagger.app/primary-revision";
+
 #[cfg(test)]
 mod tests {
     use serde_json::json;

@@ -1,5 +1,7 @@
 //! The two sides of a release, in terms that hold for any kind of workload.
 
+use std::ops::Range;
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -13,6 +15,11 @@ pub enum Side {
     Stable,
     /// The version under test, which users know as the canary.
     Candidate,
+}
+
+impl Side {
+    /// Every side, the stable one first.
+    pub const ALL: [Self; 2] = [Self::Stable, Self::Candidate];
 }
 
 /// How many pods a side has. The default is that of a workload that does not exist.
@@ -75,6 +82,8 @@ pub struct Candidate {
     pub dip: Dip,
     /// What decides the number of pods, on both sides.
     pub sizing: Sizing,
+    /// Whether it only leads to pods that serin neither starts nor stops. Each side then counts as one pod.
+    pub has_no_pods: bool,
     /// Whether serin chose its size for a split by pods, so that the size says nothing of what the application needs.
     pub is_sized_by_serin: bool,
     /// Whether its size is a count that the user has just given, which is meant for the stable side.
@@ -102,10 +111,20 @@ pub enum Sizing {
         /// Whether the autoscaler may scale the stable side to zero.
         may_idle: bool,
     },
-    /// The nodes that it fits. It can only be turned on or off.
-    DaemonSet,
-    /// It has no pods of its own, and counts as one that is always there.
-    Service,
+    /// Its own controller, as by the nodes that it fits. serin can at most turn it on or off.
+    Controller,
+}
+
+/// How the names of a side's pods go on from their workload's.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum PodNames {
+    /// With the hash of their template, and five random characters.
+    #[default]
+    Hashed,
+    /// With five random characters.
+    Random,
+    /// With one of these numbers. A pod that is replaced keeps its name.
+    Ordinals(Range<u32>),
 }
 
 /// A port that a pod template declares.

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Side;
+use crate::{PerSide, Side};
 
 /// A whole percentage from 0 to 100.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -76,39 +76,6 @@ impl fmt::Display for Percent {
     }
 }
 
-/// What gives the candidate its share of the work. This is a stored format.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub enum TrafficMode {
-    /// A router, or the main Service's selector.
-    #[default]
-    Routes,
-    /// Its number of pods among the main Service's endpoints.
-    Endpoints,
-    /// Its number of pods, which fetch their own work.
-    Workers,
-    /// Its number of pods within one workload, whose last ones are updated in place.
-    #[serde(rename = "ordinals")]
-    StatefulSet,
-}
-
-impl TrafficMode {
-    /// Whether a share is a number of pods.
-    pub fn is_by_pods(self) -> bool {
-        self != Self::Routes
-    }
-
-    /// Whether the stable side is a workload that gives up a pod for each of the candidate's.
-    pub fn shares_replicas(self) -> bool {
-        matches!(self, Self::Endpoints | Self::Workers)
-    }
-
-    /// Whether serin manages Services. Without them, a pod takes work as soon as it runs.
-    pub fn has_services(self) -> bool {
-        matches!(self, Self::Routes | Self::Endpoints)
-    }
-}
-
 /// Where an application's traffic goes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -142,14 +109,19 @@ impl Split {
     /// The share of routed traffic that `side` gets. How many requests meet a match is not known, so the stable side
     /// must be ready for all of them.
     pub fn share(self, side: Side) -> Percent {
+        self.weights()[side]
+    }
+
+    /// That share, for each side.
+    pub fn weights(self) -> PerSide<Percent> {
         let candidate = match self {
             Self::Weighted(weight) => weight,
             Self::Matched(_) | Self::Mirrored => Percent::NONE,
             Self::Evacuated | Self::HandedBack => Percent::ALL,
         };
-        match side {
-            Side::Candidate => candidate,
-            Side::Stable => candidate.rest(),
+        PerSide {
+            stable: candidate.rest(),
+            candidate,
         }
     }
 }

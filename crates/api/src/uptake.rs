@@ -87,4 +87,14 @@ impl Lag {
             ..self
         }
     }
+
+    /// The lag of two routers that are moved together.
+    pub fn slowest(self, other: Self) -> Self {
+        Self {
+            route: self.route.max(other.route),
+            endpoints: self.endpoints.max(other.endpoints),
+            drain: self.drain.max(other.drain),
+            gate_label: self.gate_label.or(other.gate_label),
+        }
+    }
 }

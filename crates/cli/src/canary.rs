@@ -5,11 +5,10 @@ use std::time::Duration;
 use serde::Deserialize;
 use serde_json::Value;
 use serin_api::{
-    Binding, Defaults, Owner, Plan, SpecError, crd,
+    Binding, Defaults, Owner, Plan, PublicRelease, ReleaseSummary, SpecError, Warning, crd,
     resources::{CanaryStatus, Provider},
 };
-use serin_release::State;
-use serin_traffic::Router;
+use serin_plan::{Settings, Source};
 use tokio::time::{Instant, sleep};
 
 use crate::{
@@ -23,10 +22,12 @@ pub struct Canary {
     pub json: Value,
     pub owner: Owner,
     pub status: CanaryStatus,
-    /// The state machine's stored state. It is the default until an operator has written one.
-    pub state: State,
+    /// Where its release stands. It is the default until an operator has written one.
+    pub summary: ReleaseSummary,
     pub plan: Result<Plan, SpecError>,
     stored_binding: Option<Binding>,
+    /// Whether its release was stored by an operator that wrote no summary.
+    lacks_summary: bool,
 }
 
 /// The operator's own validation, under an operator with these two flags.
@@ -40,29 +41,37 @@ pub fn plan(spec: &Value, provider: Provider, min_interval: Duration) -> Result<
         drain: None,
         kstatus: false,
     };
-    Plan::new(spec, &defaults, |choice| Router::of(choice).capabilities)
+    // Its other flags only rule more out, and the namespace matters only to those.
+    let settings = Settings {
+        defaults: &defaults,
+        holds_edits: true,
+        cross_namespace_refs: true,
+    };
+    Source::read(spec)?.plan("", settings)
 }
 
-/// The warnings for a valid `plan`, each as a sentence that names its field.
-pub fn warnings(plan: &Plan) -> impl Iterator<Item = &str> {
-    let unchecked = "spec.analysis has no metric, hook or Job that can fail, so each release is unchecked";
-    plan.warnings
-        .iter()
-        .map(String::as_str)
-        .chain(plan.is_unchecked().then_some(unchecked))
+/// The operator's warnings for a valid `plan`, and one more if it checks nothing.
+pub fn warnings(plan: &Plan) -> impl Iterator<Item = Warning> {
+    let unchecked = || {
+        Warning::about(
+            "spec.analysis",
+            " has no metric, hook or Job that can fail, so each release is unchecked",
+        )
+    };
+    plan.warnings.iter().cloned().chain(plan.is_unchecked().then(unchecked))
 }
 
 impl Canary {
     pub fn new(json: Value) -> Self {
-        let (metadata, record) = (&json["metadata"], &json["status"]["release"]);
-        let stored_binding = Binding::deserialize(&record["binding"]).ok();
-        // The operator's flags cannot be seen from here, but the provider that it chose can.
+        let metadata = &json["metadata"];
+        let status = CanaryStatus::deserialize(&json["status"]).unwrap_or_default();
+        let (stored_binding, summary) = PublicRelease::of(&status).map(|it| (it.binding, it.summary)).unzip();
+        // The operator's flags cannot be seen from here, but the provider that it chose can. A kind's own router is no
+        // choice of the operator's.
         let chosen = stored_binding
             .as_ref()
-            .map(|binding| binding.provider)
-            .filter(|it| *it != Provider::Knative);
-        let mut state = State::deserialize(&record["state"]).unwrap_or_default();
-        state.migrate();
+            .filter(|binding| serin_workload::of(binding.kind).properties().own_router.is_none())
+            .map(|binding| binding.provider);
         Self {
             owner: Owner {
                 namespace: text(&metadata["namespace"]).into(),
@@ -70,8 +79,9 @@ impl Canary {
                 uid: text(&metadata["uid"]).into(),
                 by_label: false,
             },
-            status: CanaryStatus::deserialize(&json["status"]).unwrap_or_default(),
-            state,
+            status,
+            lacks_summary: summary == Some(None),
+            summary: summary.flatten().unwrap_or_default(),
             plan: plan(&json["spec"], chosen.unwrap_or(Provider::Istio), Duration::ZERO),
             stored_binding,
             json,
@@ -116,6 +126,17 @@ impl Canary {
             (Some(binding), _) | (None, Ok(Plan { binding, .. })) => Ok(binding),
             (None, Err(error)) => Err(Error::Failed(format!("Canary {} is invalid: {error}", self.name()))),
         }
+    }
+
+    /// Fails if the operator is too old to say where the release stands, which a command must not guess.
+    pub fn require_summary(&self) -> Result<()> {
+        if self.lacks_summary {
+            return Err(Error::Failed(format!(
+                "the status of {} was written by an older serin; upgrade the operator, or use the plugin of its version",
+                self.name()
+            )));
+        }
+        Ok(())
     }
 
     pub fn generation(&self) -> Option<i64> {

@@ -84,7 +84,7 @@ pub async fn patch_and_wait(cluster: &Cluster, canary: &Canary, mut patch: Value
     patch["metadata"]["uid"] = json!(canary.owner.uid);
     let wanted = Canary::new(cluster.patch(crd::CANARY, canary.name(), &patch).await?);
     // Suspending by label does not change the generation, so the stored state has to show it.
-    let shows_suspension = |now: &Canary| now.state.suspended_since.is_some() == wanted.is_suspended();
+    let shows_suspension = |now: &Canary| now.summary.suspended == wanted.is_suspended();
     let is_seen = |now: &Canary| {
         now.status.observed_generation >= wanted.generation()
             && (patch["metadata"]["labels"].is_null() || shows_suspension(now))

@@ -83,13 +83,15 @@ impl Cluster {
             kubeconfig,
             _runtime: runtime,
         };
-        let binding = json!({"kind": kind, "target": "web", "service": "web", "provider": provider});
-        let state = json!({"stage": {"name": "Unseen"}, "runs": 2, "size": 1, "promoted": "r1", "applied": "r2"});
+        let division = if kind == "StatefulSet" { "ordinals" } else { "routes" };
+        let binding =
+            json!({"kind": kind, "target": "web", "service": "web", "provider": provider, "division": division});
+        let summary = json!({"promoted": "r1", "applied": "r2"});
         cluster.add(
             "canaries",
             "web",
             "",
-            json!({"status": {"release": {"binding": binding, "state": state}}}),
+            json!({"status": {"release": {"binding": binding, "summary": summary}}}),
         );
         cluster
     }

@@ -119,6 +119,14 @@ impl Context {
         self.handle.lease.as_ref().is_some_and(Lease::is_standby)
     }
 
+    pub fn plan_settings(&self) -> serin_plan::Settings<'_> {
+        serin_plan::Settings {
+            defaults: &self.defaults,
+            holds_edits: self.workloads.holds_edits,
+            cross_namespace_refs: self.cross_namespace_refs,
+        }
+    }
+
     pub fn new(setup: Setup) -> prometheus::Result<(Self, Queues)> {
         let Setup {
             cluster,

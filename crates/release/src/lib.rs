@@ -26,7 +26,7 @@
 
 mod decision;
 mod draft;
-mod flagger_import;
+
 mod flow;
 mod group;
 mod jobs;
@@ -45,7 +45,7 @@ mod task;
 mod writes;
 
 pub use decision::{Decision, DesiredHold, DesiredSize, DesiredStable, DesiredState, Entry, Outcome, ReleaseEvent};
-pub use flagger_import::FlaggerImport;
+
 pub use group::{
     Assignment, Directive, GroupDecision, GroupEnding, GroupEvent, GroupObservation, GroupStage, GroupState,
     GroupWaitReason, Member, MemberFailure, Membership, Participant, Progress, RunId, RunSummary, Vote, decide_group,

@@ -101,7 +101,7 @@ impl Observation {
 
     /// Whether the candidate has been asked to run pods that could be stopped.
     pub(crate) fn candidate_is_up(&self) -> bool {
-        self.candidate.capacity.size > 0 && self.candidate.sizing != Sizing::Service
+        self.candidate.capacity.size > 0 && !self.candidate.has_no_pods
     }
 
     pub(crate) fn is_autoscaled(&self) -> bool {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use serin_api::{Revision, Side, Sizing, Split};
+use serin_api::{Revision, Side, Split};
 
 use crate::{
     Cause, Ending, Entry, Observation, Outcome, Run, Stage, State,
@@ -164,7 +164,7 @@ impl RestoredHistory {
         } else {
             Some(latest.clone())
         };
-        let has_pods = !sides(observation).is_idle && observation.candidate.sizing != Sizing::Service;
+        let has_pods = !sides(observation).is_idle && !observation.candidate.has_no_pods;
         // A withdrawal also saves a promoted template that the history lacks.
         if has_pods || (is_promoted && self.entry(&latest).is_none()) {
             let number = self.entry(&latest).map_or(state.runs, |entry| entry.run);

@@ -1,10 +1,10 @@
 //! Keeping traffic where it is through someone else's edit, such as an apply of the application's manifests.
 
 use serde_json::{Map, Value, json};
+use serin_api::PRIMARY_REVISION;
 use serin_api::{Kind, items, items_mut, resources::RouteKind};
 
 use crate::{
-    PRIMARY_REVISION,
     original::{ORIGINAL, Original},
     ports::is_same_port,
     replaced::{REPLACED_PREFIX, ReplacedAnnotation},
@@ -16,7 +16,7 @@ pub const MARKS: [&str; 2] = [ORIGINAL, PRIMARY_REVISION];
 
 /// What to store when someone other than serin updates an adopted Service from `old` to `new`, which must have the
 /// current [`MARKS`]. It keeps leading to the same pods and ports, and the requested values are saved as the user's.
-pub fn admit_service(old: &Value, new: &Value) -> Value {
+pub(crate) fn admit_service(old: &Value, new: &Value) -> Value {
     let mut admitted = new.clone();
     let mut original = Original::of(new);
     // If its saved original differs from the stored one, this webhook has processed the edit already.
@@ -55,7 +55,7 @@ pub fn admit_service(old: &Value, new: &Value) -> Value {
 }
 
 /// The same for a Knative Service, whose revisions keep their shares. Its tags are the user's.
-pub fn admit_knative(old: &Value, new: &Value) -> Value {
+pub(crate) fn admit_knative(old: &Value, new: &Value) -> Value {
     let mut admitted = new.clone();
     let is_tagged = |entry: &&Value| entry["tag"].as_str().is_some_and(|tag| !tag.is_empty());
     let (was, asked) = (&old["spec"]["traffic"], &new["spec"]["traffic"]);
@@ -189,4 +189,13 @@ fn is_split_of(schema: &RouteSchema, live: &Value, asked: &Value, services: &[&s
 /// Splits `host` at its first dot. Istio's backends may have a fully qualified host.
 fn name_and_domain(host: &str) -> (&str, &str) {
     host.split_at(host.find('.').unwrap_or(host.len()))
+}
+
+/// What to store when someone other than serin updates a Service, or a router's own kind of Service, that is held.
+pub fn admit_held(kind: serin_api::Kind, old: &Value, new: &Value) -> Value {
+    if kind == serin_api::Kind::SERVICE {
+        admit_service(old, new)
+    } else {
+        admit_knative(old, new)
+    }
 }

@@ -3,11 +3,11 @@
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use serin_api::{
-    ContainerPort, Kind, Lag, Metadata, Objection, Owner, Plan, Revision, Selector, Side, Split, resources::TargetKind,
+    ContainerPort, Kind, Lag, Metadata, Objection, Owner, PerSide, Plan, Revision, Selector, ServiceSource, Side, Split,
 };
 
 use crate::{
-    LookedUp, Lookup, Object, Router,
+    LookedUp, Lookup, Object, RoutedApp,
     object::{Body, HandBack},
     ports,
     services::{self, LiveServices},
@@ -59,14 +59,9 @@ pub enum Cookies {
     Expire(u32),
 }
 
-/// The revisions on the two sides, for a router that sends traffic to revisions and not to Services.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Revisions<'a> {
-    /// The one that the stable side serves.
-    pub stable: Option<&'a Revision>,
-    /// The one under test, or else the user's latest.
-    pub candidate: Option<&'a Revision>,
-}
+/// For a router that sends traffic to revisions and not to Services: the one that the stable side serves, and the one
+/// under test or else the user's latest.
+pub type Revisions<'a> = PerSide<Option<&'a Revision>>;
 
 /// The application whose traffic is routed.
 #[derive(Clone, Copy, Debug)]
@@ -81,10 +76,8 @@ pub struct App<'a> {
     pub settings: &'a Settings,
     /// The label that tells its two sides apart, or `None` if there is no workload left to read it from.
     pub selector: Option<&'a Selector>,
-    /// The ports that the primary's containers declare.
-    pub stable_ports: &'a [ContainerPort],
-    /// The ports that the target's containers declare.
-    pub candidate_ports: &'a [ContainerPort],
+    /// The ports that each side's containers declare.
+    pub ports: PerSide<&'a [ContainerPort]>,
     /// Whether some of the primary's pods may be of an earlier template.
     pub stable_is_updating: bool,
     /// What each side runs.
@@ -102,8 +95,8 @@ pub struct App<'a> {
     /// The current time, for a router that moves in timed steps. `None` if there will be no later write, so that each
     /// split is reached in one step.
     pub now: Option<Timestamp>,
-    /// Whether the stable side has a ready pod, and whether the candidate has.
-    pub has_pods: [bool; 2],
+    /// Whether each side has a ready pod.
+    pub has_pods: PerSide<bool>,
     /// Whether traffic has yet to leave the user's workload for the first time.
     pub is_adopting: bool,
     /// Whether the spec names another router or Service, which is used only once the user's routes are handed back.
@@ -113,17 +106,18 @@ pub struct App<'a> {
 impl App<'_> {
     /// The objects that must be [found](App::found) before anything is rendered.
     pub fn references(&self) -> Vec<Reference> {
-        (self.router().references)(self)
+        self.routers().flat_map(|app| (app.router.references)(&app)).collect()
     }
 
     /// What must be [looked up](App::looked_up) once those have been found.
     pub fn lookups(&self) -> Vec<Lookup> {
-        (self.router().lookups)(self)
+        self.routers().flat_map(|app| (app.router.lookups)(&app)).collect()
     }
 
-    /// Why the router cannot split traffic as things stand, if it cannot.
+    /// Why a router cannot split traffic as things stand, if it cannot.
     pub fn routing_problem(&self) -> Option<String> {
-        (self.router().validate_references)(self).err()
+        self.routers()
+            .find_map(|app| (app.router.validate_references)(&app).err())
     }
 
     /// Whether the Canary has created nothing yet, and so can be blocked with no harm done.
@@ -137,10 +131,11 @@ impl App<'_> {
         listed.split(',').any(|listed| listed.trim() == entry)
     }
 
-    /// How long the router is given to follow a change.
+    /// How long the slowest router is given to follow a change.
     pub fn lag(&self) -> Lag {
         let rules = &self.plan.rules;
-        let Some(lag) = (self.router().lag)(self) else {
+        let of_router = |app: RoutedApp| (app.router.lag)(&app).unwrap_or(app.router.capabilities.lag);
+        let Some(lag) = self.routers().map(of_router).reduce(Lag::slowest) else {
             return rules.lag;
         };
         rules.chosen_drain.map_or(lag, |drain| lag.with_drain(drain))
@@ -148,7 +143,7 @@ impl App<'_> {
 
     /// When to render `split` again, if what is rendered now is only a step towards it.
     pub fn next_overlap_change(&self, split: Split) -> Option<Timestamp> {
-        (self.router().next_overlap_change)(self, split)
+        self.routers().filter_map(|app| app.next_overlap_change(split)).min()
     }
 
     /// Says which port of the primary does not lead where the manifests ask, if no release will put that right.
@@ -163,7 +158,8 @@ impl App<'_> {
     /// Why the router does not follow `split`, going by a `report` on `object`: its `kind`, `generation`, `metadata`,
     /// `spec` and `status`.
     pub fn objection(&self, split: Split, object: &Object, report: &Value) -> Option<Objection> {
-        let objection = (self.router().objection)(self, split, report)?;
+        let app = self.routers().find(|app| Some(app.routing.choice) == object.router)?;
+        let objection = (app.router.objection)(&app, split, report)?;
         Some(objection.map_message(|why| format!("{} {} {why}", object.kind.name, object.name)))
     }
 
@@ -174,35 +170,41 @@ impl App<'_> {
             .then(|| services::for_sides(self))
             .into_iter()
             .flatten();
-        let routers = (self.router().side_objects)(self)
-            .into_iter()
+        let routers = self
+            .routers()
+            .flat_map(RoutedApp::side_objects)
             .map(|object| Object { sides: None, ..object });
         services.chain(routers).collect()
     }
 
-    /// The objects that decide where traffic goes: the router's, the main Service, and the user's other Services.
+    /// The objects that decide where traffic goes: the routers', the main Service, and the user's other Services.
     /// A hand-back includes the side objects too.
     pub fn routing(&self, split: Split) -> Vec<Object> {
-        let mut objects = (self.router().render)(self, split);
-        // A router that moves in timed steps has its routes handed back only at the last step. The Services are handed
-        // back at once.
-        let unfinished = if self.next_overlap_change(split).is_some() {
-            objects.len()
-        } else {
-            0
-        };
-        objects.extend(self.has_services().then(|| services::main(self, split)));
-        objects.extend(services::others(self, split));
-        if split == Split::HandedBack {
+        let new_owner = || {
             let (kind, name) = (self.plan.binding.target_kind(), &self.plan.binding.target);
-            let new_owner = self
-                .target_uid
-                .map(|uid| json!({"apiVersion": kind.api_version(), "kind": kind.name, "name": name, "uid": uid}));
-            for object in objects.iter_mut().skip(unfinished) {
-                object.hand_back = Some(HandBack {
-                    new_owner: new_owner.clone(),
-                });
+            let uid = self.target_uid?;
+            Some(json!({"apiVersion": kind.api_version(), "kind": kind.name, "name": name, "uid": uid}))
+        };
+        let hand_back = (split == Split::HandedBack).then(|| HandBack { new_owner: new_owner() });
+        // One that the spec no longer names is handed back at any split.
+        let handed_back = |object: Object| Object {
+            hand_back: hand_back.clone().or(object.hand_back),
+            ..object
+        };
+
+        let mut objects = Vec::new();
+        for app in self.routers() {
+            let routes = app.render(split);
+            // A router that moves in timed steps has its routes handed back only at the last step.
+            if hand_back.is_some() && app.next_overlap_change(split).is_none() {
+                objects.extend(routes.map(handed_back));
+            } else {
+                objects.extend(routes);
             }
+        }
+        let main = self.has_services().then(|| services::main(self, split));
+        objects.extend(main.into_iter().chain(services::others(self, split)).map(handed_back));
+        if split == Split::HandedBack {
             // Side objects get no new owner: ours are deleted, and the user's are handed back.
             let mut side_objects = self.side_objects();
             side_objects.retain(|side_object| {
@@ -218,14 +220,19 @@ impl App<'_> {
         objects
     }
 
-    pub(crate) fn router(&self) -> &'static Router {
-        Router::of(self.plan.routing.choice)
+    /// This application as each of its routers sees it.
+    pub(crate) fn routers(&self) -> impl Iterator<Item = RoutedApp<'_>> {
+        self.plan.routers.iter().map(|routing| RoutedApp::new(self, routing))
     }
 
-    /// Whether the three Services are rendered here. They are not if the target is itself a Service: it is then the
-    /// main Service, and its two copies are the sides.
+    /// Whether the sides' Services take this label or annotation from the main one.
+    pub(crate) fn sides_take_metadata(&self, key: &str) -> bool {
+        self.routers().any(|app| (app.router.side_metadata)(key))
+    }
+
+    /// Whether the three Services are rendered here.
     pub(crate) fn has_services(&self) -> bool {
-        self.plan.binding.kind != TargetKind::Service && self.plan.binding.traffic_mode.has_services()
+        self.plan.service.source == Some(ServiceSource::Generated)
     }
 
     /// The name of the main Service.
@@ -235,7 +242,7 @@ impl App<'_> {
 
     /// The names of the stable side's Service and the candidate's.
     pub(crate) fn sides(&self) -> [String; 2] {
-        [Side::Stable, Side::Candidate].map(|side| self.plan.binding.service_of(side))
+        Side::ALL.map(|side| self.plan.binding.service_of(side))
     }
 
     pub(crate) fn port(&self) -> u64 {
@@ -257,6 +264,7 @@ impl App<'_> {
             stops_flux: true,
             needs_finalizer: self.settings.needs_finalizer(kind),
             hand_back: None,
+            router: None,
         }
     }
 

@@ -3,7 +3,7 @@
 use serde_json::Value;
 use serin_api::{Affinity, Clause, Match, Percent, Side, Split};
 
-use crate::{App, Cookies};
+use crate::{Cookies, RoutedApp};
 
 /// Some requests, and where they go. A request takes the first lane that it matches.
 #[derive(Clone, Debug)]
@@ -27,7 +27,7 @@ pub(crate) struct Backend {
     pub cookie: Option<String>,
 }
 
-impl App<'_> {
+impl RoutedApp<'_> {
     /// The stable side and then the candidate, or the main Service alone once that has been handed back.
     pub(crate) fn backends(&self, split: Split) -> Vec<Backend> {
         let backend = |service, port, weight| Backend {
@@ -43,12 +43,13 @@ impl App<'_> {
                 Percent::ALL,
             )];
         }
-        let side = |side| backend(self.plan.binding.service_of(side), self.port(), split.share(side));
-        vec![side(Side::Stable), side(Side::Candidate)]
+        let of_side =
+            |(side, weight): (Side, &Percent)| backend(self.plan.binding.service_of(side), self.port(), *weight);
+        split.weights().iter().map(of_side).collect()
     }
 
     pub(crate) fn lanes(&self, split: Split) -> Vec<Lane> {
-        let routing = &self.plan.routing;
+        let routing = self.routing;
         let mut default_lane = self.lane(routing.requests.clone(), split);
         default_lane.mirrored = split == Split::Mirrored;
         if split == Split::HandedBack {
@@ -102,7 +103,7 @@ impl App<'_> {
     }
 
     fn requests_with(&self, cookie: &str) -> Vec<Match> {
-        let requests = self.plan.routing.requests.iter().cloned();
+        let requests = self.routing.requests.iter().cloned();
         requests
             .filter_map(|request| request.and([Affinity::clause(cookie)]).ok())
             .collect()

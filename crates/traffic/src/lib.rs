@@ -16,11 +16,13 @@ mod object;
 mod original;
 mod ports;
 mod replaced;
+mod routed_app;
 mod routers;
 mod services;
 #[cfg(test)]
 mod tests;
 
+use self::routed_app::RoutedApp;
 pub use self::{
     app::{App, Cookies, Found, Reference, Revisions, Settings},
     lookup::{IN_ANY_NAMESPACE, LookedUp, Lookup, lookup_keys, optional_kinds},
@@ -28,6 +30,6 @@ pub use self::{
     original::{is_adopted, is_selector_reset, users_selector},
     ports::without_new_node_ports,
     replaced::edited_routes,
-    routers::{CANARY_ANNOTATIONS, Router, knative::PRIMARY_REVISION},
+    routers::{CANARY_ANNOTATIONS, Router},
     services::{LiveServices, OtherService},
 };

@@ -40,6 +40,8 @@ pub struct Object {
     pub(crate) needs_finalizer: bool,
     /// Set when the object is to be handed back.
     pub(crate) hand_back: Option<HandBack>,
+    /// The router that rendered it, unless it is a Service.
+    pub(crate) router: Option<serin_api::RouterChoice>,
 }
 
 /// The wanted spec, and how much of it serin manages.

@@ -33,7 +33,7 @@ pub(crate) fn of_main(app: &App, side: Option<Side>) -> Vec<Value> {
         ports[main]["name"] = json!("http");
     }
     // An unanalysed revision's ports never reach this Service's clients.
-    add_discovered_ports(app, &mut ports, main, app.stable_ports);
+    add_discovered_ports(app, &mut ports, main, app.ports.stable);
     if side != Some(Side::Candidate) {
         keep_stable_targets(app, &mut ports, app.services.stable.as_ref());
     }
@@ -43,8 +43,8 @@ pub(crate) fn of_main(app: &App, side: Option<Side>) -> Vec<Value> {
 /// The ports of the Service that always selects `side`.
 pub(crate) fn of_side(app: &App, side: Side) -> Vec<Value> {
     let (live, declared) = match side {
-        Side::Stable => (app.services.stable.as_ref(), app.stable_ports),
-        Side::Candidate => (app.services.candidate.as_ref(), app.candidate_ports),
+        Side::Stable => (app.services.stable.as_ref(), app.ports.stable),
+        Side::Candidate => (app.services.candidate.as_ref(), app.ports.candidate),
     };
     let mut ports = users_ports(app, live);
     for mut inherited in users_ports(app, app.services.main.as_ref()) {
@@ -107,7 +107,7 @@ fn with_main_port(app: &App, ports: &mut Vec<Value>) -> usize {
         });
     let port = &mut ports[main];
     if let Some(target) = asked.target.as_ref().map(|target| json!(target)) {
-        let leads_to = |target: &Value| declared_port(app.candidate_ports, "TCP", target);
+        let leads_to = |target: &Value| declared_port(app.ports.candidate, "TCP", target);
         if leads_to(&target).is_none() || leads_to(&target) != leads_to(&port["targetPort"]) {
             port["targetPort"] = target;
         }
@@ -154,10 +154,10 @@ fn keep_stable_targets(app: &App, ports: &mut [Value], served: Option<&Value>) {
         };
         let on = |declared, target| declared_port(declared, protocol(port), target);
         // If no container declares the port, use the manifest's value.
-        let Some(old) = on(app.stable_ports, now) else { continue };
+        let Some(old) = on(app.ports.stable, now) else { continue };
         let kept = match (
-            on(app.stable_ports, &port["targetPort"]),
-            on(app.candidate_ports, &port["targetPort"]),
+            on(app.ports.stable, &port["targetPort"]),
+            on(app.ports.candidate, &port["targetPort"]),
         ) {
             (Some(new), _) if new == old && app.stable_is_updating => now.clone(),
             (Some(_), _) => continue,
@@ -243,7 +243,7 @@ pub(crate) fn outdated_target_port_warning(app: &App) -> Option<String> {
     of_side(app, Side::Candidate).iter().find_map(|asked| {
         let kept = &stable.iter().find(|port| is_same_port(port, asked))?["targetPort"];
         let target = &asked["targetPort"];
-        (kept != target && declared_port(app.candidate_ports, protocol(asked), target).is_none()).then(|| {
+        (kept != target && declared_port(app.ports.candidate, protocol(asked), target).is_none()).then(|| {
             format!(
                 "port {} still leads to {kept}, since no container declares the port {target}",
                 asked["port"]

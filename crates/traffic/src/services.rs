@@ -1,7 +1,7 @@
 //! The three Services that every application gets, and the user's others that select its pods.
 
 use serde_json::{Value, json};
-use serin_api::{Kind, Metadata, POOL_LABEL, Selector, Side, Split, TrafficMode, items_mut, label_map};
+use serin_api::{Kind, Metadata, POOL_LABEL, Selector, Side, Split, items_mut, label_map};
 
 use crate::{
     App, Object,
@@ -82,7 +82,7 @@ fn already_inherited(app: &App, side: Side) -> Metadata {
     };
     let [labels, annotations] = ["labels", "annotations"].map(|section| {
         let mut entries = label_map(&live["metadata"][section]);
-        entries.retain(|key, _| (app.router().side_metadata)(key));
+        entries.retain(|key, _| app.sides_take_metadata(key));
         entries
     });
     Metadata { labels, annotations }
@@ -103,7 +103,9 @@ pub(crate) fn inherited_by_sides(app: &App) -> Metadata {
                 .map(|live| label_map(&live["metadata"][section]))
                 .unwrap_or_default();
             entries.extend(asked);
-            entries.retain(|key, _| (app.router().side_metadata)(key) && !hides_from_gateways(app, key));
+            entries.retain(|key, _| {
+                app.sides_take_metadata(key) && !app.routers().any(|app| hides_from_gateways(&app, key))
+            });
             entries
         });
     Metadata { labels, annotations }
@@ -113,7 +115,7 @@ pub(crate) fn inherited_by_sides(app: &App) -> Metadata {
 fn serving_side(app: &App, split: Split) -> Option<Side> {
     match split {
         Split::Evacuated | Split::HandedBack => Some(Side::Candidate),
-        _ if split.is_shared() && app.plan.binding.traffic_mode == TrafficMode::Endpoints => None,
+        _ if split.is_shared() && app.plan.binding.traffic_mode.pools_pods() => None,
         _ => Some(Side::Stable),
     }
 }

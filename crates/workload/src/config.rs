@@ -137,7 +137,8 @@ pub fn digest(checksums: &Checksums) -> Option<Revision> {
     (!checksums.is_empty()).then(|| Revision::of(&json!(checksums)))
 }
 
-pub(crate) fn references(template: &Value) -> Vec<Reference> {
+/// The ConfigMaps and Secrets that the pods of `template` use.
+pub fn references(template: &Value) -> Vec<Reference> {
     let mut optional = BTreeMap::new();
     for_each_reference(&mut template["spec"].clone(), |source, reference, _| {
         *optional.entry(source).or_insert(true) &= reference["optional"] == true;

@@ -4,31 +4,39 @@
 //! template comes from the [`history`] and never straight from the target, which may have been edited since. A
 //! StatefulSet is both sides at once, which its [`partition`] divides. Objects are plain JSON throughout, so fields
 //! that are newer than this build survive the copy.
+//!
+//! Each kind of workload is one module that implements [`Workload`]. Other code asks that, and never which kind it has.
 
 pub mod admission;
 pub mod config;
 mod deadline;
 mod filter;
 pub mod history;
-pub mod inherited;
+
 pub mod job;
 mod kinds;
 pub mod observed_generation;
+pub mod origin;
 pub mod partition;
 mod placement;
 pub mod pod_labels;
 pub mod pods;
 pub mod primary;
+mod properties;
 pub mod protections;
 pub mod replicas;
 pub mod revert;
 pub mod scaler;
 pub mod target;
+mod traits;
+mod view;
 
-use serde::{Deserialize, Serialize};
-use serin_api::{Capacity, Claim, ContainerPort, Dip, Hold, LabelMap, Revision, hold::Marks, resources::TargetKind};
-
-pub use self::kinds::{knative::latest_revision, service::copy_service, stateful_set::Ordinals, template_of};
+pub use self::{
+    kinds::{of, of_object_kind, service::copy_service, stateful_set::Ordinals, template_of, with_pod_template},
+    properties::{GenerationMark, Properties},
+    traits::{Copied, Layout, LiveTarget, ObservedSides, Within, Workload},
+    view::View,
+};
 pub use deadline::Deadline;
 pub use filter::copy_metadata;
 
@@ -47,69 +55,6 @@ pub struct Settings {
 
 /// The selector labels of an operator that is told no others.
 pub const SELECTOR_LABELS: &str = "app,name,app.kubernetes.io/name";
-
-/// All that the cache keeps of a workload.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct View {
-    /// Its kind.
-    pub kind: TargetKind,
-    /// Its uid.
-    pub uid: String,
-    /// Its generation.
-    pub generation: i64,
-    /// Whether it is being deleted.
-    pub deleting: bool,
-    /// The labels that it selects its pods by.
-    pub selects: LabelMap,
-    /// The labels of its pod template.
-    pub pod_labels: LabelMap,
-    /// For a primary, whether it has the [`PROTECTED`](protections::PROTECTED) mark.
-    pub is_protected: bool,
-    /// The digest of the labels and annotations that a copy takes from it, or for a primary, that it last took.
-    pub metadata: Option<Revision>,
-    /// The marks that the admission webhook reads.
-    pub marks: Marks,
-    /// Whether that webhook pauses it in any write that edits its template, so that serin need not pause it in advance.
-    pub is_paused_on_edit: bool,
-    /// Whether its owner has paused it during serin's hold.
-    pub has_owners_pause: bool,
-    /// The replica counts in its annotations.
-    pub counts: replicas::Counts,
-    /// The digest of its pod template.
-    pub digest: Revision,
-    /// For a primary, the revision that it was pointed at.
-    pub revision: Option<Revision>,
-    /// For a primary, the config that was promoted with that revision.
-    pub copies: config::Checksums,
-    /// The ConfigMaps and Secrets that its pods use.
-    pub references: Vec<config::Reference>,
-    /// The ports of its containers, less those of mesh proxies.
-    pub ports: Vec<ContainerPort>,
-    /// The Canary that it belongs to.
-    pub claim: Option<Claim>,
-    /// Why it cannot be a target, if it cannot.
-    pub unsupported_reason: Option<String>,
-    /// Its pods.
-    pub capacity: Capacity,
-    /// Whether edits reach its pods.
-    pub hold: Hold,
-    /// The Canary that paused it or holds its partition, as its annotation says.
-    pub held_by: Option<String>,
-    /// The `resourceVersion` of the Canary for which it last had a [`fence`](target::fence).
-    pub fenced_for: Option<String>,
-    /// For a DaemonSet, the digest of the template that its owner has asked to go back from.
-    pub undo: Option<Revision>,
-    /// The size that serin last gave it in a split by pods, while it has the annotation for that.
-    pub sized_to: Option<u32>,
-    /// Whether its template has the pool's label.
-    pub pooled: bool,
-    /// For a StatefulSet, how its pods are divided between the two sides.
-    pub ordinals: Option<Ordinals>,
-    /// Who set its progress deadline.
-    pub deadline: Deadline,
-    /// How many pods an update may take away.
-    pub dip: Dip,
-}
 
 /// The annotations that serin writes on workloads. They are a stored format.
 mod mark {

@@ -4,9 +4,9 @@
 //! it. A GitOps tool judges each object alone, so only the target can show that the status is out of date.
 
 use serde_json::{Value, json};
-use serin_api::{hold::OBSERVED_GENERATION, resources::TargetKind};
+use serin_api::hold::OBSERVED_GENERATION;
 
-use crate::View;
+use crate::{GenerationMark, View};
 
 /// Whether `target` should have the annotation, and has none or an old one.
 pub fn is_outdated(target: &View) -> bool {
@@ -19,8 +19,8 @@ pub fn annotate(patch: &mut Value, target: &View) {
     if !gets_annotation(target) {
         return;
     }
-    // A Deployment's generation counts changes to its annotations too.
-    let is_counted = target.kind == TargetKind::Deployment || !patch["spec"].is_null();
+
+    let is_counted = mark_of(target) == GenerationMark::Counted || !patch["spec"].is_null();
     let generation = target.generation.saturating_add(is_counted.into());
     // To write the value that is there would change nothing. A restore from backup can bring such an annotation.
     let changes_nothing = patch.is_null() && target.marks.observed_generation == Some(generation);
@@ -32,20 +32,25 @@ pub fn annotate(patch: &mut Value, target: &View) {
     patch["metadata"]["annotations"][OBSERVED_GENERATION] = annotation;
 }
 
-/// The other kinds need no annotation, since they report their latest and their promoted revision themselves.
 fn gets_annotation(target: &View) -> bool {
-    matches!(target.kind, TargetKind::Deployment | TargetKind::DaemonSet) && target.marks.holder.is_some()
+    mark_of(target) != GenerationMark::None && target.marks.holder.is_some()
+}
+
+fn mark_of(target: &View) -> GenerationMark {
+    crate::of(target.kind).properties().generation_mark
 }
 
 #[cfg(test)]
 mod tests {
     use serin_api::{apply_patch, hold::Marks};
 
+    use serin_api::WorkloadKind;
+
     use super::*;
     use crate::Settings;
 
     /// Counts the writes until the annotation is up to date, on a server that counts generations as Kubernetes does.
-    fn writes_needed(kind: TargetKind, annotation: Option<&str>, mut patch: Value) -> usize {
+    fn writes_needed(kind: WorkloadKind, annotation: Option<&str>, mut patch: Value) -> usize {
         let mut target =
             json!({"metadata": {"generation": 4, "annotations": {OBSERVED_GENERATION: annotation}}, "spec": {}});
         apply_patch(&mut target, Marks::default().patch(Some("web")).unwrap());
@@ -57,7 +62,7 @@ mod tests {
             let before = target.clone();
             annotate(&mut patch, &view(&before));
             apply_patch(&mut target, patch.take());
-            if before["spec"] != target["spec"] || (kind == TargetKind::Deployment && before != target) {
+            if before["spec"] != target["spec"] || (kind == WorkloadKind::Deployment && before != target) {
                 target["metadata"]["generation"] = json!(view(&before).generation + 1);
             }
         }
@@ -66,7 +71,7 @@ mod tests {
 
     #[test]
     fn the_annotation_allows_for_the_generation_that_its_own_write_adds() {
-        for kind in [TargetKind::Deployment, TargetKind::DaemonSet] {
+        for kind in [WorkloadKind::Deployment, WorkloadKind::DaemonSet] {
             assert_eq!(writes_needed(kind, Some("4"), Value::Null), 0);
             assert_eq!(writes_needed(kind, None, Value::Null), 1);
             assert_eq!(
@@ -78,6 +83,6 @@ mod tests {
 
     #[test]
     fn an_annotation_from_a_backup_that_is_one_ahead_is_replaced() {
-        assert_eq!(writes_needed(TargetKind::Deployment, Some("5"), Value::Null), 2);
+        assert_eq!(writes_needed(WorkloadKind::Deployment, Some("5"), Value::Null), 2);
     }
 }

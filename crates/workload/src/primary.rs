@@ -1,17 +1,17 @@
 //! Rendering the primary: a saved template, relabelled so that its pods are told apart from the target's.
 
 use serde_json::{Value, json};
-use serin_api::{Binding, Owner, POOL_LABEL, Revision, Selector, Side, TrafficMode, label_map, resources::TargetKind};
+use serin_api::{Binding, Owner, POOL_LABEL, Revision, Selector, Side, label_map};
 use sha2::{Digest, Sha256};
 
 use crate::{
-    Settings,
+    Layout, Settings,
     config::{self, Checksums},
-    copy_service, filter, kinds, mark, placement, replicas,
+    filter, mark, placement, replicas,
 };
 
 /// On a primary's pod template: an annotation that changes with each promotion.
-pub(crate) const PROMOTION_ID: &str = "flagger-id";
+pub const PROMOTION_ID: &str = "flagger-id";
 
 /// What a primary is made from.
 #[derive(Clone, Copy, Debug)]
@@ -41,23 +41,24 @@ pub struct Primary<'a> {
 }
 
 impl Primary<'_> {
-    /// The primary as it should be: `live` with our parts replaced, or a new one.
+    /// The primary as it should be: `live` with our parts replaced, or a new one. `None` if the kind has no
+    /// primary, or has pods and there is no selector for them.
+    pub fn render(&self, live: Option<&Value>) -> Option<Value> {
+        match crate::of(self.binding.kind).properties().layout {
+            Layout::Copied(kind) => kind.render_primary(self, live),
+            Layout::Within(_) => None,
+        }
+    }
+
+    /// The primary of a kind with pods: `live` with our parts replaced, or a new one. Of the spec, it has the template
+    /// and the target's `copied_fields`.
     ///
     /// The template is replaced whole. Whatever others added to it was never analysed.
-    pub fn render(&self, live: Option<&Value>) -> Value {
-        let kind = self.binding.kind;
+    pub(crate) fn with_pods(&self, live: Option<&Value>, copied_fields: &[&str]) -> Option<Value> {
         let name = self.binding.workload(Side::Stable);
-        let Some(selector) = self.selector else {
-            return copy_service(
-                (self.owner, &name),
-                live,
-                self.target,
-                (self.revision, self.template),
-                self.settings,
-            );
-        };
+        let selector = self.selector?;
         let mut primary = live.cloned().unwrap_or_else(|| {
-            let mut new = self.owner.new_object(kind.into(), &name);
+            let mut new = self.owner.new_object(self.binding.target_kind(), &name);
             new["metadata"]["annotations"][crate::protections::PROTECTED] = json!("true");
             new["spec"]["selector"]["matchLabels"] = json!(selector.labels(Side::Stable));
             if let Some(size) = self.users_size {
@@ -67,34 +68,24 @@ impl Primary<'_> {
         });
         if let Some(target) = self.target {
             filter::copy_metadata(target, &mut primary, Some(selector), self.settings);
-            for field in kinds::copied_fields(kind) {
+            for field in copied_fields {
                 primary["spec"][field] = target["spec"][field].clone();
             }
             crate::Deadline::of(target).restore_default_in(&mut primary);
         }
-        if self.surge && kind == TargetKind::DaemonSet {
-            let rolling = json!({"maxSurge": "25%", "maxUnavailable": 0});
-            primary["spec"]["updateStrategy"] = json!({"type": "RollingUpdate", "rollingUpdate": rolling});
-        } else if self.surge {
-            use_surge_strategy(&mut primary);
-        }
-        if kind == TargetKind::Deployment
-            && let Some(size) = self.size
-        {
-            primary["spec"]["replicas"] = json!(size);
-        }
+
         primary["spec"]["template"] = self.pod_template(selector);
         // A selector cannot change, and must match the template.
         for (key, value) in label_map(&primary["spec"]["selector"]["matchLabels"]) {
             primary["spec"]["template"]["metadata"]["labels"][key] = json!(value);
         }
-        primary
+        Some(primary)
     }
 
     fn pod_template(&self, selector: &Selector) -> Value {
         let mut labels = filter::copyable(&self.template["metadata"]["labels"]);
         labels.insert(selector.key.clone(), selector.value_for(Side::Stable));
-        if self.binding.traffic_mode == TrafficMode::Endpoints {
+        if self.binding.traffic_mode.pools_pods() {
             labels.insert(POOL_LABEL.to_owned(), selector.value.clone());
         }
         let mut annotations = filter::copyable(&self.template["metadata"]["annotations"]);
@@ -124,7 +115,7 @@ pub fn pooled(live: &Value, selector: &Selector) -> Value {
     primary
 }
 
-fn use_surge_strategy(primary: &mut Value) {
+pub(crate) fn use_surge_strategy(primary: &mut Value) {
     let surge = primary["spec"]["strategy"]["rollingUpdate"]["maxSurge"].take();
     let surge = if surge.is_null() || surge == 0 || surge == "0%" {
         json!("25%")
@@ -154,7 +145,7 @@ fn uuid_for(revision: &Revision) -> String {
 
 #[cfg(test)]
 pub(crate) mod tests {
-    use serin_api::resources::Provider;
+    use serin_api::{WorkloadKind, resources::Provider};
 
     use super::*;
 
@@ -167,7 +158,7 @@ pub(crate) mod tests {
                 by_label: false,
             },
             binding: &Binding {
-                kind: TargetKind::Deployment,
+                kind: WorkloadKind::Deployment,
                 target: "web".into(),
                 service: "web".into(),
                 provider: Provider::Traefik,
@@ -191,6 +182,7 @@ pub(crate) mod tests {
             surge: false,
         }
         .render(live)
+        .unwrap()
     }
 
     #[test]

@@ -4,7 +4,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::{View, kinds::count, mark};
+use crate::{View, mark, view::count};
 
 /// An *echo* is a tool reading the live count and applying it again. This is how long after the read it may come.
 const MAX_ECHO_DELAY: SignedDuration = SignedDuration::from_secs(60);

@@ -1,33 +1,26 @@
 //! Putting a saved revision back on the target.
 
 use serde_json::{Value, json};
-use serin_api::{merge_patch, resources::TargetKind};
+use serin_api::{WorkloadKind, merge_patch};
 
 use crate::{
     config::{self, Checksums},
-    mark, template_of,
+    mark,
 };
 
-/// A workload of `kind` that has `template` and nothing else.
-pub fn workload_with_template(kind: TargetKind, template: Value) -> Value {
-    match kind {
-        TargetKind::Service => template,
-        _ => json!({"spec": {"template": template}}),
-    }
-}
-
 /// The merge patch that gives `target` this `template`, if it has another.
-pub fn patch(kind: TargetKind, target: &Value, template: Value) -> Option<Value> {
+pub fn patch(kind: WorkloadKind, target: &Value, template: Value) -> Option<Value> {
+    let workload = crate::of(kind);
     merge_patch(
-        &workload_with_template(kind, template_of(kind, target)),
-        &workload_with_template(kind, template),
+        &workload.with_template(workload.template(target)),
+        &workload.with_template(template),
     )
 }
 
-/// The merge patch that answers a request to undo a DaemonSet: it gets `template`, if there is one to go back to.
-pub fn undo(target: &Value, template: Option<Value>) -> Value {
+/// The merge patch that answers a request to undo a target: it gets `template`, if there is one to go back to.
+pub fn undo(kind: WorkloadKind, target: &Value, template: Option<Value>) -> Value {
     let mut patch = template
-        .and_then(|template| patch(TargetKind::DaemonSet, target, template))
+        .and_then(|template| patch(kind, target, template))
         .unwrap_or_default();
     patch["metadata"]["annotations"][mark::UNDO] = Value::Null;
     patch
@@ -69,11 +62,11 @@ mod tests {
         let target = json!({"spec": {"replicas": 0, "template": template(json!({"image": "v2", "added": 1}))}});
         let expected = json!({"spec": {"template": {"spec": {"image": "v1", "added": null}}}});
         assert_eq!(
-            patch(TargetKind::Deployment, &target, template(json!({"image": "v1"}))),
+            patch(WorkloadKind::Deployment, &target, template(json!({"image": "v1"}))),
             Some(expected)
         );
         assert_eq!(
-            patch(TargetKind::Deployment, &target, target["spec"]["template"].clone()),
+            patch(WorkloadKind::Deployment, &target, target["spec"]["template"].clone()),
             None
         );
     }

@@ -24,7 +24,7 @@ pub use self::{
     naming::{primary_name, source_name},
     rename::Names,
 };
-use crate::{filter, kinds::count, mark};
+use crate::{filter, mark, view::count};
 
 const SAVED_BOUNDS: &str = "serin.dev/held-bounds";
 /// KEDA scales to this, below its minimum, while its triggers are quiet.
@@ -265,8 +265,8 @@ impl Scaler<'_> {
 #[cfg(test)]
 mod tests {
     use serin_api::{
-        Binding,
-        resources::{Provider, ScalerReplicas, TargetKind},
+        Binding, WorkloadKind,
+        resources::{Provider, ScalerReplicas},
     };
 
     use super::*;
@@ -302,7 +302,7 @@ mod tests {
             by_label: false,
         };
         let binding = Binding {
-            kind: TargetKind::Deployment,
+            kind: WorkloadKind::Deployment,
             target: "web".into(),
             service: "web".into(),
             provider: Provider::Traefik,

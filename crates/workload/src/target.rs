@@ -2,9 +2,9 @@
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
-use serin_api::{Hold, POOL_LABEL, Revision, resources::TargetKind};
+use serin_api::{Hold, POOL_LABEL, Revision};
 
-use crate::{View, kinds::daemon_set, mark, replicas};
+use crate::{Layout, View, mark, replicas};
 
 /// A change to a target. The default changes nothing.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -47,19 +47,21 @@ pub enum Pause {
 }
 
 impl Change {
+    /// The change that leaves nothing of a hold. A target at zero keeps the note of its user's count, for a later Canary.
+    pub(crate) fn ending_hold(target: &View) -> Self {
+        Self {
+            pause: Some(Pause::End),
+            returns_size_to_user: target.capacity.size > 0,
+            ..Self::default()
+        }
+    }
+
     /// The merge patch for this change, or `None` if `target` needs none. Its owner's own pause is left alone.
     pub fn patch(&self, target: &View, now: Timestamp) -> Option<Value> {
-        let mut patch = Value::Null;
-        match (target.kind, self.size) {
-            (TargetKind::Deployment, Some(size)) if size != target.capacity.size => {
-                patch["spec"]["replicas"] = json!(size);
-                replicas::annotate_scaling(&mut patch, target, size, self.users_size, now);
-            }
-            (TargetKind::DaemonSet, Some(size)) => {
-                patch = daemon_set::on_off_patch_if_allowed(&target.capacity, size > 0).unwrap_or_default();
-            }
-            _ => {}
-        }
+        let Layout::Copied(kind) = crate::of(target.kind).properties().layout else {
+            return None;
+        };
+        let mut patch = kind.resize(target, self, now);
         if self.returns_size_to_user && !target.counts.is_empty() {
             replicas::remove_annotations(&mut patch);
         }
@@ -119,12 +121,14 @@ pub fn fence(workload: &View, canary_version: &str) -> Option<Value> {
 
 #[cfg(test)]
 mod tests {
+    use serin_api::WorkloadKind;
+
     use super::*;
     use crate::Settings;
 
     fn target(paused: bool, annotations: Value) -> View {
         let deployment = json!({"metadata": {"annotations": annotations}, "spec": {"replicas": 4, "paused": paused}});
-        View::of(TargetKind::Deployment, &deployment, &Settings::default())
+        View::of(WorkloadKind::Deployment, &deployment, &Settings::default())
     }
 
     fn pause() -> Change {
@@ -166,7 +170,7 @@ mod tests {
             let mut deployment = json!({"spec": {"replicas": 4, "progressDeadlineSeconds": first}});
             [(pause(), edit), (RESUME, json!({}))].map(|(change, edit)| {
                 let patch = change.patch(
-                    &View::of(TargetKind::Deployment, &deployment, &Settings::default()),
+                    &View::of(WorkloadKind::Deployment, &deployment, &Settings::default()),
                     NOW,
                 );
                 [patch.unwrap(), edit]

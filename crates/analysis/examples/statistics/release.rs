@@ -7,8 +7,7 @@ use rand::SeedableRng;
 use serin_analysis::{MeasuredCanary, Measurement, Round, Step, Traffic, compare::Slice, weigh};
 use serin_api::{
     Builtin, BuiltinMeasure, Check, Comparison, Criterion, Finding, Findings, Measure, OnNoData, Percent, Side,
-    Verdict,
-    resources::{Provider, TargetKind},
+    Verdict, resources::Provider,
 };
 use serin_gotemplate::Scope;
 
@@ -125,10 +124,11 @@ fn first_round(conditions: Conditions) -> Round {
     let measured_canary = MeasuredCanary {
         provider: Provider::Traefik,
         namespace: String::new(),
-        kind: TargetKind::Deployment,
+        workload_kind: "Deployment",
+        has_primary: true,
         side: Side::Candidate,
         target: String::new(),
-        ordinals: Default::default(),
+        pod_names: Default::default(),
         service: String::new(),
         port: 80,
         route: String::new(),

@@ -1,20 +1,22 @@
 //! Whose series the built-in metrics of a Canary read.
 
-use serin_api::{Plan, TrafficMode, resources::Provider};
+use serin_api::{Plan, resources::Provider};
 
 /// The provider whose series measure `plan`. `default` is the operator's `--mesh-provider`, and `smi_mesh` what follows
 /// that flag's second colon.
 pub fn metrics_provider(plan: &Plan, default: Provider, smi_mesh: Option<&str>) -> Provider {
     use Provider::*;
     let metrics_provider = measuring_provider(plan.binding.provider, default, smi_mesh);
-    match (plan.binding.traffic_mode, metrics_provider) {
-        // These meshes label a request with its workload, however it was routed.
-        (
-            TrafficMode::Endpoints | TrafficMode::Workers,
-            Istio | Linkerd | Osm | SmiV1alpha1 | SmiV1alpha2 | SmiV1alpha3,
-        ) => metrics_provider,
-        (TrafficMode::Routes, _) => metrics_provider,
-        _ => Kubernetes,
+    let traffic_mode = plan.binding.traffic_mode;
+    // These meshes label a request with its workload, however it was routed.
+    let labels_by_workload = matches!(
+        metrics_provider,
+        Istio | Linkerd | Osm | SmiV1alpha1 | SmiV1alpha2 | SmiV1alpha3
+    );
+    if !traffic_mode.is_by_pods() || (labels_by_workload && traffic_mode.has_primary()) {
+        metrics_provider
+    } else {
+        Kubernetes
     }
 }
 

@@ -182,7 +182,7 @@ fn selectors(
     let alternatives = match layout.sides {
         SideSelector::ByName(select) => select(measured_canary, side)?,
         SideSelector::ByAddress(select) => {
-            let service = &measured_canary.service_addresses[usize::from(side == Side::Candidate)];
+            let service = &measured_canary.service_addresses[side];
             let addresses = pods.iter().map(|pod| &pod.address).chain([service]);
             select(&Vec::from_iter(addresses.filter_map(Option::as_deref)))
         }

@@ -1,10 +1,7 @@
 //! The label matchers by which each provider's series are one side's. Scrapers label them differently, so each function
 //! gives alternatives, in the same order for both sides.
 
-use serin_api::{
-    Side,
-    resources::{Provider, TargetKind},
-};
+use serin_api::{PodNames, Side};
 
 use crate::{
     MeasuredCanary,
@@ -47,12 +44,11 @@ pub(crate) fn side_suffix(side: Side) -> &'static str {
 /// The name of a side's workload.
 pub(crate) fn workload(
     MeasuredCanary {
-        target, kind, provider, ..
+        target, has_primary, ..
     }: &MeasuredCanary,
     side: Side,
 ) -> String {
-    let has_copy = *kind != TargetKind::StatefulSet && *provider != Provider::Knative;
-    if side == Side::Stable && has_copy {
+    if side == Side::Stable && *has_primary {
         format!("{target}-primary")
     } else {
         target.clone()
@@ -85,20 +81,17 @@ pub(crate) fn pod_names(measured_canary: &MeasuredCanary, side: Side) -> Result<
         .checked_sub(name.len())
         .ok_or(too_long)
         .map(|room| room + 1);
-    let suffix = match measured_canary.kind {
+    let suffix = match &measured_canary.pod_names[side] {
         // The primary's pods have at least the `p` of `primary` before their five characters.
-        TargetKind::DaemonSet => room.map(|_| format!("{GENERATED_CHAR}{{5}}"))?,
-        // A Service says nothing of its pods' names, so they are taken to be from a Deployment of its name.
-        TargetKind::Deployment | TargetKind::Service => deployment_suffix(room?),
-        TargetKind::StatefulSet => {
-            let [stable, candidate] = measured_canary.ordinals.clone();
-            let ordinals = if side == Side::Stable { stable } else { candidate };
+        PodNames::Random => room.map(|_| format!("{GENERATED_CHAR}{{5}}"))?,
+        PodNames::Hashed => deployment_suffix(room?),
+        PodNames::Ordinals(ordinals) => {
             if ordinals.len() > MAX_ORDINALS {
                 return Err(Unmeasurable::TooManyPods);
             }
             format!(
                 "({})",
-                Vec::from_iter(ordinals.map(|ordinal| ordinal.to_string())).join("|")
+                Vec::from_iter(ordinals.clone().map(|ordinal| ordinal.to_string())).join("|")
             )
         }
     };
@@ -193,7 +186,7 @@ pub(super) fn istio(measured_canary: &MeasuredCanary, side: Side) -> Matchers {
 pub(super) fn linkerd(measured_canary: &MeasuredCanary, side: Side) -> Matchers {
     let (namespace, kind) = (
         string(&measured_canary.namespace),
-        workload_kind(measured_canary).to_lowercase(),
+        measured_canary.workload_kind.to_lowercase(),
     );
     let name = string(&workload(measured_canary, side));
     Ok(vec![format!(
@@ -204,22 +197,13 @@ pub(super) fn linkerd(measured_canary: &MeasuredCanary, side: Side) -> Matchers 
 pub(super) fn osm(measured_canary: &MeasuredCanary, side: Side) -> Matchers {
     let [namespace, kind, name] = [
         &measured_canary.namespace,
-        workload_kind(measured_canary),
+        measured_canary.workload_kind,
         &workload(measured_canary, side),
     ]
     .map(string);
     Ok(vec![format!(
         "destination_namespace={namespace},destination_kind={kind},destination_name={name}"
     )])
-}
-
-fn workload_kind(measured_canary: &MeasuredCanary) -> &'static str {
-    if measured_canary.kind == TargetKind::Service {
-        TargetKind::Deployment
-    } else {
-        measured_canary.kind
-    }
-    .as_str()
 }
 
 pub(super) fn contour(MeasuredCanary { namespace, service, .. }: &MeasuredCanary, side: Side) -> Matchers {

@@ -1,9 +1,7 @@
 //! The selectors. What the queries find is tested against a real Prometheus.
 
-use serin_api::{
-    Builtin, BuiltinMeasure, Side,
-    resources::{Provider, TargetKind},
-};
+use serin_api::{Builtin, BuiltinMeasure, Side, resources::Provider};
+use serin_api::{PerSide, PodNames};
 
 use super::{selectors::*, *};
 use crate::MeasuredCanary;
@@ -12,9 +10,10 @@ fn measured_canary(provider: Provider, target: &str) -> MeasuredCanary {
     MeasuredCanary {
         provider,
         namespace: "shop".into(),
-        kind: TargetKind::Deployment,
+        workload_kind: "Deployment",
+        has_primary: true,
         target: target.into(),
-        ordinals: Default::default(),
+        pod_names: Default::default(),
         side: Side::Candidate,
         service: "front".into(),
         port: 80,
@@ -54,10 +53,10 @@ fn traefik_names_have_no_double_dash() {
 
 #[test]
 fn a_deployments_pods_have_a_hash_and_a_daemon_sets_have_none() {
-    let of = |kind| {
+    let of = |pod_names| {
         names(
             &MeasuredCanary {
-                kind,
+                pod_names: PerSide::all(pod_names),
                 ..measured_canary(Provider::Kubernetes, "web.v2")
             },
             Side::Candidate,
@@ -65,26 +64,9 @@ fn a_deployments_pods_have_a_hash_and_a_daemon_sets_have_none() {
         .unwrap()
     };
     assert_eq!(
-        [TargetKind::Deployment, TargetKind::DaemonSet].map(of),
+        [PodNames::Hashed, PodNames::Random].map(of),
         [r"web\.v2-G{1,10}-G{5}", r"web\.v2-G{5}"]
     );
-}
-
-#[test]
-fn a_service_target_is_measured_by_its_own_provider() {
-    for provider in Provider::ALL {
-        let (deployment, kind) = (measured_canary(provider, "web"), TargetKind::Service);
-        assert_eq!(
-            search(
-                &MeasuredCanary {
-                    kind,
-                    ..deployment.clone()
-                },
-                RequiredData::Outcomes
-            ),
-            search(&deployment, RequiredData::Outcomes)
-        );
-    }
 }
 
 #[test]
@@ -122,7 +104,7 @@ fn pods_that_cannot_be_told_by_name_are_not_measured_though_bounds_can_do_withou
 #[test]
 fn linkerd_and_osm_select_a_daemon_set_as_one() {
     let measured_canary = MeasuredCanary {
-        kind: TargetKind::DaemonSet,
+        workload_kind: "DaemonSet",
         ..measured_canary(Provider::Linkerd, "web")
     };
     assert!(linkerd(&measured_canary, Side::Candidate).unwrap()[0].contains(r#"daemonset="web""#));
@@ -160,8 +142,11 @@ fn extra_matchers_go_escaped_into_every_selector() {
 #[test]
 fn the_sides_of_a_stateful_set_are_told_apart_by_ordinal() {
     let measured_canary = MeasuredCanary {
-        kind: TargetKind::StatefulSet,
-        ordinals: [8..10, 10..12],
+        has_primary: false,
+        pod_names: PerSide {
+            stable: PodNames::Ordinals(8..10),
+            candidate: PodNames::Ordinals(10..12),
+        },
         ..measured_canary(Provider::Kubernetes, "db")
     };
     assert_eq!(

@@ -23,7 +23,7 @@ use serin_analysis::{
 use serin_api::{
     Bounds, Builtin, BuiltinMeasure, Check, CheckFailure, Comparison, Criterion, CustomMeasure, Findings, Measure,
     OnNoData, Percent, Query, Side, Verdict,
-    resources::{CheckVerdict, MetricProvider, MetricProviderType, NamespacedRef, Provider, TargetKind},
+    resources::{CheckVerdict, MetricProvider, MetricProviderType, NamespacedRef, Provider},
 };
 use serin_egress::{AllowList, Egress};
 use serin_gotemplate::Scope;
@@ -338,9 +338,10 @@ fn measured_canary() -> MeasuredCanary {
     MeasuredCanary {
         provider: Provider::Traefik,
         namespace: "shop".into(),
-        kind: TargetKind::Deployment,
+        workload_kind: "Deployment",
+        has_primary: true,
         target: "web".into(),
-        ordinals: Default::default(),
+        pod_names: Default::default(),
         side: Side::Candidate,
         service: "web".into(),
         port: 80,

@@ -417,7 +417,10 @@ async fn apisix_may_send_requests_to_the_services_address() {
         .steady_counter("apisix_http_status node=10.96.0.2 code=500", 9.0)
         .run(&[success_rate()])
         .await;
-    let service_addresses = ["10.96.0.1", "10.96.0.2"].map(|it| Some(it.into()));
+    let service_addresses = serin_api::PerSide {
+        stable: Some("10.96.0.1".into()),
+        candidate: Some("10.96.0.2".into()),
+    };
     run.round.measured_canary = MeasuredCanary {
         provider: Provider::Apisix,
         service_addresses,

@@ -6,6 +6,7 @@ use serin_analysis::{
     weigh,
 };
 use serin_api::{Evidence, Finding, RequestTotals, RunningTotals, Tally, resources::CheckStatus};
+use serin_api::{PerSide, PodNames};
 
 use super::*;
 
@@ -230,11 +231,13 @@ fn the_greatest_totals_overflow_nothing_and_hide_no_failure() {
 #[tokio::test]
 async fn a_stateful_set_with_billions_of_replicas_is_refused_and_not_listed() {
     let mock = Mock::start([]).await;
-    let (provider, kind) = (Provider::Kubernetes, TargetKind::StatefulSet);
     let measured_canary = MeasuredCanary {
-        provider,
-        kind,
-        ordinals: [0..1, 1..u32::MAX],
+        provider: Provider::Kubernetes,
+        has_primary: false,
+        pod_names: PerSide {
+            stable: PodNames::Ordinals(0..1),
+            candidate: PodNames::Ordinals(1..u32::MAX),
+        },
         ..measured_canary()
     };
     let error = backend_error(judge(&prometheus(), &mock.url, &measured_canary, &[success_rate()]).await);

@@ -2,7 +2,7 @@
 
 use serin_object::Kind;
 
-use crate::resources::{AutoscalerKind, TargetKind};
+use crate::resources::AutoscalerKind;
 
 /// The kind AlertProvider.
 pub const ALERT_PROVIDER: Kind = Kind::new("flagger.app", "v1beta1", "AlertProvider", "alertproviders");
@@ -14,17 +14,6 @@ pub const FREEZE: Kind = Kind::new("serin.dev", "v1alpha1", "Freeze", "freezes")
 pub const METRIC_TEMPLATE: Kind = Kind::new("flagger.app", "v1beta1", "MetricTemplate", "metrictemplates");
 /// The kind Rollout.
 pub const ROLLOUT: Kind = Kind::new("serin.dev", "v1alpha1", "Rollout", "rollouts");
-
-impl From<TargetKind> for Kind {
-    fn from(kind: TargetKind) -> Self {
-        match kind {
-            TargetKind::DaemonSet => Self::DAEMON_SET,
-            TargetKind::Deployment => Self::DEPLOYMENT,
-            TargetKind::Service => Self::SERVICE,
-            TargetKind::StatefulSet => Self::STATEFUL_SET,
-        }
-    }
-}
 
 impl From<AutoscalerKind> for Kind {
     fn from(kind: AutoscalerKind) -> Self {

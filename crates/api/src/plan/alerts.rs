@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{SpecError, analysis_in, non_empty};
+use super::{analysis_in, non_empty};
 use crate::resources::{Alert, Severity};
 
 /// One entry of `spec.analysis.alerts`.
@@ -41,18 +41,6 @@ impl Recipients {
                     .collect(),
             ),
         }
-    }
-
-    /// Refuses a spec that names an AlertProvider outside `namespace`.
-    pub fn require_same_namespace(spec: &Value, namespace: &str) -> Result<(), SpecError> {
-        let is_outside = |entry| Recipient::read(entry, namespace).is_some_and(|it| it.namespace != namespace);
-        entries(spec).iter().position(is_outside).map_or(Ok(()), |index| {
-            let field = format!("spec.analysis.alerts[{index}].providerRef");
-            Err(SpecError::invalid(
-                field,
-                "is in another namespace, which --no-cross-namespace-refs forbids",
-            ))
-        })
     }
 }
 
@@ -108,18 +96,6 @@ mod tests {
         assert_eq!(
             Recipients::of(&json!({"canaryAnalysis": {"alerts": [7]}}), "shop"),
             Recipients::Listed(Vec::new())
-        );
-    }
-
-    #[test]
-    fn a_provider_in_another_namespace_is_refused_with_its_field() {
-        assert_eq!(Recipients::require_same_namespace(&spec(&["", "shop"]), "shop"), Ok(()));
-        let error = Recipients::require_same_namespace(&spec(&["shop", "bank"]), "shop")
-            .unwrap_err()
-            .to_string();
-        assert!(
-            error.starts_with("spec.analysis.alerts[1].providerRef: is in another namespace"),
-            "{error}"
         );
     }
 }

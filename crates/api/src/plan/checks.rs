@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
-use super::{Progression, Rules, SpecError, non_empty, optional_duration};
+use super::{Rules, SpecError, Warning, non_empty, optional_duration};
 use crate::{
     Bounds, Builtin, BuiltinMeasure, Check, Comparison, Criterion, CustomMeasure, FailureCodes, Measure, OnNoData,
     Percent, Query, duration,
@@ -14,12 +14,8 @@ use crate::{
 const DEFAULT_WINDOW: &str = "1m";
 
 /// The checks in the order in which they run: those with a MetricTemplate come last.
-pub(super) fn validate(metrics: &[Metric], rules: &Rules, warnings: &mut Vec<String>) -> Result<Vec<Check>, SpecError> {
-    let first_step = if let Progression::Weighted(steps) = &rules.progression {
-        steps.after(Percent::NONE)
-    } else {
-        None
-    };
+pub fn validate(metrics: &[Metric], rules: &Rules, warnings: &mut Vec<Warning>) -> Result<Vec<Check>, SpecError> {
+    let first_step = rules.steps.weights().next();
     let mut checks = Vec::new();
     for (index, spec) in metrics.iter().enumerate() {
         let entry = Entry {
@@ -72,7 +68,7 @@ impl Entry<'_> {
         }
     }
 
-    fn checks(&self, warnings: &mut Vec<String>) -> Result<Vec<Check>, SpecError> {
+    fn checks(&self, warnings: &mut Vec<Warning>) -> Result<Vec<Check>, SpecError> {
         let measures = self.measures()?;
         let criteria = self.criteria(warnings)?;
         let mut checks = Vec::new();
@@ -154,7 +150,7 @@ impl Entry<'_> {
         }))
     }
 
-    fn criteria(&self, warnings: &mut Vec<String>) -> Result<Vec<Criterion>, SpecError> {
+    fn criteria(&self, warnings: &mut Vec<Warning>) -> Result<Vec<Criterion>, SpecError> {
         let comparison = self.spec.compare.as_ref().map(Comparison::new).transpose();
         let comparison = comparison.map_err(|error| self.invalid("compare", error))?;
         let is_bounded = comparison.is_none() || self.spec.threshold.is_some() || self.spec.threshold_range.is_some();
@@ -186,15 +182,19 @@ impl Entry<'_> {
     }
 
     /// Why `bounds` would give the same verdict on a good version and a bad one.
-    fn bounds_warning(&self, bounds @ Bounds { min, max }: Bounds) -> Option<String> {
+    fn bounds_warning(&self, bounds @ Bounds { min, max }: Bounds) -> Option<Warning> {
         let (path, name) = (&self.path, &self.spec.name);
         let has_no_threshold = self.spec.threshold_range.is_none() && self.spec.threshold.unwrap_or_default() == 0.0;
         if bounds == Bounds::default() || has_no_threshold {
-            return Some(format!("{path} ({name}) sets no bound; give it a thresholdRange"));
+            return Some(Warning::about(
+                path,
+                format_args!(" ({name}) sets no bound; give it a thresholdRange"),
+            ));
         }
         if min.zip(max).is_some_and(|(min, max)| min > max) {
-            return Some(format!(
-                "{path}.thresholdRange has min above max, so {name} can never pass"
+            return Some(Warning::about(
+                format!("{path}.thresholdRange"),
+                format_args!(" has min above max, so {name} can never pass"),
             ));
         }
         let problem = match (self.builtin()?, min, max) {
@@ -204,11 +204,11 @@ impl Entry<'_> {
             (Builtin::RequestDuration, _, None) => "cannot fail on slow requests, since it has no max",
             _ => return None,
         };
-        Some(format!("{path} ({name}) {problem}"))
+        Some(Warning::about(path, format_args!(" ({name}) {problem}")))
     }
 
     /// A warning for each field that is set and has no effect.
-    fn ignored_fields(&self) -> impl Iterator<Item = String> {
+    fn ignored_fields(&self) -> impl Iterator<Item = Warning> {
         let spec = self.spec;
         let builtin = self.builtin();
         let compare = spec.compare.clone().unwrap_or_default();
@@ -258,11 +258,14 @@ impl Entry<'_> {
             ),
         ];
         let ignored = fields.into_iter().filter(|(_, is_ignored, _)| *is_ignored);
-        ignored.map(|(field, _, when)| format!("{}.{field} has no effect {when}", self.path))
+        ignored.map(|(field, _, when)| {
+            Warning::about(format!("{}.{field}", self.path), format_args!(" has no effect {when}"))
+        })
     }
 }
 
-pub(super) fn validate_access(access: &Option<MetricsAccess>) -> Result<MetricsAccess, SpecError> {
+/// Validates `spec.metricsAccess`.
+pub fn validate_access(access: &Option<MetricsAccess>) -> Result<MetricsAccess, SpecError> {
     let access = access.clone().unwrap_or_default();
     match access.labels.iter().flatten().find(|(name, _)| !is_label_name(name)) {
         Some((name, _)) => Err(SpecError::invalid(

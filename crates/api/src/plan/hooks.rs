@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use url::Url;
 
-use super::{Plan, SpecError, analysis_in, non_empty};
+use super::{Plan, SpecError, Warning, analysis_in, non_empty};
 pub use crate::resources::WebhookType as HookKind;
 use crate::{duration, items, resources::Webhook};
 
@@ -108,16 +108,19 @@ impl fmt::Debug for Hook {
     }
 }
 
-pub(super) fn validate(webhooks: &[Webhook], warnings: &mut Vec<String>) -> Result<Hooks, SpecError> {
-    let field = |index| format!("spec.analysis.webhooks[{index}]");
-    let hooks = webhooks
-        .iter()
-        .enumerate()
-        .map(|(index, webhook)| hook(webhook, &field(index), warnings));
-    hooks.collect::<Result<_, _>>().map(Hooks)
+impl Hooks {
+    /// Validates `spec.analysis.webhooks`.
+    pub fn new(webhooks: &[Webhook], warnings: &mut Vec<Warning>) -> Result<Self, SpecError> {
+        let field = |index| format!("spec.analysis.webhooks[{index}]");
+        let hooks = webhooks
+            .iter()
+            .enumerate()
+            .map(|(index, webhook)| hook(webhook, &field(index), warnings));
+        hooks.collect::<Result<_, _>>().map(Self)
+    }
 }
 
-fn hook(spec: &Webhook, field: &str, warnings: &mut Vec<String>) -> Result<Hook, SpecError> {
+fn hook(spec: &Webhook, field: &str, warnings: &mut Vec<Warning>) -> Result<Hook, SpecError> {
     let url = Plan::http_url(&spec.url).map_err(|problem| SpecError::invalid(format!("{field}.url"), problem))?;
     let timeout = non_empty(&spec.timeout).map_or(Ok(DEFAULT_TIMEOUT), duration::parse);
     let timeout = timeout.map_err(|error| SpecError::invalid(format!("{field}.timeout"), error))?;
@@ -126,13 +129,18 @@ fn hook(spec: &Webhook, field: &str, warnings: &mut Vec<String>) -> Result<Hook,
     }
     let retries = spec.retries.unwrap_or_default();
     if retries < 0 {
-        warnings.push(format!("{field}.retries is negative; using 0"));
+        warnings.push(Warning::about(format!("{field}.retries"), " is negative; using 0"));
     }
     let kind = spec.r#type.unwrap_or_default();
     let metadata = spec.metadata.clone().unwrap_or_default();
     if kind == HookKind::Event {
         let taken = Hook::EVENT_KEYS.into_iter().filter(|key| metadata.contains_key(*key));
-        warnings.extend(taken.map(|key| format!("{field}.metadata.{key} has no effect: each event sets it")));
+        for key in taken {
+            warnings.push(Warning::about(
+                format!("{field}.metadata.{key}"),
+                " has no effect: each event sets it",
+            ));
+        }
     }
     Ok(Hook {
         name: spec.name.clone(),
@@ -164,8 +172,8 @@ mod tests {
         };
         let mut warnings = Vec::new();
         (
-            validate(&entries.iter().map(fill).collect::<Vec<_>>(), &mut warnings),
-            warnings,
+            Hooks::new(&entries.iter().map(fill).collect::<Vec<_>>(), &mut warnings),
+            warnings.iter().map(Warning::to_string).collect(),
         )
     }
 

@@ -49,7 +49,7 @@ pub enum JobState {
 }
 
 /// Validates `entries`, and returns the Jobs that a release runs.
-pub(super) fn validate(entries: &[AnalysisJob], skip_analysis: bool) -> Result<Vec<Job>, SpecError> {
+pub fn validate(entries: &[AnalysisJob], skip_analysis: bool) -> Result<Vec<Job>, SpecError> {
     if entries.len() > MOST_JOBS {
         return Err(SpecError::invalid(
             "spec.analysis.jobs",

@@ -1,9 +1,13 @@
-//! A Canary's spec, or a Rollout's, validated and with its defaults filled in.
+//! What a Canary or a Rollout asks for, in types that can only be made by validating their part of a spec.
+//!
+//! `serin_plan` puts a Canary's parts together.
 
 mod affinity;
 mod alerts;
 mod binding;
 mod checks;
+mod diagnostics;
+mod field;
 mod hooks;
 mod jobs;
 mod matching;
@@ -12,49 +16,36 @@ mod routing;
 mod rules;
 mod service;
 mod steps;
-mod support;
-#[cfg(test)]
-mod tests;
+
 mod windows;
 
 use std::time::Duration;
 
 use serde::de::DeserializeOwned;
-use serde_json::{Value, json};
+use serde_json::Value;
 use url::Url;
 
 pub use self::{
     affinity::Affinity,
     alerts::{Recipient, Recipients},
-    binding::{Binding, UsersRoute},
-    checks::is_label_name,
+    binding::{Binding, UsersRoute, primary_of},
+    checks::{is_label_name, validate as validate_checks, validate_access},
+    diagnostics::{SpecError, Warning},
+    field::Field,
     hooks::{Hook, HookKind, Hooks},
-    jobs::{Job, JobId, JobState},
+    jobs::{Job, JobId, JobState, validate as validate_jobs},
     matching::{Clause, Match, Part, Test, escape_regex},
     rollout::{GroupPlan, Waves},
-    routing::{RouterChoice, Routing},
-    rules::{Exposure, Progression, Rules},
-    service::{Port, ServicePlan},
-    steps::{Pause, Steps},
-    support::{Capabilities, Field},
+    routing::{Capabilities, RouterChoice, Routing},
+    rules::{Exposure, Rules, RulesInput},
+    service::{Port, ServicePlan, ServiceSource},
+    steps::{Pause, PlannedStep, Position, Steps, Style},
     windows::Windows,
 };
 use crate::{
     Check, duration,
-    resources::{AutoscalerRef, CanarySpec, JobTime, MetricsAccess, Provider, SplitBy, TargetKind},
-    without_nulls,
+    resources::{AutoscalerRef, JobTime, MetricsAccess, Provider},
 };
-
-/// The fields that say where traffic is routed.
-const ROUTING_FIELDS: [&str; 7] = [
-    "targetRef",
-    "provider",
-    "service",
-    "existingRoutes",
-    "ingressRef",
-    "routeRef",
-    "upstreamRef",
-];
 
 /// Everything that a Canary asks for, in a form that can be carried out.
 #[derive(Clone, Debug, PartialEq)]
@@ -63,8 +54,8 @@ pub struct Plan {
     pub binding: Binding,
     /// The Services to generate.
     pub service: ServicePlan,
-    /// What the router is asked for.
-    pub routing: Routing,
+    /// What each router is asked for. They all get the same split.
+    pub routers: Vec<Routing>,
     /// The target's autoscaler. Where the spec names none, the operator fills in the one that it finds.
     pub scaler: Option<AutoscalerRef>,
     /// A setting that the primary's autoscaler needs before it can measure the primary. The operator fills this in. It
@@ -88,8 +79,8 @@ pub struct Plan {
     pub error_tolerance: Option<Duration>,
     /// Whether the status carries `Ready`, `Reconciling` and `Stalled`.
     pub kstatus: bool,
-    /// What is ignored or adjusted, each a sentence that names its field.
-    pub warnings: Vec<String>,
+    /// What is ignored or adjusted.
+    pub warnings: Vec<Warning>,
 }
 
 /// The operator's settings, which apply where a Canary sets nothing.
@@ -107,99 +98,7 @@ pub struct Defaults {
     pub kstatus: bool,
 }
 
-/// Why a spec cannot be carried out: a field has a value that cannot work.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{field}: {problem}")]
-pub struct SpecError {
-    /// The field's path.
-    pub field: String,
-    /// What is wrong with it.
-    pub problem: String,
-}
-
-impl SpecError {
-    /// An error in `field`.
-    pub fn invalid(field: impl Into<String>, problem: impl ToString) -> Self {
-        Self {
-            field: field.into(),
-            problem: problem.to_string(),
-        }
-    }
-}
-
 impl Plan {
-    /// Validates `spec`. `routers` says what each router can do.
-    pub fn new(
-        spec: &Value,
-        defaults: &Defaults,
-        routers: impl Fn(RouterChoice) -> Capabilities,
-    ) -> Result<Self, SpecError> {
-        let template_names = ["ingressRef", "routeRef"].map(|field| spec[field]["name"].as_str().map(str::to_owned));
-        let mut fields = spec.clone();
-        let mut warnings = Vec::new();
-        let written = decode_canary(spec)?;
-        let binding = Binding::new(&written, defaults)?;
-        let choice = RouterChoice::new(&binding, &written);
-        let mut router = routers(choice);
-        router.weights |= binding.traffic_mode.is_by_pods();
-        support::warn_of_ignored_workload_fields(&written, &mut warnings);
-
-        fields["analysis"] = analysis_in(spec).clone();
-        support::remove_unsupported_fields(&mut fields, binding.traffic_mode, choice, &router, &mut warnings)?;
-        // A field that was removed has left a warning, so without one there is nothing to decode again.
-        let spec = if warnings.is_empty() {
-            written
-        } else {
-            decode_canary(&fields)?
-        };
-        let binding = binding.with_routes(&spec)?;
-        let service = ServicePlan::new(&spec, &binding)?;
-        let rules = Rules::new(&spec, defaults, &binding, &router, &mut warnings)?;
-        let routing = Routing::new(choice, &spec, &rules)?;
-        (router.validate)(&routing)?;
-
-        let analysis = spec.analysis.as_ref();
-        let metrics = analysis
-            .and_then(|analysis| analysis.metrics.as_deref())
-            .unwrap_or_default();
-        Ok(Self {
-            scaler: if binding.kind == TargetKind::Deployment {
-                spec.autoscaler_ref.clone()
-            } else {
-                None
-            },
-            scaler_problem: None,
-            hooks: hooks::validate(
-                analysis.and_then(|it| it.webhooks.as_deref()).unwrap_or_default(),
-                &mut warnings,
-            )?,
-            jobs: jobs::validate(
-                analysis.and_then(|it| it.jobs.as_deref()).unwrap_or_default(),
-                rules.skip_analysis,
-            )?,
-            checks: checks::validate(metrics, &rules, &mut warnings)?,
-            metrics_server: match non_empty(&spec.metrics_server) {
-                Some(text) => {
-                    Self::http_url(text).map_err(|problem| SpecError::invalid("spec.metricsServer", problem))?
-                }
-                None => defaults.metrics_server.clone(),
-            },
-            metrics_access: checks::validate_access(&spec.metrics_access)?,
-            error_tolerance: optional_duration(
-                "spec.analysis.tolerateErrorsFor",
-                &analysis.and_then(|it| it.tolerate_errors_for.clone()),
-            )?
-            .filter(|span| !span.is_zero()),
-            kstatus: spec.kstatus.unwrap_or(defaults.kstatus),
-            binding,
-            service,
-            routing,
-            rules,
-            template_names,
-            warnings,
-        })
-    }
-
     /// Whether its releases go through an analysis in which nothing can fail.
     pub fn is_unchecked(&self) -> bool {
         !self.rules.skip_analysis && !self.has_tests() && self.checks.iter().all(|check| check.dry_run)
@@ -210,48 +109,9 @@ impl Plan {
         self.hooks.has_test() || self.jobs.iter().any(|job| job.when != JobTime::After)
     }
 
-    /// The part of a valid `spec` that is needed to keep routing traffic if the spec later becomes invalid. It is a
-    /// valid spec itself, with nothing to analyse.
-    pub fn last_good_spec(spec: &Value) -> Value {
-        let analysis = analysis_in(spec);
-        let is_by_pods = spec["targetRef"]["kind"] == TargetKind::StatefulSet.as_str() || !analysis["split"].is_null();
-        let mut last_good_spec = json!({"analysis": {(if is_by_pods { "stepWeight" } else { "iterations" }): 1}});
-        for field in ["drain", "maxCanaryReplicas", "jobs", "split"] {
-            last_good_spec["analysis"][field] = analysis[field].clone();
-        }
-        for field in ROUTING_FIELDS
-            .into_iter()
-            .chain(["autoscalerRef", "progressDeadlineSeconds", "kstatus"])
-        {
-            last_good_spec[field] = spec[field].clone();
-        }
-        without_nulls(&last_good_spec)
-    }
-
-    /// `spec` with its target and routing put back as `last_good_spec` had them, for a release that began under `binding`.
-    pub fn with_binding(spec: &Value, last_good_spec: &Value, binding: &Binding) -> Value {
-        let mut spec = spec.as_object().cloned().unwrap_or_default();
-        spec.extend(ROUTING_FIELDS.map(|field| (field.to_owned(), last_good_spec[field].clone())));
-        let split = json!(binding.traffic_mode.shares_replicas().then_some(SplitBy::Pods));
-        let field = if spec.get("analysis").is_none_or(Value::is_null) {
-            "canaryAnalysis"
-        } else {
-            "analysis"
-        };
-        match spec.get_mut(field).and_then(Value::as_object_mut) {
-            Some(analysis) => drop(analysis.insert("split".to_owned(), split)),
-            // With no analysis, every release skips it.
-            None if !split.is_null() => {
-                spec.extend([
-                    ("analysis".to_owned(), json!({"split": split})),
-                    ("skipAnalysis".to_owned(), json!(true)),
-                ]);
-            }
-            None => {}
-        }
-        // The operator's default may be what has changed.
-        spec.insert("provider".to_owned(), json!(binding.provider));
-        spec.into()
+    /// The cookies that keep a client on one side, which are the same on every router.
+    pub fn affinity(&self) -> Option<&Affinity> {
+        self.routers.iter().find_map(|routing| routing.affinity.as_ref())
     }
 
     /// Reads the address of a backend. The error leaves the text out, since it may hold credentials.
@@ -271,20 +131,16 @@ fn analysis_in(spec: &Value) -> &Value {
     }
 }
 
-fn decode<T: DeserializeOwned>(spec: &Value) -> Result<T, SpecError> {
+/// Decodes a spec. An error names the field that has the wrong type.
+pub fn decode<T: DeserializeOwned>(spec: &Value) -> Result<T, SpecError> {
     serde_path_to_error::deserialize(spec).map_err(|error| {
         let field = format!("spec.{}", error.path());
         SpecError::invalid(field.trim_end_matches('.'), error.inner())
     })
 }
 
-fn decode_canary(spec: &Value) -> Result<CanarySpec, SpecError> {
-    let mut spec: CanarySpec = decode(spec)?;
-    spec.analysis = spec.analysis.or(spec.canary_analysis.take());
-    Ok(spec)
-}
-
-fn optional_duration(field: &str, text: &Option<String>) -> Result<Option<Duration>, SpecError> {
+/// Reads `text`, which is the value of `field`, as a duration if it is set.
+pub fn optional_duration(field: &str, text: &Option<String>) -> Result<Option<Duration>, SpecError> {
     non_empty(text)
         .map(duration::parse)
         .transpose()

@@ -2,10 +2,12 @@
 
 use std::time::Duration;
 
-use super::{Affinity, Binding, Clause, Match, Progression, Rules, SpecError, matching, non_empty, optional_duration};
+use super::{
+    Affinity, Clause, Field, Match, Rules, SpecError, Style, UsersRoute, matching, non_empty, optional_duration,
+};
 use crate::{
-    Percent,
-    resources::{CanarySpec, Provider, ServiceSpec, UpstreamRef},
+    Lag, Percent, TrafficMode,
+    resources::{CanarySpec, Provider, RouteKind, ServiceSpec, UpstreamRef},
 };
 
 /// All that decides which router serves a Canary.
@@ -19,11 +21,30 @@ pub struct RouterChoice {
     pub tcp: bool,
 }
 
-/// The routing fields that the router reads. The others are unset.
+/// What a router can do.
+#[derive(Clone, Copy, Debug)]
+pub struct Capabilities {
+    /// Whether it can give the candidate a share. Without that, every release is blue/green.
+    pub weights: bool,
+    /// The fields that it honours where they are set.
+    pub reads: &'static [Field],
+    /// The field that it cannot do without.
+    pub needs: Option<Field>,
+    /// Refuses values of those fields that it cannot express.
+    pub validate: fn(&Routing) -> Result<(), SpecError>,
+    /// How long it may take to follow a change, under its own default settings.
+    pub lag: Lag,
+}
+
+/// The routing fields that one router reads. The others are unset.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Routing {
     /// The router.
     pub choice: RouterChoice,
+    /// The user's Ingress or ApisixRoute, if it works from one.
+    pub source: Option<String>,
+    /// The user's routes that take the place of a generated one.
+    pub routes: Vec<UsersRoute>,
     /// The settings that routers take as the user wrote them.
     pub service: ServiceSpec,
     /// The requests that reach the application: at least one alternative.
@@ -41,11 +62,12 @@ pub struct Routing {
 }
 
 impl RouterChoice {
-    pub(super) fn new(binding: &Binding, spec: &CanarySpec) -> Self {
-        let provider = if binding.traffic_mode.is_by_pods() {
+    /// The router that `spec` asks of `provider`. A split by pods needs none.
+    pub fn new(provider: Provider, traffic_mode: TrafficMode, spec: &CanarySpec) -> Self {
+        let provider = if traffic_mode.is_by_pods() {
             Provider::Kubernetes
         } else {
-            binding.provider
+            provider
         };
         let protocol = spec
             .service
@@ -60,7 +82,11 @@ impl RouterChoice {
 }
 
 impl Routing {
-    pub(super) fn new(choice: RouterChoice, spec: &CanarySpec, rules: &Rules) -> Result<Self, SpecError> {
+    /// Validates what `spec`, which has only fields that the router reads, asks of it.
+    pub fn new(choice: RouterChoice, spec: &CanarySpec, rules: &Rules) -> Result<Self, SpecError> {
+        let routes = users_routes(spec, choice.provider)?;
+        let ingress = spec.ingress_ref.as_ref().map(|ingress| &ingress.name);
+        let source = ingress.or(spec.route_ref.as_ref().map(|route| &route.name)).cloned();
         let service = spec.service.clone().unwrap_or_default();
         let analysis = spec.analysis.as_ref();
         let requests = matching::requests(service.r#match.as_deref().unwrap_or_default())?;
@@ -80,7 +106,9 @@ impl Routing {
         }
         Ok(Self {
             choice,
-            audience_is_weighted: !audience.is_empty() && matches!(rules.progression, Progression::Weighted(_)),
+            source,
+            routes,
+            audience_is_weighted: !audience.is_empty() && rules.steps.style() == Style::Weighted,
             mirror_share: analysis
                 .and_then(|it| it.mirror_weight)
                 .filter(|share| *share > 0)
@@ -112,4 +140,31 @@ impl Routing {
     pub fn duration(field: &str, text: &Option<String>) -> Result<Option<Duration>, SpecError> {
         optional_duration(&format!("spec.service.{field}"), text)
     }
+}
+
+fn users_routes(spec: &CanarySpec, provider: Provider) -> Result<Vec<UsersRoute>, SpecError> {
+    let mut routes: Vec<UsersRoute> = Vec::new();
+    for (index, route) in spec.existing_routes.iter().flatten().enumerate() {
+        let field = format!("spec.existingRoutes[{index}]");
+        if (route.kind == RouteKind::VirtualService) != (provider == Provider::Istio) {
+            let problem = format!("provider {provider} cannot split a {}", route.kind);
+            return Err(SpecError::invalid(format!("{field}.kind"), problem));
+        }
+        if routes
+            .iter()
+            .any(|earlier| earlier.kind == route.kind && earlier.name == route.name)
+        {
+            return Err(SpecError::invalid(
+                field,
+                "repeats an earlier entry; list all of its rules in one",
+            ));
+        }
+        let rules = route.rules.clone().unwrap_or_default();
+        routes.push(UsersRoute {
+            kind: route.kind,
+            name: route.name.clone(),
+            rules,
+        });
+    }
+    Ok(routes)
 }

@@ -2,10 +2,10 @@
 
 use std::{num::NonZeroU32, time::Duration};
 
-use super::{Binding, Capabilities, Defaults, SpecError, Steps, Windows, non_empty, optional_duration};
+use super::{SpecError, Steps, Warning, Windows, non_empty, optional_duration};
 use crate::{
     Lag, Percent, TrafficMode, duration,
-    resources::{Analysis, Approvals, CanarySpec, TargetKind},
+    resources::{Analysis, Approvals, CanarySpec, Provider},
 };
 
 const DEFAULT_INTERVAL: Duration = Duration::from_secs(60);
@@ -16,7 +16,7 @@ const DEFAULT_ITERATIONS: NonZeroU32 = NonZeroU32::MIN.saturating_add(9);
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Rules {
     /// The steps.
-    pub progression: Progression,
+    pub steps: Steps,
     /// Whether the steps are skipped.
     pub skip_analysis: bool,
     /// Whether the candidate can be given a share.
@@ -55,15 +55,21 @@ pub struct Rules {
     pub windows: Windows,
 }
 
-/// The steps of an analysis.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Progression {
-    /// The candidate gets a growing share of traffic.
-    Weighted(Steps),
-    /// The candidate is checked this many times with no live traffic, and then gets all of it.
-    BlueGreen(NonZeroU32),
-    /// The candidate is checked this many times on all of the requests that meet a match.
-    AbTest(NonZeroU32),
+/// What [`Rules`] depend on, beside the spec.
+#[derive(Clone, Copy, Debug)]
+pub struct RulesInput {
+    /// The provider, for messages.
+    pub provider: Provider,
+    /// What gives the candidate its share.
+    pub traffic_mode: TrafficMode,
+    /// Whether it can be given one.
+    pub weights: bool,
+    /// The routers' own lag.
+    pub lag: Lag,
+    /// The drain that the Canary or the operator's flag sets.
+    pub drain: Option<Duration>,
+    /// The shortest interval that the operator allows.
+    pub min_interval: Duration,
 }
 
 /// Which requests the candidate's share is taken from.
@@ -78,17 +84,19 @@ pub enum Exposure {
 }
 
 impl Rules {
-    pub(super) fn new(
-        spec: &CanarySpec,
-        defaults: &Defaults,
-        Binding {
-            provider, traffic_mode, ..
-        }: &Binding,
-        &Capabilities { weights, lag, .. }: &Capabilities,
-        warnings: &mut Vec<String>,
-    ) -> Result<Self, SpecError> {
+    /// Validates the rules in `spec`, which has only fields that the routers and the workload honour.
+    pub fn new(spec: &CanarySpec, input: RulesInput, warnings: &mut Vec<Warning>) -> Result<Self, SpecError> {
+        let RulesInput {
+            traffic_mode,
+            weights,
+            lag,
+            drain,
+            min_interval,
+            ..
+        } = input;
         let skip_analysis = spec.skip_analysis == Some(true) || spec.analysis.is_none();
-        let analysis = spec.analysis.clone().unwrap_or_default();
+        let no_analysis = Analysis::default();
+        let analysis = spec.analysis.as_ref().unwrap_or(&no_analysis);
         let exposure = match (&analysis.r#match, &analysis.session_affinity) {
             (Some(entries), _) if !entries.is_empty() => Exposure::Matching,
             (_, Some(_)) => Exposure::Sticky,
@@ -98,34 +106,7 @@ impl Rules {
             .mirror_weight
             .filter(|share| *share > 0)
             .map_or(Percent::ALL, Percent::clamped);
-        let steps = |warnings: &mut _| Steps::read(&analysis, defaults.min_interval, warnings);
-        let iterations = if traffic_mode.is_by_pods() && skip_analysis {
-            None
-        } else {
-            positive(analysis.iterations)
-        };
-        let progression = match iterations {
-            Some(_) if traffic_mode.is_by_pods() => {
-                let problem = "cannot be used with a split by pods, which needs stepWeight or stepWeights";
-                return Err(SpecError::invalid("spec.analysis.iterations", problem));
-            }
-            Some(iterations) if exposure == Exposure::Matching => Progression::AbTest(iterations),
-            Some(iterations) => Progression::BlueGreen(iterations),
-            // The steps are never taken, so they need not be valid.
-            None if skip_analysis => Progression::Weighted(steps(&mut Vec::new()).unwrap_or(Steps::only(Percent::ALL))),
-            None if weights => Progression::Weighted(steps(warnings)?),
-            None if analysis.steps.is_some() => {
-                let problem = format!("needs a router or `split: pods`, since provider {provider} has no weights");
-                return Err(SpecError::invalid("spec.analysis.steps", problem));
-            }
-            None => {
-                warnings.push(format!(
-                    "Progressive traffic is not supported when using the {provider} provider"
-                ));
-                warnings.push(format!("Setting canaryAnalysis.iterations: {DEFAULT_ITERATIONS}"));
-                Progression::BlueGreen(DEFAULT_ITERATIONS)
-            }
-        };
+        let steps = steps(analysis, skip_analysis, exposure, input, warnings)?;
         let returns_in_steps = weights && !skip_analysis;
         let return_step = if returns_in_steps {
             return_step(analysis.step_weight_promotion)?
@@ -139,12 +120,15 @@ impl Rules {
                     format!("must be from 0 to {}", u32::MAX),
                 )
             })?;
-        let drain = optional_duration("spec.analysis.drain", &analysis.drain)?.or(defaults.drain);
+
         let approvals = analysis.approvals.unwrap_or_default();
         if approvals.promotion && skip_analysis {
-            warnings.push("spec.analysis.approvals.promotion has no effect with skipAnalysis".to_owned());
+            warnings.push(Warning::about(
+                "spec.analysis.approvals.promotion",
+                " has no effect with skipAnalysis",
+            ));
         }
-        let is_deployment = spec.target_ref.kind == TargetKind::Deployment;
+
         Ok(Self {
             approvals,
             rollback_window: spec
@@ -152,13 +136,13 @@ impl Rules {
                 .and_then(|count| count.try_into().ok())
                 .unwrap_or(0),
             windows: Windows::new(spec.windows.as_deref().unwrap_or_default())?,
-            progression,
+            steps,
             skip_analysis,
             weights,
-            traffic_mode: *traffic_mode,
+            traffic_mode,
             exposure,
             mirror: (analysis.mirror == Some(true)).then_some(mirrored),
-            interval: interval(&analysis, defaults.min_interval, warnings),
+            interval: interval(analysis, min_interval, warnings),
             threshold: positive(analysis.threshold).unwrap_or(NonZeroU32::MIN),
             return_step,
             lag: drain.map_or(lag, |drain| lag.with_drain(drain)),
@@ -166,14 +150,72 @@ impl Rules {
             warm_up: optional_duration("spec.analysis.warmUp", &analysis.warm_up)?.unwrap_or_default(),
             deadline: Duration::from_secs(deadline.into()),
             stable_ready: analysis.primary_ready_threshold.map_or(Percent::ALL, Percent::clamped),
-            ceiling: if is_deployment {
-                positive(analysis.max_canary_replicas)
-            } else {
-                None
-            },
+            ceiling: positive(analysis.max_canary_replicas),
             candidate_ready: analysis.canary_ready_threshold.map_or(Percent::ALL, Percent::clamped),
         })
     }
+}
+
+fn steps(
+    analysis: &Analysis,
+    skip_analysis: bool,
+    exposure: Exposure,
+    input: RulesInput,
+    warnings: &mut Vec<Warning>,
+) -> Result<Steps, SpecError> {
+    let is_by_pods = input.traffic_mode.is_by_pods();
+    let last_weight = if input.weights { Percent::ALL } else { Percent::NONE };
+    match positive(analysis.iterations) {
+        Some(_) if is_by_pods && skip_analysis => {}
+        Some(_) if is_by_pods => {
+            let problem = "cannot be used with a split by pods, which needs stepWeight or stepWeights";
+            return Err(SpecError::invalid("spec.analysis.iterations", problem));
+        }
+        Some(count) if exposure == Exposure::Matching => return Ok(Steps::ab_test(count)),
+        Some(count) => return Ok(Steps::blue_green(count, last_weight)),
+        None => {}
+    }
+    let steps = if skip_analysis {
+        // The steps are never taken, so they need not be valid.
+        Steps::read(analysis, input.min_interval, &mut Vec::new()).unwrap_or(Steps::all_at_once())
+    } else if input.weights {
+        Steps::read(analysis, input.min_interval, warnings)?
+    } else {
+        return steps_without_weights(analysis, input.provider, warnings);
+    };
+    Ok(if analysis.mirror == Some(true) {
+        steps.after_mirror()
+    } else {
+        steps
+    })
+}
+
+/// Blue/green, in place of weights that `provider` does not have.
+fn steps_without_weights(
+    analysis: &Analysis,
+    provider: Provider,
+    warnings: &mut Vec<Warning>,
+) -> Result<Steps, SpecError> {
+    if analysis.steps.is_some() {
+        let problem = format!("needs a router or `split: pods`, since provider {provider} has no weights");
+        return Err(SpecError::invalid("spec.analysis.steps", problem));
+    }
+    let field = match (analysis.step_weight, &analysis.step_weights) {
+        (Some(_), _) => "spec.analysis.stepWeight",
+        (None, Some(_)) => "spec.analysis.stepWeights",
+        (None, None) => "spec.analysis",
+    };
+    warnings.extend([
+        Warning::worded(
+            field,
+            format!("Progressive traffic is not supported when using the {provider} provider"),
+        ),
+        Warning::worded(
+            field,
+            format!("Setting canaryAnalysis.iterations: {DEFAULT_ITERATIONS}"),
+        ),
+    ]);
+    Ok(Steps::blue_green(DEFAULT_ITERATIONS, Percent::NONE))
 }
 
 fn return_step(step: Option<i64>) -> Result<Percent, SpecError> {
@@ -187,14 +229,19 @@ fn return_step(step: Option<i64>) -> Result<Percent, SpecError> {
     }
 }
 
-fn interval(analysis: &Analysis, min_interval: Duration, warnings: &mut Vec<String>) -> Duration {
+fn interval(analysis: &Analysis, min_interval: Duration, warnings: &mut Vec<Warning>) -> Duration {
     let (interval, problem) = match non_empty(&analysis.interval).map(duration::parse) {
         None => (DEFAULT_INTERVAL.max(min_interval), None),
         Some(Ok(interval)) if interval >= min_interval => (interval, None),
         Some(Ok(interval)) => (min_interval, Some(format!("{interval:?} is below --min-interval"))),
         Some(Err(error)) => (DEFAULT_INTERVAL.max(min_interval), Some(error.to_string())),
     };
-    warnings.extend(problem.map(|problem| format!("spec.analysis.interval: {problem}; using {interval:?}")));
+    if let Some(problem) = problem {
+        warnings.push(Warning::about(
+            "spec.analysis.interval",
+            format_args!(": {problem}; using {interval:?}"),
+        ));
+    }
     interval
 }
 

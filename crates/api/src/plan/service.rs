@@ -4,10 +4,10 @@ use std::num::NonZeroU16;
 
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
-use super::{Binding, SpecError, is_dns_label, non_empty};
+use super::{SpecError, is_dns_label, non_empty};
 use crate::{
     Metadata,
-    resources::{CanarySpec, CustomMetadata, ServiceSpec, TargetKind},
+    resources::{CanarySpec, CustomMetadata, ServiceSpec},
 };
 
 /// A Service's name has at most 63 characters, and `-primary` takes 8.
@@ -16,6 +16,8 @@ const LONGEST_NAME: usize = 55;
 /// What the three Services look like.
 #[derive(Clone, Debug, PartialEq)]
 pub struct ServicePlan {
+    /// Where they come from, or `None` if the pods get their work without any.
+    pub source: Option<ServiceSource>,
     /// Their main port.
     pub port: Port,
     /// Whether they also expose the pods' other ports.
@@ -36,6 +38,17 @@ pub struct ServicePlan {
     pub unmanaged_annotations: Vec<String>,
 }
 
+/// Where the Services of a release come from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ServiceSource {
+    /// serin generates the main one, and one for each side.
+    Generated,
+    /// The target is the main one, and its two copies are the sides.
+    Target,
+    /// The workload's own controller makes one for each revision, under that revision's name.
+    PerRevision,
+}
+
 /// A Service's TCP port.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Port {
@@ -50,9 +63,29 @@ pub struct Port {
 }
 
 impl ServicePlan {
-    pub(super) fn new(spec: &CanarySpec, binding: &Binding) -> Result<Self, SpecError> {
-        // Knative makes the Services, and listens on this port. Where there are none, nothing reads it.
-        let is_not_ours = binding.is_knative() || !binding.traffic_mode.has_services();
+    /// The main Service's name, if those of the sides can be named after it.
+    pub fn main_name(spec: &CanarySpec, source: Option<ServiceSource>) -> Result<String, SpecError> {
+        let target = spec.target_ref.name.as_str();
+        let chosen = spec.service.as_ref().and_then(|service| non_empty(&service.name));
+        let (field, name) = match (source, chosen) {
+            (None | Some(ServiceSource::PerRevision), _) => return Ok(target.to_owned()),
+            (Some(ServiceSource::Generated), Some(name)) => ("spec.service.name", name),
+            (Some(ServiceSource::Generated | ServiceSource::Target), _) => ("spec.targetRef.name", target),
+        };
+        if is_dns_label(name) && name.len() <= LONGEST_NAME {
+            return Ok(name.to_owned());
+        }
+        let advice = format!("set spec.service.name to at most {LONGEST_NAME} lower-case letters, digits and hyphens");
+        Err(SpecError::invalid(
+            field,
+            format!("Services cannot be named after {name:?}; {advice}"),
+        ))
+    }
+
+    /// Validates `spec.service`.
+    pub fn new(spec: &CanarySpec, source: Option<ServiceSource>) -> Result<Self, SpecError> {
+        // A controller's own Services listen on this port. Where there are none, nothing reads it.
+        let is_not_ours = matches!(source, None | Some(ServiceSource::PerRevision));
         let placeholder = ServiceSpec {
             port: 80,
             ..ServiceSpec::default()
@@ -72,6 +105,7 @@ impl ServicePlan {
         };
         let unmanaged = service.unmanaged_metadata.clone().unwrap_or_default();
         Ok(Self {
+            source,
             port: Port {
                 name: non_empty(&service.port_name).map(str::to_owned),
                 number,
@@ -88,28 +122,6 @@ impl ServicePlan {
             unmanaged_annotations: unmanaged.annotations.unwrap_or_default(),
         })
     }
-}
-
-/// The main Service's name, if all three can be named after it.
-pub(super) fn name(spec: &CanarySpec) -> Result<String, SpecError> {
-    // A Service target is the main Service.
-    let service = if spec.target_ref.kind == TargetKind::Service {
-        None
-    } else {
-        spec.service.as_ref()
-    };
-    let (field, name) = match service.and_then(|service| non_empty(&service.name)) {
-        Some(name) => ("spec.service.name", name),
-        None => ("spec.targetRef.name", spec.target_ref.name.as_str()),
-    };
-    if is_dns_label(name) && name.len() <= LONGEST_NAME {
-        return Ok(name.to_owned());
-    }
-    let advice = format!("set spec.service.name to at most {LONGEST_NAME} lower-case letters, digits and hyphens");
-    Err(SpecError::invalid(
-        field,
-        format!("Services cannot be named after {name:?}; {advice}"),
-    ))
 }
 
 fn port_number(field: &str, port: i64) -> Result<NonZeroU16, SpecError> {

@@ -142,10 +142,12 @@ pub struct MemberStatus {
 
 string_enum! {
     /// A member's part in a release.
+    #[derive(Default)]
     pub enum MemberState {
         /// It is named, and does not exist.
         Missing = "Missing",
         /// It has nothing to release.
+        #[default]
         Current = "Current",
         /// It has a change that has not started.
         Waiting = "Waiting",

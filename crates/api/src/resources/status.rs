@@ -89,8 +89,8 @@ pub struct CanaryStatus {
     /// true while something needs a person to put it right.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
-    /// The operator's own record of the release, from which it resumes after a restart. This is not an interface:
-    /// its shape may change in any version, and editing it is unsafe.
+    /// The operator's own record of the release, from which it resumes after a restart. Only its `binding` and
+    /// `summary` are an interface. The rest may change in any version, and editing any of it is unsafe.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "wire::opaque_object")]
     pub release: Option<serde_json::Value>,

@@ -3,8 +3,7 @@
 use std::time::Duration;
 
 use serde_json::json;
-use serin_api::{crd, resources::Phase};
-use serin_release::Stage;
+use serin_api::{Activity, crd, resources::Phase};
 
 use super::{
     CommandContext,
@@ -23,6 +22,7 @@ use crate::{
 
 pub(super) async fn run(context: CommandContext, timeout: Duration, options: RestoreOptions) -> Result<()> {
     let CommandContext { cluster, canary, .. } = &context;
+    canary.require_summary()?;
     let target = canary.binding()?.target.clone();
     let is_deleted = !canary.json["metadata"]["deletionTimestamp"].is_null();
     if is_deleted && canary.json["spec"]["revertOnDeletion"] == false {
@@ -57,13 +57,13 @@ async fn prepare_hand_back(cluster: &Cluster, wait: &mut CanaryWait<'_>, options
         print_message(Level::Warning, format_args!("the Canary is applied by {managing_tool}"));
     }
     let canary = &operator::patch_and_wait(cluster, canary, json!({"spec": {"revertOnDeletion": true}})).await?;
-    let promoted = canary.state.promoted.clone();
+    let promoted = canary.summary.promoted.clone();
     if promoted.is_none() {
         return Ok(());
     }
     let not_deleted = |why: &str| Error::Failed(format!("{} was not deleted: {why}", canary.name()));
     let mut expected = promoted.clone();
-    if canary.state.latest() != promoted.as_ref() {
+    if canary.summary.latest() != promoted.as_ref() {
         let entries = history::read(cluster, canary).await?;
         let not_in_history = || not_deleted("the promoted revision is not in its history; apply that version first");
         let entry = history::find(&entries, promoted.as_ref()).ok_or_else(not_in_history)?;
@@ -75,9 +75,9 @@ async fn prepare_hand_back(cluster: &Cluster, wait: &mut CanaryWait<'_>, options
         wait.next(Some("Waiting for the target to be at the promoted revision."))
             .await?;
         let now = &wait.canary;
-        let is_expected = now.state.applied == expected && [&promoted, &expected].contains(&&now.state.promoted);
+        let is_expected = now.summary.applied == expected && [&promoted, &expected].contains(&&now.summary.promoted);
         // A Secret that was not restored begins a release, which the hand-back does not wait for.
-        let is_settled = matches!(now.state.stage, Stage::Resting { .. }) || expected != promoted;
+        let is_settled = now.summary.activity == Activity::Resting || expected != promoted;
         match applied.observed_revision(cluster, now).await? {
             Some(_) if !is_expected => {
                 return Err(not_deleted("another revision was applied or promoted meanwhile"));

@@ -2,8 +2,7 @@
 
 use jiff::Timestamp;
 use serde_json::json;
-use serin_api::{Action, Request, Revision, Side, resources::TargetKind};
-use serin_release::Stage;
+use serin_api::{Action, Activity, Request, Revision, Side};
 
 use super::CommandContext;
 use crate::{
@@ -65,13 +64,16 @@ pub(super) async fn restart(context: CommandContext) -> Result<()> {
     let CommandContext { cluster, canary, .. } = &context;
     let binding = canary.binding()?;
     let refuse = |why: &str| Err(Error::Failed(format!("cannot restart {}: {why}", canary.name())));
-    match binding.kind {
-        TargetKind::Service => return refuse("a Service has no pods of its own"),
-        TargetKind::StatefulSet => return refuse("a StatefulSet has no primary; delete its pods one at a time"),
-        _ if !matches!(canary.state.stage, Stage::Resting { .. }) => {
-            return refuse("it is not at rest; wait with `kubectl serin status`, or abort the release");
-        }
-        TargetKind::Deployment | TargetKind::DaemonSet => {}
+    let (kind, properties) = (binding.kind, serin_workload::of(binding.kind).properties());
+    if !properties.has_pod_template {
+        return refuse(&format!("a {kind} has no pods of its own"));
+    }
+    if !properties.is_copied() {
+        return refuse(&format!("a {kind} has no primary; delete its pods one at a time"));
+    }
+    canary.require_summary()?;
+    if canary.summary.activity != Activity::Resting {
+        return refuse("it is not at rest; wait with `kubectl serin status`, or abort the release");
     }
     let (kind, name) = (binding.target_kind(), binding.workload(Side::Stable));
     let primary = cluster.named(kind, &name).await?;

@@ -3,13 +3,12 @@
 //! Secrets stay as they are unless the user asks, since the old content may be a password that has leaked.
 
 use serde_json::{Value, json};
-use serin_api::{Binding, Kind, Revision, crd, items, merge_patch, resources::TargetKind, shortened, without_nulls};
+use serin_api::{Binding, Kind, Revision, crd, items, merge_patch, shortened, without_nulls};
 use serin_workload::{
-    config::{Reference, Source, SourceChecksum},
-    history, revert, template_of,
+    config::{self, Reference, Source, SourceChecksum},
+    history, template_of,
 };
 
-use super::status::references;
 use crate::{
     args::RestoreOptions,
     canary::Canary,
@@ -128,7 +127,7 @@ pub(super) async fn restore(
         Err(error) => Err(error),
     };
     if made.is_ok() {
-        let is_seen = |now: &Canary| now.state.latest() == Some(&restored.revision);
+        let is_seen = |now: &Canary| now.summary.latest() == Some(&restored.revision);
         canary
             .poll_until(cluster, cluster.timeout, is_seen)
             .await
@@ -182,14 +181,14 @@ async fn edits(
     let binding = canary.binding()?;
     let cannot_restore = |why: String| cannot_restore(entry, &why);
     let live = cluster.named(binding.target_kind(), &binding.target).await?;
-    let placed = |template: Value| revert::workload_with_template(binding.kind, template);
+    let placed = |template: Value| serin_workload::of(binding.kind).with_template(template);
     let (before, after) = (placed(template_of(binding.kind, &live)), placed(entry.template.clone()));
 
     let mut edits = Vec::new();
     let mut unrestored_secrets = Vec::new();
     let mut config = entry.config.clone();
     // A StatefulSet's config is no part of its revision, but its user may well think that it is.
-    for reference in references(TargetKind::Deployment, &after) {
+    for reference in config::references(&entry.template) {
         let (key, kind) = (reference.source.key(), reference.source.kind());
         let is_tracked = canary
             .status
@@ -341,12 +340,13 @@ async fn warn(cluster: &Cluster, binding: &Binding, edits: &[Edit]) {
     if edits.iter().all(|edit| edit.kind == binding.target_kind()) {
         return;
     }
-    for kind in [Kind::DEPLOYMENT, Kind::DAEMON_SET, Kind::STATEFUL_SET] {
+    for workload in serin_workload::with_pod_template() {
+        let kind = workload.object_kind();
         for other in cluster.list(kind, "").await.unwrap_or_default() {
             if kind == binding.target_kind() && name_of(&other) == binding.target {
                 continue;
             }
-            let used = references(TargetKind::Deployment, &other)
+            let used = config::references(&template_of(workload, &other))
                 .into_iter()
                 .map(|reference| reference.source);
             let is_edited = |source: &Source| {

@@ -143,7 +143,7 @@ async fn status(cluster: &Cluster, first: &Rollout, timeout: Duration, format: O
 fn verdict(rollout: &Rollout, first: &[Canary], members: &[Canary], revisions: &[&Revision]) -> Option<Result<()>> {
     let fails = |why: &str| Some(Err(Error::Failed(format!("{}: {why}", rollout.name()))));
     for (canary, revision) in members.iter().zip(revisions) {
-        if ![&canary.state.applied, &canary.state.promoted]
+        if ![&canary.summary.applied, &canary.summary.promoted]
             .iter()
             .any(|it| it.as_ref() == Some(revision))
         {
@@ -155,10 +155,11 @@ fn verdict(rollout: &Rollout, first: &[Canary], members: &[Canary], revisions: &
     }
     // The group's status must agree with each member's state, or its phase may be about an earlier release.
     let is_as_shown = |canary: &Canary| {
-        let run_summary = canary.state.run_summary();
-        let revision = run_summary.change.as_ref().map(|change| change.revision.to_string());
+        let revision = canary.summary.change.as_ref().map(Revision::to_string);
         let mut shown = rollout.status.members.iter();
-        shown.any(|it| (it.name.as_str(), it.state, &it.revision) == (canary.name(), run_summary.shown(), &revision))
+        shown.any(|it| {
+            (it.name.as_str(), it.state, &it.revision) == (canary.name(), canary.summary.member_state, &revision)
+        })
     };
     if !rollout.is_observed() || !members.iter().all(is_as_shown) {
         return None;
@@ -172,7 +173,7 @@ fn verdict(rollout: &Rollout, first: &[Canary], members: &[Canary], revisions: &
         Phase::Initialized | Phase::Succeeded if !summary.blocked && members.iter().all(is_at_rest) => {
             // A failure that left nothing to release, and came before this wait, is not about these versions.
             let is_old = |was: &Canary, now: &Canary| {
-                has_failed(was) && was.state.applied == now.state.applied && now.state.run_summary().change.is_none()
+                has_failed(was) && was.summary.applied == now.summary.applied && now.summary.change.is_none()
             };
             match first
                 .iter()

@@ -8,8 +8,7 @@ use std::{
 use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::Value;
-use serin_api::crd;
-use serin_release::Stage;
+use serin_api::{Activity, crd};
 
 use super::CommandContext;
 use crate::{
@@ -102,7 +101,7 @@ pub(super) async fn show<T: PartialEq + Serialize>(
 /// While a canary has traffic, each round of checks writes the status.
 fn is_overdue(canary: &Canary) -> bool {
     let is_checked =
-        matches!(&canary.state.stage, Stage::Analysing { step, .. } if step.number > 0) && !canary.is_suspended();
+        canary.summary.activity == Activity::Analysing && canary.status.step > Some(0) && !canary.is_suspended();
     let (Ok(plan), Some(written)) = (&canary.plan, &canary.status.last_transition_time) else {
         return false;
     };
@@ -143,7 +142,10 @@ pub(super) async fn history(
         format,
     }: CommandContext,
 ) -> Result<()> {
-    if canary.binding()?.is_knative() {
+    if serin_workload::of(canary.binding()?.kind)
+        .properties()
+        .keeps_own_history
+    {
         return Err(Error::Failed(
             "Knative keeps its own revisions: run `kubectl get revisions`".into(),
         ));

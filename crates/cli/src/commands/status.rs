@@ -3,14 +3,11 @@
 use std::time::Duration;
 
 use serde_json::Value;
-use serin_api::{
-    Binding, Revision, items,
-    resources::{Phase, TargetKind},
-};
+use serin_api::{Binding, Revision, WorkloadKind, resources::Phase};
 use serin_workload::{
     Settings, View,
     config::{Checksums, SourceChecksum},
-    latest_revision, template_of,
+    template_of,
 };
 
 use super::{CommandContext, waiter::Waiter};
@@ -57,11 +54,11 @@ pub(super) async fn run(
 
 /// Whether `revision` was promoted, or `None` while that is undecided.
 fn verdict(canary: &Canary, revision: &Revision) -> Option<Result<()>> {
-    let (state, name) = (&canary.state, canary.name());
+    let (summary, name) = (&canary.summary, canary.name());
     let fails = |why: &str| Some(Err(Error::Failed(format!("{name}: {why}"))));
     let (is_latest, is_promoted) = (
-        state.applied.as_ref() == Some(revision),
-        state.promoted.as_ref() == Some(revision),
+        summary.applied.as_ref() == Some(revision),
+        summary.promoted.as_ref() == Some(revision),
     );
     match canary.status.phase? {
         Phase::Terminating | Phase::Terminated => fails("The Canary is being deleted."),
@@ -192,24 +189,26 @@ impl AppliedTarget {
         let status = &canary.status;
         let template = |object: &Value| template_of(self.binding.kind, object);
         let metadata = &self.target["metadata"];
-        // `sighting` is the stored name of the observed revision.
-        let seen = &canary.json["status"]["release"]["state"]["sighting"];
-        let has_target = match self.binding.kind {
+        let workload = serin_workload::of(self.binding.kind);
+        canary.require_summary()?;
+        let has_target = match &canary.summary.target {
+            None => false,
             // A target that was deleted and made again counts its generations from the start.
-            _ if seen["generation"][0] != metadata["uid"] => false,
-            TargetKind::Service if self.binding.is_knative() => {
-                let service = cluster.named(self.binding.target_kind(), &self.binding.target).await?;
-                knative_revision(&service).is_some_and(|named| canary.state.latest() == Some(&named))
+            Some(seen) if metadata["uid"] != seen.uid => false,
+            Some(_) if workload.properties().has_pod_template => {
+                status.observed_target_generation >= metadata["generation"].as_i64()
             }
-            // A plain Service has no generation.
-            TargetKind::Service => seen["digest"] == Revision::of(&template(&self.target)).as_str(),
-            _ => status.observed_target_generation >= metadata["generation"].as_i64(),
+            // Any other has no generation to go by, and its controller may name its template only later.
+            Some(seen) => {
+                let target = cluster.named(self.binding.target_kind(), &self.binding.target).await?;
+                workload.digest(&target).as_ref() == Some(&seen.digest)
+            }
         };
-        if status.observed_generation < self.generation || !has_target || !canary.state.is_current() {
+        if status.observed_generation < self.generation || !has_target || !canary.summary.is_current() {
             return Ok(None);
         }
         let has_flagger_checksums =
-            status.last_applied_spec.as_deref() != canary.state.applied.as_ref().map(Revision::as_str);
+            status.last_applied_spec.as_deref() != canary.summary.applied.as_ref().map(Revision::as_str);
         let has_config = |tracked: &Checksums| {
             self.config.iter().all(|it| {
                 tracked.get(&it.key)
@@ -223,12 +222,7 @@ impl AppliedTarget {
         };
         let is_taken_up = status.tracked_configs.as_ref().is_none_or(has_config);
         let now = Self::read(cluster, canary).await?;
-        let is_replaced = if self.binding.is_knative() {
-            // The rest of its spec is the traffic, which the operator writes.
-            now.target["spec"]["template"] != self.target["spec"]["template"]
-        } else {
-            template(&now.target) != template(&self.target)
-        };
+        let is_replaced = template(&now.target) != template(&self.target);
         if is_replaced || now.config != self.config {
             return Err(Error::Failed(format!(
                 "{}: The version was replaced by another before it was taken up.",
@@ -236,28 +230,15 @@ impl AppliedTarget {
             )));
         }
         Ok(if is_taken_up {
-            canary.state.applied.clone()
+            canary.summary.applied.clone()
         } else {
             None
         })
     }
 }
 
-/// The revision that Knative has made of the Service's present template, once its status says.
-fn knative_revision(service: &Value) -> Option<Revision> {
-    let status = &service["status"];
-    if status["observedGeneration"].as_i64() < service["metadata"]["generation"].as_i64() {
-        return None;
-    }
-    // The generation is observed before its Configuration has named a revision, and the old name stays until then.
-    if items(&status["conditions"]).any(|it| it["type"] == "ConfigurationsReady" && it["reason"] == "OutOfDate") {
-        return None;
-    }
-    latest_revision(status)
-}
-
 /// The config that is part of a revision of `workload`, if the operator tracks config.
-pub(super) fn references(kind: TargetKind, workload: &Value) -> Vec<serin_workload::config::Reference> {
+fn references(kind: WorkloadKind, workload: &Value) -> Vec<serin_workload::config::Reference> {
     View::of(
         kind,
         workload,
@@ -267,25 +248,4 @@ pub(super) fn references(kind: TargetKind, workload: &Value) -> Vec<serin_worklo
         },
     )
     .references
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-
-    #[test]
-    fn a_knative_service_names_no_revision_until_its_status_is_about_its_template() {
-        let named = |observed: u8, reason: &str| {
-            let conditions = [json!({"type": "ConfigurationsReady", "status": "Unknown", "reason": reason})];
-            let status =
-                json!({"observedGeneration": observed, "latestCreatedRevisionName": "web-1", "conditions": conditions});
-            knative_revision(&json!({"metadata": {"generation": 2}, "status": status}))
-        };
-        assert_eq!(
-            [named(1, ""), named(2, "OutOfDate"), named(2, "")],
-            [None, None, Some(Revision::stored("web-1"))]
-        );
-    }
 }

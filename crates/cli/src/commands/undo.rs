@@ -12,13 +12,16 @@ use crate::{
 pub(super) async fn run(context: CommandContext, wanted: Option<&str>, options: RestoreOptions) -> Result<()> {
     let CommandContext { cluster, canary, .. } = &context;
     let name = canary.name();
-    if canary.binding()?.is_knative() {
-        return Err(Error::Failed(
-            "serin keeps no revisions of a Knative Service: apply its earlier manifest".into(),
-        ));
+    let kind = canary.binding()?.kind;
+    if serin_workload::of(kind).properties().keeps_own_history {
+        return Err(Error::Failed(format!(
+            "serin keeps no revisions of a {}: apply its earlier manifest",
+            kind.noun()
+        )));
     }
     operator::ensure_running(cluster, canary).await?;
     let canary = &canary.reload(cluster).await?;
+    canary.require_summary()?;
     let entries = history::read(cluster, canary).await?;
     let entry = match wanted {
         Some(wanted) => entries
@@ -29,7 +32,7 @@ pub(super) async fn run(context: CommandContext, wanted: Option<&str>, options: 
                     "{name} has no revision {wanted}; `kubectl serin history {name}` lists them"
                 ))
             }),
-        None => history::last_promoted_except(&entries, canary.state.latest())
+        None => history::last_promoted_except(&entries, canary.summary.latest())
             .ok_or_else(|| Error::Failed(format!("{name} has no earlier revision that was promoted"))),
     }?;
     let revision = format!("revision {} ({})", entry.number, entry.revision);

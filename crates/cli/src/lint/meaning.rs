@@ -1,20 +1,13 @@
 //! What the operator would refuse, or ignore, in an object that the schema admits.
 
 use serde_json::Value;
-use serin_api::{GroupPlan, Plan, crd, items, without_nulls};
+use serin_api::{GroupPlan, Plan, Warning, crd, items, without_nulls};
 use serin_gotemplate::Template;
 
 use super::FieldDiagnostic;
 use crate::{args::Lint, canary, cluster::text, output::Level};
 
 const OLD_NAME: &str = "spec.canaryAnalysis";
-
-/// Flagger's warnings are kept word for word, and name no field. These are their beginnings, and what they are about.
-const FLAGGER_WARNINGS: [(&str, &[&str]); 3] = [
-    ("Progressive traffic is not supported", &["stepWeight", "stepWeights"]),
-    ("Setting canaryAnalysis.iterations", &["stepWeight", "stepWeights"]),
-    ("A/B testing is not supported", &["match"]),
-];
 
 pub(super) fn of(kind: &str, spec: &Value, options: &Lint) -> Vec<FieldDiagnostic> {
     match kind {
@@ -39,9 +32,7 @@ fn canary(spec: &Value, options: &Lint) -> Vec<FieldDiagnostic> {
     let is_old = spec["analysis"].is_null() && !spec["canaryAnalysis"].is_null();
     let analysis = &spec[if is_old { "canaryAnalysis" } else { "analysis" }];
     let mut diagnostics = match canary::plan(spec, options.mesh_provider, options.min_interval) {
-        Ok(plan) => canary::warnings(&plan)
-            .map(|message| warning(message, analysis))
-            .collect(),
+        Ok(plan) => canary::warnings(&plan).map(warning).collect(),
         Err(error) => vec![FieldDiagnostic::error(&error.field, error.problem)],
     };
     let metrics = items(&analysis["metrics"]).enumerate();
@@ -82,29 +73,22 @@ fn canary(spec: &Value, options: &Lint) -> Vec<FieldDiagnostic> {
     diagnostics
 }
 
-fn warning(message: &str, analysis: &Value) -> FieldDiagnostic {
-    let about = FLAGGER_WARNINGS
-        .into_iter()
-        .filter(|(beginning, _)| message.starts_with(beginning))
-        .flat_map(|(_, fields)| fields);
-    if let Some(field) = about.into_iter().find(|field| !analysis[field].is_null()) {
-        let ignored = FieldDiagnostic::error(
-            &format!("spec.analysis.{field}"),
-            format_args!("has no effect. {message}"),
-        );
-        return FieldDiagnostic {
-            level: Level::Warning,
-            ..ignored
-        };
-    }
-    let field = message
-        .split([' ', ':'])
-        .find(|word| word.starts_with("spec."))
-        .unwrap_or("spec");
+fn warning(
+    Warning {
+        field,
+        message,
+        names_field,
+    }: Warning,
+) -> FieldDiagnostic {
+    let message = if names_field {
+        message
+    } else {
+        format!("{field}: has no effect. {message}")
+    };
     FieldDiagnostic {
         level: Level::Warning,
-        field: field.to_owned(),
-        message: message.to_owned(),
+        field,
+        message,
     }
 }
 

@@ -29,7 +29,7 @@ impl Change {
 }
 
 pub(super) fn in_latest(canary: &Canary, related: &RelatedObjects) -> Vec<Change> {
-    let applied = canary.state.applied.as_ref();
+    let applied = canary.summary.applied.as_ref();
     let Some(before) = history::last_promoted_except(&related.history, applied) else {
         return Vec::new();
     };

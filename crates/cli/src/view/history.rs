@@ -57,7 +57,7 @@ pub async fn read(cluster: &Cluster, canary: &Canary) -> Result<Vec<Entry>> {
         Some(Entry {
             number: object["revision"].as_i64()?,
             outcome: history::outcome(object).map(Into::into),
-            serving: canary.state.promoted.as_ref() == Some(&revision),
+            serving: canary.summary.promoted.as_ref() == Some(&revision),
             has_served: history::has_served(object),
             first_seen: text(&object["metadata"]["creationTimestamp"]).parse().ok(),
             images: images(template),

@@ -2,10 +2,7 @@
 
 use serde::Serialize;
 use serde_json::Value;
-use serin_api::{
-    Bounds, Builtin, Criterion, Measure, MetricName, Side, Split,
-    resources::{CheckVerdict, TargetKind},
-};
+use serin_api::{Bounds, Builtin, Criterion, Measure, MetricName, Side, Split, resources::CheckVerdict};
 use serin_workload::{Settings, View, template_of};
 
 use super::{RelatedObjects, history};
@@ -34,15 +31,16 @@ pub(super) fn sides(canary: &Canary, related: &RelatedObjects) -> Vec<Pods> {
         return Vec::new();
     };
     let (kind, status) = (binding.kind, &canary.status);
+    let properties = serin_workload::of(kind).properties();
     let view = |object: &Option<Value>| match object {
-        Some(object) if kind != TargetKind::Service => Some(View::of(kind, object, &Settings::default())),
+        Some(object) if properties.has_pod_template => Some(View::of(kind, object, &Settings::default())),
         _ => None,
     };
     let count = |view: &View| (view.capacity.ready, view.capacity.size);
     let stable = view(&related.primary).as_ref().map(count);
     let target = view(&related.target);
     let (stable, candidate) = match target.as_ref().and_then(View::as_candidate).as_ref().map(count) {
-        // A StatefulSet is both sides, and the stable one is what is left.
+        // The target is both sides, and the stable one is what is left.
         Some(part) => (
             stable.map(|all| (all.0.saturating_sub(part.0), all.1.saturating_sub(part.1))),
             Some(part),
@@ -55,10 +53,11 @@ pub(super) fn sides(canary: &Canary, related: &RelatedObjects) -> Vec<Pods> {
             .flat_map(|it| history::images(&template_of(kind, it)))
             .collect()
     };
-    let promoted = history::find(&related.history, canary.state.promoted.as_ref());
-    let stable_images = match kind {
-        TargetKind::StatefulSet => promoted.map(|entry| entry.images.clone()).unwrap_or_default(),
-        _ => images(&related.primary),
+    let promoted = history::find(&related.history, canary.summary.promoted.as_ref());
+    let stable_images = if properties.is_copied() {
+        images(&related.primary)
+    } else {
+        promoted.map(|entry| entry.images.clone()).unwrap_or_default()
     };
     let stable_revision = view(&related.primary)
         .and_then(|it| it.revision)
@@ -94,7 +93,7 @@ pub(super) fn sides(canary: &Canary, related: &RelatedObjects) -> Vec<Pods> {
 
 fn traffic(canary: &Canary, side: Side) -> String {
     let weight = canary.status.canary_weight;
-    match (canary.state.split(), side) {
+    match (canary.summary.split, side) {
         (Some(Split::Mirrored), Side::Candidate) => "mirrored".into(),
         (Some(Split::Matched(share)), Side::Candidate) => format!("{}% of matching", share.get()),
         (Some(Split::Matched(_)), Side::Stable) => "the rest".into(),

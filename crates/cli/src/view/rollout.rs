@@ -85,7 +85,7 @@ impl RolloutDetails {
         let mut members = Vec::from_iter(rollout.members(cluster).await?.iter().map(|(wave, canary)| Member {
             wave: *wave,
             name: canary.name().into(),
-            state: canary.state.run_summary().shown(),
+            state: canary.summary.member_state,
             canary: Some(Summary::of(canary)),
         }));
         for (name, wave) in rollout.waves().named() {

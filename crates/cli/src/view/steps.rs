@@ -2,8 +2,7 @@
 
 use jiff::SignedDuration;
 use serde::Serialize;
-use serin_api::{Pause, Progression, Rules};
-use serin_release::{Ending, Gate, Stage, WaitReason};
+use serin_api::{Activity, Awaits, Pause, Percent, PlannedStep, Rules, RunResult};
 
 use crate::{canary::Canary, output::Tone};
 
@@ -42,7 +41,7 @@ impl Step {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Position {
-    Gate(Gate),
+    Gate(Awaits),
     /// A step as `status.step` numbers it. At 0 the pods start.
     Numbered(i64),
     Promotion,
@@ -61,36 +60,20 @@ pub(super) fn of(canary: &Canary) -> Vec<Step> {
     };
     let index_of = |position| all_steps.iter().position(|(it, _)| *it == position);
     let analysed = canary.status.step.and_then(last_begun);
-    let awaited = canary.state.wait.as_ref().and_then(|wait| match wait.on {
-        WaitReason::Approval(gate) => index_of(Position::Gate(gate)),
-        WaitReason::Verdict(_) => index_of(Position::Promotion),
-        _ => None,
+    let awaited = canary.summary.awaits.and_then(|awaits| match awaits {
+        Awaits::Group => index_of(Position::Promotion),
+        awaits => index_of(Position::Gate(awaits)),
     });
     let promotion = index_of(Position::Promotion);
-    let (at, state_there) = match &canary.state.stage {
-        Stage::Queued(_) => (awaited, StepState::Current),
-        Stage::Starting { .. } => (last_begun(0), StepState::Current),
-        Stage::Analysing { .. } => (awaited.or(analysed), StepState::Current),
-        Stage::Resting {
-            ending: Ending::Promoted | Ending::Skipped,
-            ..
-        } => (promotion, StepState::Done),
-        Stage::Promoting { .. }
-        | Stage::Returning { .. }
-        | Stage::Withdrawing {
-            ending: Ending::Promoted | Ending::Skipped,
-            ..
-        } => (promotion, StepState::Current),
-        Stage::Stalled { .. } | Stage::Restoring { .. } => (promotion, StepState::Failed),
-        Stage::Resting {
-            ending: Ending::Failed(_),
-            ..
-        }
-        | Stage::Withdrawing {
-            ending: Ending::Failed(_),
-            ..
-        } => (analysed.or(Some(0)), StepState::Failed),
-        _ => (None, StepState::Ahead),
+    let (at, state_there) = match (canary.summary.activity, canary.summary.result) {
+        (Activity::Queued, _) => (awaited, StepState::Current),
+        (Activity::Starting, _) => (last_begun(0), StepState::Current),
+        (Activity::Analysing, _) => (awaited.or(analysed), StepState::Current),
+        (Activity::Promoting, _) => (promotion, StepState::Current),
+        (Activity::Stalled, _) => (promotion, StepState::Failed),
+        (_, Some(RunResult::Promoted)) => (promotion, StepState::Done),
+        (_, Some(RunResult::Failed)) => (analysed.or(Some(0)), StepState::Failed),
+        (_, None) => (None, StepState::Ahead),
     };
     let begun = analysed.max(last_begun(0));
     let state = |index: usize, position: Position| match at {
@@ -117,41 +100,62 @@ pub(super) fn of(canary: &Canary) -> Vec<Step> {
 
 fn all_steps(rules: &Rules) -> Vec<(Position, String)> {
     let mut names = vec!["start the canary's pods".to_owned()];
-    let mirror = rules.mirror.map(|share| format!("mirror {}% of requests", share.get()));
-    let rounds = |what: &str, count: u32| {
-        let more = (count > MAX_ITERATIONS_SHOWN).then(|| format!("{what}, the other rounds"));
-        Vec::from_iter(
-            (1..=count.min(MAX_ITERATIONS_SHOWN))
-                .map(|round| format!("{what}, round {round} of {count}"))
-                .chain(more),
-        )
+    let mut switch = None;
+    let mirror = rules.mirror.map(|share| format!("mirror {share}% of requests"));
+    let planned = if rules.skip_analysis {
+        Vec::new()
+    } else {
+        Vec::from_iter(rules.steps.iter())
     };
-    match &rules.progression {
-        _ if rules.skip_analysis => {}
-        Progression::Weighted(steps) => names.extend(mirror.into_iter().chain(steps.weights().map(|weight| {
-            let share = weight.get();
-            match steps.pause_at(weight) {
-                Some(Pause::For(pause)) => {
-                    format!("{share}% for {:#}", SignedDuration::try_from(pause).unwrap_or_default())
-                }
-                Some(Pause::Manual) => format!("{share}% until approved"),
-                None => format!("{share}%"),
+    for step in planned {
+        match step {
+            PlannedStep::Mirror => names.extend(mirror.clone()),
+            PlannedStep::Weight { weight, pause } => names.push(weight_name(weight, pause)),
+            PlannedStep::Iterations {
+                count,
+                is_ab_test: true,
+            } => names.extend(rounds("matching requests", count)),
+            PlannedStep::Iterations { count, .. } => names.extend(rounds(mirror.as_deref().unwrap_or("checks"), count)),
+            PlannedStep::Switch { after, weight } => {
+                let name = if weight == Percent::NONE {
+                    "last checks".to_owned()
+                } else {
+                    format!("{weight}%")
+                };
+                switch = Some((Position::Numbered(i64::from(after) + 1), name));
             }
-        }))),
-        Progression::AbTest(count) => names.extend(rounds("matching requests", count.get())),
-        Progression::BlueGreen(count) => names.extend(rounds(mirror.as_deref().unwrap_or("checks"), count.get())),
+        }
     }
+
     let mut all_steps = Vec::from_iter((0..).map(Position::Numbered).zip(names));
     if rules.approvals.start {
-        all_steps.insert(0, (Position::Gate(Gate::Start), "approval to start".into()));
+        all_steps.insert(0, (Position::Gate(Awaits::StartApproval), "approval to start".into()));
     }
+    // A switch of all traffic is the start of the promotion, and so comes after its gate.
     if rules.approvals.promotion && !rules.skip_analysis {
-        all_steps.push((Position::Gate(Gate::Promotion), "approval to promote".into()));
+        all_steps.push((Position::Gate(Awaits::PromotionApproval), "approval to promote".into()));
     }
-    if let (Progression::BlueGreen(count), false) = (&rules.progression, rules.skip_analysis) {
-        let name = if rules.weights { "100%" } else { "last checks" };
-        all_steps.push((Position::Numbered(i64::from(count.get()) + 1), name.into()));
-    }
+    all_steps.extend(switch);
     all_steps.push((Position::Promotion, "promote".into()));
     all_steps
+}
+
+fn weight_name(weight: Percent, pause: Option<Pause>) -> String {
+    match pause {
+        Some(Pause::For(pause)) => format!(
+            "{weight}% for {:#}",
+            SignedDuration::try_from(pause).unwrap_or_default()
+        ),
+        Some(Pause::Manual) => format!("{weight}% until approved"),
+        None => format!("{weight}%"),
+    }
+}
+
+fn rounds(what: &str, count: u32) -> Vec<String> {
+    let mut names =
+        Vec::from_iter((1..=count.min(MAX_ITERATIONS_SHOWN)).map(|round| format!("{what}, round {round} of {count}")));
+    if count > MAX_ITERATIONS_SHOWN {
+        names.push(format!("{what}, the other rounds"));
+    }
+    names
 }

@@ -2,8 +2,7 @@
 
 use jiff::Timestamp;
 use serde::Serialize;
-use serin_api::resources::Phase;
-use serin_release::{Stage, WaitReason};
+use serin_api::{Activity, Awaits, resources::Phase};
 
 use super::steps;
 use crate::{canary::Canary, cluster::text, output::Tone};
@@ -44,11 +43,7 @@ impl Summary {
             phase: status.phase,
             suspended: canary.is_suspended(),
             blocked: canary.blocker().is_some(),
-            awaits_approval: canary
-                .state
-                .wait
-                .as_ref()
-                .is_some_and(|wait| matches!(wait.on, WaitReason::Approval(_))),
+            awaits_approval: canary.summary.awaits.is_some_and(Awaits::is_approval),
             weight: status.canary_weight,
             step: steps
                 .iter()
@@ -110,13 +105,14 @@ fn message(canary: &Canary) -> String {
     if !canary.is_observed() {
         return format!("The operator has yet to see the latest spec. Before that: {reported}");
     }
-    let has_nothing_to_wait_for = canary.state.wait.is_none() && !canary.is_suspended() && canary.blocker().is_none();
-    let Stage::Analysing { step, .. } = &canary.state.stage else {
+    let has_nothing_to_wait_for =
+        canary.summary.awaits.is_none() && !canary.is_suspended() && canary.blocker().is_none();
+    if canary.summary.activity != Activity::Analysing {
         return reported.into();
-    };
-    match (&step.failure, has_nothing_to_wait_for) {
-        (Some(_), true) => format!("{reported} Waiting for the next round of checks."),
-        (None, true) if reported.starts_with("New revision") => "Waiting for the next round of checks.".into(),
+    }
+    match (canary.summary.last_round_failed, has_nothing_to_wait_for) {
+        (true, true) => format!("{reported} Waiting for the next round of checks."),
+        (false, true) if reported.starts_with("New revision") => "Waiting for the next round of checks.".into(),
         _ => reported.into(),
     }
 }

@@ -1,13 +1,15 @@
 use serde_json::{Value, json};
-use serin_release::{Cause, Ending, Stage};
+use serin_api::{Activity, RunResult};
 
 use super::*;
 
-fn canary(analysis: Value, stage: Stage, step: Option<i64>) -> Canary {
+/// A Canary at rest, after a run with this `result`.
+fn canary(analysis: Value, result: Option<RunResult>, step: Option<i64>) -> Canary {
     let target = json!({"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"});
     let spec = json!({"targetRef": target, "service": {"port": 80}, "analysis": analysis});
     let mut canary = Canary::new(json!({"spec": spec, "status": {"step": step}}));
-    canary.state.stage = stage;
+    canary.summary.activity = Activity::Resting;
+    canary.summary.result = result;
     canary
 }
 
@@ -18,28 +20,21 @@ fn step_lines(canary: &Canary) -> Vec<String> {
         .collect()
 }
 
-fn resting(ending: Ending) -> Stage {
-    Stage::Resting {
-        ending,
-        contested: false,
-    }
-}
-
 #[test]
 fn steps_show_where_a_release_failed_and_which_were_never_taken() {
     let analysis = json!({"steps": [{"weight": 5, "pause": "90s"}, {"weight": 50, "pause": "manual"}]});
     let [start, first, second] = ["start the canary's pods", "5% for 1m 30s", "50% until approved"];
-    for (ending, expected) in [
-        (Ending::Failed(Cause::Requested), ["✔", "✖", "·", "·"]),
-        (Ending::Skipped, ["✔", "✔", "–", "✔"]),
-        (Ending::Reverted, ["·"; 4]),
+    for (result, expected) in [
+        (Some(RunResult::Failed), ["✔", "✖", "·", "·"]),
+        (Some(RunResult::Promoted), ["✔", "✔", "–", "✔"]),
+        (None, ["·"; 4]),
     ] {
         let expected = expected
             .iter()
             .zip([start, first, second, "promote"])
             .map(|(symbol, name)| format!("{symbol} {name}"));
         assert_eq!(
-            step_lines(&canary(analysis.clone(), resting(ending), Some(1))),
+            step_lines(&canary(analysis.clone(), result, Some(1))),
             Vec::from_iter(expected)
         );
     }
@@ -50,7 +45,7 @@ fn blue_green_is_approved_before_its_switch_and_countless_rounds_are_folded() {
     let of = |rounds| {
         step_lines(&canary(
             json!({"iterations": rounds, "approvals": {"promotion": true}}),
-            resting(Ending::Promoted),
+            Some(RunResult::Promoted),
             Some(2),
         ))
     };
@@ -88,4 +83,22 @@ fn a_canary_that_cannot_be_understood_is_still_shown() {
         (&*release.summary.name, &*release.summary.status_word()),
         ("odd", "Unseen")
     );
+}
+
+#[test]
+fn a_status_from_an_operator_that_wrote_no_summary_is_shown_and_not_acted_on() {
+    let binding = json!({"kind": "Deployment", "target": "web", "service": "web", "provider": "traefik"});
+    let with = |release| Canary::new(json!({"status": {"phase": "Progressing", "release": release}}));
+    let old = with(json!({"binding": binding}));
+    assert_eq!(Summary::of(&old).status_word(), "Progressing");
+    assert!(
+        old.require_summary()
+            .unwrap_err()
+            .to_string()
+            .contains("upgrade the operator")
+    );
+
+    let later = with(json!({"binding": binding, "summary": {"activity": "Baking", "promoted": "r1", "new": 1}}));
+    assert!(later.require_summary().is_ok());
+    assert_eq!(later.summary.promoted.unwrap().as_str(), "r1");
 }

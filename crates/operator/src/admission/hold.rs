@@ -8,24 +8,19 @@ use json_patch::{AddOperation, Patch, PatchOperation, jsonptr::Pointer};
 use kube::core::admission::{AdmissionResponse, Operation, SerializePatchError};
 use serde_json::{Value, json};
 use serin_api::{
-    Kind,
+    Kind, WorkloadKind,
     hold::{ADMITTED, FIELD_MANAGER, HELD, HELD_BY, Marks, OBSERVED_GENERATION, without_operators_fields},
-    resources::TargetKind,
+    resources::AutoscalerKind,
 };
 
 use super::request::Request;
 
-/// The kinds that are held while they have the [`HELD`] label. A route is held while an annotation on it lists what
-/// serin has replaced.
-const KINDS_HELD_BY_LABEL: [Kind; 7] = [
-    Kind::DEPLOYMENT,
-    Kind::DAEMON_SET,
-    Kind::STATEFUL_SET,
-    Kind::SERVICE,
-    Kind::KNATIVE_SERVICE,
-    Kind::HPA,
-    Kind::SCALED_OBJECT,
-];
+/// The kinds that are held while they have the [`HELD`] label: each kind of target, which covers Services, and
+/// autoscalers. A route is held while an annotation on it lists what serin has replaced.
+fn kinds_held_by_label() -> Vec<Kind> {
+    let targets = WorkloadKind::ALL.map(WorkloadKind::object_kind);
+    targets.into_iter().chain(AutoscalerKind::ALL.map(Kind::from)).collect()
+}
 
 /// The only paths that the webhook may change.
 const PATCHABLE_PATHS: [&Pointer; 4] = [
@@ -47,7 +42,7 @@ pub(super) fn response(request: &Request, now: Timestamp) -> Result<AdmissionRes
     if !is_update || !is_well_formed(new) || !is_well_formed(old) {
         return Ok(request.allow());
     }
-    let admitted = match request.kind_among(&KINDS_HELD_BY_LABEL) {
+    let admitted = match request.kind_among(&kinds_held_by_label()) {
         _ if is_serins_own(request) => Ok(without_serins_managed_fields(new)),
         Some(kind) => admit(kind, old, new, now),
         None => Ok(serin_traffic::admission::admit_route(old, new)),
@@ -120,9 +115,10 @@ fn without_serins_managed_fields(object: &Value) -> Value {
 /// What to store when someone other than serin updates an object of `kind` from `old` to `new`, or why it is denied.
 fn admit(kind: Kind, old: &Value, new: &Value, now: Timestamp) -> Result<Value, String> {
     let marks = Marks::of(old);
-    // The functions for StatefulSets and autoscalers restore their marks themselves.
-    if kind == Kind::STATEFUL_SET {
-        return serin_workload::admission::admit(TargetKind::StatefulSet, old, new, now);
+    let workload = serin_workload::of_object_kind(kind).map(serin_workload::of);
+    // The functions for these two restore their marks themselves.
+    if let Some(workload) = workload.filter(|it| it.properties().has_own_hold()) {
+        return workload.admit(old, new, now);
     }
     if [Kind::HPA, Kind::SCALED_OBJECT].contains(&kind) {
         return Ok(serin_workload::admission::autoscaler::admit(old, new));
@@ -138,11 +134,9 @@ fn admit(kind: Kind, old: &Value, new: &Value, now: Timestamp) -> Result<Value, 
     } else {
         with_marks_of(old, new)
     };
-    let mut admitted = match kind {
-        Kind::DEPLOYMENT => serin_workload::admission::admit(TargetKind::Deployment, old, &marked, now)?,
-        Kind::DAEMON_SET => serin_workload::admission::admit(TargetKind::DaemonSet, old, &marked, now)?,
-        Kind::SERVICE => serin_traffic::admission::admit_service(old, &marked),
-        _ => serin_traffic::admission::admit_knative(old, &marked),
+    let mut admitted = match workload {
+        Some(workload) => workload.admit(old, &marked, now)?,
+        None => serin_traffic::admission::admit_held(kind, old, &marked),
     };
     if admitted["metadata"]["annotations"] != marked["metadata"]["annotations"] {
         admitted["metadata"]["annotations"][ADMITTED] = version.clone();

@@ -24,12 +24,13 @@ use jiff::Timestamp;
 use kube::core::admission::AdmissionResponse;
 use serde_json::{Value, json};
 use serin_api::{GroupPlan, crd};
+use serin_plan::Source;
 use serin_runtime::ApiServer;
 use tokio::{net::TcpListener, time::timeout};
 
 use self::request::Request;
 pub(crate) use self::tls::Identity;
-use crate::{context::Context, queue_key::QueueKey, reconcile, shard::Selection};
+use crate::{context::Context, queue_key::QueueKey, shard::Selection};
 
 /// A review holds the object twice, and the API server takes none above 3 MB.
 const LARGEST_REVIEW: usize = 7 << 20;
@@ -103,7 +104,10 @@ async fn validate(State(context): State<Arc<Context>>, body: Body) -> Result<imp
     let is_group = review.kind == Some(crd::ROLLOUT);
     let validate = |spec: &Value| match is_group {
         true => GroupPlan::new(spec).map(|_| Vec::new()),
-        false => reconcile::validate(&context, &review.name.namespace, spec).map(|plan| plan.warnings),
+        false => {
+            let plan = Source::read(spec)?.plan(&review.name.namespace, context.plan_settings())?;
+            Ok(plan.warnings.into_iter().map(|warning| warning.message).collect())
+        }
     };
     let selection = Selection {
         scope: context.cache.scope.clone(),

@@ -146,7 +146,8 @@ mod tests {
         let record = |format: u8, stage: &str| {
             let binding = json!({"kind": "Deployment", "target": "web", "service": "web", "provider": "traefik"});
             let state = json!({"stage": {"name": stage}, "runs": 2, "size": 4});
-            json!({"format": format, "binding": binding, "outline": {}, "state": state})
+            let outline = json!({"targetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"}});
+            json!({"format": format, "binding": binding, "outline": outline, "state": state})
         };
         for unreadable in [record(1, "FromTheFuture"), record(200, "Unseen")] {
             assert_eq!(summary(&unreadable, "Progressing", 0), (true, Some(SlotClaim::Held)));

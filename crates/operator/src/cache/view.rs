@@ -2,15 +2,14 @@
 
 use serde_json::{Value, json};
 use serin_api::{
-    CHECKPOINT, Claim, Kind, LabelMap, PROBE, REQUEST, TAKEOVER, crd,
+    CHECKPOINT, Claim, Kind, LabelMap, PROBE, REQUEST, TAKEOVER, canaries_of, crd,
     hold::{HELD_BY, Marks},
     label_map,
-    resources::TargetKind,
 };
 use serin_runtime::Version;
 use serin_traffic::{CANARY_ANNOTATIONS, IN_ANY_NAMESPACE, lookup_keys};
 use serin_workload::{
-    Settings, inherited, job,
+    Settings, job,
     protections::{IGNORED, PolicyKind},
     scaler,
 };
@@ -51,22 +50,19 @@ pub(crate) enum View {
 
 impl View {
     pub fn of(kind: Kind, object: &Value, settings: &Settings) -> Self {
-        let workload = |kind| {
+        if let Some(kind) = serin_workload::of_object_kind(kind) {
             let view = serin_workload::View::of(kind, object, settings);
             let packed = postcard::to_allocvec(&view).inspect_err(log_bug).unwrap_or_default();
-            Self::Workload {
+            return Self::Workload {
                 packed: packed.as_slice().into(),
                 held_by: view.held_by.or(view.marks.holder).map(Into::into),
-            }
-        };
+            };
+        }
         let metadata = &object["metadata"];
         match kind {
-            Kind::DEPLOYMENT => workload(TargetKind::Deployment),
-            Kind::DAEMON_SET => workload(TargetKind::DaemonSet),
-            Kind::STATEFUL_SET => workload(TargetKind::StatefulSet),
             Kind::CONFIG_MAP | Kind::SECRET => {
                 // A copy that Canaries share is left to the garbage collector, which waits for the last of them.
-                let is_shared = inherited::canaries_of(object).count() > 1;
+                let is_shared = canaries_of(object).count() > 1;
                 let claim = if is_shared { None } else { Claim::of(object) };
                 Self::Config {
                     version: Version::of(object),
@@ -334,8 +330,8 @@ mod tests {
             },
             "status": {"observedGeneration": 2, "conditions": [gave_up]},
         });
-        for kind in [TargetKind::Deployment, TargetKind::DaemonSet, TargetKind::StatefulSet] {
-            let unpacked = View::of(kind.into(), &object, &settings).workload();
+        for kind in serin_workload::with_pod_template() {
+            let unpacked = View::of(kind.object_kind(), &object, &settings).workload();
             assert_eq!(unpacked, Some(serin_workload::View::of(kind, &object, &settings)));
         }
     }

@@ -1,18 +1,21 @@
 //! A Canary as one reconciliation sees it, and the record that it keeps in its status.
 
+use std::sync::OnceLock;
+
 use serde::Deserialize;
 use serde_json::Value;
 use serin_api::{
-    Action, FINALIZER, Hooks, NotARequest, Owner, PROBE, REQUEST, Request, Revision, Selector, is_suspended,
+    Action, FINALIZER, Hooks, NotARequest, Owner, PROBE, REQUEST, Request, Revision, is_suspended,
     resources::{CanaryStatus, Phase},
     truncated_for_status,
 };
 use serin_egress::Payload;
+use serin_plan::PartialSpec;
 use serin_runtime::Name;
 
 use crate::{
     cache::{Cached, PackedJson},
-    record::{Blocker, Record, StoredChecksums},
+    record::{Blocker, Record},
     report::EventDestination,
 };
 
@@ -24,23 +27,27 @@ pub(super) struct Canary {
     pub finalizers: Vec<String>,
     /// Not yet decoded, since it may not be decodable.
     pub spec: Value,
+    /// What can be read of that even while it is invalid.
+    pub partial_spec: PartialSpec,
     /// The annotations that a router reads, and those that carry users' requests.
     pub annotations: Value,
     pub status: CanaryStatus,
     pub cached: Cached,
     /// Whether this reconciliation has written its status, which proves that the cache was right about it.
     pub confirmed: bool,
+    record: OnceLock<Result<Option<Box<Record>>, Blocker>>,
 }
 
 impl Canary {
     pub fn new(name: &Name, cached: Cached) -> Self {
         let mut object = cached.view.compact().map(PackedJson::parse).unwrap_or_default();
         let spec = object["spec"].take();
+        let partial_spec = PartialSpec::read(&spec);
         let (metadata, status) = (&object["metadata"], &object["status"]);
         let uid = metadata["uid"].as_str().unwrap_or_default().to_owned();
         let finalizers: Vec<String> = Vec::deserialize(&metadata["finalizers"]).unwrap_or_default();
         // Objects lose their owner reference only once there is a finalizer to delete them.
-        let by_label = reverts_on_deletion(&spec) && finalizers.iter().any(|it| it == FINALIZER);
+        let by_label = partial_spec.reverts_on_deletion && finalizers.iter().any(|it| it == FINALIZER);
         Self {
             owner: Owner {
                 namespace: name.namespace.to_string(),
@@ -53,6 +60,7 @@ impl Canary {
             deleting: !metadata["deletionTimestamp"].is_null(),
             suspended: is_suspended(&metadata["labels"], &spec),
             spec,
+            partial_spec,
             annotations: metadata["annotations"].clone(),
             // All but the record is derived, and is simply written again if someone has mangled it.
             status: CanaryStatus::deserialize(status).unwrap_or_else(|_| CanaryStatus {
@@ -61,12 +69,8 @@ impl Canary {
             }),
             cached,
             confirmed: false,
+            record: OnceLock::new(),
         }
-    }
-
-    /// `revertOnDeletion`. It is read from the raw spec, so that it works while the rest is invalid.
-    pub fn reverts_on_deletion(&self) -> bool {
-        reverts_on_deletion(&self.spec)
     }
 
     /// The text of the request that has yet to be answered, and what it asks for.
@@ -76,7 +80,7 @@ impl Canary {
         // After a takeover, the status shows Flagger's name for the revision.
         if let Ok(request) = &mut request
             && Some(request.revision.as_str()) == self.status.last_applied_spec.as_deref()
-            && let Some(applied) = self.record().ok().flatten().and_then(|record| record.state.applied)
+            && let Some(applied) = self.readable_record().and_then(|record| record.state.applied.clone())
         {
             request.revision = applied;
         }
@@ -86,7 +90,10 @@ impl Canary {
     /// Whether an abort has been asked for, or a decision to take traffic back has yet to be carried out.
     pub fn awaits_rollback(&self) -> bool {
         let is_aborted = matches!(self.request(), Some((_, Ok(request))) if request.action == Action::Abort);
-        is_aborted || matches!(self.record(), Ok(Some(record)) if record.state.is_taking_traffic_back())
+        is_aborted
+            || self
+                .readable_record()
+                .is_some_and(|record| record.state.is_taking_traffic_back())
     }
 
     /// The text of the probe that has yet to be answered.
@@ -122,37 +129,23 @@ impl Canary {
     }
 
     /// What was stored, or `None` for a new Canary. A status that is not ours to overwrite is an error.
-    pub fn record(&self) -> Result<Option<Record>, Blocker> {
-        self.status.release.as_ref().map(Record::read).transpose()
-    }
-
-    /// The record's checksums of config, or none if they cannot be decoded.
-    pub fn stored_checksums(&self) -> StoredChecksums {
-        let stored = self
-            .status
-            .release
+    pub fn record(&self) -> Result<Option<&Record>, Blocker> {
+        let read = || {
+            self.status
+                .release
+                .as_ref()
+                .map(|stored| Record::read(stored).map(Box::new))
+                .transpose()
+        };
+        self.record
+            .get_or_init(read)
             .as_ref()
-            .and_then(|record| record.get(Record::CHECKSUMS));
-        stored
-            .and_then(|it| StoredChecksums::deserialize(it).ok())
-            .unwrap_or_default()
+            .map(Option::as_deref)
+            .map_err(Blocker::clone)
     }
 
-    /// The labels that its Services were last made to select on.
-    pub fn selector(&self) -> Option<Selector> {
-        Selector::deserialize(self.status.release.as_ref()?.get("selector")?).ok()
+    /// What was stored, if there is anything and it can be read.
+    pub fn readable_record(&self) -> Option<&Record> {
+        self.record().ok().flatten()
     }
-
-    /// Flagger's hash of the revision that it last began to release, if the status is still Flagger's.
-    pub fn flaggers_hash(&self) -> Option<&str> {
-        if self.status.release.is_some() {
-            return None;
-        }
-        let is_flaggers = |hash: &&str| !hash.is_empty() && hash.bytes().all(|byte| byte.is_ascii_alphanumeric());
-        self.status.last_applied_spec.as_deref().filter(is_flaggers)
-    }
-}
-
-fn reverts_on_deletion(spec: &Value) -> bool {
-    spec["revertOnDeletion"] != false
 }

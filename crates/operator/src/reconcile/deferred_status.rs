@@ -5,7 +5,7 @@
 //! while after a write they are kept here instead, and usually go along with the next step.
 
 use jiff::{SignedDuration, Timestamp};
-use serde_json::Value;
+
 use serin_api::resources::{CanaryStatus, Condition};
 use serin_release::State;
 
@@ -69,9 +69,8 @@ fn without_detail(status: &CanaryStatus) -> CanaryStatus {
         .conditions
         .iter_mut()
         .for_each(|Condition { message, .. }| *message = None);
-    if let Some(record) = status.release.as_mut().and_then(Value::as_object_mut) {
-        record.remove("state");
-        record.remove(Record::CHECKSUMS);
+    if let Some(record) = &mut status.release {
+        Record::remove_detail(record);
     }
     CanaryStatus {
         message: None,

@@ -1,7 +1,7 @@
 //! What is kept of a Canary or a group in memory. All of it may be lost, at the cost of some calls and a longer wait.
 
 use jiff::Timestamp;
-use serin_api::{Owner, Plan};
+use serin_api::{Owner, Plan, Warning};
 use serin_release::Entry;
 use serin_runtime::{ApiError, ErrorClass, Name, Version, cache::Dependency};
 
@@ -26,7 +26,7 @@ pub(super) struct LocalState {
     /// Whether an Event has reported the current series of failed writes to the object itself.
     has_reported_error: bool,
     /// The plan's warnings at the last reconciliation, if this process has made one.
-    warnings: Option<Box<[String]>>,
+    warnings: Option<Box<[Warning]>>,
     /// Whether the last reconciliation could not do what a deadline is waiting for.
     pub(super) was_blocked: bool,
     /// When a status last came back without its record.
@@ -77,7 +77,7 @@ impl LocalState {
     }
 
     /// Those of `warnings` that the last reconciliation did not have. A restart repeats none.
-    pub(super) fn new_warnings<'a>(&mut self, warnings: &'a [String]) -> Vec<&'a String> {
+    pub(super) fn new_warnings<'a>(&mut self, warnings: &'a [Warning]) -> Vec<&'a Warning> {
         let Some(earlier) = self.warnings.replace(warnings.into()) else {
             return Vec::new();
         };

@@ -10,9 +10,10 @@ mod local;
 mod observe;
 mod record;
 mod restore;
-mod set_aside;
+
 mod snapshot;
 mod standby;
+mod strategies;
 mod takeover;
 mod tasks;
 mod write_tracker;
@@ -22,8 +23,8 @@ use std::{sync::Arc, time::Duration};
 use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::{Value, json};
-use serin_api::{Kind, Plan, Split, crd, resources::TargetKind};
-use serin_release::{Decision, Observation, ReleaseEvent, Stage, decide};
+use serin_api::{Kind, Plan, Split, crd};
+use serin_release::{Decision, Observation, ReleaseEvent, Stage, State, decide};
 use serin_runtime::{
     ApiError, Call, ErrorClass, Name, Permit, Version,
     cache::Unknown,
@@ -31,7 +32,6 @@ use serin_runtime::{
 };
 use tokio::time::Instant;
 
-pub(crate) use self::observe::validate;
 use self::{
     canary::Canary,
     indeterminate_writes::IndeterminateWrites,
@@ -181,7 +181,7 @@ impl Reconciler<'_> {
         if self.context.terminating.covers(&self.name.namespace) {
             return Ok(Presence::Present);
         }
-        let observed = match set_aside::after_scale_to_zero(self, &canary, &mut reader).await? {
+        let observed = match strategies::before_observing(self, &canary, &mut reader).await? {
             Some(blocker) => Err(NoSnapshot::Blocked { blocker, plan: None }),
             None => observe::snapshot(self, &canary, &mut reader),
         };
@@ -223,7 +223,7 @@ impl Reconciler<'_> {
         snapshot: Snapshot,
         local: &mut LocalState,
     ) -> Result<(), ApiError> {
-        converge::hand_back_former_stateful_set(self, canary, &snapshot).await?;
+        converge::hand_back_former_target(self, canary, &snapshot).await?;
         match finalizer::add_if_wanted(self, canary).await {
             Ok(true) => Ok(()),
             Err(api_error) if api_error.class == ErrorClass::Conflict => Err(api_error),
@@ -293,10 +293,9 @@ impl Reconciler<'_> {
             .permit
             .set_urgent(decision.state.is_taking_traffic_back() || failed_a_check);
 
-        let binding = &snapshot.plan.binding;
+        let properties = snapshot.workload().properties();
         let record = snapshot.record(decision.state.clone());
-        let tracks_config = self.context.workloads.track_config
-            && !matches!(binding.kind, TargetKind::Service | TargetKind::StatefulSet);
+        let tracks_config = self.context.workloads.track_config && properties.tracks_config();
         let write_error = local.write_tracker.write_error();
         let report = Report {
             plan: Some(&snapshot.plan),
@@ -306,7 +305,7 @@ impl Reconciler<'_> {
             observation: Some(&observation),
             tracked: tracks_config.then_some(&snapshot.config.checksums),
             stale: &snapshot.config.stale,
-            holds_edits: (binding.kind == TargetKind::StatefulSet).then_some(self.context.workloads.holds_edits),
+            holds_edits: self.context.workloads.holds_edits,
             answer: canary.request().map(|(text, _)| answer_to(text, &decision.events)),
             probe: local.tasks.probed(),
             protection: snapshot.protections.status.as_ref(),
@@ -394,15 +393,13 @@ impl Reconciler<'_> {
         local: &mut LocalState,
     ) -> Result<(), ApiError> {
         local.block();
-        let state = canary
-            .record()
-            .ok()
-            .map(|record| record.map(|record| record.state).unwrap_or_default());
-        let state = if canary.flaggers_hash().is_none() {
-            state.as_ref()
-        } else {
-            None
-        };
+        let record = canary.readable_record().cloned();
+        let unseen = State::default();
+        let is_new = canary.status.release.is_none() && serin_takeover::flaggers_hash(&canary.status).is_none();
+        let state = record
+            .as_ref()
+            .map(|record| &record.state)
+            .or(is_new.then_some(&unseen));
         if let Some((plan, state)) = plan.zip(state)
             && blocker.reason != Blocker::CONFLICT
         {
@@ -413,6 +410,7 @@ impl Reconciler<'_> {
         let report = Report {
             plan,
             state,
+            record: record.as_ref(),
             blocker: Some(blocker),
             ..Report::default()
         };

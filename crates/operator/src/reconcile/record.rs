@@ -57,7 +57,7 @@ pub(super) async fn status(
         let new_warnings = local.new_warnings(&plan.warnings);
         if !new_generation {
             for warning in new_warnings {
-                reconciler.publish(canary, EventMessage::warning(warning));
+                reconciler.publish(canary, EventMessage::warning(&warning.message));
             }
         }
     }
@@ -80,7 +80,7 @@ pub(super) async fn status(
     local.deferred_status = DeferredStatus::after(report, reconciler.now);
     if new_generation && let Some(plan) = report.plan {
         for warning in &plan.warnings {
-            reconciler.publish(canary, EventMessage::warning(warning));
+            reconciler.publish(canary, EventMessage::warning(&warning.message));
         }
     }
     if let Some(problem) = scaling_problem(canary)
@@ -157,10 +157,8 @@ async fn put(reconciler: Reconciler<'_>, canary: &mut Canary, status: CanaryStat
     let stored = reconciler
         .put_status(crd::CANARY, &canary.cached.version, status)
         .await?;
-    *canary = Canary {
-        confirmed: true,
-        ..Canary::new(reconciler.name, stored)
-    };
+    *canary = Canary::new(reconciler.name, stored);
+    canary.confirmed = true;
     Ok(())
 }
 

@@ -3,13 +3,14 @@
 use jiff::Timestamp;
 use serde_json::Value;
 use serin_api::{
-    Claim, Kind, Objection, Owner, Plan, Readiness, Selector, Side, Split, TrafficMode, hold::Marks, merge_patch,
-    resources::TargetKind,
+    Claim, Kind, Objection, Owner, PerSide, Plan, Readiness, Selector, Side, Split, hold::Marks, merge_patch,
 };
+use serin_plan::Source;
 use serin_release::{Ending, Pinning, SlotClaim, Stage, State};
 use serin_runtime::{Address, Name, cache::Unknown};
+use serin_takeover::Inheritance;
 use serin_traffic::{App, Cookies, Found, LiveServices, LookedUp, Object, Revisions};
-use serin_workload::View;
+use serin_workload::{View, Workload};
 
 use super::{
     observe::{Config, Jobs, Protections, Scalers},
@@ -17,7 +18,7 @@ use super::{
 };
 use crate::{
     cache::{Cached, PackedJson, Reader},
-    record::{Blocker, Inheritance, Record},
+    record::{Blocker, Record},
 };
 
 pub(super) struct Snapshot {
@@ -26,7 +27,7 @@ pub(super) struct Snapshot {
     pub deleting: bool,
     pub plan: Plan,
     /// What the record keeps of the spec.
-    pub last_good_spec: Value,
+    pub last_good_spec: Source,
     /// Why the spec is invalid, in which case `plan` comes from the last good one.
     pub invalid: Option<Blocker>,
     /// Whether `plan` has the former router and Service, until the user's routes are given back.
@@ -77,6 +78,17 @@ pub(super) struct Workloads {
     pub stable: Option<View>,
     /// `None` if there are no pods to tell apart.
     pub selector: Option<Selector>,
+    /// Why there is no candidate, if the target exists all the same.
+    pub no_candidate: Option<&'static str>,
+}
+
+impl Workloads {
+    pub fn view(&self, side: Side) -> Option<&View> {
+        match side {
+            Side::Stable => self.stable.as_ref(),
+            Side::Candidate => self.candidate.as_ref(),
+        }
+    }
 }
 
 /// An object, or its absence, as it was decided on.
@@ -87,6 +99,11 @@ pub(super) struct ObservedObject {
 }
 
 impl Snapshot {
+    /// The code for the target's kind.
+    pub fn workload(&self) -> &'static dyn Workload {
+        serin_workload::of(self.plan.binding.kind)
+    }
+
     pub fn app(&self) -> App<'_> {
         let Workloads {
             candidate,
@@ -102,7 +119,7 @@ impl Snapshot {
             found: &self.found,
             looked_up: &self.looked_up,
             now: (self.state.stage != Stage::Terminating).then_some(self.now),
-            has_pods: [stable, candidate].map(|side| side.as_ref().is_some_and(|it| it.capacity.ready > 0)),
+            has_pods: PerSide::from_fn(|side| self.workloads.view(side).is_some_and(|it| it.capacity.ready > 0)),
             is_adopting: matches!(
                 self.state.stage,
                 Stage::Withdrawing {
@@ -129,8 +146,10 @@ impl Snapshot {
             },
             selector: selector.as_ref(),
             // While one side is missing, the other's ports are the best guess at its own.
-            stable_ports: stable.as_ref().or(candidate.as_ref()).map_or(&[], |view| &view.ports),
-            candidate_ports: candidate.as_ref().or(stable.as_ref()).map_or(&[], |view| &view.ports),
+            ports: PerSide::from_fn(|side| {
+                let view = self.workloads.view(side).or(stable.as_ref()).or(candidate.as_ref());
+                view.map_or(&[][..], |view| &view.ports)
+            }),
             target_uid: candidate.as_ref().map(|target| target.uid.as_str()),
             services: &self.services,
             stable_is_updating: stable
@@ -186,7 +205,7 @@ impl Snapshot {
     /// The pool that the primary's pods have yet to join, since they were made for another split.
     pub fn pool_for_primary_to_join(&self) -> Option<&Selector> {
         let is_outside = self.workloads.stable.as_ref().is_some_and(|primary| !primary.pooled);
-        let needs_pool = self.plan.binding.traffic_mode == TrafficMode::Endpoints;
+        let needs_pool = self.plan.binding.traffic_mode.pools_pods();
         if is_outside && needs_pool {
             self.workloads.selector.as_ref()
         } else {
@@ -218,7 +237,7 @@ impl Snapshot {
     }
 
     fn follows_users_replicas(&self) -> bool {
-        self.plan.binding.kind == TargetKind::Deployment && !self.scalers.may_size_target
+        self.workload().properties().is_scaled_by_serin() && !self.scalers.may_size_target
     }
 
     /// The objects that stand for the sides, unless `split` gives them back along with the routing.
@@ -324,7 +343,7 @@ impl Snapshot {
         }
         if !self.deleting {
             if self.workloads.candidate.is_none() {
-                return Some(self.workloads.target.missing_target());
+                return Some(self.workloads.target.missing_target(self.workloads.no_candidate));
             }
             if let Some(why) = &self.conflict {
                 return Some(Blocker::new(Blocker::CONFLICT, why));
@@ -441,13 +460,8 @@ impl ObservedObject {
         )
     }
 
-    pub fn missing_target(&self) -> Blocker {
-        let awaits_knative = self.address.kind == Kind::KNATIVE_SERVICE && self.cached.is_some();
-        let problem = if awaits_knative {
-            "has no revision"
-        } else {
-            "does not exist"
-        };
+    pub fn missing_target(&self, problem: Option<&str>) -> Blocker {
+        let problem = problem.unwrap_or("does not exist");
         Blocker::new(
             Blocker::NO_TARGET,
             format!("{}, named in spec.targetRef, {problem}", self.address),

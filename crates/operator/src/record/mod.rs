@@ -1,7 +1,7 @@
 //! `status.release`: the state of a release, which outlives the process. This is a stored format.
 
 mod blocker;
-mod inheritance;
+
 #[cfg(test)]
 pub(crate) mod recorded;
 
@@ -10,17 +10,18 @@ use std::{collections::BTreeMap, fmt};
 use serde::{Deserialize, Deserializer, Serialize, de::DeserializeOwned};
 use serde_json::Value;
 use serin_api::{Binding, Selector, resources::AutoscalerKind};
+use serin_plan::Source;
 use serin_release::{GroupState, State};
+use serin_takeover::Inheritance;
 
-pub(crate) use self::{
-    blocker::{Blocker, truncated},
-    inheritance::{FlaggerRevision, Inheritance},
-};
+pub(crate) use self::blocker::{Blocker, truncated};
 
 /// Raised only by a change that an earlier version would misread.
 const FORMAT: u64 = 1;
+/// Where [`serin_api::PublicRelease`] has its summary. It is derived from the state, and never read back.
+const SUMMARY: &str = "summary";
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Record {
     format: u64,
     /// The objects that `state` is about.
@@ -37,7 +38,7 @@ pub(crate) struct Record {
     pub follows_scalers: bool,
     /// Enough of the last valid spec to keep traffic safe after an invalid edit.
     #[serde(rename = "outline")]
-    pub last_good_spec: Value,
+    pub last_good_spec: Source,
     pub state: State,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub inheritance: Option<Inheritance>,
@@ -76,7 +77,7 @@ impl Record {
         binding: Binding,
         (scaler, follows_scalers): (Option<ScalerName>, bool),
         selector: Option<Selector>,
-        last_good_spec: Value,
+        last_good_spec: Source,
         state: State,
         inheritance: Option<Inheritance>,
     ) -> Self {
@@ -94,7 +95,18 @@ impl Record {
     }
 
     pub fn write(&self) -> Option<Value> {
-        serde_json::to_value(self).ok()
+        let mut stored = serde_json::to_value(self).ok()?;
+        stored[SUMMARY] = serde_json::to_value(self.state.summary()).ok()?;
+        Some(stored)
+    }
+
+    /// Removes from a stored record the state, what is derived from it, and the checksums.
+    pub fn remove_detail(stored: &mut Value) {
+        if let Some(record) = stored.as_object_mut() {
+            for field in ["state", SUMMARY, Self::CHECKSUMS] {
+                record.remove(field);
+            }
+        }
     }
 
     pub fn read(stored: &Value) -> Result<Self, Blocker> {
@@ -156,7 +168,7 @@ mod tests {
             "format": format,
             "scaler": {"kind": "ScaledObject", "name": "web"},
             "binding": {"kind": "Deployment", "target": "web", "service": "front", "provider": "traefik"},
-            "outline": {"service": {"port": 80}},
+            "outline": {"targetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"}, "service": {"port": 80}},
             "state": {"stage": {"name": "Unseen"}, "runs": 0, "size": 0},
             "checksums": {"secret/token": {"version": "7", "checksum": "0a"}},
             "inheritance": {
@@ -169,7 +181,9 @@ mod tests {
     #[test]
     fn the_first_format_keeps_its_shape() {
         let record = Record::read(&stored(1)).unwrap();
-        assert_eq!(record.write(), Some(stored(1)));
+        let mut with_summary = stored(1);
+        with_summary["summary"] = json!({"activity": "Initializing", "memberState": "Current"});
+        assert_eq!(record.write(), Some(with_summary));
     }
 
     #[test]

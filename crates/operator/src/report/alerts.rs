@@ -1,7 +1,7 @@
 //! Which decisions are worth an alert, and its text.
 
 use serin_api::{
-    Percent, Plan, Progression, Rules,
+    Percent, Plan, Rules, Style,
     resources::{Phase, Severity},
 };
 use serin_notify::Alert;
@@ -102,12 +102,12 @@ fn waiting_headline(gate: Gate) -> &'static str {
 
 /// The steps that will be taken, whichever fields gave them.
 fn routing(rules: &Rules) -> String {
-    let steps = match &rules.progression {
-        Progression::AbTest(_) => return "A/B Testing".into(),
-        Progression::BlueGreen(_) => return "Blue/Green".into(),
-        Progression::Weighted(steps) => steps,
-    };
-    let weights = Vec::from_iter(steps.weights().map(Percent::get));
+    match rules.steps.style() {
+        Style::AbTest => return "A/B Testing".into(),
+        Style::BlueGreen => return "Blue/Green".into(),
+        Style::Weighted => {}
+    }
+    let weights = Vec::from_iter(rules.steps.weights().map(Percent::get));
     let [step, max] = [weights.first(), weights.last()].map(|weight| weight.copied().unwrap_or_default());
     if weights
         .iter()
@@ -130,7 +130,6 @@ mod tests {
     use serde_json::{Value, json};
     use serin_api::{Defaults, Side, resources::Provider};
     use serin_release::{Cause, ReleaseEvent::*};
-    use serin_traffic::Router;
 
     use super::*;
 
@@ -144,7 +143,17 @@ mod tests {
             drain: None,
             kstatus: false,
         };
-        let plan = &Plan::new(&spec, &defaults, |choice| Router::of(choice).capabilities).unwrap();
+        let plan = &serin_plan::Source::read(&spec)
+            .unwrap()
+            .plan(
+                "shop",
+                serin_plan::Settings {
+                    defaults: &defaults,
+                    holds_edits: true,
+                    cross_namespace_refs: true,
+                },
+            )
+            .unwrap();
         let source = AlertSource {
             canary: &Name::new("shop", "web"),
             plan,

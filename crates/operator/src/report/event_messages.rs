@@ -1,10 +1,10 @@
 //! The text of each Event. Where Flagger has one for the occasion it is kept, since users match on it.
 
-use serin_api::{CheckFailure, MetricName, Plan, Side, TrafficMode};
+use serin_api::{CheckFailure, MetricName, Plan, Side};
 use serin_release::{Cause, Ending, Gate, ReleaseEvent};
 use serin_runtime::Name;
 
-use super::{EventMessage, answers, summary};
+use super::{EventMessage, answers, strategies, summary};
 
 /// The Events for `event`.
 pub(crate) fn event_messages(event: &ReleaseEvent, canary: &Name, plan: &Plan) -> Vec<EventMessage> {
@@ -12,33 +12,14 @@ pub(crate) fn event_messages(event: &ReleaseEvent, canary: &Name, plan: &Plan) -
         [Side::Candidate, Side::Stable].map(|side| Name::new(&canary.namespace, &plan.binding.workload(side)));
     let normal = |text: String| vec![EventMessage::normal(text)];
     let warning = |text: String| vec![EventMessage::warning(text)];
-    let traffic_mode = plan.binding.traffic_mode;
-    let in_place = traffic_mode == TrafficMode::StatefulSet;
+    if let Some(messages) = strategies::wording(plan.binding.traffic_mode).events(event, &target) {
+        return messages;
+    }
+    let keeps_template = serin_workload::of(plan.binding.kind).properties().keeps_own_history;
     match event {
-        ReleaseEvent::ScalingUp if in_place => normal(format!("New revision detected! Updating {target} in place")),
-        ReleaseEvent::Promoting if in_place => normal(format!("Updating the remaining pods of {target}")),
-        ReleaseEvent::Ended(Ending::Promoted) if in_place => {
-            normal(format!("Promotion completed! {target} is updated"))
-        }
         ReleaseEvent::Withdrawing(Ending::Failed(cause @ Cause::Bypassed)) => {
             warning(format!("{target}: {}", summary::cause(cause)))
         }
-        ReleaseEvent::Ended(Ending::Failed(Cause::Bypassed)) => Vec::new(),
-        ReleaseEvent::Ended(Ending::Failed(_)) if in_place => {
-            warning(format!("Canary failed! {target} is rolled back"))
-        }
-        ReleaseEvent::HandingBackUnpromoted if in_place => warning(format!(
-            "{target} gets its update strategy back, which rolls out a revision that was never promoted"
-        )),
-        ReleaseEvent::Withdrawing(Ending::Promoted | Ending::Skipped) if !traffic_mode.has_services() => Vec::new(),
-        ReleaseEvent::ReplicasContested if in_place => warning(format!(
-            "The partition of {target} is contested: something has lowered it, and it is raised again. Remove it from the \
-             manifest, or turn on the admission webhook"
-        )),
-        ReleaseEvent::ReplicasContested if traffic_mode == TrafficMode::Workers => warning(format!(
-            "spec.replicas of {target} is contested: something has scaled it up, and it is scaled to 0 again, since its \
-             pods would take work. Remove replicas from its manifest, or have your GitOps tool ignore that field"
-        )),
         ReleaseEvent::Adopting => Vec::new(),
         ReleaseEvent::AdoptionStalled(cause) => {
             warning(format!("Initialization of {canary} stalled: {}", summary::cause(cause)))
@@ -53,7 +34,7 @@ pub(crate) fn event_messages(event: &ReleaseEvent, canary: &Name, plan: &Plan) -
         ReleaseEvent::AllToCandidate => normal("Routing all traffic to canary".to_owned()),
         ReleaseEvent::ShareReduced(weight) => warning(format!(
             "canary {} {target} not ready: its weight is cut to {weight}",
-            plan.binding.kind.as_str().to_lowercase()
+            plan.binding.kind.name().to_lowercase()
         )),
         ReleaseEvent::CheckFailed(CheckFailure::NoData {
             metric: MetricName::Custom(name),
@@ -123,9 +104,9 @@ pub(crate) fn event_messages(event: &ReleaseEvent, canary: &Name, plan: &Plan) -
         )),
         ReleaseEvent::StableScaled(from, to) => normal(format!("{primary} was scaled from {from} to {to}")),
         ReleaseEvent::Suspended => normal("skipping canary run as object is suspended".to_owned()),
-        ReleaseEvent::Reverting(_) | ReleaseEvent::HandingBackUnpromoted if plan.binding.is_knative() => warning(
-            format!("The traffic of {target} stays with the promoted revision, since the latest is another"),
-        ),
+        ReleaseEvent::Reverting(_) | ReleaseEvent::HandingBackUnpromoted if keeps_template => warning(format!(
+            "The traffic of {target} stays with the promoted revision, since the latest is another"
+        )),
         ReleaseEvent::Reverting(revision) => warning(format!(
             "{target} has a revision that was never promoted, and is put back on {revision}"
         )),

@@ -16,6 +16,7 @@ mod protection;
 mod rounds;
 mod series;
 mod status;
+mod strategies;
 mod summary;
 
 pub(crate) use self::{
@@ -27,6 +28,6 @@ pub(crate) use self::{
     metrics::{BlockedSeries, GroupSeries, Metrics},
     protection::ProtectedCondition,
     series::Series,
-    status::{EDITS_UNHELD, Report},
+    status::Report,
     summary::is_about_to_write_route,
 };

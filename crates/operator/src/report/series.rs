@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use serin_api::{Builtin, MetricName, Plan, Progression, Side, Split, resources::Phase};
+use serin_api::{Builtin, MetricName, Plan, Side, Split, Style, resources::Phase};
 use serin_release::{Cause, Ending, ReleaseEvent, State};
 
 use super::canary_metrics::{CanaryMetrics, Gauges, Labels, SeriesRegistry};
@@ -101,9 +101,9 @@ pub(super) fn status_code(phase: Phase) -> u8 {
 }
 
 fn strategy(plan: &Plan) -> &'static str {
-    match plan.rules.progression {
-        Progression::Weighted(_) => "canary",
-        Progression::BlueGreen(_) => "blue-green",
-        Progression::AbTest(_) => "ab-testing",
+    match plan.rules.steps.style() {
+        Style::Weighted => "canary",
+        Style::BlueGreen => "blue-green",
+        Style::AbTest => "ab-testing",
     }
 }

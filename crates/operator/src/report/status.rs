@@ -2,8 +2,8 @@
 
 use jiff::Timestamp;
 use serin_api::{
-    Capacity, Owner, Plan, Readiness, Revision, Side,
-    resources::{CanaryStatus, ProbeStatus, RequestStatus, TargetKind},
+    Owner, Plan, Revision, Side, WorkloadKind,
+    resources::{CanaryStatus, ProbeStatus, RequestStatus},
 };
 use serin_release::{Cause, Ending, Observation, Pinning, Stage, State};
 use serin_workload::config::Checksums;
@@ -14,9 +14,6 @@ use super::{
     rounds, summary,
 };
 use crate::record::{Blocker, Record};
-
-pub(crate) const EDITS_UNHELD: &str = "serin's admission webhook is off, so an edit of the StatefulSet that is made during a \
-    release, or that sets its partition, reaches pods before it has been analysed";
 
 /// What one reconciliation has found out. A blocked reconciliation may have found out little.
 #[derive(Clone, Default)]
@@ -33,8 +30,8 @@ pub(crate) struct Report<'a> {
     pub tracked: Option<&'a Checksums>,
     /// The config of which the primary has an older copy.
     pub stale: &'a [String],
-    /// For a StatefulSet, whether the admission webhook is served.
-    pub holds_edits: Option<bool>,
+    /// Whether the admission webhook is served.
+    pub holds_edits: bool,
     /// The answer to a request that was new in this reconciliation.
     pub answer: Option<RequestStatus>,
     /// The result of a probe that has ended.
@@ -70,30 +67,31 @@ impl Report<'_> {
         };
         let describe = |state| {
             (
-                summary::headline(state, self.kind()),
+                summary::headline(state, self.plan.map(|plan| &plan.binding)),
                 summary::detail(state, self.observation, self.stale, self.write_error.as_deref()),
             )
         };
         let (headline, detail) = self.state.map(describe).unwrap_or_default();
-        status.message = Some(
-            conditions.show(ConditionInput {
-                noun: "Canary",
-                phase: self.state.map(State::phase),
-                headline,
-                detail,
-                failure: self.state.map_or("Failed", failure_reason),
-                blocker: self.blocker.as_ref(),
-                kstatus: self.plan.map_or(conditions.has("Ready"), |plan| plan.kstatus),
-                scaling_down: self
-                    .observation
-                    .is_some_and(|observation| is_scaling_down(self.kind(), &observation.candidate.capacity)),
+        status.message = Some(conditions.show(ConditionInput {
+            noun: "Canary",
+            phase: self.state.map(State::phase),
+            headline,
+            detail,
+            failure: self.state.map_or("Failed", failure_reason),
+            blocker: self.blocker.as_ref(),
+            kstatus: self.plan.map_or(conditions.has("Ready"), |plan| plan.kstatus),
+            scaling_down: self.observation.is_some_and(|observation| {
+                serin_workload::of(self.kind()).is_scaling_down(&observation.candidate.capacity)
             }),
-        );
-        match self.holds_edits {
-            Some(true) => conditions.set("EditsHeld", Some(true), "WebhookServed", "Edits are held at admission."),
-            Some(false) => conditions.set("EditsHeld", Some(false), "NoWebhook", EDITS_UNHELD),
-            None if self.observation.is_some() => conditions.remove("EditsHeld"),
-            None => {}
+        }));
+        if self.observation.is_some() {
+            match serin_workload::of(self.kind()).properties().risk_without_webhook {
+                Some(_) if self.holds_edits => {
+                    conditions.set("EditsHeld", Some(true), "WebhookServed", "Edits are held at admission.")
+                }
+                Some(risk) => conditions.set("EditsHeld", Some(false), "NoWebhook", risk),
+                None => conditions.remove("EditsHeld"),
+            }
         }
         match self.plan.and_then(|plan| plan.scaler_problem.as_ref()) {
             Some(problem) => conditions.set(Self::AUTOSCALED, Some(false), "FieldRequired", problem),
@@ -163,14 +161,15 @@ impl Report<'_> {
         if let Some(template) = template
             && state.is_current()
         {
-            status.observed_target_generation = (self.kind() != TargetKind::Service).then_some(template.generation.1);
-            // Flagger's checksums leave out binary data, and it would take ours for a change.
-            if inheritance.is_none_or(|from| state.applied.as_ref() != Some(&from.applied.revision)) {
+            let has_generation = serin_workload::of(self.kind()).properties().has_pod_template;
+            status.observed_target_generation = has_generation.then_some(template.generation.1);
+
+            if inheritance.is_none_or(|from| !from.has_last_run(state)) {
                 status.tracked_configs = self.tracked.cloned();
             }
         }
         if let Some((plan, owner)) = self.plan.zip(self.owner) {
-            let cookie = |run, side| plan.routing.affinity.as_ref()?.cookie(owner, run, side);
+            let cookie = |run, side| plan.affinity()?.cookie(owner, run, side);
             (
                 status.session_affinity_cookie,
                 status.primary_session_affinity_cookie,
@@ -186,19 +185,9 @@ impl Report<'_> {
         }
     }
 
-    fn kind(&self) -> TargetKind {
+    fn kind(&self) -> WorkloadKind {
         self.plan.map(|plan| plan.binding.kind).unwrap_or_default()
     }
-}
-
-fn is_scaling_down(kind: TargetKind, target: &Capacity) -> bool {
-    target.size == 0
-        && match kind {
-            TargetKind::Deployment => !target.is_empty(),
-            // It counts pods that are stopping, and one on a lost node may never finish.
-            TargetKind::DaemonSet => target.readiness == Readiness::GenerationNotObserved,
-            _ => false,
-        }
 }
 
 fn failure_reason(state: &State) -> &'static str {
@@ -219,38 +208,5 @@ fn failure_reason(state: &State) -> &'static str {
             Cause::Group { .. } | Cause::Deleted | Cause::Overtaken => "RolloutFailed",
         },
         _ => "InitializationFailed",
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_scale_down_lasts_until_it_is_carried_out_and_no_stuck_pod_prolongs_it() {
-        let lasts = |kind, size, running, readiness| {
-            is_scaling_down(
-                kind,
-                &Capacity {
-                    size,
-                    running,
-                    readiness,
-                    ..Capacity::default()
-                },
-            )
-        };
-        assert!(lasts(TargetKind::Deployment, 0, 0, Readiness::GenerationNotObserved));
-        assert!(lasts(TargetKind::Deployment, 0, 2, Readiness::Updating));
-        assert!(!lasts(TargetKind::Deployment, 0, 0, Readiness::Updated));
-        assert!(
-            !lasts(TargetKind::Deployment, 2, 3, Readiness::Updating),
-            "a surge of the user's own"
-        );
-        assert!(lasts(TargetKind::DaemonSet, 0, 4, Readiness::GenerationNotObserved));
-        assert!(
-            !lasts(TargetKind::DaemonSet, 0, 1, Readiness::Updated),
-            "a pod on a lost node"
-        );
-        assert!(!lasts(TargetKind::StatefulSet, 0, 0, Readiness::GenerationNotObserved));
     }
 }

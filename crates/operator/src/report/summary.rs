@@ -3,19 +3,18 @@
 //! Pod counts stay out of these sentences while they can change, or every pod would cost a status write.
 
 use jiff::Timestamp;
-use serin_api::{
-    Finding, Side, Sizing, TrafficMode,
-    resources::{CheckVerdict, TargetKind},
-};
+use serin_api::{Binding, Finding, Side, resources::CheckVerdict};
 use serin_release::{
     Cause, Checksums, Delay, Ending, Gate, MemberFailure, Observation, Rotation, Stage, State, Wait, WaitReason,
 };
 
+use super::strategies::wording;
+
 const BYPASSED: Ending = Ending::Failed(Cause::Bypassed);
 
 /// What the phase means. Where Flagger's sentence is true, it is Flagger's, since users match on it.
-pub(super) fn headline(state: &State, kind: TargetKind) -> String {
-    let in_place = kind == TargetKind::StatefulSet;
+pub(super) fn headline(state: &State, binding: Option<&Binding>) -> String {
+    let (kind, traffic_mode) = binding.map(|it| (it.kind, it.traffic_mode)).unwrap_or_default();
     let sentence = match &state.stage {
         Stage::Resting { ending, .. } | Stage::Withdrawing { ending, .. } if *ending == BYPASSED => {
             "Canary analysis was bypassed."
@@ -25,18 +24,15 @@ pub(super) fn headline(state: &State, kind: TargetKind) -> String {
             ..
         } => "Rolled back with its Rollout.",
         Stage::Analysing { .. } if state.vote.is_some() => "Canary analysis completed, waiting for its Rollout.",
-        Stage::Resting {
-            ending: Ending::Failed(_),
-            ..
-        } if in_place => "Canary analysis failed, pods rolled back.",
-        Stage::Promoting { .. } if in_place => "Canary analysis completed, updating the remaining pods.",
-        Stage::Withdrawing {
-            ending: Ending::Promoted | Ending::Skipped,
-            ..
-        } if in_place => "Every pod is updated.",
-        Stage::Withdrawing { ending, .. } if in_place && *ending != Ending::Initialized => {
-            "Returning pods to the promoted revision."
-        }
+        stage => wording(traffic_mode)
+            .headline(stage)
+            .unwrap_or_else(|| usual_headline(state)),
+    };
+    sentence.replace("Deployment", kind.name())
+}
+
+fn usual_headline(state: &State) -> &'static str {
+    match &state.stage {
         Stage::Unseen
         | Stage::Adopting { stall: None, .. }
         | Stage::Withdrawing {
@@ -87,8 +83,7 @@ pub(super) fn headline(state: &State, kind: TargetKind) -> String {
         Stage::Withdrawing { .. } => "Routing all traffic to primary, without promotion.",
         Stage::HandingBack { .. } => "The Canary is being deleted, handing traffic back to the Deployment.",
         Stage::Terminating => "The Canary is being deleted.",
-    };
-    sentence.replace("Deployment", kind.as_str())
+    }
 }
 
 /// What has gone wrong and what is waited for, if anything.
@@ -98,9 +93,8 @@ pub(super) fn detail(
     stale: &[String],
     write_error: Option<&str>,
 ) -> String {
-    let scaled_up = observation.is_some_and(|observation| {
-        observation.candidate.capacity.size > 0 && observation.candidate.sizing != Sizing::Service
-    });
+    let scaled_up = observation
+        .is_some_and(|observation| observation.candidate.capacity.size > 0 && !observation.candidate.has_no_pods);
     let resting = matches!(state.stage, Stage::Resting { .. });
     let idle_pods = resting && scaled_up;
     let hides_wait = observation.is_some_and(|observation| is_about_to_write_route(state, observation.now));
@@ -267,10 +261,22 @@ pub(super) fn delay(delay: &Delay) -> String {
 }
 
 fn waiting(wait: &Wait, observation: Option<&Observation>) -> String {
-    let what = match &wait.on {
-        WaitReason::Pods(_) if observation.is_some_and(|observation| observation.rules.traffic_mode == TrafficMode::StatefulSet) => {
-            "all of the StatefulSet's pods to be available".to_owned()
-        }
+    let own_words = observation.and_then(|it| wording(it.rules.traffic_mode).wait(&wait.on));
+    let what = own_words.map_or_else(|| awaited(&wait.on), str::to_owned);
+    let creation_error = observation.and_then(|observation| match wait.on {
+        WaitReason::Pods(Side::Stable) => observation.stable.capacity.creation_error.clone(),
+        WaitReason::Pods(Side::Candidate) => observation.candidate.capacity.creation_error.clone(),
+        WaitReason::Acceptance => observation.objection.as_ref().map(ToString::to_string),
+        _ => None,
+    });
+    let creation_error = creation_error
+        .map(|creation_error| format!(": {creation_error}"))
+        .unwrap_or_default();
+    format!("Waiting since {:.0} for {what}{creation_error}", wait.since)
+}
+
+fn awaited(reason: &WaitReason) -> String {
+    match reason {
         WaitReason::Pods(side) => format!("the {}'s pods to be ready", name(*side)),
         WaitReason::Endpoints(side) => format!("routers to learn of the {}'s pods", name(*side)),
         WaitReason::Route => "the Services and routes to be written".to_owned(),
@@ -295,17 +301,7 @@ fn waiting(wait: &Wait, observation: Option<&Observation>) -> String {
         WaitReason::Wave(group) => format!("Rollout {group} to reach its wave"),
         WaitReason::Verdict(group) => format!("Rollout {group} to promote its members or roll them back"),
         WaitReason::Gate { by, .. } => format!("approval from {by}"),
-    };
-    let creation_error = observation.and_then(|observation| match wait.on {
-        WaitReason::Pods(Side::Stable) => observation.stable.capacity.creation_error.clone(),
-        WaitReason::Pods(Side::Candidate) => observation.candidate.capacity.creation_error.clone(),
-        WaitReason::Acceptance => observation.objection.as_ref().map(ToString::to_string),
-        _ => None,
-    });
-    let creation_error = creation_error
-        .map(|creation_error| format!(": {creation_error}"))
-        .unwrap_or_default();
-    format!("Waiting since {:.0} for {what}{creation_error}", wait.since)
+    }
 }
 
 /// What comes after `gate`.
@@ -331,10 +327,12 @@ mod tests {
     use super::*;
 
     fn describe(stage: Value) -> String {
+        let binding = json!({"kind": "DaemonSet", "target": "web", "service": "web", "provider": "traefik"});
+        let binding = serde_json::from_value(binding).unwrap();
         let state = serde_json::from_value(json!({"stage": stage, "runs": 2, "size": 4})).unwrap();
         format!(
             "{} {}",
-            headline(&state, TargetKind::DaemonSet),
+            headline(&state, Some(&binding)),
             detail(&state, None, &[], None)
         )
     }

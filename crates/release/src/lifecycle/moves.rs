@@ -1,6 +1,6 @@
 //! Going on from a step that has passed.
 
-use serin_api::{Pause, Percent, Side, Split};
+use serin_api::{Pause, Percent, PlannedStep, Side, Split};
 
 use super::gates::{self, NotOpen};
 use crate::{
@@ -67,15 +67,17 @@ fn await_gate(draft: &mut Draft, run: &Run, step: &Step, gate: Option<Gate>) -> 
 }
 
 pub(super) fn make(strategy: &dyn Strategy, draft: &mut Draft, mut run: Run, last: Step, next: Move) -> Next {
+    let Move::Take(next) = next else {
+        return promote_or_vote(strategy, draft, run, last);
+    };
     match next {
-        Move::Promote => return promote_or_vote(strategy, draft, run, last),
-        Move::Mirror => draft.emit(ReleaseEvent::Mirroring),
-        Move::Raise(weight) => draft.emit(ReleaseEvent::Weight(strategy.share_at(draft, &run, weight))),
-        Move::Iterate { of } => {
+        PlannedStep::Mirror => draft.emit(ReleaseEvent::Mirroring),
+        PlannedStep::Weight { weight, .. } => draft.emit(ReleaseEvent::Weight(strategy.share_at(draft, &run, weight))),
+        PlannedStep::Iterations { count, .. } => {
             run.iterations = run.iterations.saturating_add(1);
-            draft.emit(ReleaseEvent::Iteration(run.iterations, of));
+            draft.emit(ReleaseEvent::Iteration(run.iterations, count));
         }
-        Move::Switch(weight) => {
+        PlannedStep::Switch { weight, .. } => {
             run.iterations = run.iterations.saturating_add(1);
             match weight.min(strategy.largest_share(draft, &run)) {
                 Percent::NONE => {}

@@ -1,8 +1,13 @@
 //! Answering what people ask of a release.
 
-use serin_api::{Action, Pause, Progression, Request};
+use serin_api::{Action, Pause, Request};
 
-use crate::{Answer, Command, Ending, QueuedRun, ReleaseEvent, Stage, draft::Draft, progression, strategy::Strategy};
+use crate::{
+    Answer, Command, Ending, QueuedRun, ReleaseEvent, Stage,
+    draft::Draft,
+    progression::{self, Move},
+    strategy::Strategy,
+};
 
 /// Answers the request in the observation, if there is one.
 pub(super) fn answer(strategy: &dyn Strategy, draft: &mut Draft) {
@@ -79,18 +84,18 @@ fn retry(draft: &Draft) -> Result<Vec<Command>, Answer> {
 /// sent twice would approve two steps.
 fn approve(draft: &Draft) -> Result<Vec<Command>, Answer> {
     let rules = &draft.observation.rules;
-    let mut commands = match (&draft.state.stage, &rules.progression) {
-        (Stage::Queued(_), _) if rules.approvals.start => vec![Command::Start],
-        (Stage::Analysing { step, .. }, Progression::Weighted(steps))
+    let mut commands = match &draft.state.stage {
+        Stage::Queued(_) if rules.approvals.start => vec![Command::Start],
+        Stage::Analysing { step, run }
             if progression::pause_of(rules, step) == Some(Pause::Manual) && (step.passed || step.failure.is_some()) =>
         {
-            match steps.after(step.weight) {
-                Some(_) => vec![Command::Step(step.number)],
+            match Move::after(rules, run, step) {
+                Move::Take(_) => vec![Command::Step(step.number)],
                 // One approval will do for a last step that is followed by the promotion's gate.
-                None => vec![Command::Step(step.number), Command::Promotion],
+                Move::Promote => vec![Command::Step(step.number), Command::Promotion],
             }
         }
-        (Stage::Analysing { step, .. }, _) if step.at_promotion_gate && rules.approvals.promotion => {
+        Stage::Analysing { step, .. } if step.at_promotion_gate && rules.approvals.promotion => {
             vec![Command::Promotion]
         }
         _ => Vec::new(),

@@ -1,6 +1,6 @@
 //! Whether the wanted split is in place, and whether it may be written.
 
-use serin_api::{Percent, Side, Sizing, Split};
+use serin_api::{Percent, Side, Split};
 
 use crate::{Ending, Observation, Route, Stage, draft::Draft, shared::traffic, strategy::Strategy};
 
@@ -19,7 +19,7 @@ pub(super) fn observe(strategy: &dyn Strategy, draft: &mut Draft, stage: &Stage)
 /// Whether `split` is in place only once the router has accepted it. A rollback never waits for that.
 fn needs_acceptance(observation: &Observation, stage: &Stage, split: Split) -> bool {
     let candidate = &observation.candidate;
-    let candidate_has_pods = candidate.sizing == Sizing::Service || candidate.capacity.ready > 0;
+    let candidate_has_pods = candidate.has_no_pods || candidate.capacity.ready > 0;
     match stage {
         Stage::Analysing { .. } | Stage::Promoting { .. } | Stage::Returning { .. } => split != Split::AT_REST,
         Stage::Withdrawing { ending, .. } => candidate_has_pods && matches!(ending, Ending::Promoted | Ending::Skipped),
@@ -38,7 +38,7 @@ pub(super) fn writable_split(strategy: &dyn Strategy, draft: &Draft) -> Option<S
     let (stable, candidate) = (observation.stable.capacity.ready, observation.candidate.capacity.ready);
     let share = split.share(Side::Candidate);
     let needed = match &state.stage {
-        Stage::HandingBack { .. } if draft.latest().is_none() || observation.candidate.sizing == Sizing::Service => 0,
+        Stage::HandingBack { .. } if draft.latest().is_none() || observation.candidate.has_no_pods => 0,
         Stage::HandingBack { size } => share.of_rounded_up(*size),
         _ if matches!(split, Split::Matched(_) | Split::Mirrored) => 1,
         stage => stage

@@ -2,11 +2,13 @@
 
 mod detail;
 mod ending;
+mod import;
 mod migration;
 mod observed_revision;
 mod run;
 mod stage;
 mod stored_waits;
+mod summary;
 mod wait;
 
 use jiff::Timestamp;
@@ -248,6 +250,14 @@ impl State {
     /// The run under way.
     pub fn run(&self) -> Option<&Run> {
         self.stage.run()
+    }
+
+    /// The revision that the candidate runs, from the start of a run until its withdrawal.
+    pub fn under_test(&self) -> Option<&Revision> {
+        match &self.stage {
+            Stage::Withdrawing { .. } => None,
+            stage => stage.run().map(|run| &run.revision),
+        }
     }
 
     /// Whether the current step is the last, for which a provisional verdict is not enough.

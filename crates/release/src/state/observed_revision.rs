@@ -1,7 +1,7 @@
 //! Telling a real edit of the template from a change that only alters its digest.
 
 use serde::{Deserialize, Serialize};
-use serin_api::{Revision, Template};
+use serin_api::{Revision, SeenTarget, Template};
 
 /// The user's template as last observed, and the revision that it counts as.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -34,6 +34,14 @@ impl ObservedRevision {
             digest: template.digest.clone(),
             revision,
             with_config,
+        }
+    }
+
+    pub fn seen_target(&self) -> SeenTarget {
+        SeenTarget {
+            uid: self.generation.0.clone(),
+            digest: self.digest.clone(),
+            revision: self.revision().clone(),
         }
     }
 

@@ -44,7 +44,8 @@ pub struct Run {
 }
 
 impl Run {
-    pub(crate) fn new(number: u32, revision: Revision, size: u32) -> Self {
+    /// A run that has yet to have a step.
+    pub fn new(number: u32, revision: Revision, size: u32) -> Self {
         Self {
             number,
             revision,
@@ -92,7 +93,8 @@ pub struct Step {
 }
 
 impl Step {
-    pub(crate) fn new(number: u32, weight: Percent, now: Timestamp) -> Self {
+    /// A step that begins `now`.
+    pub fn new(number: u32, weight: Percent, now: Timestamp) -> Self {
         Self {
             number,
             weight,

@@ -45,14 +45,16 @@ pub enum Stage {
 }
 
 impl Stage {
-    pub(crate) fn resting(ending: Ending) -> Self {
+    /// At rest after a run with this `ending`.
+    pub fn resting(ending: Ending) -> Self {
         Self::Resting {
             ending,
             contested: false,
         }
     }
 
-    pub(crate) fn withdrawing(run: Run, ending: Ending) -> Self {
+    /// The start of the withdrawal of `run`.
+    pub fn withdrawing(run: Run, ending: Ending) -> Self {
         Self::Withdrawing {
             run,
             ending,

@@ -74,10 +74,10 @@ impl Expose for RoutedCopy {
                     run.reserve = run.reserve.max(run.size.saturating_add(added).min(max));
                 }
             }
-            Sizing::DaemonSet if target.size > 0 && target.readiness != Readiness::GenerationNotObserved => {
+            Sizing::Controller if target.size > 0 && target.readiness != Readiness::GenerationNotObserved => {
                 run.size = target.size;
             }
-            Sizing::DaemonSet | Sizing::Service => {}
+            Sizing::Controller => {}
         }
     }
 
@@ -124,9 +124,8 @@ impl WithPrimary for RoutedCopy {
         let target = &draft.observation.candidate;
         match target.sizing {
             Sizing::Replicas | Sizing::Scaled { .. } => target.capacity.size >= self.candidate_size(draft, run),
-            // A DaemonSet is only enabled once its old pods have gone. One that never goes must not stop the deadline.
-            Sizing::DaemonSet => !target.capacity.is_empty(),
-            Sizing::Service => target.capacity.size > 0,
+            // It is only turned on once its old pods have gone. One that never goes must not stop the deadline.
+            Sizing::Controller => !target.capacity.is_empty(),
         }
     }
 

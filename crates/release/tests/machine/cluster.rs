@@ -461,10 +461,10 @@ impl Cluster {
         let sizing = match &self.kind {
             Kind::Replicas => Sizing::Replicas,
             Kind::Scaled(scaler) => scaler.sizing(),
-            Kind::DaemonSet => Sizing::DaemonSet,
-            Kind::Service => Sizing::Service,
+            Kind::DaemonSet | Kind::Service => Sizing::Controller,
         };
-        let unheld = if sizing == Sizing::DaemonSet {
+        let has_no_pods = matches!(self.kind, Kind::Service);
+        let unheld = if matches!(self.kind, Kind::DaemonSet) {
             Hold::Impossible
         } else {
             Hold::Off
@@ -472,6 +472,7 @@ impl Cluster {
         self.candidate.as_ref().map_or(
             Candidate {
                 sizing,
+                has_no_pods,
                 ..Candidate::default()
             },
             |target| Candidate {
@@ -485,6 +486,7 @@ impl Cluster {
                 hold: target.hold.clone().map_or(unheld, Hold::On),
                 dip: self.behaviour.dip,
                 sizing,
+                has_no_pods,
                 is_sized_by_serin: false,
                 has_new_size: false,
                 is_undone: false,

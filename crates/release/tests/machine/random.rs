@@ -14,7 +14,7 @@ use crate::{
     autoscaler::Autoscaler,
     cluster::{Kind, WriteKind, config, v},
     deployment::{RolloutBehaviour, Time, revision_with_config},
-    sim::{FailingWrite, Sim, ab_test, blue_green, mirrored, stage_name, weighted},
+    sim::{FailingWrite, Sim, ab_test, blue_green, mirrored, stage_name, weighted, without_weights},
 };
 
 const GATES: [Gate; 3] = [Gate::Start, Gate::Increase, Gate::Promotion];
@@ -55,7 +55,7 @@ fn rules() -> impl Strategy<Value = Rules> {
         1 => (1..3u32).prop_map(ab_test),
         1 => prop_oneof![steps(), (1..3u32).prop_map(blue_green)].prop_map(mirrored),
         1 => (steps(), select(&[Exposure::Sticky, Exposure::Matching])).prop_map(|(rules, exposure)| Rules { exposure, ..rules }),
-        1 => (1..3u32).prop_map(|n| Rules { weights: false, ..blue_green(n) }),
+        1 => (1..3u32).prop_map(without_weights),
     ];
     let share = |shares: &'static [u32]| select(shares).prop_map(Percent::from);
     let shares = (share(&[100, 30, 60]), share(&[100, 100, 50, 0]), share(&[100, 50, 0]));
@@ -242,7 +242,13 @@ pub fn wait_and_apply(sim: &mut Sim, pause: &Pause, event: &Event) {
         Event::ScaleToZero if sim.state.promoted.is_none() => {}
         Event::ScaleToZero => cluster.scale(0),
         Event::EditSteps(_) if !sim.rules.weights => {}
-        Event::EditSteps(rules) => sim.rules.progression = rules.progression,
+        Event::EditSteps(rules) => {
+            sim.rules.steps = if sim.rules.mirror.is_some() {
+                mirrored(rules).steps
+            } else {
+                rules.steps
+            };
+        }
         Event::ToggleSkip => sim.rules.skip_analysis ^= true,
         Event::FailChecks(fail) => sim.failing_from = fail.then_some(0),
         Event::CrashPods(side, pods, time) => cluster.crash_pods(side, pods, now + time),

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serin_api::{
     Action::{self, *},
-    Pause, Progression, Request, Revision, Rules, Side, Steps,
+    Pause, Request, Revision, Rules, Side, Steps,
     resources::{Approvals, Phase},
 };
 use serin_release::{Answer, Cause, Ending, Gate, ReleaseEvent, WaitReason};
@@ -39,7 +39,7 @@ fn awaits(sim: &mut Sim, gate: Gate) {
 
 fn pausing(pauses: [Option<Pause>; 2]) -> Rules {
     Rules {
-        progression: Progression::Weighted(Steps::new(&[20, 50]).unwrap().with_pauses(pauses)),
+        steps: Steps::weighted(&[20, 50], &pauses).unwrap(),
         ..weighted(&[100])
     }
 }

@@ -108,7 +108,7 @@ fn matching_requests_leave_a_candidate_that_has_no_pods() {
 fn an_autoscaled_candidate_has_the_pods_for_its_copies_and_for_all_whom_it_may_match_or_keep() {
     let copies = Rules {
         mirror: Some(50.into()),
-        ..weighted(&[20])
+        ..mirrored(weighted(&[20]))
     };
     for (rules, split, pods) in [
         (copies, Mirrored, 5),

@@ -94,10 +94,7 @@ fn blue_green_iterates_with_no_traffic_and_then_switches() {
 
 #[test]
 fn without_weights_traffic_moves_only_for_an_update_that_would_dip() {
-    let rules = Rules {
-        weights: false,
-        ..blue_green(1)
-    };
+    let rules = crate::sim::without_weights(1);
     assert_eq!(promotes(&mut Sim::releasing(rules.clone(), ROLLING)), [Iteration(1, 1)]);
     assert_eq!(
         promotes(&mut Sim::releasing(rules, RECREATE)),

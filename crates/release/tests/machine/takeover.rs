@@ -1,7 +1,8 @@
 //! Takeover from Flagger's status. The model's own operator plays Flagger's part, and its state is then discarded.
 
 use serin_api::{Revision, Rules, resources::Phase};
-use serin_release::{FlaggerImport, ReleaseEvent};
+use serin_release::ReleaseEvent;
+use serin_takeover::FlaggerImport;
 
 use crate::{
     cluster::v,

@@ -11,7 +11,7 @@ use serin_api::{
 
 use super::{ROUTER_DEFAULTS, Router, WEIGHTS_ONLY, comma_separated};
 use crate::{
-    App, Lookup, Object, acceptance,
+    Lookup, Object, RoutedApp, acceptance,
     lanes::{Backend, Lane, RenderedClause, render_match},
     object::{Body, without_nulls_or_empty_lists},
     services,
@@ -75,13 +75,13 @@ fn node_keys(node: &Value) -> Vec<String> {
         .collect()
 }
 
-fn node_key(app: &App) -> Option<String> {
+fn node_key(app: &RoutedApp) -> Option<String> {
     app.selector
         .map(|selector| format!("{}={}", selector.key, selector.value))
 }
 
 /// App Mesh's webhook refuses a pod that two nodes select.
-fn validate_nodes(app: &App) -> Result<(), String> {
+fn validate_nodes(app: &RoutedApp) -> Result<(), String> {
     let Some((selector, key)) = app.selector.zip(node_key(app)) else {
         return Ok(());
     };
@@ -125,7 +125,7 @@ fn render_clause(Clause { part, test, .. }: &Clause) -> Option<RenderedClause> {
     })
 }
 
-fn object(app: &App, kind: Kind, name: &str, spec: Value) -> Object {
+fn object(app: &RoutedApp, kind: Kind, name: &str, spec: Value) -> Object {
     app.object(
         kind,
         name,
@@ -137,7 +137,7 @@ fn object(app: &App, kind: Kind, name: &str, spec: Value) -> Object {
     )
 }
 
-fn side_objects(app: &App) -> Vec<Object> {
+fn side_objects(app: &RoutedApp) -> Vec<Object> {
     let [stable, candidate] = app.sides();
     let alone = Lane {
         backends: vec![all_to(app, &candidate)],
@@ -153,11 +153,11 @@ fn side_objects(app: &App) -> Vec<Object> {
     ]
 }
 
-fn main_service(app: &App) -> Object {
+fn main_service(app: &RoutedApp) -> Object {
     service(app, app.main()).with_metadata(gateway_annotations(app))
 }
 
-fn all_to(app: &App, node: &str) -> Backend {
+fn all_to(app: &RoutedApp, node: &str) -> Backend {
     Backend {
         service: node.to_owned(),
         port: app.port(),
@@ -166,7 +166,7 @@ fn all_to(app: &App, node: &str) -> Backend {
     }
 }
 
-fn render(app: &App, split: Split) -> Vec<Object> {
+fn render(app: &RoutedApp, split: Split) -> Vec<Object> {
     let mut lanes = app.lanes(split);
     let mut objects = Vec::new();
     // The target's proxies belong to the candidate's node, so that node is kept, at the main Service's address.
@@ -178,7 +178,7 @@ fn render(app: &App, split: Split) -> Vec<Object> {
     objects
 }
 
-fn port_mapping(app: &App) -> Value {
+fn port_mapping(app: &RoutedApp) -> Value {
     let port = &app.plan.service.port;
     let protocol = if port.name.as_deref().is_some_and(|name| name.contains("grpc")) {
         "grpc"
@@ -197,18 +197,17 @@ fn parse_duration(text: &Option<String>) -> Option<Duration> {
     serin_api::duration::parse(non_empty(text)?).ok()
 }
 
-fn timeout(app: &App) -> Option<Value> {
-    parse_duration(&app.plan.routing.service.timeout).map(|timeout| json!({"perRequest": millis(timeout)}))
+fn timeout(app: &RoutedApp) -> Option<Value> {
+    parse_duration(&app.routing.service.timeout).map(|timeout| json!({"perRequest": millis(timeout)}))
 }
 
-fn node(app: &App, side: Side, service: &str) -> Object {
+fn node(app: &RoutedApp, side: Side, service: &str) -> Object {
     let name = app.plan.binding.service_of(side);
     let is_new = || app.find(&app.reference(VIRTUAL_NODE, &name), "service").is_err();
     if side == Side::Candidate && is_new() && validate_nodes(app).is_err() {
         return app.object(VIRTUAL_NODE, name, Body::Absent);
     }
     let backends = app
-        .plan
         .routing
         .service
         .backends
@@ -230,7 +229,7 @@ fn node(app: &App, side: Side, service: &str) -> Object {
 }
 
 /// Each alternative of a lane is a route of its own.
-fn router(app: &App, name: &str, lanes: &[Lane]) -> Object {
+fn router(app: &RoutedApp, name: &str, lanes: &[Lane]) -> Object {
     let mut routes = Vec::new();
     for (lane, (letter, priority)) in lanes.iter().zip([("-a", 10), ("-b", 20)]) {
         let (letter, priority) = if lanes.len() > 1 {
@@ -262,13 +261,13 @@ fn router(app: &App, name: &str, lanes: &[Lane]) -> Object {
     )
 }
 
-fn http_route(app: &App, lane: &Lane, conditions: Value) -> Value {
+fn http_route(app: &RoutedApp, lane: &Lane, conditions: Value) -> Value {
     let targets = lane
         .backends
         .iter()
         .rev()
         .map(|it| json!({"virtualNodeRef": {"name": it.service}, "weight": it.weight}));
-    let retries = app.plan.routing.service.retries.as_ref().map(|retries| {
+    let retries = app.routing.service.retries.as_ref().map(|retries| {
         let events = Some(comma_separated(&retries.retry_on)).filter(|events| !events.is_empty());
         json!({
             "maxRetries": retries.attempts.filter(|attempts| *attempts > 0).unwrap_or(1),
@@ -284,7 +283,7 @@ fn http_route(app: &App, lane: &Lane, conditions: Value) -> Value {
     })
 }
 
-fn service(app: &App, name: &str) -> Object {
+fn service(app: &RoutedApp, name: &str) -> Object {
     object(
         app,
         VIRTUAL_SERVICE,
@@ -294,8 +293,8 @@ fn service(app: &App, name: &str) -> Object {
 }
 
 /// Read by the gateway that exposes a mesh's services.
-fn gateway_annotations(app: &App) -> Metadata {
-    let service = &app.plan.routing.service;
+fn gateway_annotations(app: &RoutedApp) -> Metadata {
+    let service = &app.routing.service;
     let Some(hosts) = service.hosts.as_ref().filter(|hosts| !hosts.is_empty()) else {
         return Metadata::default();
     };
@@ -321,7 +320,7 @@ fn gateway_annotations(app: &App) -> Metadata {
 
 /// Its controller reports an error only as an Event, and then does not advance `observedGeneration`. Its conditions
 /// give the state of the object at AWS, and do not say whether a route was accepted.
-fn objection(_: &App, _: Split, report: &Value) -> Option<Objection> {
+fn objection(_: &RoutedApp, _: Split, report: &Value) -> Option<Objection> {
     let (status, generation) = (&report["status"], &report["generation"]);
     if acceptance::is_older_generation(&status["observedGeneration"], generation) {
         return Some(acceptance::not_yet_observed());

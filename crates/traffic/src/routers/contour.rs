@@ -7,7 +7,7 @@ use serin_api::{
 
 use super::{ROUTER_DEFAULTS, Router, WEIGHTS_ONLY, comma_separated};
 use crate::{
-    App, Object, acceptance,
+    Object, RoutedApp, acceptance,
     lanes::{Backend, Lane, RenderedClause, render_match},
 };
 
@@ -48,7 +48,7 @@ fn render_clause(Clause { part, test, .. }: &Clause) -> Option<RenderedClause> {
     })
 }
 
-fn render(app: &App, split: Split) -> Vec<Object> {
+fn render(app: &RoutedApp, split: Split) -> Vec<Object> {
     let lanes = app.lanes(split);
     // A route's conditions all apply, so each alternative needs a route of its own.
     let routes = lanes
@@ -58,8 +58,8 @@ fn render(app: &App, split: Split) -> Vec<Object> {
     vec![app.main_route(HTTP_PROXY, spec)]
 }
 
-fn route(app: &App, lane: &Lane, entry: &Match) -> Option<Value> {
-    let service = &app.plan.routing.service;
+fn route(app: &RoutedApp, lane: &Lane, entry: &Match) -> Option<Value> {
+    let service = &app.routing.service;
     let conditions = render_match(entry, json!({"path": {"prefix": "/"}}), render_clause)?;
     Some(json!({
         // Contour takes the kind of a path's test from the last condition.
@@ -72,7 +72,7 @@ fn route(app: &App, lane: &Lane, entry: &Match) -> Option<Value> {
 
 /// The header tells a Linkerd proxy behind Contour where the request was meant to go.
 fn service(
-    app: &App,
+    app: &RoutedApp,
     Backend {
         service, port, weight, ..
     }: &Backend,
@@ -87,7 +87,7 @@ fn retry_policy(retries: &Retries) -> Value {
     json!({"count": count, "perTryTimeout": non_empty(&retries.per_try_timeout), "retryOn": comma_separated(&retries.retry_on)})
 }
 
-fn objection(_: &App, _: Split, report: &Value) -> Option<Objection> {
+fn objection(_: &RoutedApp, _: Split, report: &Value) -> Option<Objection> {
     let conditions = &report["status"]["conditions"];
     let objection = acceptance::condition(conditions, "Valid", &report["generation"])?;
     if objection == acceptance::not_yet_observed() {

@@ -17,7 +17,7 @@ use super::{
     overlap::{RouteGoal, ServingGroups, TargetGroups},
 };
 use crate::{
-    App, Lookup, Object, Reference,
+    Lookup, Object, Reference, RoutedApp,
     object::Body,
     replaced::{ReplacedAnnotation, digest},
     services::sides_have_port,
@@ -28,17 +28,9 @@ pub(super) const GATEWAY: Router = Router {
         reads: &[Field::EXISTING_ROUTES],
         ..WEIGHTS_ONLY
     },
-    references: |app| {
-        app.plan
-            .binding
-            .routes
-            .iter()
-            .map(|route| reference(app, route))
-            .collect()
-    },
+    references: |app| app.routing.routes.iter().map(|route| reference(app, route)).collect(),
     validate_references: |app| {
-        app.plan
-            .binding
+        app.routing
             .routes
             .iter()
             .try_for_each(|route| validate(app, route))
@@ -119,7 +111,7 @@ impl RouteSchema {
     }
 
     /// What follows the name, if `backend` is the Service `name` of the Canary's namespace. Istio's may be a full host.
-    fn domain<'a>(&self, app: &App, backend: &'a Value, name: &str) -> Option<&'a str> {
+    fn domain<'a>(&self, app: &RoutedApp, backend: &'a Value, name: &str) -> Option<&'a str> {
         let namespace = app.owner.namespace.as_str();
         let is = |field: &str, value: &str| backend[field].is_null() || backend[field] == value;
         let domain = backend.pointer(self.service)?.as_str()?.strip_prefix(name)?;
@@ -134,7 +126,7 @@ impl RouteSchema {
     }
 
     /// `backend`, leading to `to` if it led to `from`.
-    fn redirected(&self, app: &App, backend: &Value, from: &str, to: &str) -> Option<Value> {
+    fn redirected(&self, app: &RoutedApp, backend: &Value, from: &str, to: &str) -> Option<Value> {
         let name = format!("{to}{}", self.domain(app, backend, from)?);
         let mut redirected = backend.clone();
         *redirected.pointer_mut(self.service)? = json!(name);
@@ -168,7 +160,7 @@ impl RouteSchema {
 
     /// `backends` with each pair made one backend again, or `None` if there is no pair. A backend that names one side
     /// without the other is the user's own.
-    fn joined(&self, app: &App, backends: &[Value]) -> Option<Vec<Value>> {
+    fn joined(&self, app: &RoutedApp, backends: &[Value]) -> Option<Vec<Value>> {
         let [stable, candidate] = app.sides();
         let mut joined = backends.to_vec();
         let pair = |backends: &[Value]| {
@@ -189,7 +181,7 @@ impl RouteSchema {
     }
 
     /// `backends` with the main Service made a pair. The others keep their part of the whole.
-    fn split_backends(&self, app: &App, backends: &[Value], share: Percent, max_weight: u64) -> Vec<Value> {
+    fn split_backends(&self, app: &RoutedApp, backends: &[Value], share: Percent, max_weight: u64) -> Vec<Value> {
         // To Istio a lone destination gets everything, whatever its weight.
         let takes_all = backends.len() == 1 && self.kind == istio::VIRTUAL_SERVICE;
         let weights: Vec<_> = backends
@@ -222,7 +214,7 @@ fn greatest_common_divisor(a: u64, b: u64) -> u64 {
     if b == 0 { a } else { greatest_common_divisor(b, a % b) }
 }
 
-fn reference(app: &App, route: &UsersRoute) -> Reference {
+fn reference(app: &RoutedApp, route: &UsersRoute) -> Reference {
     app.reference(RouteSchema::of(route.kind).kind, &route.name)
 }
 
@@ -230,7 +222,7 @@ fn is_chosen(route: &UsersRoute, rule: &Value) -> bool {
     route.rules.is_empty() || route.rules.iter().any(|name| rule["name"] == **name)
 }
 
-fn validate(app: &App, route: &UsersRoute) -> Result<(), String> {
+fn validate(app: &RoutedApp, route: &UsersRoute) -> Result<(), String> {
     let schema = RouteSchema::of(route.kind);
     let main = app.main();
     let spec = &app.find(&reference(app, route), "existingRoutes")?["spec"];
@@ -289,10 +281,9 @@ pub(crate) fn gateway_kind(kind: RouteKind) -> Option<Kind> {
 }
 
 /// The rules of a route of `kind` that lead to the main Service, and that the Canary would not split.
-pub(super) fn unsplit_rules<'a>(app: &App, kind: Kind, name: &str, route: &'a Value) -> Vec<&'a Value> {
+pub(super) fn unsplit_rules<'a>(app: &RoutedApp, kind: Kind, name: &str, route: &'a Value) -> Vec<&'a Value> {
     let named = app
-        .plan
-        .binding
+        .routing
         .routes
         .iter()
         .find(|it| gateway_kind(it.kind) == Some(kind) && it.name == name);
@@ -306,7 +297,7 @@ pub(super) fn unsplit_rules<'a>(app: &App, kind: Kind, name: &str, route: &'a Va
 }
 
 /// Asks for the routes that serin has changed, of the kinds that are known to be served.
-pub(super) fn lookups(app: &App) -> Vec<Lookup> {
+pub(super) fn lookups(app: &RoutedApp) -> Vec<Lookup> {
     let is_used = |kind: &Kind| app.references().iter().any(|reference| reference.kind == *kind);
     GATEWAY_KINDS
         .map(|kind| RouteSchema::of(kind).kind)
@@ -328,9 +319,9 @@ struct Route<'a> {
 }
 
 /// The routes that the spec names, and those that it used to.
-fn routes<'a>(app: &'a App, split: Split) -> Vec<Route<'a>> {
+fn routes<'a>(app: &'a RoutedApp, split: Split) -> Vec<Route<'a>> {
     let mut routes = Vec::new();
-    for named in &app.plan.binding.routes {
+    for named in &app.routing.routes {
         let Ok(live) = app.find(&reference(app, named), "existingRoutes") else {
             continue;
         };
@@ -377,15 +368,15 @@ fn routes<'a>(app: &'a App, split: Split) -> Vec<Route<'a>> {
     routes
 }
 
-pub(super) fn next_overlap_change(app: &App, split: Split) -> Option<Timestamp> {
+pub(super) fn next_overlap_change(app: &RoutedApp, split: Split) -> Option<Timestamp> {
     routes(app, split)
         .iter()
         .filter_map(|route| route.groups?.until())
         .min()
 }
 
-pub(super) fn render_all(app: &App, split: Split) -> Vec<Object> {
-    let missing = app.plan.binding.routes.iter().map(|route| reference(app, route));
+pub(super) fn render_all(app: &RoutedApp, split: Split) -> Vec<Object> {
+    let missing = app.routing.routes.iter().map(|route| reference(app, route));
     let missing = missing.filter(|route| app.find(route, "existingRoutes").is_err());
     let no_change = missing.map(|route| app.object(route.kind, route.name, Body::edit([])));
     routes(app, split)
@@ -396,7 +387,7 @@ pub(super) fn render_all(app: &App, split: Split) -> Vec<Object> {
 }
 
 fn render(
-    app: &App,
+    app: &RoutedApp,
     Route {
         named,
         live,
@@ -513,7 +504,7 @@ fn render(
 
 /// The user's other rules and backends may have flaws of their own. A flaw is an objection only if it appeared after
 /// the split, or if its message names a side.
-fn objection(app: &App, split: Split, report: &Value) -> Option<Objection> {
+fn objection(app: &RoutedApp, split: Split, report: &Value) -> Option<Objection> {
     let replaced = ReplacedAnnotation::of(app, report);
     gateway::objection(app, split, report, |flaw, condition| {
         let is_older = replaced

@@ -5,7 +5,7 @@ use serin_api::{Capabilities, Clause, Field, Kind, Objection, Part, Side, Split,
 
 use super::{ROUTER_DEFAULTS, Router, WEIGHTS_ONLY};
 use crate::{
-    App, Object, Reference,
+    Object, Reference, RoutedApp,
     lanes::{Backend, RenderedClause, render_match},
     object::Body,
     services,
@@ -67,8 +67,8 @@ fn render_clause(Clause { part, test, .. }: &Clause) -> Option<RenderedClause> {
     }
 }
 
-fn settings_upstream(app: &App) -> Option<Reference> {
-    let upstream = app.plan.routing.upstream.as_ref()?;
+fn settings_upstream(app: &RoutedApp) -> Option<Reference> {
+    let upstream = app.routing.upstream.as_ref()?;
     let namespace = non_empty(&upstream.namespace)
         .unwrap_or(&app.owner.namespace)
         .to_owned();
@@ -78,13 +78,13 @@ fn settings_upstream(app: &App) -> Option<Reference> {
     })
 }
 
-fn references(app: &App) -> Vec<Reference> {
+fn references(app: &RoutedApp) -> Vec<Reference> {
     settings_upstream(app)
         .map(|settings_upstream| vec![settings_upstream, app.reference(UPSTREAM, &name(app, Side::Stable))])
         .unwrap_or_default()
 }
 
-fn validate_references(app: &App) -> Result<(), String> {
+fn validate_references(app: &RoutedApp) -> Result<(), String> {
     if let Some(settings_upstream) = settings_upstream(app) {
         return app.find(&settings_upstream, "upstreamRef").map(drop);
     }
@@ -104,7 +104,7 @@ fn validate_references(app: &App) -> Result<(), String> {
     }
 }
 
-fn main_annotations<'a>(app: &App<'a>) -> &'a Value {
+fn main_annotations<'a>(app: &RoutedApp<'a>) -> &'a Value {
     app.services
         .main
         .as_ref()
@@ -112,7 +112,7 @@ fn main_annotations<'a>(app: &App<'a>) -> &'a Value {
 }
 
 /// Gloo works this out only for the Upstreams that it discovers.
-fn is_http2(app: &App, side: Side) -> bool {
+fn is_http2(app: &RoutedApp, side: Side) -> bool {
     let annotated = main_annotations(app)["gloo.solo.io/h2_service"]
         .as_str()
         .and_then(|text| text.parse().ok());
@@ -124,12 +124,12 @@ fn is_http2(app: &App, side: Side) -> bool {
     annotated.unwrap_or(by_protocol || by_name)
 }
 
-fn name(app: &App, side: Side) -> String {
+fn name(app: &RoutedApp, side: Side) -> String {
     let role = if side == Side::Stable { "primary" } else { "canary" };
     format!("{}-{}-{role}upstream-{}", app.owner.namespace, app.main(), app.port())
 }
 
-fn upstream(app: &App, side: Side, Backend { service, port, .. }: &Backend) -> Object {
+fn upstream(app: &RoutedApp, side: Side, Backend { service, port, .. }: &Backend) -> Object {
     // While the Upstream in `spec.upstreamRef` is missing, the settings last copied from it are kept.
     let settings_upstream = references(app)
         .iter()
@@ -138,7 +138,7 @@ fn upstream(app: &App, side: Side, Backend { service, port, .. }: &Backend) -> O
         .and_then(|settings_upstream| settings_upstream["spec"].as_object().cloned())
         .unwrap_or_default();
     spec.retain(|field, _| !DESTINATION_FIELDS.contains(&field.as_str()));
-    if app.plan.routing.upstream.is_none() && is_http2(app, side) {
+    if app.routing.upstream.is_none() && is_http2(app, side) {
         spec.insert("useHttp2".to_owned(), json!(true));
     }
     let mut kube = json!({"serviceName": service, "serviceNamespace": app.owner.namespace, "servicePort": port});
@@ -149,14 +149,14 @@ fn upstream(app: &App, side: Side, Backend { service, port, .. }: &Backend) -> O
     app.object(UPSTREAM, name(app, side), Body::copied(spec.into()))
 }
 
-fn side_objects(app: &App) -> Vec<Object> {
+fn side_objects(app: &RoutedApp) -> Vec<Object> {
     let sides = [Side::Stable, Side::Candidate]
         .into_iter()
         .zip(app.backends(Split::AT_REST));
     sides.map(|(side, backend)| upstream(app, side, &backend)).collect()
 }
 
-fn render(app: &App, split: Split) -> Vec<Object> {
+fn render(app: &RoutedApp, split: Split) -> Vec<Object> {
     let [stable, _] = app.sides();
     let destination = |backend: &Backend| {
         let side = if backend.service == stable {
@@ -195,7 +195,7 @@ fn render(app: &App, split: Split) -> Vec<Object> {
 
 /// Each Gloo installation reports under its own namespace. None names a generation, so even a rejection may be of an
 /// earlier version of the table.
-fn objection(_: &App, _: Split, report: &Value) -> Option<Objection> {
+fn objection(_: &RoutedApp, _: Split, report: &Value) -> Option<Objection> {
     let verdicts = report["status"]["statuses"].as_object()?;
     OBJECTING_STATES.into_iter().find_map(|(state, number)| {
         let verdict = verdicts

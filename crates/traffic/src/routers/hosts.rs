@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::Value;
 use serin_api::Kind;
 
-use crate::{App, IN_ANY_NAMESPACE, Lookup};
+use crate::{IN_ANY_NAMESPACE, Lookup, RoutedApp};
 
 /// The key that every route has.
 fn every_route_key() -> String {
@@ -37,7 +37,7 @@ pub(super) fn lookups<'a>(kind: Kind, hosts: impl Iterator<Item = &'a str>) -> V
 }
 
 /// The routes that the lookups found, by name.
-pub(super) fn found<'a>(app: &App<'a>, kind: Kind) -> BTreeMap<&'a str, &'a Value> {
+pub(super) fn found<'a>(app: &RoutedApp<'a>, kind: Kind) -> BTreeMap<&'a str, &'a Value> {
     let answers = app.looked_up.iter().filter(|(lookup, _)| lookup.kind == kind);
     answers
         .flat_map(|(_, routes)| routes)

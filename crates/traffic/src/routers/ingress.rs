@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use serin_api::{Capabilities, Field, Kind, Metadata, Side, copyable, copyable_object_labels, items, items_mut};
 
 use super::{ROUTER_DEFAULTS, Router, WEIGHTS_ONLY, overlap};
-use crate::{App, Reference, lookup::LookupKeys, services::is_foreign_port_name};
+use crate::{Reference, RoutedApp, lookup::LookupKeys, services::is_foreign_port_name};
 
 /// What those routers have in common.
 pub(super) const ROUTER: Router = Router {
@@ -35,16 +35,16 @@ pub(super) fn backends(ingress: &Value) -> impl Iterator<Item = &Value> {
         .map(|backend| &backend["service"])
 }
 
-pub(super) fn name<'a>(app: &App<'a>) -> &'a str {
-    app.plan.binding.source.as_deref().unwrap_or_default()
+pub(super) fn name<'a>(app: &RoutedApp<'a>) -> &'a str {
+    app.routing.source.as_deref().unwrap_or_default()
 }
 
-pub(super) fn reference(app: &App) -> Reference {
+pub(super) fn reference(app: &RoutedApp) -> Reference {
     app.reference(Kind::INGRESS, name(app))
 }
 
 /// The Ingress, provided that a path of it leads to the main Service.
-pub(super) fn source<'a>(app: &'a App) -> Result<&'a Value, String> {
+pub(super) fn source<'a>(app: &'a RoutedApp) -> Result<&'a Value, String> {
     let ingress = app.find(&reference(app), "ingressRef")?;
     let mut paths = items(&ingress["spec"]["rules"]).flat_map(|rule| items(&rule["http"]["paths"]));
     if !paths.any(|path| leads_to_main(app, path)) {
@@ -57,12 +57,12 @@ pub(super) fn source<'a>(app: &'a App) -> Result<&'a Value, String> {
     Ok(ingress)
 }
 
-pub(super) fn leads_to_main(app: &App, path: &Value) -> bool {
+pub(super) fn leads_to_main(app: &RoutedApp, path: &Value) -> bool {
     path["backend"]["service"]["name"] == app.main()
 }
 
 /// Points a path that leads to the main Service at `side`.
-pub(super) fn redirect(app: &App, path: &mut Value, side: Side) {
+pub(super) fn redirect(app: &RoutedApp, path: &mut Value, side: Side) {
     let service = &mut path["backend"]["service"];
     service["name"] = json!(app.plan.binding.service_of(side));
     if is_foreign_port_name(app, &service["port"]["name"]) {

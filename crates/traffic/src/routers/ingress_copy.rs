@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use serin_api::{Claim, Kind, items};
 
 use super::{Router, ingress};
-use crate::{App, Object, is_adopted, object::Body};
+use crate::{Object, RoutedApp, is_adopted, object::Body};
 
 /// What those two routers have in common.
 pub(super) const ROUTER: Router = Router {
@@ -17,7 +17,7 @@ pub(super) const ROUTER: Router = Router {
 };
 
 /// The usual name, and the one for a Canary that finds it taken by another.
-fn names(app: &App) -> [String; 2] {
+fn names(app: &RoutedApp) -> [String; 2] {
     let source = ingress::name(app);
     [format!("{source}-canary"), format!("{source}-{}-canary", app.main())]
 }
@@ -26,7 +26,7 @@ fn names(app: &App) -> [String; 2] {
 ///
 /// A Canary keeps the name that it has. Of two that start at once, one fails to create the usual name, and then sees
 /// whose it is.
-pub(super) fn render(app: &App, body: Body, finish: impl FnOnce(Object) -> Object) -> Vec<Object> {
+pub(super) fn render(app: &RoutedApp, body: Body, finish: impl FnOnce(Object) -> Object) -> Vec<Object> {
     let live = |name: &str| app.find(&app.reference(Kind::INGRESS, name), "ingressRef").ok();
     let [usual, own] = names(app);
     let has_usual = live(&usual).is_some_and(|copy| app.owner.owns(copy));
@@ -46,29 +46,29 @@ pub(super) fn render(app: &App, body: Body, finish: impl FnOnce(Object) -> Objec
 }
 
 /// No copy at all. The user's Ingress then serves alone.
-pub(super) fn absent(app: &App) -> Vec<Object> {
+pub(super) fn absent(app: &RoutedApp) -> Vec<Object> {
     render(app, Body::Absent, |copy| copy)
 }
 
 /// Whether the Ingress `name` is this Canary's copy or another's, and so not written by a user.
-pub(super) fn is_copy(app: &App, name: &str, live: &Value) -> bool {
+pub(super) fn is_copy(app: &RoutedApp, name: &str, live: &Value) -> bool {
     let is_usual = name == names(app)[0] && leads_to_a_side(app, live);
     is_usual || Claim::of(live).is_some() || is_marked(app, live)
 }
 
 /// A copy that was adopted, or that lost its owner in a restore, is only recognisable by serin's annotations.
-fn is_marked(app: &App, copy: &Value) -> bool {
+fn is_marked(app: &RoutedApp, copy: &Value) -> bool {
     is_adopted(copy) || app.object(Kind::INGRESS, "", Body::Absent).was_generated(copy)
 }
 
-fn is_ours(app: &App, copy: &Value) -> bool {
+fn is_ours(app: &RoutedApp, copy: &Value) -> bool {
     match Claim::of(copy) {
         Some(claim) => app.owner.is_named_by(&claim),
         None => is_marked(app, copy) && leads_to_a_side(app, copy),
     }
 }
 
-fn is_another_canarys(app: &App, copy: &Value) -> bool {
+fn is_another_canarys(app: &RoutedApp, copy: &Value) -> bool {
     match Claim::of(copy) {
         // The copy of an earlier Canary of this name does not count, since it is about to be deleted.
         Some(claim) => !app.owner.is_named_by(&claim) && claim.name() != app.owner.name,
@@ -76,7 +76,7 @@ fn is_another_canarys(app: &App, copy: &Value) -> bool {
     }
 }
 
-fn leads_to_a_side(app: &App, copy: &Value) -> bool {
+fn leads_to_a_side(app: &RoutedApp, copy: &Value) -> bool {
     let sides = app.sides();
     paths(copy).any(|(_, path)| sides.iter().any(|side| path["backend"]["service"]["name"] == *side))
 }
@@ -93,7 +93,7 @@ pub(super) fn paths(ingress: &Value) -> impl Iterator<Item = (&str, &Value)> {
 ///
 /// Any other path may be another Canary's. ingress-nginx also takes every Service that a copy names, the default
 /// backend included, away from the user's Ingress, and crashes on a copy's rule that has no paths.
-pub(super) fn spec(app: &App, source: &Value) -> Value {
+pub(super) fn spec(app: &RoutedApp, source: &Value) -> Value {
     let mut spec = source["spec"].clone();
     ingress::path_lists(&mut spec).for_each(|paths| paths.retain(|path| ingress::leads_to_main(app, path)));
     let rules = Vec::from_iter(

@@ -7,10 +7,10 @@
 //! gives shares by name.
 
 use serde_json::{Value, json};
-use serin_api::{Kind, Objection, Percent, Revision, Side, Split, items};
+use serin_api::{Kind, Objection, PRIMARY_REVISION, Percent, Revision, Side, Split, items};
 
 use super::{ROUTER_DEFAULTS, Router};
-use crate::{App, Object, Reference, Revisions, acceptance, object::Body};
+use crate::{Object, Reference, Revisions, RoutedApp, acceptance, object::Body};
 
 pub(super) const ROUTER: Router = Router {
     references,
@@ -19,9 +19,6 @@ pub(super) const ROUTER: Router = Router {
     edits_users_objects: true,
     ..ROUTER_DEFAULTS
 };
-
-/// On a Knative Service: the revision that is its stable side.
-pub const PRIMARY_REVISION: &str = "flagger.app/primary-revision";
 
 /// On a Knative Service: the tagged entries that lead to the stable side for now. For each tag it has the user's entry
 /// and ours. This is a stored format.
@@ -37,22 +34,22 @@ const PERMANENT_REASONS: [&str; 5] = [
     "RevisionNotOwned",
 ];
 
-fn target(app: &App) -> Reference {
+fn target(app: &RoutedApp) -> Reference {
     app.reference(Kind::KNATIVE_SERVICE, &app.plan.binding.target)
 }
 
-fn revision(app: &App, name: &Revision) -> Reference {
+fn revision(app: &RoutedApp, name: &Revision) -> Reference {
     app.reference(Kind::KNATIVE_REVISION, name.as_str())
 }
 
-fn references(app: &App) -> Vec<Reference> {
+fn references(app: &RoutedApp) -> Vec<Reference> {
     [target(app)]
         .into_iter()
         .chain(app.revisions.candidate.map(|name| revision(app, name)))
         .collect()
 }
 
-fn render(app: &App, split: Split) -> Vec<Object> {
+fn render(app: &RoutedApp, split: Split) -> Vec<Object> {
     let edit = |body| app.object(Kind::KNATIVE_SERVICE, &app.plan.binding.target, body);
     let (Ok(service), Some(mut traffic), Some(stable)) = (
         app.find(&target(app), "targetRef"),
@@ -105,7 +102,7 @@ fn users_tags(service: &Value) -> Vec<(&str, Value)> {
 
 /// Whether `entry` leads to a new revision that is not known to be ready. Any other revision that the user
 /// names is their own responsibility.
-fn may_be_unready(app: &App, service: &Value, entry: &Value) -> bool {
+fn may_be_unready(app: &RoutedApp, service: &Value, entry: &Value) -> bool {
     let named = entry["revisionName"].as_str();
     let Some(name) = named.or(service["status"]["latestReadyRevisionName"].as_str()) else {
         return false;
@@ -139,7 +136,7 @@ fn entries(Revisions { stable, candidate }: Revisions, split: Split) -> Option<V
     })
 }
 
-fn objection(app: &App, split: Split, report: &Value) -> Option<Objection> {
+fn objection(app: &RoutedApp, split: Split, report: &Value) -> Option<Objection> {
     let (status, generation) = (&report["status"], &report["generation"]);
     let wanted = entries(app.revisions, split)?;
     // Its conditions name no generation, so they are about whichever the status names.

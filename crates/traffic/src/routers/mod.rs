@@ -23,7 +23,7 @@ use jiff::Timestamp;
 use serde_json::Value;
 use serin_api::{Capabilities, Kind, Lag, Objection, RouterChoice, Split, resources::Provider};
 
-use crate::{App, Lookup, Object, Reference, lookup::LookupKeys};
+use crate::{Lookup, Object, Reference, RoutedApp, lookup::LookupKeys};
 
 /// The annotations of a Canary that some router reads.
 pub const CANARY_ANNOTATIONS: [&str; 2] = [app_mesh::ACCESS_LOG, kuma::MESH];
@@ -38,25 +38,25 @@ pub struct Router {
     /// Whether it changes objects that stay their user's, which must be undone however the Canary is deleted.
     pub edits_users_objects: bool,
     /// The objects that it reads by name.
-    pub(crate) references: fn(&App) -> Vec<Reference>,
+    pub(crate) references: fn(&RoutedApp) -> Vec<Reference>,
     /// The objects that it searches for by key.
-    pub(crate) lookups: fn(&App) -> Vec<Lookup>,
+    pub(crate) lookups: fn(&RoutedApp) -> Vec<Lookup>,
     /// How those are indexed.
     pub(crate) lookup_keys: &'static [LookupKeys],
     /// Whether the sides' Services take this label or annotation from the main one.
     pub(crate) side_metadata: fn(&str) -> bool,
     /// Fails if any of these objects is not as it needs it.
-    pub(crate) validate_references: fn(&App) -> Result<(), String>,
+    pub(crate) validate_references: fn(&RoutedApp) -> Result<(), String>,
     /// Its objects that are the same at every split.
-    pub(crate) side_objects: fn(&App) -> Vec<Object>,
+    pub(crate) side_objects: fn(&RoutedApp) -> Vec<Object>,
     /// Its objects that depend on the split. Every split has the same ones, but a hand-back may add a side object.
-    pub(crate) render: fn(&App, Split) -> Vec<Object>,
+    pub(crate) render: fn(&RoutedApp, Split) -> Vec<Object>,
     /// The objection to a split in a route's generation and status, worded as the end of a sentence about the route.
-    pub(crate) objection: fn(&App, Split, &Value) -> Option<Objection>,
+    pub(crate) objection: fn(&RoutedApp, Split, &Value) -> Option<Objection>,
     /// Its lag, if the objects that it reads show that to differ from the one in its capabilities.
-    pub(crate) lag: fn(&App) -> Option<Lag>,
+    pub(crate) lag: fn(&RoutedApp) -> Option<Lag>,
     /// For one that reaches a split in timed steps: when the step that it renders now is over, unless it is the last.
-    pub(crate) next_overlap_change: fn(&App, Split) -> Option<Timestamp>,
+    pub(crate) next_overlap_change: fn(&RoutedApp, Split) -> Option<Timestamp>,
 }
 
 /// Weights, and nothing else.

@@ -8,9 +8,10 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
+use serin_api::PerSide;
 use serin_api::{Kind, Lag, Side, Split};
 
-use crate::{App, app::IGNORED, replaced::ReplacedAnnotation, services};
+use crate::{RoutedApp, app::IGNORED, replaced::ReplacedAnnotation, services};
 
 /// A key in a route's [`ReplacedAnnotation`]: how far its overlap has got.
 const OVERLAP: &str = "overlap";
@@ -73,8 +74,8 @@ impl RouteGoal {
     }
 
     /// Whether the main Service has pods that may serve in the meantime. If not, an overlap would prolong an outage.
-    fn can_wait(self, app: &App) -> bool {
-        let [stable, candidate] = app.has_pods;
+    fn can_wait(self, app: &RoutedApp) -> bool {
+        let PerSide { stable, candidate } = app.has_pods;
         if matches!(self, Self::Split(Split::HandedBack) | Self::Main(Split::HandedBack)) {
             return candidate;
         }
@@ -92,13 +93,18 @@ pub(super) fn backend_key(service: &str) -> String {
 }
 
 /// Whether the main Service still selects the user's pods, so that a new Canary can be blocked before it switches them.
-pub(super) fn would_switch_main_selector(app: &App) -> bool {
+pub(super) fn would_switch_main_selector(app: &RoutedApp) -> bool {
     app.is_new() && app.services.main.is_some()
 }
 
 /// Refuses a new Canary for a route that stays on the main Service's own target group, whose pods are all replaced at
 /// once when that Service's selector moves.
-pub(super) fn refuse_route_without_overlap(app: &App, kind: Kind, name: &str, remedy: &str) -> Result<(), String> {
+pub(super) fn refuse_route_without_overlap(
+    app: &RoutedApp,
+    kind: Kind,
+    name: &str,
+    remedy: &str,
+) -> Result<(), String> {
     let entry = format!("{}/{name}", kind.name);
     if app.ignores(&entry) {
         return Ok(());
@@ -122,7 +128,7 @@ pub(crate) fn without_time(ReplacedAnnotation(mut replaced): ReplacedAnnotation)
 
 impl TargetGroups {
     /// The target groups that a route is to have now, on its way to `goal`.
-    pub fn next(app: &App, live: LiveRoute, goal: RouteGoal) -> Self {
+    pub fn next(app: &RoutedApp, live: LiveRoute, goal: RouteGoal) -> Self {
         let replaced = ReplacedAnnotation::of(app, live.route);
         let wanted = goal.serving();
         // A rule that names a Service which does not exist may fail the whole load balancer.

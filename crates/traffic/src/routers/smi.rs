@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use serin_api::{Capabilities, Field, Kind, Percent, Split};
 
 use super::{ROUTER_DEFAULTS, Router, WEIGHTS_ONLY};
-use crate::{App, Lookup, Object, object::Body};
+use crate::{Lookup, Object, RoutedApp, object::Body};
 
 /// Its weights are quantities, so no later version can stand in for it.
 const SPLIT_V1ALPHA1: Kind = Kind::mesh("split.smi-spec.io", "v1alpha1", "TrafficSplit", "trafficsplits");
@@ -48,9 +48,8 @@ pub(super) const V1ALPHA3: Router = Router {
     ..V1ALPHA1
 };
 
-fn root<'a>(app: &'a App) -> &'a str {
-    app.plan
-        .routing
+fn root<'a>(app: &'a RoutedApp) -> &'a str {
+    app.routing
         .service
         .hosts
         .iter()
@@ -72,16 +71,16 @@ fn keys(split: &Value) -> Vec<String> {
     )
 }
 
-fn kind(app: &App) -> Kind {
-    app.router().kinds.first().copied().unwrap_or(SPLIT_V1ALPHA1)
+fn kind(app: &RoutedApp) -> Kind {
+    app.router.kinds.first().copied().unwrap_or(SPLIT_V1ALPHA1)
 }
 
-fn lookup(app: &App) -> Lookup {
+fn lookup(app: &RoutedApp) -> Lookup {
     Lookup::new(kind(app), first_label(root(app)).to_owned())
 }
 
 /// A mesh follows one split for each Service. One with `matches` is for some requests only.
-fn validate_no_other_split(app: &App) -> Result<(), String> {
+fn validate_no_other_split(app: &RoutedApp) -> Result<(), String> {
     let short = |host: &str| {
         let local = format!("{}.{}", first_label(host), app.owner.namespace);
         let is_local = host == local || host.starts_with(&format!("{local}.svc"));
@@ -104,7 +103,7 @@ fn validate_no_other_split(app: &App) -> Result<(), String> {
     }
 }
 
-fn render(app: &App, split: Split, kind: Kind, weight: fn(Percent) -> Value) -> Vec<Object> {
+fn render(app: &RoutedApp, split: Split, kind: Kind, weight: fn(Percent) -> Value) -> Vec<Object> {
     // A mesh needs no route to reach the main Service.
     if split == Split::HandedBack {
         return vec![app.object(kind, app.main(), Body::Absent)];
@@ -113,7 +112,7 @@ fn render(app: &App, split: Split, kind: Kind, weight: fn(Percent) -> Value) -> 
     if !exists && validate_no_other_split(app).is_err() {
         return vec![app.object(kind, app.main(), Body::Absent)];
     }
-    let service = &app.plan.routing.service;
+    let service = &app.routing.service;
     let root = root(app);
     let backends = app.backends(split).into_iter().rev();
     let backends: Vec<_> = backends

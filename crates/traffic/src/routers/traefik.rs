@@ -4,7 +4,7 @@ use serde_json::json;
 use serin_api::{Kind, Percent, Split};
 
 use super::{ROUTER_DEFAULTS, Router};
-use crate::{App, Object};
+use crate::{Object, RoutedApp};
 
 pub(super) const ROUTER: Router = Router {
     kinds: &[TRAEFIK_SERVICE],
@@ -14,7 +14,7 @@ pub(super) const ROUTER: Router = Router {
 
 const TRAEFIK_SERVICE: Kind = Kind::mesh("traefik.io", "v1alpha1", "TraefikService", "traefikservices");
 
-fn render(app: &App, split: Split) -> Vec<Object> {
+fn render(app: &RoutedApp, split: Split) -> Vec<Object> {
     // A side with no share is left out: Traefik fails the whole route if any Service in it has no endpoints.
     let backends = app
         .backends(split)

@@ -235,7 +235,10 @@ fn a_reset_or_a_main_service_with_no_pods_is_repaired_in_one_step() {
     step(&mut fixture, Split::HandedBack);
     fixture.now = fixture.with_app(|app| app.next_overlap_change(Split::HandedBack));
     step(&mut fixture, Split::HandedBack);
-    fixture.has_pods = [true, false];
+    fixture.has_pods = serin_api::PerSide {
+        stable: true,
+        candidate: false,
+    };
     assert_eq!(steps(&mut fixture, Split::AT_REST), at_rest);
 }
 
@@ -254,7 +257,7 @@ fn an_ingress_that_the_spec_no_longer_names_is_given_back() {
     let users = fixture.objects[INGRESS].clone();
     steps(&mut fixture, Split::AT_REST);
     fixture.put("Ingress/other", users.clone());
-    fixture.plan.binding.source = Some("other".into());
+    fixture.plan.routers[0].source = Some("other".into());
     assert_eq!(
         steps(&mut fixture, Split::AT_REST)[0].1,
         "web-primary:80=100 web-canary:80=0 web:80=0 pods web-primary"

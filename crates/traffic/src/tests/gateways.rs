@@ -320,7 +320,7 @@ fn no_weight_is_beyond_what_aws_takes_and_a_route_that_is_dropped_from_the_spec_
     route_until_done(&mut fixture, weighted(20));
     assert_eq!(weights(&fixture), "web-primary=744 web-canary=187 legacy=49");
     route_until_done(&mut fixture, Split::AT_REST);
-    fixture.plan.binding.routes[0].name = "other".into();
+    fixture.plan.routers[0].routes[0].name = "other".into();
     route_until_done(&mut fixture, Split::AT_REST);
     assert_eq!(weights(&fixture), "web=95 legacy=5");
     assert!(!fixture.objects[SHOP]["metadata"].to_string().contains("serin.dev"));

@@ -8,16 +8,18 @@ mod ports;
 mod routers;
 mod samples;
 mod services;
+mod several_routers;
 mod users_routes;
 
 use std::{collections::BTreeMap, time::Duration};
 
 use serde_json::{Value, json};
 use serin_api::{
-    Defaults, Owner, Plan, Revision, Selector, SpecError, Split, merge_patch, resources::Provider, without_nulls,
+    Defaults, Owner, PerSide, Plan, Revision, Selector, SpecError, Split, merge_patch, resources::Provider,
+    without_nulls,
 };
 
-use crate::{App, Cookies, Found, LiveServices, LookedUp, Lookup, Revisions, Router, Settings, lookup_keys};
+use crate::{App, Cookies, Found, LiveServices, LookedUp, Lookup, Revisions, Settings, lookup_keys};
 
 fn owner() -> Owner {
     Owner {
@@ -40,7 +42,12 @@ fn plan(edits: Value) -> Result<Plan, SpecError> {
         drain: None,
         kstatus: false,
     };
-    Plan::new(&spec, &defaults, |choice| Router::of(choice).capabilities)
+    let settings = serin_plan::Settings {
+        defaults: &defaults,
+        holds_edits: true,
+        cross_namespace_refs: true,
+    };
+    serin_plan::Source::read(&spec)?.plan("shop", settings)
 }
 
 /// An application, and a cluster that stores whatever it is sent.
@@ -54,7 +61,7 @@ struct Fixture {
     revisions: [Revision; 2],
     cookies: Cookies,
     now: Option<jiff::Timestamp>,
-    has_pods: [bool; 2],
+    has_pods: PerSide<bool>,
     is_adopting: bool,
     is_giving_routes_back: bool,
     has_primary: bool,
@@ -76,7 +83,7 @@ impl Fixture {
             revisions: ["web-00001", "web-00002"].map(Revision::stored),
             cookies: Cookies::None,
             now: None,
-            has_pods: [true; 2],
+            has_pods: PerSide::all(true),
             is_adopting: true,
             is_giving_routes_back: false,
             has_primary: true,
@@ -92,8 +99,7 @@ impl Fixture {
             plan: &self.plan,
             settings: &self.settings,
             selector: Some(&self.selector),
-            stable_ports: &[],
-            candidate_ports: &[],
+            ports: PerSide::default(),
             revisions: Revisions {
                 stable: self.has_primary.then_some(&self.revisions[0]),
                 candidate: Some(&self.revisions[1]),

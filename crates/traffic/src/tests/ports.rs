@@ -52,8 +52,10 @@ impl Services {
     fn app(&self) -> App<'_> {
         let [stable_ports, candidate_ports] = &self.declared;
         App {
-            stable_ports,
-            candidate_ports,
+            ports: serin_api::PerSide {
+                stable: stable_ports,
+                candidate: candidate_ports,
+            },
             stable_is_updating: self.is_updating,
             ..self.fixture.app(&[])
         }

@@ -22,14 +22,16 @@ fn objects(service: Value, split: Split, main: Option<&Value>) -> Vec<Object> {
         is_named: true,
     };
     let app = App {
-        stable_ports: &[
-            port("stats", 9090, "TCP"),
-            port("web", 8080, "TCP"),
-            port("again", 9090, "TCP"),
-            port("clash", 80, "TCP"),
-            port("http", 53, "UDP"),
-        ],
-        candidate_ports: &[port("unanalysed", 7000, "TCP")],
+        ports: serin_api::PerSide {
+            stable: &[
+                port("stats", 9090, "TCP"),
+                port("web", 8080, "TCP"),
+                port("again", 9090, "TCP"),
+                port("clash", 80, "TCP"),
+                port("http", 53, "UDP"),
+            ],
+            candidate: &[port("unanalysed", 7000, "TCP")],
+        },
         ..fixture.app(&[])
     };
     [app.routing(split), app.side_objects()].concat()

@@ -1,6 +1,10 @@
 use serin_api::{Hold, apply_patch, hold::Marks};
 
-use super::*;
+use jiff::Timestamp;
+use serde_json::{Value, json};
+use serin_api::{Revision, WorkloadKind};
+
+use crate::mark;
 use crate::{
     Settings, View,
     replicas::{ResizeLimits, follow},
@@ -13,7 +17,7 @@ fn at(seconds: i64) -> Timestamp {
 
 fn view(workload: &Value) -> View {
     View::of(
-        TargetKind::Deployment,
+        WorkloadKind::Deployment,
         workload,
         &Settings {
             holds_edits: true,
@@ -45,7 +49,7 @@ fn scaled(target: &Value, size: u32) -> Value {
 
 fn edited(target: &Value, spec: Value, seconds: i64) -> Value {
     admit(
-        TargetKind::Deployment,
+        WorkloadKind::Deployment,
         target,
         &patched(target, json!({"spec": spec})),
         at(seconds),
@@ -78,6 +82,10 @@ fn under_test() -> Value {
 
 fn sizes(target: &Value) -> (u32, Option<u32>) {
     (view(target).capacity.size, view(target).counts.users)
+}
+
+fn admit(kind: WorkloadKind, old: &Value, new: &Value, now: Timestamp) -> Result<Value, String> {
+    crate::of(kind).admit(old, new, now)
 }
 
 #[test]
@@ -199,12 +207,16 @@ fn the_primary_follows_each_count_once_and_keeps_what_others_gave_it() {
     assert_eq!(followed(8, None, 5, true), Some((8, Some(5))));
 }
 
+fn off_switch() -> Value {
+    json!({"spec": {"template": {"spec": {"nodeSelector": {"flagger.app/scale-to-zero": "true"}}}}})
+}
+
 #[test]
 fn a_daemon_set_stays_off_or_on_whatever_node_selector_is_applied() {
     let with = |selector: Value| json!({"spec": {"template": {"spec": {"nodeSelector": selector}}}});
-    let admitted = |old: &Value, new: &Value| admit(TargetKind::DaemonSet, old, new, at(0));
+    let admitted = |old: &Value, new: &Value| admit(WorkloadKind::DaemonSet, old, new, at(0));
     let (on, other) = (with(json!({"os": "linux"})), with(json!({"os": "plan9"})));
-    let off = |workload: &Value| patched(workload, daemon_set::on_off_patch(false));
+    let off = |workload: &Value| patched(workload, off_switch());
     assert_eq!(admitted(&off(&on), &other), Ok(off(&other)));
     assert_eq!(admitted(&on, &off(&other)), Ok(other));
 }
@@ -212,14 +224,8 @@ fn a_daemon_set_stays_off_or_on_whatever_node_selector_is_applied() {
 #[test]
 fn undoing_a_daemon_set_that_is_on_stops_no_pod_and_asks_for_the_promoted_template() {
     let on = json!({"spec": {"template": {"spec": {"nodeSelector": {"os": "linux"}}}}});
-    let undone = admit(
-        TargetKind::DaemonSet,
-        &on,
-        &patched(&on, daemon_set::on_off_patch(false)),
-        at(0),
-    )
-    .unwrap();
+    let undone = admit(WorkloadKind::DaemonSet, &on, &patched(&on, off_switch()), at(0)).unwrap();
     assert_eq!(undone["spec"], on["spec"]);
-    let view = View::of(TargetKind::DaemonSet, &undone, &Settings::default());
+    let view = View::of(WorkloadKind::DaemonSet, &undone, &Settings::default());
     assert_eq!(view.undo, Some(view.digest));
 }

@@ -1,52 +1,134 @@
-//! Reading a DaemonSet, which is turned off with a node selector that no node matches.
+//! A DaemonSet, which is turned off with a node selector that no node matches.
 
+use jiff::Timestamp;
 use serde_json::{Value, json};
-use serin_api::{Capacity, Dip, Percent, Readiness, items};
+use serin_api::{Capacity, Dip, Percent, PodNames, Readiness, Revision, Side, Sizing, items};
 
-use super::{count, is_observed};
-use crate::View;
+use crate::{
+    Copied, GenerationMark, Layout, Properties, Settings, View, Workload, mark,
+    primary::Primary,
+    target::Change,
+    view::{count, is_observed},
+};
 
 const OFF_SELECTOR_KEY: &str = "flagger.app/scale-to-zero";
 
-pub(super) fn read(view: &mut View, daemon_set: &Value) {
-    let (status, strategy) = (&daemon_set["status"], &daemon_set["spec"]["updateStrategy"]);
-    // One that is on but fits no node still has to be turned off.
-    let size = if is_off(daemon_set) {
-        0
-    } else {
-        count(&status["desiredNumberScheduled"]).max(1)
-    };
-    let scheduled = count(&status["currentNumberScheduled"]);
-    view.capacity = Capacity {
-        size,
-        ready: count(&status["numberAvailable"]).min(size),
-        running: scheduled.saturating_add(count(&status["numberMisscheduled"])),
-        // A node that has just joined has no pod yet. Only pods on an old template make it `Updating`.
-        readiness: match (
-            is_observed(daemon_set),
-            count(&status["updatedNumberScheduled"]) >= scheduled,
-        ) {
-            (false, _) => Readiness::GenerationNotObserved,
-            (true, false) => Readiness::Updating,
-            (true, true) => Readiness::Updated,
-        },
-        creation_error: None,
-    };
-    view.dip = match &strategy["rollingUpdate"]["maxUnavailable"] {
-        Value::String(share) => share
-            .trim_end_matches('%')
-            .parse()
-            .map_or(Dip::All, |share| Dip::Pods(Percent::clamped(share).of_rounded_up(size))),
-        pods => Dip::Pods(count(pods)),
-    };
-    if strategy["type"] == "OnDelete" {
-        view.unsupported_reason =
-            Some("has the update strategy OnDelete, under which no release could ever roll out".into());
-    } else if let Some(port) = host_port(&daemon_set["spec"]["template"]["spec"]) {
-        view.unsupported_reason = Some(format!(
-            "takes port {port} of each node, where a release needs a pod of both sides; serve it through a Service, with \
+/// The fields beside the template that a primary takes from its target at each promotion.
+const COPIED_FIELDS: [&str; 3] = ["minReadySeconds", "revisionHistoryLimit", "updateStrategy"];
+
+pub(super) struct DaemonSet;
+
+static PROPERTIES: Properties = Properties {
+    sizing: Sizing::Controller,
+    takes_hold_marks: true,
+    generation_mark: GenerationMark::Uncounted,
+    ..Properties::with_layout(Layout::Copied(&DaemonSet))
+};
+
+impl Workload for DaemonSet {
+    fn properties(&self) -> &'static Properties {
+        &PROPERTIES
+    }
+
+    fn template(&self, daemon_set: &Value) -> Value {
+        let mut template = daemon_set["spec"]["template"].clone();
+        if let Some(spec) = template.get_mut("spec").and_then(Value::as_object_mut)
+            && let Some(selector) = spec.get_mut("nodeSelector").and_then(Value::as_object_mut)
+        {
+            selector.remove(OFF_SELECTOR_KEY);
+            if selector.is_empty() {
+                spec.remove("nodeSelector");
+            }
+        }
+        template
+    }
+
+    fn read(&self, view: &mut View, daemon_set: &Value, _settings: &Settings) {
+        let (status, strategy) = (&daemon_set["status"], &daemon_set["spec"]["updateStrategy"]);
+        // One that is on but fits no node still has to be turned off.
+        let size = if is_off(daemon_set) {
+            0
+        } else {
+            count(&status["desiredNumberScheduled"]).max(1)
+        };
+        let scheduled = count(&status["currentNumberScheduled"]);
+        view.capacity = Capacity {
+            size,
+            ready: count(&status["numberAvailable"]).min(size),
+            running: scheduled.saturating_add(count(&status["numberMisscheduled"])),
+            // A node that has just joined has no pod yet. Only pods on an old template make it `Updating`.
+            readiness: match (
+                is_observed(daemon_set),
+                count(&status["updatedNumberScheduled"]) >= scheduled,
+            ) {
+                (false, _) => Readiness::GenerationNotObserved,
+                (true, false) => Readiness::Updating,
+                (true, true) => Readiness::Updated,
+            },
+            creation_error: None,
+        };
+        view.dip = match &strategy["rollingUpdate"]["maxUnavailable"] {
+            Value::String(share) => share
+                .trim_end_matches('%')
+                .parse()
+                .map_or(Dip::All, |share| Dip::Pods(Percent::clamped(share).of_rounded_up(size))),
+            pods => Dip::Pods(count(pods)),
+        };
+        if strategy["type"] == "OnDelete" {
+            view.unsupported_reason =
+                Some("has the update strategy OnDelete, under which no release could ever roll out".into());
+        } else if let Some(port) = host_port(&daemon_set["spec"]["template"]["spec"]) {
+            view.unsupported_reason = Some(format!(
+                "takes port {port} of each node, where a release needs a pod of both sides; serve it through a Service, with \
              no hostPort or hostNetwork"
-        ));
+            ));
+        }
+    }
+
+    fn pod_names(&self, _stable: Option<&View>, _side: Side) -> PodNames {
+        PodNames::Random
+    }
+
+    /// It counts pods that are stopping, and one on a lost node may never finish.
+    fn is_scaling_down(&self, target: &Capacity) -> bool {
+        target.size == 0 && target.readiness == Readiness::GenerationNotObserved
+    }
+
+    fn admit(&self, old: &Value, new: &Value, _now: Timestamp) -> Result<Value, String> {
+        let (was_off, is_off) = (is_off(old), is_off(new));
+        let template = |workload| self.template(workload);
+        let mut admitted = new.clone();
+        // A DaemonSet's history holds each switch between on and off, so this is what `kubectl rollout undo` sends. The
+        // user means the promoted template, which only serin has, so the request is annotated for the reconciler.
+        if is_off && !was_off && template(old) == template(new) {
+            admitted["metadata"]["annotations"][mark::UNDO] = json!(Revision::of(&template(old)));
+        }
+        if was_off != is_off {
+            serin_api::apply_patch(&mut admitted, on_off_patch(!was_off));
+        }
+        Ok(admitted)
+    }
+
+    fn end_hold(&self, target: &View, now: Timestamp) -> Option<Value> {
+        Change::ending_hold(target).patch(target, now)
+    }
+}
+
+impl Copied for DaemonSet {
+    fn render_primary(&self, primary: &Primary, live: Option<&Value>) -> Option<Value> {
+        let mut daemon_set = primary.with_pods(live, &COPIED_FIELDS)?;
+        if primary.surge {
+            let rolling = json!({"maxSurge": "25%", "maxUnavailable": 0});
+            daemon_set["spec"]["updateStrategy"] = json!({"type": "RollingUpdate", "rollingUpdate": rolling});
+        }
+        Some(daemon_set)
+    }
+
+    fn resize(&self, target: &View, change: &Change, _now: Timestamp) -> Value {
+        let patch = change
+            .size
+            .and_then(|size| on_off_patch_if_allowed(&target.capacity, size > 0));
+        patch.unwrap_or_default()
     }
 }
 
@@ -64,45 +146,32 @@ fn host_port(pod: &Value) -> Option<u32> {
     ports.map(|port| count(&port[field])).find(|port| *port > 0)
 }
 
-pub(crate) fn is_off(daemon_set: &Value) -> bool {
+fn is_off(daemon_set: &Value) -> bool {
     !daemon_set["spec"]["template"]["spec"]["nodeSelector"][OFF_SELECTOR_KEY].is_null()
-}
-
-pub(super) fn template(daemon_set: &Value) -> Value {
-    let mut template = daemon_set["spec"]["template"].clone();
-    if let Some(spec) = template.get_mut("spec").and_then(Value::as_object_mut)
-        && let Some(selector) = spec.get_mut("nodeSelector").and_then(Value::as_object_mut)
-    {
-        selector.remove(OFF_SELECTOR_KEY);
-        if selector.is_empty() {
-            spec.remove("nodeSelector");
-        }
-    }
-    template
 }
 
 /// The merge patch that turns a DaemonSet with `capacity` on or off, if it needs one and that is safe now.
 ///
 /// Its status counts a pod that is stopping as available, and as updated if the template is the same. Turned on before
 /// its last pods have gone, it would look ready while it has none that can serve.
-pub(crate) fn on_off_patch_if_allowed(capacity: &Capacity, on: bool) -> Option<Value> {
+fn on_off_patch_if_allowed(capacity: &Capacity, on: bool) -> Option<Value> {
     let may_switch = if on { capacity.is_empty() } else { capacity.size > 0 };
     may_switch.then(|| on_off_patch(on))
 }
 
-pub(crate) fn on_off_patch(on: bool) -> Value {
+fn on_off_patch(on: bool) -> Value {
     json!({"spec": {"template": {"spec": {"nodeSelector": {OFF_SELECTOR_KEY: (!on).then_some("true")}}}}})
 }
 
 #[cfg(test)]
 mod tests {
-    use serin_api::resources::TargetKind;
+    use serin_api::WorkloadKind;
 
     use super::*;
     use crate::{Settings, target::Change, template_of};
 
     fn view(daemon_set: &Value) -> View {
-        View::of(TargetKind::DaemonSet, daemon_set, &Settings::default())
+        View::of(WorkloadKind::DaemonSet, daemon_set, &Settings::default())
     }
 
     #[test]
@@ -111,7 +180,7 @@ mod tests {
         let off = on_off_patch(false);
         assert_eq!((view(&on).capacity.size, view(&off).capacity.size), (3, 0));
         assert_eq!(view(&on).digest, view(&off).digest);
-        assert_eq!(template_of(TargetKind::DaemonSet, &off), json!({"spec": {}}));
+        assert_eq!(template_of(WorkloadKind::DaemonSet, &off), json!({"spec": {}}));
     }
 
     #[test]

@@ -1,36 +1,135 @@
-//! Reading a Deployment.
+//! A Deployment, which is sized by its replica count and held by a pause.
 
-use serde_json::Value;
-use serin_api::{Capacity, Dip, Hold, POOL_LABEL, Percent, Readiness, Revision};
+use jiff::Timestamp;
+use serde_json::{Value, json};
+use serin_api::{
+    Capacity, Dip, Hold, Kind, POOL_LABEL, Percent, Readiness, Revision, SpecError, TrafficMode, resources::CanarySpec,
+};
 
-use super::{count, is_observed};
-use crate::{Settings, View, mark};
+use crate::{
+    Copied, Deadline, GenerationMark, Layout, Properties, Settings, View, Workload, mark,
+    primary::{self, Primary},
+    replicas,
+    target::Change,
+    traits::asks_for_pod_split,
+    view::{count, is_observed},
+};
 
-pub(super) fn read(view: &mut View, deployment: &Value, settings: &Settings) {
-    let annotation = |key| deployment["metadata"]["annotations"][key].as_str();
-    let is_paused = deployment["spec"]["paused"] == true;
-    let held_template = annotation(mark::HELD_TEMPLATE);
-    view.is_paused_on_edit = settings.holds_edits && view.marks.is_labelled;
-    view.has_owners_pause = is_paused && held_template.is_some();
-    let is_held_by_webhook = view.is_paused_on_edit && held_template == Some(view.digest.as_str());
-    view.hold = match annotation(mark::PAUSED_ON) {
-        Some(revision) if is_paused || is_held_by_webhook => Hold::On(Revision::stored(revision)),
-        None if is_paused => Hold::ByOwner,
-        _ => Hold::Off,
-    };
-    view.held_by = annotation(mark::PAUSED_BY).map(str::to_owned);
-    view.sized_to = annotation(mark::SIZED_TO).and_then(|size| size.parse().ok());
-    view.pooled = deployment["spec"]["template"]["metadata"]["labels"][POOL_LABEL].is_string();
-    view.capacity = capacity(deployment);
-    view.dip = dip(&deployment["spec"]["strategy"]);
+pub(super) struct Deployment;
+
+static PROPERTIES: Properties = Properties {
+    takes_hold_marks: true,
+    generation_mark: GenerationMark::Counted,
+    pod_owner: Some(Kind::new("apps", "v1", "ReplicaSet", "replicasets")),
+    ..Properties::with_layout(Layout::Copied(&Deployment))
+};
+
+/// The fields beside the template that a primary takes from its target at each promotion.
+const COPIED_FIELDS: [&str; 4] = [
+    "minReadySeconds",
+    "progressDeadlineSeconds",
+    "revisionHistoryLimit",
+    "strategy",
+];
+
+impl Workload for Deployment {
+    fn properties(&self) -> &'static Properties {
+        &PROPERTIES
+    }
+
+    fn traffic_mode(&self, spec: &CanarySpec) -> Result<TrafficMode, SpecError> {
+        Ok(match (asks_for_pod_split(spec), &spec.service) {
+            (false, _) => TrafficMode::Routes,
+            (true, Some(_)) => TrafficMode::Endpoints,
+            (true, None) => TrafficMode::Workers,
+        })
+    }
+
+    fn template(&self, deployment: &Value) -> Value {
+        let mut template = deployment["spec"]["template"].clone();
+        if let Some(labels) = template.pointer_mut("/metadata/labels").and_then(Value::as_object_mut) {
+            labels.remove(POOL_LABEL);
+        }
+        template
+    }
+
+    fn read(&self, view: &mut View, deployment: &Value, settings: &Settings) {
+        let annotation = |key| deployment["metadata"]["annotations"][key].as_str();
+        let is_paused = deployment["spec"]["paused"] == true;
+        let held_template = annotation(mark::HELD_TEMPLATE);
+        view.is_paused_on_edit = settings.holds_edits && view.marks.is_labelled;
+        view.has_owners_pause = is_paused && held_template.is_some();
+        let is_held_by_webhook = view.is_paused_on_edit && held_template == Some(view.digest.as_str());
+        view.hold = match annotation(mark::PAUSED_ON) {
+            Some(revision) if is_paused || is_held_by_webhook => Hold::On(Revision::stored(revision)),
+            None if is_paused => Hold::ByOwner,
+            _ => Hold::Off,
+        };
+        view.held_by = annotation(mark::PAUSED_BY).map(str::to_owned);
+        view.sized_to = annotation(mark::SIZED_TO).and_then(|size| size.parse().ok());
+        view.pooled = deployment["spec"]["template"]["metadata"]["labels"][POOL_LABEL].is_string();
+        view.capacity = capacity(deployment);
+        view.dip = dip(&deployment["spec"]["strategy"]);
+    }
+
+    fn is_scaling_down(&self, target: &Capacity) -> bool {
+        target.size == 0 && !target.is_empty()
+    }
+
+    fn admit(&self, old: &Value, new: &Value, now: Timestamp) -> Result<Value, String> {
+        let mut admitted = new.clone();
+        replicas::admit(old, &mut admitted, now);
+        if let Some(pool) = old["spec"]["template"]["metadata"]["labels"].get(POOL_LABEL) {
+            admitted["spec"]["template"]["metadata"]["labels"][POOL_LABEL] = pool.clone();
+        }
+        if new["metadata"]["annotations"][mark::PAUSED_ON].is_string() {
+            keep_edit_from_pods(&mut admitted);
+        }
+        if Deadline::of(old) == Deadline::Lifted && Deadline::of(new) == Deadline::Default {
+            Deadline::Default.lift(&mut admitted);
+        }
+        Ok(admitted)
+    }
+
+    fn end_hold(&self, target: &View, now: Timestamp) -> Option<Value> {
+        Change::ending_hold(target).patch(target, now)
+    }
 }
 
-pub(super) fn template(deployment: &Value) -> Value {
-    let mut template = deployment["spec"]["template"].clone();
-    if let Some(labels) = template.pointer_mut("/metadata/labels").and_then(Value::as_object_mut) {
-        labels.remove(POOL_LABEL);
+impl Copied for Deployment {
+    fn render_primary(&self, primary: &Primary, live: Option<&Value>) -> Option<Value> {
+        let mut deployment = primary.with_pods(live, &COPIED_FIELDS)?;
+        if primary.surge {
+            primary::use_surge_strategy(&mut deployment);
+        }
+        if let Some(size) = primary.size {
+            deployment["spec"]["replicas"] = json!(size);
+        }
+        Some(deployment)
     }
-    template
+
+    fn resize(&self, target: &View, change: &Change, now: Timestamp) -> Value {
+        let mut patch = Value::Null;
+        if let Some(size) = change.size.filter(|size| *size != target.capacity.size) {
+            patch["spec"]["replicas"] = json!(size);
+            replicas::annotate_scaling(&mut patch, target, size, change.users_size, now);
+        }
+        patch
+    }
+}
+
+/// The target is paused only by the edit that needs it, since kubectl refuses to undo one that is paused.
+fn keep_edit_from_pods(target: &mut Value) {
+    let digest = Revision::of(&Deployment.template(target));
+    let held = &target["metadata"]["annotations"][mark::HELD_TEMPLATE];
+    if *held == digest.as_str() || target["spec"]["paused"] == true {
+        return;
+    }
+    target["spec"]["paused"] = json!(true);
+    // A paused target with that annotation counts as paused by its owner. Remove it, so that serin lifts this pause.
+    if let Some(annotations) = target["metadata"]["annotations"].as_object_mut() {
+        annotations.remove(mark::HELD_TEMPLATE);
+    }
 }
 
 fn capacity(deployment: &Value) -> Capacity {

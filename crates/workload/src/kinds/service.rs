@@ -1,9 +1,12 @@
 //! A Service as a target. Its spec is the revision, and each side is a copy of it.
 
 use serde_json::{Value, json};
-use serin_api::{Capacity, Dip, Kind, Owner, Readiness, Revision, items_mut, short_hash};
+use serin_api::{
+    Capacity, Dip, Field, Kind, Owner, Readiness, Revision, ServiceSource, Side, Sizing, items_mut, non_empty,
+    resources::CanarySpec, short_hash,
+};
 
-use crate::{Settings, View, filter, mark};
+use crate::{Copied, Layout, Properties, Settings, View, Workload, filter, mark, primary::Primary};
 
 /// Fields that the cluster allocates to one Service only, and that a copy must therefore not take.
 const ALLOCATED: [&str; 6] = [
@@ -15,33 +18,85 @@ const ALLOCATED: [&str; 6] = [
     "loadBalancerIP",
 ];
 
+pub(super) struct Service;
+
+static PROPERTIES: Properties = Properties {
+    has_pod_template: false,
+    sizing: Sizing::Controller,
+    services: ServiceSource::Target,
+    ..Properties::with_layout(Layout::Copied(&Service))
+};
+
+impl Workload for Service {
+    fn properties(&self) -> &'static Properties {
+        &PROPERTIES
+    }
+
+    fn ignored_fields(&self, spec: &CanarySpec) -> Vec<&'static str> {
+        settings_of_generated_services(spec)
+    }
+
+    fn template(&self, service: &Value) -> Value {
+        let mut spec = service["spec"].as_object().cloned().unwrap_or_default();
+        spec.retain(|field, value| !ALLOCATED.contains(&field.as_str()) || (field == "clusterIP" && value == "None"));
+        for port in items_mut(spec.get_mut("ports")).filter_map(Value::as_object_mut) {
+            port.remove("nodePort");
+        }
+        json!({"spec": spec})
+    }
+
+    fn with_template(&self, template: Value) -> Value {
+        template
+    }
+
+    fn read(&self, view: &mut View, service: &Value, _settings: &Settings) {
+        view.generation = generation_for(&view.digest);
+        view.revision = service["metadata"]["annotations"][mark::REVISION]
+            .as_str()
+            .map(Revision::stored);
+        view.capacity = Capacity {
+            size: 1,
+            ready: 1,
+            running: 0,
+            readiness: Readiness::Updated,
+            creation_error: None,
+        };
+        view.dip = Dip::Pods(0);
+    }
+}
+
+impl Copied for Service {
+    fn render_primary(&self, primary: &Primary, live: Option<&Value>) -> Option<Value> {
+        let name = primary.binding.workload(Side::Stable);
+        let content = (primary.revision, primary.template);
+        Some(copy_service(
+            (primary.owner, &name),
+            live,
+            primary.target,
+            content,
+            primary.settings,
+        ))
+    }
+}
+
+/// The fields that `spec` sets for Services which serin would generate.
+pub(super) fn settings_of_generated_services(spec: &CanarySpec) -> Vec<&'static str> {
+    let name = spec.service.as_ref().and_then(|service| non_empty(&service.name));
+    let has_other_name = name.is_some_and(|name| name != spec.target_ref.name);
+    let mut fields = Vec::from_iter(has_other_name.then_some("spec.service.name"));
+    let others = [
+        Field::PORT_DISCOVERY,
+        Field::HEADLESS,
+        Field::PRIMARY_METADATA,
+        Field::CANARY_METADATA,
+    ];
+    fields.extend(others.into_iter().filter(|field| field.is_set(spec)).map(Field::path));
+    fields
+}
+
 /// A Service has no generation, so a number that changes along with its digest is used instead.
 pub(super) fn generation_for(digest: &Revision) -> i64 {
     i64::from_str_radix(short_hash(digest.as_str()).get(..12).unwrap_or("0"), 16).unwrap_or(0)
-}
-
-pub(super) fn read(view: &mut View, service: &Value) {
-    view.generation = generation_for(&view.digest);
-    view.revision = service["metadata"]["annotations"][mark::REVISION]
-        .as_str()
-        .map(Revision::stored);
-    view.capacity = Capacity {
-        size: 1,
-        ready: 1,
-        running: 0,
-        readiness: Readiness::Updated,
-        creation_error: None,
-    };
-    view.dip = Dip::Pods(0);
-}
-
-pub(super) fn template(service: &Value) -> Value {
-    let mut spec = service["spec"].as_object().cloned().unwrap_or_default();
-    spec.retain(|field, value| !ALLOCATED.contains(&field.as_str()) || (field == "clusterIP" && value == "None"));
-    for port in items_mut(spec.get_mut("ports")).filter_map(Value::as_object_mut) {
-        port.remove("nodePort");
-    }
-    json!({"spec": spec})
 }
 
 /// A copy of a Service target with `template`, marked as `revision`: `live` with our parts replaced, or a new one.
@@ -58,7 +113,7 @@ pub fn copy_service(
         spec[field] = copy["spec"][field].clone();
     }
     // The API server keeps node ports through a write, but they would count as a difference.
-    if self::template(&copy) != *template {
+    if Service.template(&copy) != *template {
         copy["spec"] = spec;
     }
     if let Some(target) = target {
@@ -88,7 +143,7 @@ mod tests {
                 (&owner, "web-primary"),
                 live,
                 Some(&target),
-                (&Revision::stored("r"), &template(&target)),
+                (&Revision::stored("r"), &Service.template(&target)),
                 &Settings::default(),
             )
         };

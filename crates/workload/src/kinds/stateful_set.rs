@@ -1,15 +1,95 @@
-//! Reading a StatefulSet, from its status alone.
+//! A StatefulSet, which has both sides within it and is read from its status alone.
 //!
 //! Its revisions are the StatefulSet controller's, which labels each pod with one and decides which a new pod gets.
 
 use std::ops::Range;
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use serin_api::{Capacity, Readiness, Revision, Side};
+use serin_api::{
+    Capacity, Field, Kind, PodNames, Readiness, Revision, Side, SpecError, TrafficMode, resources::CanarySpec,
+};
 
-use super::{count, is_observed};
-use crate::{View, mark};
+use crate::{
+    Layout, LiveTarget, ObservedSides, Properties, Settings, View, Within, Workload, mark,
+    view::{count, is_observed},
+};
+
+pub(super) struct StatefulSet;
+
+static PROPERTIES: Properties = Properties {
+    risk_without_webhook: Some(
+        "serin's admission webhook is off, so an edit of the StatefulSet that is made during a release, or that sets \
+         its partition, reaches pods before it has been analysed",
+    ),
+    revision_label: Some(crate::partition::REVISION_LABEL),
+    ..Properties::with_layout(Layout::Within(&StatefulSet))
+};
+
+impl Workload for StatefulSet {
+    fn properties(&self) -> &'static Properties {
+        &PROPERTIES
+    }
+
+    fn traffic_mode(&self, _spec: &CanarySpec) -> Result<TrafficMode, SpecError> {
+        Ok(TrafficMode::StatefulSet)
+    }
+
+    fn ignored_fields(&self, spec: &CanarySpec) -> Vec<&'static str> {
+        let mut fields = Vec::from_iter(Field::SERVICE.is_set(spec).then_some(Field::SERVICE.path()));
+        let threshold = spec.analysis.as_ref().and_then(|it| it.canary_ready_threshold);
+        if threshold.is_some_and(|percent| percent < 100) {
+            fields.push("spec.analysis.canaryReadyThreshold");
+        }
+        fields
+    }
+
+    fn digest(&self, set: &Value) -> Option<Revision> {
+        let name = set["status"]["updateRevision"].as_str()?;
+        is_observed(set).then(|| Revision::stored(name))
+    }
+
+    fn read(&self, view: &mut View, set: &Value, _settings: &Settings) {
+        read(view, set);
+    }
+
+    fn pod_names(&self, stable: Option<&View>, side: Side) -> PodNames {
+        PodNames::Ordinals(stable.and_then(|set| set.ordinals_of(side)).unwrap_or(0..0))
+    }
+
+    fn admit(&self, old: &Value, new: &Value, _now: Timestamp) -> Result<Value, String> {
+        crate::partition::admit(old, new).map_err(|why| format!("spec.updateStrategy.type: {why}"))
+    }
+
+    fn end_hold(&self, set: &View, _now: Timestamp) -> Option<Value> {
+        crate::partition::hand_back(set)
+    }
+}
+
+impl Within for StatefulSet {
+    fn sides(
+        &self,
+        target: &LiveTarget,
+        _under_test: Option<&Revision>,
+        _status_of: &mut dyn FnMut(Kind, &str) -> Value,
+    ) -> ObservedSides {
+        let Some(set) = target.view.as_ref().filter(|set| !set.deleting) else {
+            return ObservedSides::default();
+        };
+        ObservedSides {
+            stable: set.as_stable(),
+            candidate: set.as_candidate(),
+            // With no partition, a pod that was deleted would come back on the new revision.
+            cannot_end_run: set.ordinals.as_ref().is_none_or(|it| it.partition.is_none()),
+            ..ObservedSides::default()
+        }
+    }
+
+    fn template_in_own_history(&self, entry: &Value) -> Option<Value> {
+        crate::revert::controllers_template(entry)
+    }
+}
 
 /// How a StatefulSet's pods are divided.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -37,7 +117,7 @@ pub struct Ordinals {
     ready: u32,
 }
 
-pub(super) fn read(view: &mut View, set: &Value) {
+fn read(view: &mut View, set: &Value) {
     let (metadata, spec, status) = (&set["metadata"], &set["spec"], &set["status"]);
     let size = count(&spec["replicas"]);
     let partition = partition(set);
@@ -53,8 +133,7 @@ pub(super) fn read(view: &mut View, set: &Value) {
     view.digest = revision("updateRevision").unwrap_or(Revision::stored(""));
     // These revisions describe the generation that the controller has seen.
     view.generation = status["observedGeneration"].as_i64().unwrap_or_default();
-    // An update in place cannot keep config from the pods, so it is no part of a revision.
-    view.references.clear();
+
     view.held_by = metadata["annotations"][mark::PAUSED_BY].as_str().map(str::to_owned);
 
     let has_update = view.has_update();
@@ -128,7 +207,7 @@ impl View {
     }
 
     /// A StatefulSet as the stable side, which is all of it, once its controller has seen it.
-    pub fn as_stable(&self) -> Option<Self> {
+    fn as_stable(&self) -> Option<Self> {
         Some(Self {
             digest: self.revision.clone()?,
             ..self.clone()

@@ -1,4 +1,4 @@
-use serin_api::{apply_patch, resources::TargetKind};
+use serin_api::{WorkloadKind, apply_patch};
 
 use super::*;
 use crate::Settings;
@@ -23,7 +23,7 @@ fn patched(mut stateful_set: Value, edits: Value) -> Value {
 }
 
 fn view(stateful_set: &Value) -> View {
-    View::of(TargetKind::StatefulSet, stateful_set, &Settings::default())
+    View::of(WorkloadKind::StatefulSet, stateful_set, &Settings::default())
 }
 
 fn partitioned_at(partition: u32) -> Value {

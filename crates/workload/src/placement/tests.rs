@@ -1,9 +1,9 @@
 //! What becomes of a template's placement rules on the primary, and on the way back.
 
 use serde_json::{Value, json};
-use serin_api::{Selector, resources::TargetKind};
+use serin_api::{Selector, WorkloadKind};
 
-use crate::{inherited::PrimaryOrigin, primary::tests::render};
+use crate::{origin::PrimaryOrigin, primary::tests::render};
 
 /// The target is `web` in `shop`, and `app=front` tells its pods from the primary's.
 fn target(spec: Value) -> Value {
@@ -41,10 +41,10 @@ fn app(operator: &str, values: &[&str]) -> Value {
 fn origin(primary: &Value) -> Value {
     let selector = Selector::new("app", "front");
     PrimaryOrigin {
-        kind: TargetKind::Deployment,
+        kind: WorkloadKind::Deployment,
         target: "web",
         selector: Some(&selector),
-        copies: &[],
+        copies: &Default::default(),
     }
     .origin(primary)
 }

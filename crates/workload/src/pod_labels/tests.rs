@@ -1,4 +1,4 @@
-use serin_api::resources::TargetKind;
+use serin_api::WorkloadKind;
 
 use super::*;
 use crate::Settings;
@@ -8,7 +8,7 @@ fn workload(selects: Value, more: Value) -> View {
     labels.extend(label_map(&more));
     let spec =
         json!({"replicas": 0, "selector": {"matchLabels": selects}, "template": {"metadata": {"labels": labels}}});
-    View::of(TargetKind::Deployment, &json!({"spec": spec}), &Settings::default())
+    View::of(WorkloadKind::Deployment, &json!({"spec": spec}), &Settings::default())
 }
 
 fn choose(target: &View, primary: Option<&View>, in_use: Option<&Selector>, key: &str) -> Result<Selector, String> {

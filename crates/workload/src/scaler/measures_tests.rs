@@ -1,7 +1,7 @@
 use serde_json::{Value, json};
 use serin_api::{
-    Binding, Selector, TrafficMode,
-    resources::{AutoscalerRef, Provider, TargetKind},
+    Binding, Selector, TrafficMode, WorkloadKind,
+    resources::{AutoscalerRef, Provider},
 };
 
 use super::{
@@ -18,7 +18,7 @@ struct App {
 impl App {
     fn new(namespace: &'static str, target: &str, service: &str, (key, value): (&str, &str)) -> Self {
         let binding = Binding {
-            kind: TargetKind::Deployment,
+            kind: WorkloadKind::Deployment,
             target: target.into(),
             service: service.into(),
             provider: Provider::Traefik,

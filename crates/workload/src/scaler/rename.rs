@@ -1,6 +1,6 @@
 //! Putting the primary's names in place of the target's, in one query, URL or label value.
 
-use serin_api::{Binding, Selector, TrafficMode, resources::Provider};
+use serin_api::{Binding, Selector, resources::Provider};
 
 use super::label::{Label, ValueKind};
 
@@ -174,8 +174,7 @@ impl Names<'_> {
     /// Whether it names the destination in a router's metrics. Once there is a Canary, the router sends requests to one
     /// side's Service and not to the main one.
     fn is_router_destination(self, mention: Mention) -> bool {
-        let has_router =
-            self.binding.provider != Provider::Kubernetes && self.binding.traffic_mode == TrafficMode::Routes;
+        let has_router = self.binding.provider != Provider::Kubernetes && !self.binding.traffic_mode.is_by_pods();
         let is_destination = |label: Label| ["destination_", "dst_"].iter().any(|it| label.key.starts_with(it));
         has_router && (self.follows_namespace(mention) || mention.label().is_some_and(is_destination))
     }

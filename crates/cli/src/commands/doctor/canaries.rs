@@ -54,7 +54,7 @@ impl<'a> Examiner<'a> {
         );
         match &canary.plan {
             Ok(plan) => {
-                results.extend(warnings(plan).map(|warning| (Level::Warning, warning.to_owned())));
+                results.extend(warnings(plan).map(|warning| (Level::Warning, warning.message)));
                 results.push(self.router(plan, canary));
                 results.extend(
                     match meshes::ignored_settings(&cluster, &canary.owner.namespace, plan).await {
@@ -88,7 +88,7 @@ impl<'a> Examiner<'a> {
 
     fn router(&self, plan: &Plan, canary: &Canary) -> LevelAndMessage {
         let provider = plan.binding.provider;
-        let is_working = canary.is_observed() && canary.blocker().is_none() && canary.state.promoted.is_some();
+        let is_working = canary.is_observed() && canary.blocker().is_none() && canary.summary.promoted.is_some();
         match router_kinds(plan).find(|kind| self.unserved.contains(kind)) {
             _ if plan.binding.traffic_mode.is_by_pods() => (Level::Ok, "a split by pods needs no router".into()),
             None => (Level::Ok, format!("the cluster has what provider {provider} needs")),
@@ -196,7 +196,10 @@ fn secret(label: &str, name: &str, read: Result<Option<Value>>) -> Result<LevelA
 }
 
 fn router_kinds(plan: &Plan) -> impl Iterator<Item = Kind> {
-    Router::of(plan.routing.choice).kinds.iter().copied()
+    plan.routers
+        .iter()
+        .flat_map(|routing| Router::of(routing.choice).kinds)
+        .copied()
 }
 
 fn could_not_check(what: &str) -> impl FnOnce(Error) -> Vec<LevelAndMessage> {

@@ -1,6 +1,7 @@
 //! Settings that a mesh accepts and then ignores.
 
 use serde_json::Value;
+use serin_api::Routing;
 use serin_api::{
     Kind, Part, Plan,
     resources::{GatewayRef, Provider},
@@ -16,12 +17,20 @@ const USE_WAYPOINT: &str = "istio.io/use-waypoint";
 
 /// A warning for each setting of `plan` that its mesh ignores. `namespace` is the Canary's.
 pub(super) async fn ignored_settings(cluster: &Cluster, namespace: &str, plan: &Plan) -> Result<Vec<String>> {
-    match plan.routing.choice.provider {
+    let mut found = Vec::new();
+    for routing in &plan.routers {
+        found.extend(ignored_by_mesh(cluster, namespace, plan, routing).await?);
+    }
+    Ok(found)
+}
+
+async fn ignored_by_mesh(cluster: &Cluster, namespace: &str, plan: &Plan, routing: &Routing) -> Result<Vec<String>> {
+    match routing.choice.provider {
         Provider::GatewayApiV1 | Provider::GatewayApiV1beta1 | Provider::GatewayApiGrpc => {
-            ignored_by_linkerd(cluster, namespace, plan).await
+            ignored_by_linkerd(cluster, namespace, plan, routing).await
         }
         Provider::Istio => {
-            let Some(field) = source_labels(plan) else {
+            let Some(field) = source_labels(routing) else {
                 return Ok(Vec::new());
             };
             let service = cluster
@@ -38,11 +47,11 @@ pub(super) async fn ignored_settings(cluster: &Cluster, namespace: &str, plan: &
 }
 
 /// A route on a Service is taken to be Linkerd's if the cluster has Linkerd's CRD.
-async fn ignored_by_linkerd(cluster: &Cluster, namespace: &str, plan: &Plan) -> Result<Vec<String>> {
+async fn ignored_by_linkerd(cluster: &Cluster, namespace: &str, plan: &Plan, routing: &Routing) -> Result<Vec<String>> {
     let is_service = |parent: &&GatewayRef| parent.kind.as_deref() == Some(Kind::SERVICE.name);
     let mut found = Vec::new();
     let mut is_meshed = false;
-    for parent in plan.routing.service.gateway_refs.iter().flatten().filter(is_service) {
+    for parent in routing.service.gateway_refs.iter().flatten().filter(is_service) {
         let namespace = parent.namespace.as_deref().unwrap_or(namespace);
         let profiles = match cluster.in_namespace(namespace).list(SERVICE_PROFILE, "").await {
             Err(Error::Missing(_)) => continue,
@@ -52,7 +61,7 @@ async fn ignored_by_linkerd(cluster: &Cluster, namespace: &str, plan: &Plan) -> 
         found.extend(overriding_profile(&profiles, &parent.name, namespace));
     }
     if is_meshed {
-        found.extend(unsupported_filters(plan).map(|field| format!("{field} makes Linkerd ignore the route")));
+        found.extend(unsupported_filters(plan, routing).map(|field| format!("{field} makes Linkerd ignore the route")));
     }
     Ok(found)
 }
@@ -69,8 +78,8 @@ fn overriding_profile(profiles: &[Value], service: &str, namespace: &str) -> Opt
 }
 
 /// The fields that ask for a filter which Linkerd lacks.
-fn unsupported_filters(plan: &Plan) -> impl Iterator<Item = &'static str> {
-    let service = &plan.routing.service;
+fn unsupported_filters(plan: &Plan, routing: &Routing) -> impl Iterator<Item = &'static str> + use<> {
+    let service = &routing.service;
     let fields = [
         ("spec.analysis.mirror", plan.rules.mirror.is_some()),
         ("spec.service.mirror", service.mirror.iter().flatten().next().is_some()),
@@ -81,16 +90,15 @@ fn unsupported_filters(plan: &Plan) -> impl Iterator<Item = &'static str> {
 
 /// The first field that matches on a caller in the mesh. An operator for some namespaces cannot see a namespace's
 /// waypoint, and so does not refuse it.
-fn source_labels(plan: &Plan) -> Option<&str> {
-    let gateways = plan.routing.service.gateways.as_deref().unwrap_or_default();
+fn source_labels(routing: &Routing) -> Option<&str> {
+    let gateways = routing.service.gateways.as_deref().unwrap_or_default();
     if !gateways.is_empty() && !gateways.iter().any(|gateway| gateway == "mesh") {
         return None;
     }
-    let mut clauses = plan
-        .routing
+    let mut clauses = routing
         .requests
         .iter()
-        .chain(&plan.routing.audience)
+        .chain(&routing.audience)
         .flat_map(|entry| &entry.clauses);
     let clause = clauses.find(|clause| matches!(clause.part, Part::SourceLabel(_) | Part::Other("sourceNamespace", _)));
     clause.map(|clause| clause.field.as_str())
@@ -118,6 +126,14 @@ mod tests {
         crate::canary::plan(&spec, provider, Duration::ZERO).unwrap()
     }
 
+    fn filters_of(plan: &Plan) -> impl Iterator<Item = &'static str> + use<> {
+        unsupported_filters(plan, &plan.routers[0])
+    }
+
+    fn labels_of(plan: &Plan) -> Option<&str> {
+        source_labels(&plan.routers[0])
+    }
+
     #[test]
     fn only_the_parents_own_service_profile_overrides_a_route() {
         let overrides =
@@ -130,7 +146,7 @@ mod tests {
     fn a_mirror_and_a_rewrite_are_named_as_filters_that_linkerd_lacks() {
         let mut service = json!({"port": 80, "gatewayRefs": [{"group": "core", "kind": "Service", "name": "web"}]});
         assert_eq!(
-            unsupported_filters(&plan(Provider::GatewayApiV1, service.clone(), json!({"iterations": 1}))).count(),
+            filters_of(&plan(Provider::GatewayApiV1, service.clone(), json!({"iterations": 1}))).count(),
             0
         );
         service["rewrite"] = json!({"uri": "/"});
@@ -140,7 +156,7 @@ mod tests {
             json!({"iterations": 1, "mirror": true}),
         );
         assert_eq!(
-            Vec::from_iter(unsupported_filters(&plan)),
+            Vec::from_iter(filters_of(&plan)),
             ["spec.analysis.mirror", "spec.service.rewrite"]
         );
     }
@@ -154,13 +170,13 @@ mod tests {
                 json!({"iterations": 1, "match": [entry]}),
             )
         };
-        assert!(source_labels(&ab_test(json!({"sourceLabels": {"app": "a"}}))).is_some());
-        assert!(source_labels(&ab_test(json!({"headers": {"a": {"exact": "b"}}}))).is_none());
+        assert!(labels_of(&ab_test(json!({"sourceLabels": {"app": "a"}}))).is_some());
+        assert!(labels_of(&ab_test(json!({"headers": {"a": {"exact": "b"}}}))).is_none());
         let through = |gateway| {
             let service = json!({"port": 80, "gateways": [gateway], "match": [{"sourceNamespace": "a"}]});
             plan(Provider::Istio, service, json!({"iterations": 1}))
         };
-        assert!(source_labels(&through("mesh")).is_some() && source_labels(&through("public")).is_none());
+        assert!(labels_of(&through("mesh")).is_some() && labels_of(&through("public")).is_none());
         let using = |name: &str| json!({"metadata": {"labels": {USE_WAYPOINT: name}}});
         assert_eq!(waypoint(&Value::Null, &using("shared")), Some("shared"));
         assert_eq!(waypoint(&using("own"), &using("shared")), Some("own"));

@@ -6,8 +6,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use serin_api::{
-    Kind, KubeSelector, SelectorExt, apply_patch, crd, items, label_map,
-    resources::{Provider, TargetKind},
+    Kind, KubeSelector, SelectorExt, WorkloadKind, apply_patch, crd, items, label_map, resources::Provider,
     without_nulls,
 };
 use serin_workload::{SELECTOR_LABELS, Settings, View};
@@ -26,7 +25,7 @@ pub async fn run(cluster: &Cluster, name: &str, provider: Option<Provider>, form
         selector_labels: SELECTOR_LABELS.split(',').map(Into::into).collect(),
         ..Settings::default()
     };
-    let view = View::of(TargetKind::Deployment, &deployment, &settings);
+    let view = View::of(WorkloadKind::Deployment, &deployment, &settings);
     let targets_it =
         |reference: &Value| reference["name"] == name && reference["kind"].as_str().is_none_or(|it| it == "Deployment");
     let existing = list_if_available(cluster, crd::CANARY)

@@ -4,7 +4,8 @@
 //! of another install of the same chart.
 
 use serde_json::Value;
-use serin_api::{Binding, Expression, Kind, KubeSelector, Side, items, label_map, resources::TargetKind};
+use serin_api::{Expression, Kind, KubeSelector, Revision, Side, items, label_map};
+use serin_workload::{Settings, View};
 
 use crate::{
     canary::Canary,
@@ -12,31 +13,41 @@ use crate::{
     error::Result,
 };
 
-const REPLICA_SET: Kind = Kind::new("apps", "v1", "ReplicaSet", "replicasets");
-
 /// The pods of `side`, sorted by name.
 pub(super) async fn of(cluster: &Cluster, canary: &Canary, side: Side) -> Result<Vec<Value>> {
     let binding = canary.binding()?;
-    let mut pods = match binding.kind {
-        TargetKind::Service if binding.is_knative() => of_knative(cluster, canary, side).await?,
-        TargetKind::Service => behind_service(cluster, &binding.service_of(side)).await?,
-        TargetKind::StatefulSet => of_stateful_set(cluster, binding, side).await?,
-        TargetKind::Deployment | TargetKind::DaemonSet => {
-            match cluster.get(binding.target_kind(), &binding.workload(side)).await? {
-                Some(workload) => owned_by(cluster, binding.kind, &workload).await?,
-                None => Vec::new(),
-            }
-        }
+    let properties = serin_workload::of(binding.kind).properties();
+    let mut pods = match properties.revision_label {
+        _ if properties.has_pod_template => of_workload(cluster, canary, side).await?,
+        Some(label) => of_revision(cluster, canary, label, side).await?,
+        None => behind_service(cluster, &binding.service_of(side)).await?,
     };
     pods.sort_by(|a, b| name_of(a).cmp(name_of(b)));
     Ok(pods)
 }
 
-async fn owned_by(cluster: &Cluster, kind: TargetKind, workload: &Value) -> Result<Vec<Value>> {
+async fn of_workload(cluster: &Cluster, canary: &Canary, side: Side) -> Result<Vec<Value>> {
+    let binding = canary.binding()?;
+    let properties = serin_workload::of(binding.kind).properties();
+    let Some(workload) = cluster.get(binding.target_kind(), &binding.workload(side)).await? else {
+        return Ok(Vec::new());
+    };
+    let mut pods = owned_by(cluster, properties.pod_owner, &workload).await?;
+    // Where one workload has both sides, a pod counts by the revision that it runs, which it may be about to leave.
+    if let Some(label) = properties.revision_label {
+        let stable = View::of(binding.kind, &workload, &Settings::default()).revision;
+        let is_stable =
+            |pod: &Value| pod["metadata"]["labels"][label].as_str() == stable.as_ref().map(Revision::as_str);
+        pods.retain(|pod| is_stable(pod) == (side == Side::Stable));
+    }
+    Ok(pods)
+}
+
+async fn owned_by(cluster: &Cluster, pod_owner: Option<Kind>, workload: &Value) -> Result<Vec<Value>> {
     let labels = as_selector(&workload["spec"]["selector"]["matchLabels"]);
     let mut owners = vec![workload.clone()];
-    if kind == TargetKind::Deployment {
-        owners = cluster.list(REPLICA_SET, &labels).await?;
+    if let Some(kind) = pod_owner {
+        owners = cluster.list(kind, &labels).await?;
         owners.retain(|set| is_owned(set, workload));
     }
     let mut pods = cluster.list(Kind::POD, &labels).await?;
@@ -44,29 +55,17 @@ async fn owned_by(cluster: &Cluster, kind: TargetKind, workload: &Value) -> Resu
     Ok(pods)
 }
 
-/// A pod counts by the revision that it runs, since it may have yet to follow the partition.
-async fn of_stateful_set(cluster: &Cluster, binding: &Binding, side: Side) -> Result<Vec<Value>> {
-    let Some(set) = cluster.get(Kind::STATEFUL_SET, &binding.target).await? else {
-        return Ok(Vec::new());
-    };
-    let is_current =
-        |pod: &Value| pod["metadata"]["labels"]["controller-revision-hash"] == set["status"]["currentRevision"];
-    let mut pods = owned_by(cluster, binding.kind, &set).await?;
-    pods.retain(|pod| is_current(pod) == (side == Side::Stable));
-    Ok(pods)
-}
-
-async fn of_knative(cluster: &Cluster, canary: &Canary, side: Side) -> Result<Vec<Value>> {
-    let state = &canary.state;
+async fn of_revision(cluster: &Cluster, canary: &Canary, label: &str, side: Side) -> Result<Vec<Value>> {
+    let summary = &canary.summary;
     let revision = match side {
-        Side::Stable => state.promoted.as_ref(),
-        Side::Candidate if state.applied == state.promoted => None,
-        Side::Candidate => state.applied.as_ref(),
+        Side::Stable => summary.promoted.as_ref(),
+        Side::Candidate if summary.applied == summary.promoted => None,
+        Side::Candidate => summary.applied.as_ref(),
     };
     let Some(revision) = revision else {
         return Ok(Vec::new());
     };
-    let selector = Expression::Equal("serving.knative.dev/revision".into(), revision.to_string());
+    let selector = Expression::Equal(label.into(), revision.to_string());
     cluster.list(Kind::POD, &selector.to_string()).await
 }
 

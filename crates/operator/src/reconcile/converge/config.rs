@@ -1,12 +1,9 @@
 //! The primary's copies of ConfigMaps and Secrets.
 
-use serde_json::{Value, json};
-use serin_api::{Claim, Kind, Readiness, without_nulls};
+use serde_json::Value;
+use serin_api::{Claim, without_nulls};
 use serin_runtime::{Address, ApiError, Call, ErrorClass};
-use serin_workload::{
-    config::{Source, SourceChecksum},
-    inherited,
-};
+use serin_workload::config::{Source, SourceChecksum};
 
 use super::{WriteContext, Writer};
 use crate::reconcile::write_tracker::Write;
@@ -40,56 +37,6 @@ impl WriteContext<'_> {
             source.kind(),
             &source.copy_name(&self.snapshot.plan.binding.target, checksum),
         )
-    }
-
-    /// Removes this Canary as an owner of Flagger's copies, once the primary no longer uses them. The last owner
-    /// deletes the copy.
-    pub(super) async fn drop_inherited_copies(self) -> Result<(), ApiError> {
-        let Self {
-            reconciler, snapshot, ..
-        } = self;
-        let owner = &snapshot.owner;
-        let primary_is_updated = snapshot
-            .workloads
-            .stable
-            .as_ref()
-            .is_some_and(|it| it.capacity.readiness == Readiness::Updated);
-        if !primary_is_updated || !reconciler.context.workloads.track_config {
-            return Ok(());
-        }
-        for copy in snapshot
-            .inheritance
-            .iter()
-            .flat_map(|from| &from.copies)
-            .filter_map(|key| Source::of_key(key))
-        {
-            let uses_it = |view: &serin_workload::View| view.references.iter().any(|it| it.source == copy);
-            let address = reconciler.name.sibling(copy.kind(), &copy.name);
-            if snapshot.workloads.stable.iter().any(uses_it) || reconciler.context.cache.is_absent(&address) {
-                continue;
-            }
-            let Some(live) = reconciler.api.fetch(&address).await? else {
-                continue;
-            };
-            let owners = Vec::from_iter(inherited::canaries_of(&live));
-            let is_used = [Kind::DEPLOYMENT, Kind::DAEMON_SET].into_iter().any(|kind| {
-                reconciler.context.cache.is_incomplete(kind, &owner.namespace)
-                    || !reconciler
-                        .context
-                        .cache
-                        .find(kind, &owner.namespace, |_, it| it.workload().iter().any(uses_it))
-                        .is_empty()
-            });
-            let is_ours = owners.contains(&owner.uid.as_str());
-            if is_ours && owners.len() > 1 {
-                let mut patch = json!({"metadata": {"ownerReferences": live["metadata"]["ownerReferences"]}});
-                owner.transfer(&mut patch, None);
-                reconciler.api.patch(&address, &live, patch).await?;
-            } else if (is_ours || owner.owns(&live)) && !is_used {
-                reconciler.api.delete(address, &live).await?;
-            }
-        }
-        Ok(())
     }
 
     /// Creates the copy of `source` at `checksum` if it is missing. The source must then still have that checksum.

@@ -11,7 +11,10 @@ use serin_workload::{
 };
 
 use super::{WriteContext, Writer};
-use crate::reconcile::write_tracker::{Write, WriteKey};
+use crate::reconcile::{
+    takeover,
+    write_tracker::{Write, WriteKey},
+};
 
 /// The limit for a list: far more entries than are ever kept. Any beyond this are pruned at the next release.
 const ENTRIES_LISTED: u32 = 100;
@@ -34,8 +37,7 @@ impl Writer<'_> {
         else {
             return;
         };
-        // Knative keeps its own revisions.
-        if ctx.snapshot.plan.binding.is_knative() {
+        if ctx.snapshot.workload().properties().keeps_own_history {
             self.local.written_entry = Some(entry.clone());
             return ctx.reconciler.context.waker.now(ctx.reconciler.name);
         }
@@ -170,7 +172,7 @@ impl<'a> WriteContext<'a> {
             self.prune(active).await?;
         }
         if outcome.is_some() {
-            self.drop_inherited_copies().await?;
+            takeover::drop_flaggers_copies(self.reconciler, self.snapshot).await?;
         }
         Ok(stored)
     }

@@ -2,8 +2,8 @@
 //! webhook selects it, and gives up its ownership of the object's fields.
 
 use serde_json::{Value, json};
-use serin_api::{Hold, Kind, hold::without_operators_fields, resources::TargetKind};
-use serin_workload::observed_generation;
+use serin_api::{Hold, Kind, hold::without_operators_fields};
+use serin_workload::{GenerationMark, observed_generation};
 
 use super::{WriteContext, Writer};
 use crate::reconcile::{
@@ -67,10 +67,10 @@ impl Writer<'_> {
         {
             return;
         }
-        // Another webhook that changes the template in every write would keep a DaemonSet's annotation out of date for
+        // Another webhook that changes the template in every write would keep an uncounted annotation out of date for
         // ever.
         let is_own_write = self.local.own_generation == Some((target.uid.clone(), target.generation));
-        if is_own_write && target.kind == TargetKind::DaemonSet {
+        if is_own_write && ctx.snapshot.workload().properties().generation_mark == GenerationMark::Uncounted {
             return;
         }
         let mut patch = Value::Null;
@@ -128,7 +128,7 @@ impl Writer<'_> {
 }
 
 impl<'a> WriteContext<'a> {
-    /// The user's objects in which the webhook has something to keep. A StatefulSet is marked with its partition.
+    /// The user's objects in which the webhook has something to keep.
     pub(super) fn to_hold(self) -> Vec<&'a ObservedObject> {
         let snapshot = self.snapshot;
         if !self.reconciler.context.workloads.holds_edits {
@@ -138,9 +138,7 @@ impl<'a> WriteContext<'a> {
             observed.address.kind == Kind::SERVICE && observed.json().is_some_and(|it| serin_traffic::is_adopted(&it))
         };
         let mut held = Vec::from_iter(snapshot.traffic.iter().filter(is_adopted));
-        let binding = &snapshot.plan.binding;
-        let is_changed = matches!(binding.kind, TargetKind::Deployment | TargetKind::DaemonSet) || binding.is_knative();
-        if is_changed && snapshot.workloads.candidate.is_some() {
+        if snapshot.workload().properties().takes_hold_marks && snapshot.workloads.candidate.is_some() {
             held.push(&snapshot.workloads.target);
         }
         held

@@ -5,13 +5,14 @@ mod history;
 mod holds;
 mod orphans;
 mod ownership;
+mod partition;
 mod preconditions;
 mod primary;
 mod protections;
 mod revert;
 mod rotation;
 mod scalers;
-mod stateful_set;
+
 mod target;
 mod traffic;
 
@@ -20,7 +21,7 @@ use serin_release::{Decision, DesiredState, Part, PlannedWrite};
 use serin_runtime::{ApiError, Call, ErrorClass};
 use serin_traffic::Object;
 
-pub(super) use self::{orphans::lift_holds_of_deleted_canary, stateful_set::hand_back_former_stateful_set};
+pub(super) use self::orphans::{hand_back_former_target, lift_holds_of_deleted_canary};
 use super::{
     Reconciler,
     canary::Canary,
@@ -116,7 +117,7 @@ impl Writer<'_> {
             Part::ConfigCopies => self.recreate_deleted_copies().await,
             Part::Primary(change) => self.primary(change).await,
             Part::Undo => self.undo().await,
-            Part::Partition => self.stateful_set().await,
+            Part::Partition => self.partition().await,
             Part::Holds => self.holds(self.ctx.to_hold()).await,
             Part::NoHolds => self.holds(Vec::new()).await,
             Part::Revert => self.revert().await,

@@ -1,41 +1,26 @@
-//! What a Canary without a finalizer leaves behind when it is deleted in the middle of a release.
+//! Holds that no release would lift: those of a Canary that was deleted without a finalizer, and of a former target.
 
-use serin_api::{Kind, crd, merge_patch, resources::AutoscalerKind};
+use serin_api::{Kind, WorkloadKind, crd, merge_patch, resources::AutoscalerKind};
 use serin_runtime::{ApiError, Call};
-use serin_workload::{
-    partition,
-    scaler::{Scaler, Steer},
-    target::{Change, Pause},
-};
+use serin_workload::scaler::{Scaler, Steer};
 
-use crate::{cache::View, reconcile::Reconciler};
+use crate::{
+    cache::View,
+    reconcile::{Reconciler, canary::Canary, snapshot::Snapshot},
+};
 
 /// Resumes the workloads that the deleted Canary paused or held, and gives autoscalers their bounds back.
 pub(in crate::reconcile) async fn lift_holds_of_deleted_canary(reconciler: Reconciler<'_>) -> Result<(), ApiError> {
     let canary = &reconciler.name.name;
-    let targets = [
-        Kind::DEPLOYMENT,
-        Kind::DAEMON_SET,
-        Kind::STATEFUL_SET,
-        Kind::KNATIVE_SERVICE,
-    ];
-    for kind in targets
-        .into_iter()
-        .chain([Kind::SERVICE, Kind::HPA, Kind::SCALED_OBJECT])
-    {
+    // A Service may be held too, and is among the kinds of target.
+    let targets = WorkloadKind::ALL.map(WorkloadKind::object_kind);
+    for kind in targets.into_iter().chain([Kind::HPA, Kind::SCALED_OBJECT]) {
         let unmark = |view: &View| match AutoscalerKind::named(kind.name) {
-            None if kind == Kind::STATEFUL_SET => partition::hand_back(&view.workload()?),
             None => {
-                // A workload at zero keeps the mark with its user's replica count, for a later Canary.
-                let resume = |it: &serin_workload::View| Change {
-                    pause: Some(Pause::End),
-                    returns_size_to_user: it.capacity.size > 0,
-                    ..Change::default()
-                };
                 // The marks go last, since they are how the object is found.
                 let undone = view
                     .workload()
-                    .and_then(|workload| resume(&workload).patch(&workload, reconciler.now));
+                    .and_then(|it| serin_workload::of(it.kind).end_hold(&it, reconciler.now));
                 undone.or_else(|| serin_api::hold::unmark(&view.marks()?))
             }
             Some(kind) => {
@@ -67,4 +52,31 @@ pub(in crate::reconcile) async fn lift_holds_of_deleted_canary(reconciler: Recon
         }
     }
     Ok(())
+}
+
+/// Lets go of a workload that is no longer the target, while the record still names it. One that has the usual marks
+/// of a hold is found by those, and is left to the release's own writes.
+pub(in crate::reconcile) async fn hand_back_former_target(
+    reconciler: Reconciler<'_>,
+    canary: &Canary,
+    snapshot: &Snapshot,
+) -> Result<(), ApiError> {
+    let Some(former) = canary.readable_record().map(|record| &record.binding) else {
+        return Ok(());
+    };
+    let workload = serin_workload::of(former.kind);
+    let address = reconciler.name.sibling(former.target_kind(), &former.target);
+
+    if !workload.properties().has_own_hold() || address == snapshot.workloads.target.address {
+        return Ok(());
+    }
+    let Some(live) = reconciler.api.fetch(&address).await? else {
+        return Ok(());
+    };
+    let view = reconciler.context.cache.cached(address.kind, &live).view.workload();
+    let held = view.filter(|view| view.held_by.as_deref() == Some(&reconciler.name.name));
+    match held.and_then(|view| workload.end_hold(&view, reconciler.now)) {
+        Some(patch) => reconciler.api.patch(&address, &live, patch).await.map(drop),
+        None => Ok(()),
+    }
 }

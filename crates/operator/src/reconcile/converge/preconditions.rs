@@ -100,7 +100,7 @@ impl<'a> WriteContext<'a> {
     async fn confirm_stable_is_no_worse(self) -> Result<(), ApiError> {
         let observed = self.workload(Side::Stable);
         let was = match &self.snapshot.workloads.stable {
-            Some(was) if !self.snapshot.plan.binding.is_knative() => was,
+            Some(was) if self.snapshot.workload().properties().is_copied() => was,
             _ => return self.reconciler.confirmed(observed).await.map(drop),
         };
         let live = self.reconciler.api.fetch(&observed.address).await?;

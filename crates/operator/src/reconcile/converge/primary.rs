@@ -6,9 +6,9 @@ use serde_json::{Value, json};
 use serin_api::{Revision, merge_patch};
 use serin_release::{DesiredStable, PrimaryChange};
 use serin_runtime::{ApiError, Call, Version};
-use serin_traffic::PRIMARY_REVISION;
+
 use serin_workload::{
-    View, copy_metadata,
+    Layout, View, copy_metadata,
     primary::{self, Primary},
     replicas::{self, ResizeLimits},
 };
@@ -49,8 +49,13 @@ impl Writer<'_> {
         };
         let address = &ctx.snapshot.workloads.primary.address;
         let write = ctx.write_to_primary(&ctx.desired.stable);
-        if ctx.snapshot.plan.binding.is_knative() {
-            self.attempt(write, ctx.annotate_primary_revision(revision)).await;
+        if let Layout::Within(kind) = ctx.snapshot.workload().properties().layout {
+            let Some(patch) = kind.promotion(revision) else { return };
+            let call = async {
+                ctx.check_preconditions().await?;
+                ctx.apply(&ctx.snapshot.workloads.target, patch).await
+            };
+            self.attempt(write, call).await;
             return;
         }
         let is_first = ctx.snapshot.state.promoted.is_none();
@@ -187,15 +192,6 @@ impl WriteContext<'_> {
         addresses.any(|address| self.reconciler.context.cache.version(&address).is_none())
     }
 
-    async fn annotate_primary_revision(self, revision: &Revision) -> Result<Value, ApiError> {
-        self.check_preconditions().await?;
-        self.apply(
-            &self.snapshot.workloads.target,
-            json!({"metadata": {"annotations": {PRIMARY_REVISION: revision}}}),
-        )
-        .await
-    }
-
     pub(super) async fn point_primary_at(self, revision: &Revision, size: u32) -> Result<Value, ApiError> {
         let Self {
             reconciler, snapshot, ..
@@ -228,9 +224,11 @@ impl WriteContext<'_> {
             },
             surge: snapshot.primary_surges() || (is_rotation && has_pods_to_lose),
         };
-        let change =
-            merge_patch(live.as_ref().unwrap_or(&Value::Null), &primary.render(live.as_ref())).unwrap_or_default();
         let address = &workloads.primary.address;
+        let wanted = primary
+            .render(live.as_ref())
+            .ok_or_else(|| ApiError::overtaken(address))?;
+        let change = merge_patch(live.as_ref().unwrap_or(&Value::Null), &wanted).unwrap_or_default();
         let call = match &live {
             Some(live) => Call::guarded_patch(address, Version::of(live).as_str(), change),
             None => Call::Create(address.clone(), change),

@@ -1,15 +1,17 @@
-//! Putting the promoted revision back on the target, in a hand-back or when a DaemonSet is undone.
+//! Putting the promoted revision back on the target, in a hand-back or when it is undone.
 //!
 //! The user's ConfigMaps and Secrets are never written, since other workloads may read them and nobody can be asked for
 //! consent. Where one has changed, the target is given the primary's copy.
 
 use serde_json::{Value, json};
-use serin_api::{Kind, Revision, hold::without_operators_fields, merge_patch, resources::TargetKind};
+use serin_api::{Kind, Revision, hold::without_operators_fields, merge_patch};
 use serin_release::Revert;
 use serin_runtime::{ApiError, Call, ErrorClass, or_null};
+use serin_takeover::Inheritance;
 use serin_workload::{
+    Layout,
     config::{Checksums, Source, SourceChecksum},
-    inherited::PrimaryOrigin,
+    origin::PrimaryOrigin,
     revert,
 };
 
@@ -26,7 +28,7 @@ impl Writer<'_> {
         self.local.reverted = self.attempt(write, ctx.revert(revert)).await.is_some();
     }
 
-    /// Carries out a request to undo a DaemonSet: once its pods have stopped, it gets the promoted template back.
+    /// Carries out a request to undo the target: once its pods have stopped, it gets the promoted template back.
     pub(super) async fn undo(&mut self) {
         let (ctx, observed) = (self.ctx, &self.ctx.snapshot.workloads.target);
         let Some(view) = &ctx.snapshot.workloads.candidate else {
@@ -51,7 +53,7 @@ impl Writer<'_> {
             };
             ctx.reconciler
                 .api
-                .patch(&observed.address, &target, revert::undo(&target, template))
+                .patch(&observed.address, &target, revert::undo(view.kind, &target, template))
                 .await
         };
         self.attempt(Write::of(&observed.address, undone), call).await;
@@ -61,8 +63,8 @@ impl Writer<'_> {
 impl WriteContext<'_> {
     async fn revert(self, revert: &Revert) -> Result<Value, ApiError> {
         let (binding, observed) = (&self.snapshot.plan.binding, &self.snapshot.workloads.target);
-        // Knative keeps its own revisions, and its route names the promoted one.
-        if binding.is_knative() {
+        // Its route goes on naming the promoted revision.
+        if self.snapshot.workload().properties().keeps_own_history {
             return Ok(Value::Null);
         }
         if self
@@ -119,13 +121,15 @@ impl WriteContext<'_> {
             saved => return saved.map(Some),
         }
         let (binding, workloads) = (&self.snapshot.plan.binding, &self.snapshot.workloads);
-        if binding.kind == TargetKind::StatefulSet {
+        if let Layout::Within(kind) = self.snapshot.workload().properties().layout {
             let address = self
                 .reconciler
                 .name
                 .sibling(Kind::CONTROLLER_REVISION, revision.as_str());
             let own = or_null(self.reconciler.api.call(Call::Get(address)).await)?;
-            return Ok(revert::controllers_template(&own).map(|template| (template, Checksums::new())));
+            return Ok(kind
+                .template_in_own_history(&own)
+                .map(|template| (template, Checksums::new())));
         }
         let Some(stable) = workloads
             .stable
@@ -137,8 +141,12 @@ impl WriteContext<'_> {
         let Some(primary) = self.reconciler.confirmed(&workloads.primary).await? else {
             return Ok(None);
         };
-        let inherited = self.snapshot.inheritance.iter().flat_map(|from| &from.copies);
-        let copies = Vec::from_iter(inherited.filter_map(|key| Source::of_key(key)));
+        let copies = self
+            .snapshot
+            .inheritance
+            .as_ref()
+            .map(Inheritance::copies_with_sources)
+            .unwrap_or_default();
         let selector = workloads.selector.as_ref();
         let mut template = PrimaryOrigin {
             kind: binding.kind,

@@ -1,7 +1,7 @@
 //! The user's workload.
 
 use serde_json::Value;
-use serin_api::{TrafficMode, resources::TargetKind};
+
 use serin_release::{DesiredHold, DesiredSize};
 use serin_workload::{
     View, copy_service, observed_generation,
@@ -19,9 +19,7 @@ impl Writer<'_> {
     /// Returns the target, if it was written.
     pub(super) async fn target(&mut self) -> Option<Value> {
         let workloads = &self.ctx.snapshot.workloads;
-        if self.ctx.snapshot.plan.binding.is_knative() {
-            return None;
-        }
+
         let view = workloads.candidate.as_ref()?;
         let Some(copy) = &workloads.copy else {
             return self.size_and_hold(view).await;
@@ -40,7 +38,7 @@ impl Writer<'_> {
                 None
             }
         };
-        let is_pooled = ctx.snapshot.plan.binding.traffic_mode == TrafficMode::Endpoints;
+        let is_pooled = ctx.snapshot.plan.binding.traffic_mode.pools_pods();
         let change = Change {
             size: match desired.size {
                 DesiredSize::Leave | DesiredSize::Idle | DesiredSize::Free => None,
@@ -92,7 +90,7 @@ impl Writer<'_> {
         Some(reply)
     }
 
-    /// A Service target's candidate is a copy, and during a hold that copy is not updated.
+    /// The candidate of a target with no pods is a copy, and during a hold that copy is not updated.
     async fn service_copy(&mut self, view: &View, copy: &ObservedObject) {
         let (ctx, snapshot) = (self.ctx, self.ctx.snapshot);
         let may_change = ctx.desired.hold == DesiredHold::Lift || copy.cached.is_none();
@@ -107,7 +105,7 @@ impl Writer<'_> {
             ..Write::of(&copy.address, &target)
         };
         let render = |live: Option<&Value>| {
-            let content = (&view.digest, &template_of(TargetKind::Service, &target));
+            let content = (&view.digest, &template_of(view.kind, &target));
             copy_service(
                 (&snapshot.owner, &copy.address.name.name),
                 live,

@@ -1,6 +1,6 @@
 //! Services and routes.
 
-use serin_api::{Kind, Percent, Side, Split};
+use serin_api::{Kind, Percent, ServiceSource, Side, Split};
 use serin_release::Precondition;
 use serin_runtime::ErrorClass;
 use serin_traffic::Object;
@@ -176,6 +176,7 @@ impl WriteContext<'_> {
         };
         let stable_is_routable = split.share(Side::Stable) == Percent::NONE || exists(Side::Stable);
         let candidate_is_routable = split == Split::AT_REST || exists(Side::Candidate);
-        binding.is_knative() || (stable_is_routable && candidate_is_routable)
+        let are_made_by_controller = self.snapshot.plan.service.source == Some(ServiceSource::PerRevision);
+        are_made_by_controller || (stable_is_routable && candidate_is_routable)
     }
 }

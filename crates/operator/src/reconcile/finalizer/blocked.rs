@@ -1,7 +1,7 @@
 //! The deletion of a Canary that is blocked, and so has no snapshot to decide on.
 
 use serde_json::Value;
-use serin_api::{Kind, Plan, Side, Split, merge_patch, resources::TargetKind};
+use serin_api::{Kind, PerSide, Plan, Split, merge_patch, primary_of};
 use serin_runtime::ApiError;
 use serin_traffic::{App, Cookies, LiveServices, Object, Revisions, Router};
 
@@ -21,20 +21,21 @@ pub(in crate::reconcile) fn has_nothing_to_hand_back(
     if !canary.has_finalizer() {
         return false;
     }
-    if !canary.reverts_on_deletion() {
+    if !canary.partial_spec.reverts_on_deletion {
         return true;
     }
     let Some((kind, [target, stable])) = sides(canary) else {
         return true;
     };
+    let target_is_stable = target == stable;
     let mut read = |name: &str| reader.get(&reconciler.name.sibling(kind, name));
     match (read(&target), read(&stable)) {
         (Ok(None), _) | (_, Ok(None)) => true,
         // A workload that is both sides has had nothing done to it before there is a record.
-        _ if target == stable && canary.status.release.is_none() => true,
+        _ if target_is_stable && canary.status.release.is_none() => true,
         (_, Ok(Some(stable))) => {
             let is_held_by_another =
-                kind == Kind::STATEFUL_SET && stable.view.held_by().is_some_and(|holder| holder != canary.owner.name);
+                target_is_stable && stable.view.held_by().is_some_and(|holder| holder != canary.owner.name);
             is_held_by_another
                 || stable
                     .view
@@ -47,27 +48,16 @@ pub(in crate::reconcile) fn has_nothing_to_hand_back(
 
 /// The kind of its workloads, and the names of the target and the stable side.
 fn sides(canary: &Canary) -> Option<(Kind, [String; 2])> {
-    if let Ok(Some(record)) = canary.record() {
-        let binding = record.binding;
-        let stable = if binding.is_knative() {
-            binding.target.clone()
-        } else {
-            binding.workload(Side::Stable)
-        };
-        return Some((binding.target_kind(), [binding.target, stable]));
-    }
-    let reference = &canary.spec["targetRef"];
-    let (kind, name) = (
-        TargetKind::named(reference["kind"].as_str()?)?,
-        reference["name"].as_str()?.to_owned(),
-    );
-    Some(match kind {
-        _ if reference["apiVersion"] == Kind::KNATIVE_SERVICE.api_version() => {
-            (Kind::KNATIVE_SERVICE, [name.clone(), name])
-        }
-        TargetKind::StatefulSet => (kind.into(), [name.clone(), name]),
-        _ => (kind.into(), [name.clone(), format!("{name}-primary")]),
-    })
+    let (kind, target) = match canary.readable_record() {
+        Some(record) => (record.binding.kind, record.binding.target.clone()),
+        None => canary.partial_spec.target.clone()?,
+    };
+    let stable = if serin_workload::of(kind).properties().is_copied() {
+        primary_of(&target)
+    } else {
+        target.clone()
+    };
+    Some((kind.object_kind(), [target, stable]))
 }
 
 /// Finishes the deletion with no hand-back. The user's own routes are restored first, or they would lead to sides that
@@ -77,8 +67,11 @@ pub(in crate::reconcile) async fn finalize_without_hand_back(
     canary: &Canary,
     plan: Option<&Plan>,
 ) -> Result<(), ApiError> {
-    if let Some((plan, record)) = plan.zip(canary.record().ok().flatten())
-        && Router::of(plan.routing.choice).edits_users_objects
+    if let Some((plan, record)) = plan.zip(canary.readable_record())
+        && plan
+            .routers
+            .iter()
+            .any(|routing| Router::of(routing.choice).edits_users_objects)
     {
         let app = App {
             owner: &canary.owner,
@@ -86,8 +79,7 @@ pub(in crate::reconcile) async fn finalize_without_hand_back(
             plan,
             settings: &reconciler.context.routers,
             selector: None,
-            stable_ports: &[],
-            candidate_ports: &[],
+            ports: PerSide::default(),
             revisions: Revisions {
                 stable: record.state.promoted.as_ref(),
                 candidate: record.state.latest(),
@@ -99,7 +91,7 @@ pub(in crate::reconcile) async fn finalize_without_hand_back(
             found: &[],
             looked_up: &[],
             now: None,
-            has_pods: [false; 2],
+            has_pods: PerSide::all(false),
             is_adopting: false,
             is_giving_routes_back: false,
         };

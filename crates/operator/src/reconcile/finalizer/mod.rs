@@ -19,26 +19,24 @@ const MAX_LISTED: u32 = 1000;
 
 /// The providers that may have objects: the one last worked with, and the one now asked for.
 fn providers(reconciler: Reconciler, canary: &Canary) -> impl Iterator<Item = Provider> + use<> {
-    let stored = canary
-        .status
-        .release
-        .as_ref()
-        .and_then(|record| record["binding"]["provider"].as_str());
-    let wanted = canary.spec["provider"]
-        .as_str()
-        .and_then(Provider::named)
+    let stored = canary.readable_record().map(|record| record.binding.provider);
+    let wanted = canary
+        .partial_spec
+        .provider
         .unwrap_or(reconciler.context.defaults.provider);
-    stored.and_then(Provider::named).into_iter().chain([wanted])
+    stored.into_iter().chain([wanted])
 }
 
 fn is_needed(reconciler: Reconciler, canary: &Canary) -> bool {
-    let stored = canary.status.release.as_ref().map(|record| &record["binding"]);
+    let spec = &canary.partial_spec;
+    let stored = match canary.record() {
+        _ if spec.reverts_on_deletion => return true,
+        Ok(record) => record.map(|record| &record.binding),
+        // It is not known what has been done to the user's objects.
+        Err(_) => return true,
+    };
     // A run goes on with the routes that it began with, whatever the spec names by now.
-    let mut lists = stored
-        .map(|binding| &binding["routes"])
-        .into_iter()
-        .chain([&canary.spec["existingRoutes"]]);
-    let existing = lists.any(|routes| items(routes).next().is_some());
+    let existing = spec.has_existing_routes || stored.is_some_and(|binding| !binding.routes.is_empty());
     let mut routers = providers(reconciler, canary).map(|provider| {
         Router::of(RouterChoice {
             provider,
@@ -47,12 +45,11 @@ fn is_needed(reconciler: Reconciler, canary: &Canary) -> bool {
         })
     });
     let needs_finalizer = |kind: &Kind| reconciler.context.routers.needs_finalizer(*kind);
-    let targets_stateful_set = stored
+    let mut kinds = stored
+        .map(|binding| binding.kind)
         .into_iter()
-        .chain([&canary.spec["targetRef"]])
-        .any(|it| it["kind"] == Kind::STATEFUL_SET.name);
-    canary.reverts_on_deletion()
-        || targets_stateful_set
+        .chain(spec.target.as_ref().map(|(kind, _)| *kind));
+    kinds.any(|kind| serin_workload::of(kind).properties().has_own_hold())
         || routers.any(|router| router.edits_users_objects || router.kinds.iter().any(needs_finalizer))
 }
 
@@ -132,7 +129,11 @@ async fn claimed_by_label(reconciler: Reconciler<'_>, canary: &Canary) -> Result
             .into_iter()
             .filter(|kind| reconciler.context.cache.may_have(*kind, &reconciler.name.namespace)),
     );
-    let workloads = [Kind::SERVICE, Kind::DEPLOYMENT, Kind::DAEMON_SET];
+    let primaries =
+        serin_workload::with_pod_template().filter(|kind| serin_workload::of(*kind).properties().is_copied());
+    let workloads = [Kind::SERVICE]
+        .into_iter()
+        .chain(primaries.map(|kind| kind.object_kind()));
     let policies = reconciler.context.cache.policy_kinds_in(&reconciler.name.namespace);
     let saved = [Kind::CONTROLLER_REVISION, Kind::CONFIG_MAP, Kind::SECRET];
     routes.retain(|kind| !policies.iter().any(|policy| policy.resource() == kind.resource()));
@@ -163,9 +164,9 @@ fn kinds_in_use(canary: &Canary) -> Vec<Kind> {
     let Ok(Some(record)) = canary.record() else {
         return Vec::new();
     };
-    let mut kinds = vec![Kind::SERVICE, Kind::CONTROLLER_REVISION, record.binding.kind.into()];
+    let mut kinds = vec![Kind::SERVICE, Kind::CONTROLLER_REVISION, record.binding.target_kind()];
     kinds.extend(Router::kinds_of(record.binding.provider));
-    kinds.extend(record.scaler.map(|scaler| Kind::from(scaler.kind)));
+    kinds.extend(record.scaler.as_ref().map(|scaler| Kind::from(scaler.kind)));
     let tracked = canary.status.tracked_configs.iter().flat_map(|tracked| tracked.keys());
     kinds.extend(
         tracked

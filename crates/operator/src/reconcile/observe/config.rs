@@ -128,7 +128,10 @@ impl Config {
     /// Fills in the checksums. One that cannot be read stays as the status has it, so that an error is never a change.
     pub async fn read_changes(&mut self, reconciler: Reconciler<'_>, canary: &Canary, cache: &mut ChecksumCache) {
         let last = canary.status.tracked_configs.clone().unwrap_or_default();
-        let stored = canary.stored_checksums();
+        let stored = canary
+            .readable_record()
+            .map(|record| record.checksums.clone())
+            .unwrap_or_default();
         cache.forget_unless(|source| {
             let is_unstored = |used: &UsedSource| used.source == *source && used.stored_checksum(&stored).is_none();
             self.sources.iter().any(is_unstored)

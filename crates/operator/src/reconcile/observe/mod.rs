@@ -2,7 +2,7 @@
 
 mod config;
 mod jobs;
-mod knative;
+
 mod membership;
 mod protections;
 mod scaler_search;
@@ -10,19 +10,16 @@ mod scalers;
 mod secrets;
 mod services;
 mod siblings;
+mod sides;
 mod spec;
-mod stateful_set;
 mod traffic;
-mod workloads;
 
 use serin_api::{
-    Candidate, Capacity, Dip, HookKind, Kind, LabelMap, Plan, Readiness, Sizing, Stable, Template, hold::HELD_BY,
-    resources::TargetKind,
+    Candidate, Capacity, Dip, HookKind, Kind, LabelMap, Plan, Readiness, Stable, Template, WorkloadKind, hold::HELD_BY,
 };
 use serin_release::{ConfiguredHooks, Gate, Observation};
 use serin_runtime::cache::Unknown;
 
-pub(crate) use self::spec::validate;
 pub(super) use self::{
     config::{ChecksumCache, Config},
     jobs::Jobs,
@@ -92,16 +89,9 @@ fn read_objects(
         scaler,
         inheritance,
     } = spec;
-    let read_sides = match plan.binding.kind {
-        TargetKind::StatefulSet => stateful_set::read,
-        _ if plan.binding.is_knative() => knative::read,
-        _ => workloads::read,
-    };
-    let mut workloads = read_sides(reconciler, canary, &plan.binding, &state, reader)?;
+    let mut workloads = sides::read(reconciler, canary, &plan.binding, &state, reader)?;
     if let Some((primary, inheritance)) = workloads.stable.as_mut().zip(inheritance.as_ref()) {
-        primary
-            .revision
-            .get_or_insert_with(|| inheritance.stable.revision.clone());
+        inheritance.name_revision(primary);
     }
     let mut snapshot = Snapshot {
         now: reconciler.now,
@@ -149,12 +139,17 @@ fn read_objects(
 /// list wakes the Canary.
 fn held(canary: &Canary, plan: &Plan, reader: &mut Reader) -> Vec<ObservedObject> {
     let holder = LabelMap::from([(HELD_BY.to_owned(), canary.owner.name.clone())]);
-    let knative = plan.binding.is_knative().then_some(Kind::KNATIVE_SERVICE);
-    let mut held = Vec::new();
-    for kind in [Kind::DEPLOYMENT, Kind::DAEMON_SET, Kind::SERVICE]
+    // Any other kind is watched only for the Canaries that have such a target, since it may not be installed.
+    let may_be_held = |kind: &WorkloadKind| {
+        let properties = serin_workload::of(*kind).properties();
+        properties.takes_hold_marks && (properties.has_pod_template || *kind == plan.binding.kind)
+    };
+    let workloads = WorkloadKind::ALL
         .into_iter()
-        .chain(knative)
-    {
+        .filter(may_be_held)
+        .map(WorkloadKind::object_kind);
+    let mut held = Vec::new();
+    for kind in workloads.chain([Kind::SERVICE]) {
         let found = reader.with_labels(kind, &holder).unwrap_or_default();
         held.extend(found.into_iter().map(|(name, cached)| ObservedObject {
             address: name.at(kind),
@@ -227,13 +222,14 @@ pub(super) fn observation(
 }
 
 fn candidate(snapshot: &Snapshot, local: &LocalState) -> Candidate {
-    let sizing = match snapshot.plan.binding.kind {
-        TargetKind::Deployment => snapshot.scalers.sizing(&snapshot.plan),
-        TargetKind::StatefulSet => Sizing::Replicas,
-        TargetKind::DaemonSet => Sizing::DaemonSet,
-        TargetKind::Service => Sizing::Service,
+    let properties = snapshot.workload().properties();
+    let sizing = if properties.is_scaled_by_serin() {
+        snapshot.scalers.sizing(&snapshot.plan)
+    } else {
+        properties.sizing
     };
-    // A StatefulSet has no revision until its controller has seen it.
+    let has_no_pods = !properties.has_pod_template;
+    // Where its controller names the revisions, it has none until that has seen it.
     let target = snapshot
         .workloads
         .candidate
@@ -242,6 +238,7 @@ fn candidate(snapshot: &Snapshot, local: &LocalState) -> Candidate {
     let Some(target) = target else {
         return Candidate {
             sizing,
+            has_no_pods,
             ..Candidate::default()
         };
     };
@@ -273,6 +270,7 @@ fn candidate(snapshot: &Snapshot, local: &LocalState) -> Candidate {
             target.dip
         },
         sizing,
+        has_no_pods,
         is_sized_by_serin: target.sized_to == Some(target.capacity.size),
         // Without the webhook, the same replica count may be applied again and again, and undoing it each time would be
         // a write loop.

@@ -212,8 +212,8 @@ impl PolicyLookup for CachedPolicies<'_, '_> {
             self.reader.watch(Kind::DEPLOYMENT, &self.reconciler.name.namespace) == Err(Unknown::Listing);
         let (cache, sides) = (&self.reconciler.context.cache, &self.snapshot.workloads);
         let is_selected = |_: &Name, view: &View| view.workload().is_some_and(|it| selects(&it.pod_labels));
-        let other = [Kind::DEPLOYMENT, Kind::DAEMON_SET, Kind::STATEFUL_SET]
-            .into_iter()
+        let other = serin_workload::with_pod_template()
+            .map(|kind| kind.object_kind())
             .flat_map(|kind| {
                 cache
                     .find(kind, &self.reconciler.name.namespace, is_selected)

@@ -1,9 +1,6 @@
 //! The user's autoscaler and the primary's.
 
-use serin_api::{
-    Owner, Plan, Side, Sizing,
-    resources::{AutoscalerRef, TargetKind},
-};
+use serin_api::{Owner, Plan, Side, Sizing, resources::AutoscalerRef};
 use serin_release::{Stage, State};
 use serin_runtime::{Name, cache::Unknown};
 use serin_workload::scaler::{Names, Scaler, deployment_of, primary_name};
@@ -57,9 +54,10 @@ impl Scalers {
             scaler: None,
             problem: None,
         };
+        let is_scaled_by_serin = serin_workload::of(plan.binding.kind).properties().is_scaled_by_serin();
         let mut follows_scalers = true;
         let mut may_size_target = plan.scaler.is_some();
-        if plan.scaler.is_none() && plan.binding.kind == TargetKind::Deployment {
+        if plan.scaler.is_none() && is_scaled_by_serin {
             let search =
                 match ScalerSearch::run(&canary.owner, plan, stored.scaler.as_ref(), (state, workloads), reader) {
                     Err(unknown) if is_new => return Err(unknown.into()),
@@ -83,7 +81,7 @@ impl Scalers {
         }
         let mut scalers = Self::read_pairs(name, &canary.owner, plan, stored.scaler, workloads, reader)?;
         scalers.may_size_target = may_size_target;
-        scalers.follows_scalers = follows_scalers && plan.binding.kind == TargetKind::Deployment;
+        scalers.follows_scalers = follows_scalers && is_scaled_by_serin;
         plan.scaler_problem = choice.problem.or_else(|| {
             let (reference, source) = (plan.scaler.as_ref()?, scalers.current.as_ref()?.source.json()?);
             Scaler {

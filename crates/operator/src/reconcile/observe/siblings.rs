@@ -1,6 +1,6 @@
 //! Other workloads of the namespace whose pods share labels with the target's.
 
-use serin_api::{Hold, Kind, LabelMap, Side, Split, has_labels};
+use serin_api::{Hold, LabelMap, Side, Split, WorkloadKind, has_labels};
 use serin_runtime::{Address, cache::Unknown};
 use serin_workload::{View, pod_labels::Sides};
 
@@ -21,7 +21,7 @@ pub(super) fn with_labels(
     reader: &mut Reader,
 ) -> Result<Vec<(Address, View)>, Unknown> {
     let mut siblings = Vec::new();
-    for kind in [Kind::DEPLOYMENT, Kind::STATEFUL_SET, Kind::DAEMON_SET] {
+    for kind in serin_workload::with_pod_template().map(WorkloadKind::object_kind) {
         let found = match reader.with_labels(kind, labels) {
             Err(Unknown::Listing) if can_wait => return Err(Unknown::Listing),
             found => found.unwrap_or_default(),

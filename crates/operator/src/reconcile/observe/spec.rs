@@ -1,18 +1,17 @@
 //! The plan that a reconciliation works from: that of the spec or, while the spec is invalid, of the last good one.
 
-use serde_json::Value;
-use serin_api::{Binding, Plan, Recipients, SpecError, TrafficMode, resources::TargetKind};
+use serin_api::{Binding, Plan, SpecError, Warning};
+use serin_plan::Source;
 use serin_release::State;
 use serin_runtime::cache::Unknown;
-use serin_traffic::{Router, edited_routes};
+use serin_takeover::Inheritance;
+use serin_traffic::edited_routes;
 
 use super::{NoSnapshot, scaler_search::RecordedScaler};
 use crate::{
     cache::Reader,
-    context::Context,
-    reconcile::{Reconciler, canary::Canary, tasks},
-    record::{Blocker, Inheritance, Record},
-    report::EDITS_UNHELD,
+    reconcile::{Reconciler, canary::Canary},
+    record::{Blocker, Record},
 };
 
 const APPLIES_AFTER_RELEASE: &str = "a change to the target, the provider, the split, spec.service.name or the routes that are named applies after this release";
@@ -22,7 +21,7 @@ pub(super) const APPLIES_AFTER_ROUTES_ARE_BACK: &str =
 
 pub(super) struct Spec {
     pub plan: Plan,
-    pub last_good_spec: Value,
+    pub last_good_spec: Source,
     pub invalid: Option<Blocker>,
     /// Whether `plan` has the former router and Service, until the user's routes are given back.
     pub is_giving_routes_back: bool,
@@ -31,28 +30,19 @@ pub(super) struct Spec {
     pub inheritance: Option<Inheritance>,
 }
 
-/// Every check of a spec that needs nothing from the cluster. The admission webhook calls this too.
-pub(crate) fn validate(context: &Context, namespace: &str, spec: &Value) -> Result<Plan, SpecError> {
-    let mut plan = Plan::new(spec, &context.defaults, |choice| Router::of(choice).capabilities)?;
-    if plan.binding.traffic_mode == TrafficMode::StatefulSet && !context.workloads.holds_edits {
-        plan.warnings.push(EDITS_UNHELD.into());
-    }
-    tasks::validate(context, namespace, &plan)?;
-    if !context.cross_namespace_refs {
-        Recipients::require_same_namespace(spec, namespace)?;
-    }
-    Ok(plan)
-}
-
 pub(super) fn read(reconciler: Reconciler, canary: &Canary, reader: &mut Reader) -> Result<Spec, NoSnapshot> {
     let context = reconciler.context;
     let record = canary.record()?;
-    let plan = |spec: &Value| {
-        let plan = validate(context, &canary.owner.namespace, spec).map_err(invalid_spec)?;
-        Ok::<_, Blocker>((plan, Plan::last_good_spec(spec)))
+    let plan = |source: &Source| {
+        let plan = source
+            .plan(&canary.owner.namespace, context.plan_settings())
+            .map_err(invalid_spec)?;
+        let last_good_spec = source.last_good(&plan);
+        Ok::<_, Blocker>((plan, last_good_spec))
     };
+    let source = Source::read(&canary.spec).map_err(invalid_spec);
     let Some(record) = record else {
-        let (plan, last_good_spec) = plan(&canary.spec)?;
+        let (plan, last_good_spec) = plan(&source?)?;
         return Ok(Spec {
             plan,
             last_good_spec,
@@ -63,19 +53,20 @@ pub(super) fn read(reconciler: Reconciler, canary: &Canary, reader: &mut Reader)
             inheritance: None,
         });
     };
-    let with_binding = |spec| plan(&Plan::with_binding(spec, &record.last_good_spec, &record.binding));
+    let source = source.as_ref().map_err(Blocker::clone);
+    let with_binding = |source: &Source| plan(&source.with_binding(&record.last_good_spec, &record.binding));
     let must_keep_binding = canary.deleting || (record.state.run().is_some() && record.state.split().is_some());
     let with_old_binding = |why: &str| {
-        let (mut plan, last_good_spec) = with_binding(&canary.spec)?;
-        plan.warnings.insert(0, why.to_owned());
+        let (mut plan, last_good_spec) = with_binding(source.clone()?)?;
+        plan.warnings.insert(0, Warning::worded("spec", why));
         Ok((plan, last_good_spec))
     };
     let mut is_giving_routes_back = false;
-    let current = match plan(&canary.spec) {
+    let current = match source.clone().and_then(plan) {
         Ok((wanted, _)) if must_keep_binding && wanted.binding != record.binding => {
             with_old_binding(APPLIES_AFTER_RELEASE)
         }
-        Ok((wanted, _)) if would_leave_target_at_zero(reconciler, &record, &wanted.binding, reader)? => {
+        Ok((wanted, _)) if would_leave_target_at_zero(reconciler, record, &wanted.binding, reader)? => {
             let Binding { kind, target, .. } = &record.binding;
             let problem = format!(
                 "spec.targetRef: {kind} {target} rests at zero, and would be left so; delete this Canary, which hands \
@@ -83,7 +74,7 @@ pub(super) fn read(reconciler: Reconciler, canary: &Canary, reader: &mut Reader)
             );
             Err(Blocker::new(Blocker::INVALID, problem))
         }
-        Ok((wanted, _)) if would_leave_a_route_edited(&record, &wanted.binding, reader)? => {
+        Ok((wanted, _)) if would_leave_a_route_edited(record, &wanted.binding, reader)? => {
             is_giving_routes_back = true;
             with_old_binding(APPLIES_AFTER_ROUTES_ARE_BACK)
         }
@@ -105,27 +96,28 @@ pub(super) fn read(reconciler: Reconciler, canary: &Canary, reader: &mut Reader)
     };
     let (old, new) = (&record.binding, &plan.binding);
     let same_target = (old.target_kind(), &old.target) == (new.target_kind(), &new.target);
-    // serin creates no objects for a route of the user's or for a StatefulSet, so changing those leaves none behind.
+    // serin creates no objects for a route of the user's or where there is no primary, so changing those leaves none behind.
     let other_routes = !old.routes.is_empty()
         && Binding {
             routes: new.routes.clone(),
             ..old.clone()
         } == *new;
-    let same_objects = other_routes || old.traffic_mode == TrafficMode::StatefulSet;
+    let same_objects = other_routes || !old.traffic_mode.has_primary();
     if old != new && !same_objects {
-        plan.warnings.push(unmanaged_objects_warning(old));
+        plan.warnings
+            .push(Warning::worded("spec", unmanaged_objects_warning(old)));
     }
     let state = if same_target {
-        record.state
+        record.state.clone()
     } else {
         record.state.restarted()
     };
-    let inheritance = if same_target { record.inheritance } else { None };
-    if let Some((affinity, from)) = plan.routing.affinity.as_mut().zip(inheritance.as_ref()) {
-        affinity.inherit(from.run, &from.cookies);
+    let inheritance = if same_target { record.inheritance.clone() } else { None };
+    if let Some(inheritance) = &inheritance {
+        inheritance.keep_cookies(&mut plan);
     }
     let scaler = RecordedScaler {
-        scaler: record.scaler,
+        scaler: record.scaler.clone(),
         follows_scalers: record.follows_scalers,
     };
     Ok(Spec {
@@ -147,8 +139,7 @@ fn would_leave_target_at_zero(
     reader: &mut Reader,
 ) -> Result<bool, Unknown> {
     let old = &record.binding;
-    let has_primary =
-        matches!(old.kind, TargetKind::Deployment | TargetKind::DaemonSet) && record.state.promoted.is_some();
+    let has_primary = serin_workload::of(old.kind).properties().has_primary_pods() && record.state.promoted.is_some();
     // With the same Service, the new target is the same application, and takes its clients.
     if !has_primary || old.target == new.target || old.service == new.service {
         return Ok(false);

@@ -1,7 +1,7 @@
 //! The Services and routes, and the objects that a router works from.
 
 use serde_json::Value;
-use serin_api::{Kind, Split};
+use serin_api::{Kind, Split, Warning};
 use serin_runtime::{Address, ApiError, Name, cache::Unknown};
 
 use super::{NoSnapshot, services, siblings};
@@ -23,7 +23,7 @@ pub(super) fn read(reconciler: Reconciler, snapshot: &mut Snapshot, reader: &mut
         mut unreadable,
     } = services::read(reconciler.name, snapshot, reader)?;
     snapshot.services = live;
-    snapshot.plan.warnings.extend(selector_warning);
+    warn_of_services(snapshot, selector_warning);
     for reference in snapshot.app().references() {
         let object = match namespace_restriction(reconciler.context, &reconciler.name.namespace, &reference.namespace) {
             Some(problem) => Err(problem),
@@ -85,18 +85,20 @@ pub(super) fn read(reconciler: Reconciler, snapshot: &mut Snapshot, reader: &mut
             // The object is not ours, so no step may depend on it.
             Some((_, why)) => snapshot.router_lacks = Some(why.clone()),
             None => {
-                snapshot.plan.warnings.extend(headless_mismatch(&observed, snapshot));
+                warn_of_services(snapshot, headless_mismatch(&observed, snapshot));
                 snapshot.traffic.push(observed);
             }
         }
     }
-    snapshot
-        .plan
-        .warnings
-        .extend(snapshot.app().outdated_target_port_warning());
+    warn_of_services(snapshot, snapshot.app().outdated_target_port_warning());
     conflicts
         .into_iter()
         .try_for_each(|(_, why)| siblings::report_conflict(snapshot, why))
+}
+
+fn warn_of_services(snapshot: &mut Snapshot, message: Option<String>) {
+    let warning = message.map(|message| Warning::worded("spec.service", message));
+    snapshot.plan.warnings.extend(warning);
 }
 
 /// The name by which a Canary's router refers to `object`.

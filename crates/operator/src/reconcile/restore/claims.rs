@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
-use serin_api::{Claim, Kind, Side, Split, TrafficMode, items, merge_patch};
+use serin_api::{Claim, Kind, Side, Split, items, merge_patch};
 use serin_runtime::{Address, ApiError, Name};
 use serin_workload::{
     config::{Source, SourceChecksum},
@@ -19,7 +19,7 @@ pub(super) async fn reclaim(
     entries: &[&Value],
 ) -> Result<(), ApiError> {
     let (binding, workloads) = (&snapshot.plan.binding, &snapshot.workloads);
-    let has_copy = binding.traffic_mode != TrafficMode::StatefulSet && !binding.is_knative();
+    let has_copy = snapshot.workload().properties().is_copied();
     let primary = workloads
         .stable
         .as_ref()

@@ -10,12 +10,12 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use serde_json::Value;
-use serin_api::{CHECKPOINT, Kind, Readiness, Side, TrafficMode, items};
+use serin_api::{CHECKPOINT, Kind, Side, items};
 use serin_release::{Entry, Observation, Outcome, Recovery, RestoredHistory, Stage, State};
 use serin_runtime::{ApiError, Call};
 use serin_workload::history::{self, History};
 
-use super::{Reconciler, canary::Canary, set_aside, snapshot::Snapshot};
+use super::{Reconciler, canary::Canary, snapshot::Snapshot, strategies};
 use crate::{record::Blocker, report::EventMessage};
 
 /// The limit for a list: far more entries than are ever kept.
@@ -49,8 +49,8 @@ pub(super) async fn run(
 ) -> Result<Start, ApiError> {
     let binding = &snapshot.plan.binding;
     let checkpoint = checkpoint::read(canary, binding);
-    // Knative keeps its own history, and a takeover has only just begun ours.
-    if checkpoint.is_none() && (binding.is_knative() || snapshot.inheritance.is_some()) {
+    // There is then no history of ours to go by, or a takeover has only just begun it.
+    if checkpoint.is_none() && (snapshot.workload().properties().keeps_own_history || snapshot.inheritance.is_some()) {
         return Ok(Start::Afresh);
     }
     if checkpoint::lacks_users_service(canary, snapshot) && !canary.deleting {
@@ -107,9 +107,7 @@ pub(super) async fn run(
         Recovery::Await(_) | Recovery::Initialize => None,
         Recovery::Resume(state) => Some(state),
     };
-    if binding.traffic_mode == TrafficMode::StatefulSet
-        && let Some(wait) = recover_stateful_set(reconciler, canary, snapshot, &restored).await?
-    {
+    if let Some(wait) = strategies::after_restore(reconciler, canary, snapshot, &restored).await? {
         reconciler.context.waker.after(reconciler.name, POLL);
         return Ok(blocked_by_restore(wait));
     }
@@ -125,39 +123,6 @@ pub(super) async fn run(
         );
     }
     Ok(Start::From(state))
-}
-
-/// Returns what is waited for, until a StatefulSet's controller is right about what was promoted.
-async fn recover_stateful_set(
-    reconciler: Reconciler<'_>,
-    canary: &Canary,
-    snapshot: &Snapshot,
-    restored: &RestoredHistory,
-) -> Result<Option<String>, ApiError> {
-    if canary.deleting {
-        return Ok(None);
-    }
-    let observed = &snapshot.workloads.target;
-    // It need not be held: one that arrived before its Canary was handed back as an orphan.
-    let set = observed.cached.as_ref().and_then(|cached| cached.view.workload());
-    let Some((set, promoted)) = set.zip(restored.promoted()) else {
-        return Ok(None);
-    };
-    let has_passed = set.digest == *promoted || restored.outcome(&set.digest) == Some(Outcome::Promoted);
-    let may_have_wrong_revision =
-        set.capacity.readiness == Readiness::GenerationNotObserved || !(set.has_update() || has_passed);
-    let wait = set_aside::StatefulSetRecovery {
-        reconciler,
-        canary,
-        observed,
-        set: &set,
-        promoted,
-        is_restore: true,
-        puts_back: true,
-    }
-    .step(may_have_wrong_revision)
-    .await?;
-    Ok(wait.map(|it| format!("{} has been restored from a backup, and {it}", observed.address)))
 }
 
 fn blocked_by_restore(why: String) -> Start {

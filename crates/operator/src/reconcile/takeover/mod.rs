@@ -1,8 +1,9 @@
-//! Taking a Canary over from Flagger.
+//! Taking a Canary over from Flagger: the reads and writes. `serin_takeover` has the rest.
 //!
 //! One reconciliation works out what Flagger left, saves what later reconciliations will count on, and adds a record to
 //! the status. It touches no pod and no route, and a crash before that last write only means that it is done again.
 
+mod copies;
 mod revisions;
 
 use std::time::Duration;
@@ -13,14 +14,16 @@ use serin_api::{
     resources::{CanaryStatus, Phase},
     without_nulls,
 };
-use serin_release::{FlaggerImport, State};
+use serin_release::State;
 use serin_runtime::{Address, ApiError, Call, ErrorClass};
+use serin_takeover::{FlaggerImport, FlaggerRevision, Inheritance, flaggers_hash};
 use serin_workload::history::{self, History};
 
+pub(super) use self::copies::drop_flaggers_copies;
 use self::revisions::{FlaggerRevisions, SavedRevision};
 use super::{Reconciler, canary::Canary, local::LocalState, observe, record, snapshot::Snapshot};
 use crate::{
-    record::{Blocker, FlaggerRevision, Inheritance},
+    record::Blocker,
     report::{EventMessage, Report},
 };
 
@@ -33,7 +36,7 @@ pub(super) fn is_due(canary: &Canary, snapshot: &Snapshot) -> bool {
         .workloads
         .stable
         .as_ref()
-        .is_some_and(|primary| canary.flaggers_hash().is_some() || is_unmarked(primary))
+        .is_some_and(|primary| flaggers_hash(&canary.status).is_some() || is_unmarked(primary))
 }
 
 pub(super) async fn run(
@@ -75,7 +78,7 @@ async fn take_over(
 ) -> Result<(), ApiError> {
     let status = canary.status.clone();
     let phase = status.phase.unwrap_or(Phase::Initializing);
-    let hash = canary.flaggers_hash();
+    let hash = flaggers_hash(&canary.status);
     let count = |number: i64| u32::try_from(number).unwrap_or(0);
     let weight = Percent::clamped(status.canary_weight);
     let has_promoted = hash.is_none() || FlaggerImport::has_promoted(phase, weight);

@@ -4,15 +4,13 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use serde_json::Value;
-use serin_api::{
-    Revision,
-    resources::{CanaryStatus, Phase},
-};
+use serin_api::{Revision, canaries_of, resources::CanaryStatus};
 use serin_runtime::ApiError;
+use serin_takeover as flagger;
 use serin_workload::{
     config::{Checksums, Source, SourceChecksum},
     history,
-    inherited::{self, PrimaryOrigin},
+    origin::PrimaryOrigin,
     template_of,
 };
 
@@ -52,6 +50,8 @@ pub(super) async fn run(
     has_promoted: bool,
 ) -> Result<FlaggerRevisions, ApiError> {
     let (binding, workloads) = (&snapshot.plan.binding, &snapshot.workloads);
+    let keeps_own_history = snapshot.workload().properties().keeps_own_history;
+    let last_read = flagger::last_read_by_flagger(status, snapshot.plan.rules.interval);
     let target = reconciler.confirmed(&workloads.target).await?;
     let tracked = status.tracked_configs.clone().unwrap_or_default();
     let mut sources = BTreeMap::new();
@@ -67,15 +67,14 @@ pub(super) async fn run(
         sources.extend(content.map(|content| (source.clone(), content)));
     }
     let checksums = |of: fn(&Value) -> String| Checksums::from_iter(sources.iter().map(|(at, it)| (at.key(), of(it))));
-    let has_same_config = !reconciler.context.workloads.track_config || checksums(inherited::checksum) == tracked;
-    let is_edited = |time: Option<Timestamp>| inherited::edited_since(target.as_ref()?, time?);
-    // If it is unknown whether the target was edited, a run begins again, but a version that failed is not retried. For
-    // Knative the revision's name tells.
-    let is_current_if_unknown = !is_in_run(status) || binding.is_knative();
-    let is_current = has_same_config
-        && is_edited(last_read_by_flagger(snapshot, status)).map_or(is_current_if_unknown, |edited| !edited);
+    let has_same_config = !reconciler.context.workloads.track_config || checksums(flagger::checksum) == tracked;
+    let is_edited = |time: Option<Timestamp>| flagger::edited_since(target.as_ref()?, time?);
+    // If it is unknown whether the target was edited, a run begins again, but a version that failed is not retried. Where
+    // its controller names the revisions, the name tells.
+    let is_current_if_unknown = !flagger::is_in_run(status) || keeps_own_history;
+    let is_current = has_same_config && is_edited(last_read).map_or(is_current_if_unknown, |edited| !edited);
     let latest = match &target {
-        Some(target) if !binding.is_knative() => Some(SavedRevision {
+        Some(target) if !keeps_own_history => Some(SavedRevision {
             template: template_of(binding.kind, target),
             config: checksums(|content| SourceChecksum::of(content).checksum),
             contents: sources.clone(),
@@ -105,19 +104,19 @@ pub(super) async fn run(
         .flat_map(|primary| &primary.references)
         .map(|it| &it.source)
     {
-        let Some(source) = inherited::source_of(copy) else {
+        let Some(source) = flagger::source_of(copy) else {
             continue;
         };
         let content = read(reconciler, copy)
             .await?
-            .filter(|it| inherited::canaries_of(it).next().is_some());
+            .filter(|it| canaries_of(it).next().is_some());
         // Another Canary may have overwritten a copy that the two share, so the checksum in the status is preferred.
         let recorded = if has_promoted || content.is_none() {
             tracked.get(&source.key()).cloned()
         } else {
             None
         };
-        let Some(checksum) = recorded.or(content.as_ref().map(inherited::checksum)) else {
+        let Some(checksum) = recorded.or(content.as_ref().map(flagger::checksum)) else {
             continue;
         };
         let content = sources
@@ -125,7 +124,7 @@ pub(super) async fn run(
             .cloned()
             .into_iter()
             .chain(content)
-            .find(|it| inherited::checksum(it) == checksum);
+            .find(|it| flagger::checksum(it) == checksum);
         promoted.config.insert(
             source.key(),
             content.as_ref().map_or(checksum, |it| SourceChecksum::of(it).checksum),
@@ -137,10 +136,10 @@ pub(super) async fn run(
         kind: binding.kind,
         target: &binding.target,
         selector: workloads.selector.as_ref(),
-        copies: &copies,
+        copies: &flagger::with_sources(copies.clone()),
     };
     // A restart or a policy engine may have changed the primary, which is no reason for a release.
-    let promoted_at = inherited::promoted_at(&primary).or(last_read_by_flagger(snapshot, status));
+    let promoted_at = flagger::promoted_at(&primary).or(last_read);
     let is_promoted =
         |target: &&Value| lineage.matches(target, &primary) || (has_promoted && is_edited(promoted_at) == Some(false));
     let origin = target
@@ -156,20 +155,6 @@ pub(super) async fn run(
         is_current,
         copies,
     })
-}
-
-/// When Flagger last read the target. In a run it writes its status some time after that.
-fn last_read_by_flagger(snapshot: &Snapshot, status: &CanaryStatus) -> Option<Timestamp> {
-    let written = status.last_transition_time.as_ref()?.0;
-    if is_in_run(status) {
-        written.checked_sub(snapshot.plan.rules.interval / 2).ok()
-    } else {
-        Some(written)
-    }
-}
-
-fn is_in_run(status: &CanaryStatus) -> bool {
-    matches!(status.phase, Some(Phase::Progressing | Phase::WaitingPromotion))
 }
 
 async fn read(reconciler: Reconciler<'_>, source: &Source) -> Result<Option<Value>, ApiError> {

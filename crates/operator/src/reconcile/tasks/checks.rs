@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
+use serde_json::Value;
 use serin_analysis::{Judgement, MeasuredCanary, Period, Step};
 use serin_api::{
-    Bounds, Check, Criterion, Exposure, Measure, OnNoData, Percent, Plan, Side, SpecError, Split, TrafficMode, Verdict,
-    non_empty,
+    Bounds, Check, Criterion, Exposure, Kind, Measure, OnNoData, PerSide, Percent, Plan, PodNames, ServiceSource, Side,
+    Split, Verdict,
     resources::{CheckStatus, CheckVerdict},
 };
 use serin_gotemplate::Scope;
@@ -19,7 +20,6 @@ use super::{
     pods_of,
 };
 use crate::{
-    context::Context,
     reconcile::{Reconciler, snapshot::Snapshot},
     report::EventMessage,
     sources::CanarySources,
@@ -136,6 +136,8 @@ fn analysis_round(
     let (plan, stable) = (&snapshot.plan, snapshot.workloads.stable.as_ref());
     let context = reconciler.context;
     let binding = &plan.binding;
+    let workload = snapshot.workload();
+    let properties = workload.properties();
     let measured_canary = MeasuredCanary {
         provider: serin_analysis::metrics_provider(
             plan,
@@ -143,14 +145,21 @@ fn analysis_round(
             context.routers.smi_mesh.as_deref(),
         ),
         namespace: reconciler.name.namespace.to_string(),
-        kind: binding.kind,
+        // A workload with no pods of its own is taken to lead to those of a Deployment of its name.
+        workload_kind: if properties.has_pod_template {
+            binding.kind.name()
+        } else {
+            Kind::DEPLOYMENT.name
+        },
+        has_primary: properties.is_copied(),
         side: Side::Candidate,
         target: binding.target.clone(),
-        ordinals: [Side::Stable, Side::Candidate]
-            .map(|side| stable.and_then(|it| it.ordinals_of(side)).unwrap_or(0..0)),
+        pod_names: PerSide::from_fn(|side| workload.pod_names(stable, side)),
         service: binding.service.clone(),
-        service_addresses: [&snapshot.services.stable, &snapshot.services.candidate]
-            .map(|service| service.as_ref()?["spec"]["clusterIP"].as_str().map(str::to_owned)),
+        service_addresses: PerSide {
+            stable: cluster_ip(&snapshot.services.stable),
+            candidate: cluster_ip(&snapshot.services.candidate),
+        },
         port: plan.service.port.number.get(),
         route: binding
             .source
@@ -173,7 +182,7 @@ fn analysis_round(
         namespace: reconciler.name.namespace.to_string(),
         service: binding.service.clone(),
         ingress,
-        route: if binding.is_knative() {
+        route: if properties.services == ServiceSource::PerRevision {
             measured_canary.route.clone()
         } else {
             route
@@ -182,18 +191,16 @@ fn analysis_round(
     };
     let (step, run) = (step(reconciler, plan, state), state.run());
     // A pod that is updated in place has the name, and so the series, of the one that ran the old revision.
-    let updated_in_place_at = (binding.traffic_mode == TrafficMode::StatefulSet).then_some(step.split_since);
+    let keeps_names = matches!(measured_canary.pod_names.candidate, PodNames::Ordinals(_));
+    let updated_in_place_at = keeps_names.then_some(step.split_since);
     let warm_at = run.and_then(|run| run.warm_at);
     serin_analysis::Round {
         checks: plan.checks.clone(),
         has_tests: plan.has_tests(),
-        pods: match binding.traffic_mode {
-            TrafficMode::StatefulSet => {
-                [1, 0].map(|side| measured_canary.ordinals[side].len().try_into().unwrap_or(u32::MAX))
-            }
-            _ => [&snapshot.workloads.candidate, &snapshot.workloads.stable]
-                .map(|it| it.as_ref().map_or(0, |it| it.capacity.ready)),
-        },
+        pods: [Side::Candidate, Side::Stable].map(|side| match &measured_canary.pod_names[side] {
+            PodNames::Ordinals(ordinals) => ordinals.len().try_into().unwrap_or(u32::MAX),
+            PodNames::Hashed | PodNames::Random => snapshot.workloads.view(side).map_or(0, |it| it.capacity.ready),
+        }),
         measured_canary,
         scope,
         earlier: state.findings.clone(),
@@ -218,6 +225,10 @@ fn analysis_round(
     }
 }
 
+fn cluster_ip(service: &Option<Value>) -> Option<String> {
+    service.as_ref()?["spec"]["clusterIP"].as_str().map(str::to_owned)
+}
+
 fn step(reconciler: Reconciler, plan: &Plan, state: &State) -> Step {
     let split_since = state.route.and_then(|route| route.since).unwrap_or(reconciler.now);
     let began = if let Stage::Analysing { step, .. } = &state.stage {
@@ -234,20 +245,4 @@ fn step(reconciler: Reconciler, plan: &Plan, state: &State) -> Step {
         primary_serves: state.weight() < Percent::ALL,
         is_last: state.is_at_last_step(&plan.rules),
     }
-}
-
-/// Refuses checks that this operator's settings rule out.
-pub(in crate::reconcile) fn validate(context: &Context, namespace: &str, plan: &Plan) -> Result<(), SpecError> {
-    for check in &plan.checks {
-        let field = |name: &str| format!("spec.analysis.metrics[{}].{name}", check.signal().name());
-        let is_elsewhere = check
-            .template()
-            .and_then(|it| non_empty(&it.namespace))
-            .is_some_and(|named| named != namespace);
-        if is_elsewhere && !context.cross_namespace_refs {
-            let problem = "is in another namespace, which --no-cross-namespace-refs forbids";
-            return Err(SpecError::invalid(field("templateRef"), problem));
-        }
-    }
-    Ok(())
 }

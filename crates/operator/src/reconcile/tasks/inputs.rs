@@ -123,7 +123,6 @@ fn hooks(plan: &Plan, kinds: &[HookKind]) -> Vec<Hook> {
 mod tests {
     use serde_json::{Value, json};
     use serin_api::{Defaults, apply_patch, resources::Provider};
-    use serin_traffic::Router;
 
     use super::*;
 
@@ -141,7 +140,17 @@ mod tests {
             drain: None,
             kstatus: false,
         };
-        Plan::new(&spec, &defaults, |choice| Router::of(choice).capabilities).unwrap()
+        serin_plan::Source::read(&spec)
+            .unwrap()
+            .plan(
+                "shop",
+                serin_plan::Settings {
+                    defaults: &defaults,
+                    holds_edits: true,
+                    cross_namespace_refs: true,
+                },
+            )
+            .unwrap()
     }
 
     /// The tasks whose inputs `edit` changes.

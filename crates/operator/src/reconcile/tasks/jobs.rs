@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use serde_json::{Map, json};
+use serin_api::ServiceSource;
 use serin_api::{JobState, Kind, Owner, POOL_LABEL, Side, crd};
 use serin_release::{Decision, JobProgress, JobRun};
 use serin_runtime::{Address, ApiError, Call, ErrorClass, Name, Permit, Priority, Reply};
@@ -117,8 +118,8 @@ impl JobTasks {
 
 fn request(snapshot: &Snapshot, entry: &JobRun) -> JobRequest {
     let (plan, owner, workloads) = (&snapshot.plan, snapshot.owner.clone(), &snapshot.workloads);
-    // Knative names a Service after each revision.
-    let service = if plan.binding.is_knative() {
+
+    let service = if plan.service.source == Some(ServiceSource::PerRevision) {
         entry.revision.to_string()
     } else {
         plan.binding.service_of(Side::Candidate)

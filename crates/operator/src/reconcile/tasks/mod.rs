@@ -12,14 +12,13 @@ use std::mem;
 
 use futures::FutureExt;
 use serin_api::{
-    CheckFailure, Findings, Kind, PING, Side, TrafficMode, Verdict,
+    CheckFailure, Findings, Kind, PING, Side, Verdict,
     resources::{CheckStatus, Phase, ProbeStatus},
 };
 use serin_release::{Decision, DiagnosisId, ReleaseEvent, TaskId, TaskResult};
 use serin_runtime::{Call, Permit, Priority, Reply};
-use serin_workload::partition::REVISION_LABEL;
 
-pub(super) use self::{checks::validate, hooks::hook_kind};
+pub(super) use self::hooks::hook_kind;
 use self::{hooks::HookCaller, inputs::Inputs, jobs::JobTasks, output::Output, task::Task};
 use super::{Reconciler, canary::Canary, local::LocalState, snapshot::Snapshot};
 
@@ -154,10 +153,11 @@ fn pods_of(snapshot: &Snapshot, side: Side, limit: u32) -> Option<Call> {
                 .map(|(key, value)| format!("{key}={value}")),
         )
         .join(","),
-        None if snapshot.plan.binding.traffic_mode == TrafficMode::StatefulSet => {
-            format!("{REVISION_LABEL}={}", snapshot.state.run()?.revision)
+        None => {
+            let properties = snapshot.workload().properties();
+            let label = properties.revision_label.filter(|_| properties.has_pod_template)?;
+            format!("{label}={}", snapshot.state.run()?.revision)
         }
-        None => return None,
     };
     Some(Call::List {
         kind: Kind::POD,

@@ -3,12 +3,7 @@
 use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
-use serin_api::{
-    Revision,
-    hold::Marks,
-    resources::{AutoscalerKind, TargetKind},
-    without_nulls,
-};
+use serin_api::{Revision, WorkloadKind, hold::Marks, resources::AutoscalerKind, without_nulls};
 use serin_release::QueuedRun;
 use serin_release::Stage;
 use serin_workload::{
@@ -150,8 +145,8 @@ fn deployment(spec: Value, status: Value) -> Value {
 #[test]
 fn an_edit_of_a_target_is_not_healthy_until_serin_has_seen_it_even_if_no_webhook_has() {
     for (name, kind) in [
-        ("deployment", TargetKind::Deployment),
-        ("daemon_set", TargetKind::DaemonSet),
+        ("deployment", WorkloadKind::Deployment),
+        ("daemon_set", WorkloadKind::DaemonSet),
     ] {
         let at = |target: &Value, generation: i64| {
             patched(
@@ -208,7 +203,7 @@ fn a_stateful_set_is_not_healthy_while_serins_partition_holds_a_revision_back() 
 
 #[test]
 fn a_knative_service_is_healthy_only_once_its_latest_revision_is_promoted() {
-    let annotations = json!({"serin.dev/held-by": "web", serin_traffic::PRIMARY_REVISION: "web-1"});
+    let annotations = json!({"serin.dev/held-by": "web", serin_api::PRIMARY_REVISION: "web-1"});
     let ready = |status: &str| json!({"status": {"conditions": [{"type": "Ready", "status": status}]}});
     let status = json!({"observedGeneration": 2, "latestCreatedRevisionName": "web-1"});
     let service = json!({"metadata": {"generation": 2, "annotations": annotations}, "status": status});

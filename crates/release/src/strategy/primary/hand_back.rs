@@ -41,7 +41,7 @@ pub(super) fn advance(strategy: &dyn WithPrimary, draft: &mut Draft, size: &mut 
 fn updated_size(draft: &Draft, size: u32) -> u32 {
     let Observation { stable, candidate, .. } = draft.observation;
     match candidate.sizing {
-        Sizing::DaemonSet if candidate.capacity.size > 0 => candidate.capacity.size,
+        Sizing::Controller if candidate.capacity.size > 0 => candidate.capacity.size,
         // The primary's autoscaler may find more load than there was at first.
         Sizing::Scaled { .. } if draft.state.split() != Some(Split::HandedBack) => size.max(stable.capacity.size),
         _ => size,
@@ -55,7 +55,7 @@ fn revert_target(strategy: &dyn WithPrimary, draft: &mut Draft) -> Result<(), Wa
         return Ok(());
     }
     let Observation { stable, candidate, .. } = draft.observation;
-    if candidate.sizing == Sizing::Service {
+    if candidate.has_no_pods {
         return Err(deletion::write_template(draft));
     }
     let may_serve = draft.state.split() != Some(Split::AT_REST)
@@ -130,7 +130,7 @@ fn has_nothing_to_wait_for(draft: &Draft, size: u32) -> bool {
     let is_handed_back = draft.state.split() == Some(Split::HandedBack) && draft.state.is_routed();
     let serves = is_handed_back && candidate.capacity.ready > 0;
     let has_nothing_to_protect = stable.capacity.ready == 0 && candidate.capacity.size >= size;
-    serves || has_nothing_to_protect || candidate.sizing == Sizing::Service
+    serves || has_nothing_to_protect || candidate.has_no_pods
 }
 
 /// A target that its owner has paused will never be updated, and counts as it is.

@@ -7,7 +7,7 @@ mod tasks;
 
 use std::{collections::VecDeque, mem, num::NonZeroU32, thread, time::Duration};
 
-use serin_api::{Builtin, CheckFailure, Dip, Exposure, MetricName, Percent, Progression, Rules, Side, Steps};
+use serin_api::{Builtin, CheckFailure, Dip, Exposure, MetricName, Percent, Rules, Side, Steps, Style};
 use serin_release::{
     ConfiguredHooks, Decision, Denial, DesiredState, Entry, Gate, Limits, Membership, Observation, PendingReport,
     ReleaseEvent, Stage, State, decide,
@@ -37,7 +37,7 @@ pub const NO_DATA: CheckFailure = CheckFailure::NoData {
 
 pub fn weighted(weights: &[i64]) -> Rules {
     Rules {
-        progression: Progression::Weighted(Steps::new(weights).unwrap()),
+        steps: Steps::weighted(weights, &[]).unwrap(),
         skip_analysis: false,
         weights: true,
         traffic_mode: serin_api::TrafficMode::Routes,
@@ -61,22 +61,36 @@ pub fn weighted(weights: &[i64]) -> Rules {
 
 pub fn blue_green(iterations: u32) -> Rules {
     Rules {
-        progression: Progression::BlueGreen(iterations.try_into().unwrap()),
+        steps: Steps::blue_green(iterations.try_into().unwrap(), Percent::ALL),
+        ..weighted(&[100])
+    }
+}
+
+/// Blue/green with no router, so that the last iteration has no traffic either.
+pub fn without_weights(iterations: u32) -> Rules {
+    Rules {
+        steps: Steps::blue_green(iterations.try_into().unwrap(), Percent::NONE),
+        weights: false,
         ..weighted(&[100])
     }
 }
 
 pub fn ab_test(iterations: u32) -> Rules {
     Rules {
-        progression: Progression::AbTest(iterations.try_into().unwrap()),
+        steps: Steps::ab_test(iterations.try_into().unwrap()),
         exposure: Exposure::Matching,
         ..weighted(&[100])
     }
 }
 
 pub fn mirrored(rules: Rules) -> Rules {
+    let steps = match rules.steps.style() {
+        Style::Weighted => rules.steps.after_mirror(),
+        Style::BlueGreen | Style::AbTest => rules.steps,
+    };
     Rules {
         mirror: Some(Percent::ALL),
+        steps,
         ..rules
     }
 }

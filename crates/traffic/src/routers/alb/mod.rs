@@ -9,7 +9,7 @@ use super::{
     Router, ingress,
     overlap::{self, LiveRoute, RouteGoal, ServingGroups, TargetGroups},
 };
-use crate::{App, Object, object::Body, replaced::ReplacedAnnotation, services};
+use crate::{Object, RoutedApp, object::Body, replaced::ReplacedAnnotation, services};
 
 pub(super) const ROUTER: Router = Router {
     capabilities: Capabilities {
@@ -52,7 +52,7 @@ const USE_ANNOTATION: &str = "use-annotation";
 /// backend.
 const ACTION: &str = "action";
 
-fn action_key(app: &App) -> String {
+fn action_key(app: &RoutedApp) -> String {
     format!("{PREFIX}/actions.{}", app.main())
 }
 
@@ -70,14 +70,14 @@ fn target_groups(action: &Value) -> Vec<Value> {
 }
 
 /// Whether an action forwards to the sides, which means that serin wrote it.
-fn leads_to_sides(app: &App, action: &Value) -> bool {
+fn leads_to_sides(app: &RoutedApp, action: &Value) -> bool {
     target_groups(action)
         .iter()
         .any(|group| group["serviceName"] == app.sides()[0])
 }
 
 /// The port of each backend that leads to `service.port`, with its key in the [`ReplacedAnnotation`].
-fn ports<'a>(app: &App, spec: &'a mut Value) -> Vec<(String, &'a mut Value)> {
+fn ports<'a>(app: &RoutedApp, spec: &'a mut Value) -> Vec<(String, &'a mut Value)> {
     let mut backends = Vec::new();
     for (field, value) in spec.as_object_mut().into_iter().flatten() {
         if field == "defaultBackend" {
@@ -104,7 +104,7 @@ fn ports<'a>(app: &App, spec: &'a mut Value) -> Vec<(String, &'a mut Value)> {
 
 /// An Ingress of the user's that serin has begun to edit, or may begin to.
 struct Ingress<'a> {
-    app: &'a App<'a>,
+    app: &'a RoutedApp<'a>,
     name: &'a str,
     live: &'a Value,
     /// What the user last wrote in the fields that serin replaces.
@@ -113,7 +113,7 @@ struct Ingress<'a> {
 
 impl<'a> Ingress<'a> {
     /// The one that the spec names, and any that it used to.
-    fn all(app: &'a App) -> Vec<Self> {
+    fn all(app: &'a RoutedApp) -> Vec<Self> {
         let named = app.find(&ingress::reference(app), "ingressRef").ok();
         // Do not start to write an action that the controller would refuse.
         let named =
@@ -128,7 +128,7 @@ impl<'a> Ingress<'a> {
         all.map(|(name, live)| Self::new(app, name, live)).collect()
     }
 
-    fn new(app: &'a App, name: &'a str, live: &'a Value) -> Self {
+    fn new(app: &'a RoutedApp, name: &'a str, live: &'a Value) -> Self {
         let mut replaced = ReplacedAnnotation::of(app, live);
         let action = &live["metadata"]["annotations"][action_key(app)];
         if !leads_to_sides(app, action) {
@@ -268,7 +268,7 @@ fn group(service: &str, port: &str, weight: u32) -> Value {
     json!({"serviceName": service, "servicePort": port, "weight": weight})
 }
 
-fn render(app: &App, split: Split) -> Vec<Object> {
+fn render(app: &RoutedApp, split: Split) -> Vec<Object> {
     let mut objects = Vec::from_iter(Ingress::all(app).into_iter().map(|ingress| edited(ingress, split)));
     if !objects.iter().any(|object| object.name == ingress::name(app)) {
         objects.push(app.object(Kind::INGRESS, ingress::name(app), Body::edit([])));

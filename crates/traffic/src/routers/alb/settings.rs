@@ -6,7 +6,7 @@ use serde_json::Value;
 use serin_api::{Kind, LabelMap, Lag, label_map};
 
 use super::{PREFIX, action_key, ingress, leads_to_sides, parsed, ports, target_groups};
-use crate::{App, Lookup, routers::overlap};
+use crate::{Lookup, RoutedApp, routers::overlap};
 
 const LOGIN: &str = "auth-";
 
@@ -21,29 +21,29 @@ pub(super) fn is_for_a_target_group(key: &str) -> bool {
         .is_some_and(|name| !name.starts_with(LOGIN))
 }
 
-fn service<'a>(app: &'a App) -> &'a Value {
+fn service<'a>(app: &'a RoutedApp) -> &'a Value {
     app.find(&app.reference(Kind::SERVICE, app.main()), "service")
         .unwrap_or(&Value::Null)
 }
 
-fn source<'a>(app: &'a App) -> &'a Value {
+fn source<'a>(app: &'a RoutedApp) -> &'a Value {
     app.find(&ingress::reference(app), "ingressRef").unwrap_or(&Value::Null)
 }
 
 /// The main Service's annotations, as it has them or is about to.
-fn service_annotations(app: &App) -> LabelMap {
+fn service_annotations(app: &RoutedApp) -> LabelMap {
     match service(app) {
         Value::Null => app.plan.service.apex.annotations.clone(),
         live => label_map(&live["metadata"]["annotations"]),
     }
 }
 
-fn ingress_annotations(app: &App) -> LabelMap {
+fn ingress_annotations(app: &RoutedApp) -> LabelMap {
     label_map(&source(app)["metadata"]["annotations"])
 }
 
 /// The values that a setting has for the two sides.
-fn settings(app: &App, name: &str) -> [Option<String>; 2] {
+fn settings(app: &RoutedApp, name: &str) -> [Option<String>; 2] {
     let key = format!("{PREFIX}/{name}");
     let shared = service_annotations(app)
         .remove(&key)
@@ -53,7 +53,7 @@ fn settings(app: &App, name: &str) -> [Option<String>; 2] {
 }
 
 /// An annotation by which the Service asks for another login than the Ingress does, or for none.
-pub(super) fn login_on_service(app: &App) -> Option<String> {
+pub(super) fn login_on_service(app: &RoutedApp) -> Option<String> {
     let on_service = service_annotations(app);
     let on_ingress = ingress_annotations(app);
     let login = format!("{PREFIX}/{LOGIN}");
@@ -65,7 +65,7 @@ pub(super) fn login_on_service(app: &App) -> Option<String> {
     on_service.into_iter().find(differs).map(|(key, _)| key)
 }
 
-pub(super) fn validate(app: &App) -> Result<(), String> {
+pub(super) fn validate(app: &RoutedApp) -> Result<(), String> {
     let source = ingress::source(app)?;
     let main = app.main();
     let key = action_key(app);
@@ -120,12 +120,12 @@ pub(super) fn in_other_actions(ingress: &Value) -> Vec<String> {
 }
 
 /// Looks up the Ingresses that lead to the main Service, for as long as they can block the Canary.
-pub(super) fn other_ingresses(app: &App) -> Option<Lookup> {
+pub(super) fn other_ingresses(app: &RoutedApp) -> Option<Lookup> {
     overlap::would_switch_main_selector(app).then(|| Lookup::new(Kind::INGRESS, overlap::backend_key(app.main())))
 }
 
 /// Fails if a load balancer has a backend on the main Service that would get no overlap.
-pub(super) fn validate_other_backends(app: &App) -> Result<(), String> {
+pub(super) fn validate_other_backends(app: &RoutedApp) -> Result<(), String> {
     let Some(lookup) = other_ingresses(app) else {
         return Ok(());
     };
@@ -163,7 +163,7 @@ fn forwards_to(service: &str, action: &Value) -> bool {
 }
 
 /// A pod gets requests once it has passed its health checks. With a readiness gate it is not ready before.
-pub(super) fn lag(app: &App) -> Option<Lag> {
+pub(super) fn lag(app: &RoutedApp) -> Option<Lag> {
     let number = |name, default| {
         let values = settings(app, name).map(|text| text.and_then(|it| it.parse::<u32>().ok()).unwrap_or(default));
         values[0].max(values[1])

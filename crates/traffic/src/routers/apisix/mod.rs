@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use serin_api::{Capabilities, Field, Kind, Objection, Split, items, items_mut, short_hash, without_nulls};
 
 use super::{ROUTER_DEFAULTS, Router, WEIGHTS_ONLY, hosts, ingress};
-use crate::{App, Lookup, Object, Reference, acceptance, object::Body, services::is_foreign_port_name};
+use crate::{Lookup, Object, Reference, RoutedApp, acceptance, object::Body, services::is_foreign_port_name};
 
 pub(super) const ROUTER: Router = Router {
     capabilities: Capabilities {
@@ -34,15 +34,15 @@ const DEFAULT_WEIGHT: u64 = 100;
 /// Recent versions of APISIX take 256.
 const LONGEST_ROUTE_NAME: usize = 100;
 
-fn reference(app: &App) -> Reference {
-    app.reference(APISIX_ROUTE, app.plan.binding.source.as_deref().unwrap_or_default())
+fn reference(app: &RoutedApp) -> Reference {
+    app.reference(APISIX_ROUTE, app.routing.source.as_deref().unwrap_or_default())
 }
 
-fn copy_name(app: &App) -> String {
+fn copy_name(app: &RoutedApp) -> String {
     format!("{}-{}-canary", reference(app).name, app.main())
 }
 
-fn lookups(app: &App) -> Vec<Lookup> {
+fn lookups(app: &RoutedApp) -> Vec<Lookup> {
     let copied = app
         .find(&reference(app), "routeRef")
         .map(|source| rank::rules_to_copy(app, source))
@@ -56,12 +56,12 @@ fn rules(route: &Value) -> impl Iterator<Item = &Value> {
     items(&route["spec"]["http"])
 }
 
-fn leads_to_main(app: &App, rule: &Value) -> bool {
+fn leads_to_main(app: &RoutedApp, rule: &Value) -> bool {
     items(&rule["backends"]).any(|backend| backend["serviceName"] == app.main())
 }
 
 /// The user's route, provided that a copy can stand in for it.
-fn source<'a>(app: &'a App) -> Result<&'a Value, String> {
+fn source<'a>(app: &'a RoutedApp) -> Result<&'a Value, String> {
     let Reference { name, .. } = &reference(app);
     let route = app.find(&reference(app), "routeRef")?;
     if !rules(route).any(|rule| leads_to_main(app, rule)) {
@@ -77,7 +77,7 @@ fn source<'a>(app: &'a App) -> Result<&'a Value, String> {
     Ok(route)
 }
 
-fn validate_rule(app: &App, rule: &Value) -> Result<(), String> {
+fn validate_rule(app: &RoutedApp, rule: &Value) -> Result<(), String> {
     let main = app.main();
     for backend in items(&rule["backends"]) {
         if backend["serviceName"] == main && backend["subset"].as_str().is_some_and(|name| !name.is_empty()) {
@@ -101,7 +101,7 @@ fn validate_rule(app: &App, rule: &Value) -> Result<(), String> {
 
 /// An ApisixUpstream has the scheme, TLS and health checks for the Service of its name. Each side gets a copy of the
 /// main Service's, unless the user has given it one.
-fn side_objects(app: &App) -> Vec<Object> {
+fn side_objects(app: &RoutedApp) -> Vec<Object> {
     let upstreams = app.looked_up(APISIX_UPSTREAM, EVERY_UPSTREAM);
     let named = |wanted: &str| {
         upstreams
@@ -126,7 +126,7 @@ fn side_objects(app: &App) -> Vec<Object> {
 }
 
 /// The controller's second version has the condition `Accepted`, and its first version `ResourcesAvailable`.
-fn objection(_: &App, _: Split, report: &Value) -> Option<Objection> {
+fn objection(_: &RoutedApp, _: Split, report: &Value) -> Option<Objection> {
     let conditions = &report["status"]["conditions"];
     // The first version writes only when the condition's status changes, so its generation is unreliable.
     let first = acceptance::condition(conditions, "ResourcesAvailable", &Value::Null);
@@ -140,7 +140,7 @@ fn objection(_: &App, _: Split, report: &Value) -> Option<Objection> {
     })
 }
 
-fn render(app: &App, split: Split) -> Vec<Object> {
+fn render(app: &RoutedApp, split: Split) -> Vec<Object> {
     let copy = |body| app.object(APISIX_ROUTE, copy_name(app), body);
     let source = match source(app) {
         Ok(source) if split != Split::HandedBack => source,
@@ -156,14 +156,14 @@ fn render(app: &App, split: Split) -> Vec<Object> {
 }
 
 /// Another name for the copy of a rule, if APISIX would refuse the one that the controller makes of `name`.
-fn shortened_name(app: &App, name: &str) -> Option<String> {
+fn shortened_name(app: &RoutedApp, name: &str) -> Option<String> {
     let room = LONGEST_ROUTE_NAME.checked_sub(format!("{}_{}_", app.owner.namespace, copy_name(app)).len())?;
     // With less room, two rules might get one name. If APISIX refuses the long one, its objection stops the
     // release from advancing.
     (name.len() > room && room >= 6).then(|| format!("{:.room$}", short_hash(name)))
 }
 
-fn split_rule(app: &App, split: Split, mut rule: Value) -> Value {
+fn split_rule(app: &RoutedApp, split: Split, mut rule: Value) -> Value {
     rule["priority"] = json!(rank::raised_priority(app, &rule));
     if let Some(name) = rule["name"].as_str().and_then(|name| shortened_name(app, name)) {
         rule["name"] = json!(name);

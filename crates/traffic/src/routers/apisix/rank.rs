@@ -5,7 +5,7 @@ use serde_json::Value;
 use serin_api::{Claim, items};
 
 use super::{APISIX_ROUTE, leads_to_main, reference, rules};
-use crate::{App, routers::hosts};
+use crate::{RoutedApp, routers::hosts};
 
 const BASE_PRIORITY: i64 = 10_000;
 
@@ -15,14 +15,14 @@ fn priority(rule: &Value) -> i64 {
 
 /// The priority of `rule` in the copy. Rules keep their order, and one that is copied as it is stays just below the
 /// copy of a Canary that splits it.
-pub(super) fn raised_priority(app: &App, rule: &Value) -> i64 {
+pub(super) fn raised_priority(app: &RoutedApp, rule: &Value) -> i64 {
     priority(rule)
         .saturating_mul(2)
         .saturating_add(BASE_PRIORITY - i64::from(!leads_to_main(app, rule)))
 }
 
 /// The rules that lead to the main Service, and those that outrank a copied rule and would lose their requests to it.
-pub(super) fn rules_to_copy<'a>(app: &App, source: &'a Value) -> Vec<&'a Value> {
+pub(super) fn rules_to_copy<'a>(app: &RoutedApp, source: &'a Value) -> Vec<&'a Value> {
     let mut lowest_first = Vec::from_iter(rules(source));
     lowest_first.sort_by_key(|rule| priority(rule));
     let mut copied: Vec<&Value> = Vec::new();
@@ -78,7 +78,7 @@ fn match_same_requests(one: &Value, other: &Value) -> bool {
 /// Fails if the copy would take the requests of a rule in another route.
 ///
 /// Such a rule is not copied: if the controller rejected it, it would ignore our weights too.
-pub(super) fn validate_other_routes(app: &App, source: &Value) -> Result<(), String> {
+pub(super) fn validate_other_routes(app: &RoutedApp, source: &Value) -> Result<(), String> {
     let mut routes = hosts::found(app, APISIX_ROUTE);
     routes.remove(reference(app).name.as_str());
     routes.remove(super::copy_name(app).as_str());
@@ -115,7 +115,7 @@ pub(super) fn validate_other_routes(app: &App, source: &Value) -> Result<(), Str
 }
 
 /// Fails if another Canary splits one of our rules too. Only one of the two copies would get its requests.
-pub(super) fn validate_other_canaries(app: &App, source: &Value) -> Result<(), String> {
+pub(super) fn validate_other_canaries(app: &RoutedApp, source: &Value) -> Result<(), String> {
     let in_namespace = hosts::found(app, APISIX_ROUTE)
         .into_iter()
         .filter(|(name, _)| !name.contains('/'));

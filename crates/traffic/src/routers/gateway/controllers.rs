@@ -6,7 +6,7 @@ use serde_json::Value;
 use serin_api::{Objection, items, resources::Provider};
 
 use super::status;
-use crate::App;
+use crate::RoutedApp;
 
 const LINKERD: &str = "linkerd.io/policy-controller";
 const TRAEFIK: &str = "traefik.io/gateway-controller";
@@ -82,7 +82,7 @@ const UNSUPPORTED_FILTERS: [UnsupportedFilter; 7] = [
 ];
 
 /// The names of the controllers that serve any of the application's routes.
-fn controller_names<'a>(app: &App<'a>) -> Vec<&'a str> {
+fn controller_names<'a>(app: &RoutedApp<'a>) -> Vec<&'a str> {
     let routes = app.found.iter().filter_map(|(_, route)| route.as_ref().ok());
     routes
         .flat_map(|route| status::parents(app, route))
@@ -90,14 +90,14 @@ fn controller_names<'a>(app: &App<'a>) -> Vec<&'a str> {
         .collect()
 }
 
-pub(super) fn is_istio(app: &App) -> bool {
+pub(super) fn is_istio(app: &RoutedApp) -> bool {
     controller_names(app)
         .iter()
         .any(|controller| controller.starts_with("istio.io/"))
 }
 
-fn unsupported_filters(app: &App, filter: Filter) -> impl Iterator<Item = &'static UnsupportedFilter> {
-    let is_grpc = app.plan.routing.choice.provider == Provider::GatewayApiGrpc;
+fn unsupported_filters(app: &RoutedApp, filter: Filter) -> impl Iterator<Item = &'static UnsupportedFilter> {
+    let is_grpc = app.routing.choice.provider == Provider::GatewayApiGrpc;
     let controllers = controller_names(app);
     UNSUPPORTED_FILTERS.iter().filter(move |unsupported| {
         unsupported.filter == filter
@@ -107,12 +107,12 @@ fn unsupported_filters(app: &App, filter: Filter) -> impl Iterator<Item = &'stat
 }
 
 /// Whether `filter` can be written without failing requests. If not, it is left out and [`validate`] fails.
-pub(super) fn can_write_filter(app: &App, filter: Filter) -> bool {
+pub(super) fn can_write_filter(app: &RoutedApp, filter: Filter) -> bool {
     unsupported_filters(app, filter).all(|unsupported| unsupported.effect != FAILS_REQUESTS)
 }
 
-pub(super) fn validate(app: &App) -> Result<(), String> {
-    let (routing, service) = (&app.plan.routing, &app.plan.routing.service);
+pub(super) fn validate(app: &RoutedApp) -> Result<(), String> {
+    let (routing, service) = (app.routing, &app.routing.service);
     let asked = [
         ("analysis.mirror", Filter::Mirror, app.plan.rules.mirror.is_some()),
         (

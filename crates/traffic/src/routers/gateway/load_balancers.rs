@@ -6,7 +6,7 @@ use serin_api::{Kind, Lag, items};
 
 use super::{GRPC_ROUTE, HTTP_ROUTE, policies::TARGET_GROUP_CONFIGURATION, status};
 use crate::{
-    App, IN_ANY_NAMESPACE, Lookup,
+    IN_ANY_NAMESPACE, Lookup, RoutedApp,
     replaced::ReplacedAnnotation,
     routers::{
         existing,
@@ -20,13 +20,13 @@ const GKE: &str = "networking.gke.io/gateway";
 /// AWS refuses the whole Gateway for a greater weight.
 pub(in crate::routers) const MAX_WEIGHT: u64 = 999;
 
-fn is_served_by(app: &App, route: &Value, controller: &str) -> bool {
+fn is_served_by(app: &RoutedApp, route: &Value, controller: &str) -> bool {
     status::parents(app, route)
         .iter()
         .any(|parent| parent["controllerName"] == controller)
 }
 
-fn serves_any(app: &App, controller: &str) -> bool {
+fn serves_any(app: &RoutedApp, controller: &str) -> bool {
     let named = app.found.iter().filter_map(|(_, route)| route.as_ref().ok());
     let former = [HTTP_ROUTE, GRPC_ROUTE]
         .into_iter()
@@ -36,7 +36,7 @@ fn serves_any(app: &App, controller: &str) -> bool {
 }
 
 /// They apply new routes and pods some time after they report them. GKE gives every pod a readiness gate.
-pub(in crate::routers) fn lag(app: &App) -> Option<Lag> {
+pub(in crate::routers) fn lag(app: &RoutedApp) -> Option<Lag> {
     [(AWS, Lag::AWS), (GKE, Lag::LOAD_BALANCER)]
         .into_iter()
         .find(|(name, _)| serves_any(app, name))
@@ -44,7 +44,7 @@ pub(in crate::routers) fn lag(app: &App) -> Option<Lag> {
 }
 
 /// By default AWS's controller targets node ports, and fails the whole Gateway for a Service that has none.
-pub(in crate::routers) fn validate(app: &App) -> Result<(), String> {
+pub(in crate::routers) fn validate(app: &RoutedApp) -> Result<(), String> {
     let has_node_ports = app
         .services
         .main
@@ -76,7 +76,7 @@ fn backend_key(namespace: Option<&str>, service: &str) -> String {
 }
 
 /// Asks for the routes to the main Service, of the kinds that are known to be served.
-pub(in crate::routers) fn lookups(app: &App) -> Vec<Lookup> {
+pub(in crate::routers) fn lookups(app: &RoutedApp) -> Vec<Lookup> {
     let is_used = |kind: &Kind| {
         app.references()
             .iter()
@@ -92,10 +92,10 @@ pub(in crate::routers) fn lookups(app: &App) -> Vec<Lookup> {
 }
 
 /// Fails if a load balancer has a rule for the main Service that would get no overlap.
-pub(in crate::routers) fn validate_other_routes(app: &App) -> Result<(), String> {
+pub(in crate::routers) fn validate_other_routes(app: &RoutedApp) -> Result<(), String> {
     for lookup in lookups(app) {
         for (name, route) in app.answer_to(&lookup) {
-            let is_generated = app.plan.binding.routes.is_empty() && name == app.main();
+            let is_generated = app.routing.routes.is_empty() && name == app.main();
             let is_served = is_served_by(app, route, AWS) || is_served_by(app, route, GKE);
             if is_served && !is_generated && !existing::unsplit_rules(app, lookup.kind, name, route).is_empty() {
                 overlap::refuse_route_without_overlap(
@@ -111,7 +111,7 @@ pub(in crate::routers) fn validate_other_routes(app: &App) -> Result<(), String>
 }
 
 /// The target groups that `route` is to have now, if a load balancer serves it.
-pub(in crate::routers) fn target_groups(app: &App, route: &Value, goal: RouteGoal) -> Option<TargetGroups> {
+pub(in crate::routers) fn target_groups(app: &RoutedApp, route: &Value, goal: RouteGoal) -> Option<TargetGroups> {
     if !is_served_by(app, route, AWS) && !is_served_by(app, route, GKE) {
         return None;
     }
@@ -138,13 +138,17 @@ fn weight(backend: &Value) -> u64 {
     backend["weight"].as_u64().unwrap_or(1)
 }
 
-fn is_pair_at(app: &App, backends: &[Value], at: usize) -> bool {
+fn is_pair_at(app: &RoutedApp, backends: &[Value], at: usize) -> bool {
     let [stable, candidate] = app.sides();
     matches!(backends.get(at..at + 2), Some([first, second]) if first["name"] == stable && second["name"] == candidate)
 }
 
 /// `backends`, with the main Service after each pair of sides if `groups` has both.
-pub(in crate::routers) fn overlapped(app: &App, mut backends: Vec<Value>, groups: Option<TargetGroups>) -> Vec<Value> {
+pub(in crate::routers) fn overlapped(
+    app: &RoutedApp,
+    mut backends: Vec<Value>,
+    groups: Option<TargetGroups>,
+) -> Vec<Value> {
     let Some(TargetGroups::Both { serving, .. }) = groups else {
         return backends;
     };
@@ -166,7 +170,7 @@ pub(in crate::routers) fn overlapped(app: &App, mut backends: Vec<Value>, groups
 }
 
 /// `backends` without such an overlap. The stable side gets any weight that the main Service had.
-pub(in crate::routers) fn without_overlap(app: &App, mut backends: Vec<Value>) -> Vec<Value> {
+pub(in crate::routers) fn without_overlap(app: &RoutedApp, mut backends: Vec<Value>) -> Vec<Value> {
     for at in (0..backends.len()).rev() {
         if is_pair_at(app, &backends, at) && backends.get(at + 2).is_some_and(|it| it["name"] == app.main()) {
             let main = backends.remove(at + 2);

@@ -21,7 +21,7 @@ use super::{
     overlap::{RouteGoal, TargetGroups},
 };
 use crate::{
-    App, Object,
+    Object, RoutedApp,
     lanes::{Backend, Lane, RenderedClause, render_match},
     replaced::ReplacedAnnotation,
 };
@@ -68,7 +68,7 @@ pub(super) const V1: Router = Router {
     },
     kinds: &[HTTP_ROUTE],
     references: |app| {
-        app.router()
+        app.router
             .kinds
             .iter()
             .map(|kind| app.reference(*kind, app.main()))
@@ -170,7 +170,7 @@ pub(super) fn named_test(name: &str, test: &Test) -> Value {
 
 /// A controller's objection to the route, or the copy of a policy, in `report`.
 pub(super) fn objection(
-    app: &App,
+    app: &RoutedApp,
     split: Split,
     report: &Value,
     is_ignored: impl Fn(&status::Flaw, &Value) -> bool,
@@ -184,7 +184,7 @@ pub(super) fn objection(
 }
 
 /// The route leads to the sides only if the load balancer can reach them. Otherwise its other routes would fail too.
-fn goal(app: &App, split: Split) -> RouteGoal {
+fn goal(app: &RoutedApp, split: Split) -> RouteGoal {
     if load_balancers::validate(app).is_ok() {
         RouteGoal::Split(split)
     } else {
@@ -192,12 +192,12 @@ fn goal(app: &App, split: Split) -> RouteGoal {
     }
 }
 
-fn target_groups(app: &App, split: Split) -> Option<TargetGroups> {
+fn target_groups(app: &RoutedApp, split: Split) -> Option<TargetGroups> {
     let (_, route) = app.found.first()?;
     load_balancers::target_groups(app, route.as_ref().ok()?, goal(app, split))
 }
 
-fn render(app: &App, split: Split, kind: Kind, syntax: &MatchSyntax) -> Vec<Object> {
+fn render(app: &RoutedApp, split: Split, kind: Kind, syntax: &MatchSyntax) -> Vec<Object> {
     let route = match target_groups(app, split) {
         None => app.main_route(kind, spec(app, split, None, syntax)),
         Some(groups) => {
@@ -210,8 +210,8 @@ fn render(app: &App, split: Split, kind: Kind, syntax: &MatchSyntax) -> Vec<Obje
     [route].into_iter().chain(existing::render_all(app, split)).collect()
 }
 
-fn spec(app: &App, split: Split, groups: Option<TargetGroups>, syntax: &MatchSyntax) -> Value {
-    let service = &app.plan.routing.service;
+fn spec(app: &RoutedApp, split: Split, groups: Option<TargetGroups>, syntax: &MatchSyntax) -> Value {
+    let service = &app.routing.service;
     let parents = service.gateway_refs.iter().flatten().map(|parent| {
         let mut reference = json!(parent);
         // Every mesh knows the core group by its empty name, and Istio by no other.
@@ -267,7 +267,7 @@ fn service_ref(name: &str, port: u64) -> Value {
     json!({"group": "", "kind": "Service", "name": name, "port": port})
 }
 
-fn backend(app: &App, backend: &Backend) -> Value {
+fn backend(app: &RoutedApp, backend: &Backend) -> Value {
     let mut reference = service_ref(&backend.service, backend.port);
     reference["weight"] = json!(backend.weight);
     if can_write_filter(app, Filter::OnBackend) {
@@ -276,8 +276,8 @@ fn backend(app: &App, backend: &Backend) -> Value {
     reference
 }
 
-fn filters(app: &App, lane: &Lane) -> Vec<Value> {
-    let routing = &app.plan.routing;
+fn filters(app: &RoutedApp, lane: &Lane) -> Vec<Value> {
+    let routing = app.routing;
     let headers = routing.service.headers.clone().unwrap_or_default();
     let mirror = |settings: Value| json!({"type": "RequestMirror", "requestMirror": settings});
     let permanent = routing

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use serin_api::{Claim, Kind, Side, items, items_mut};
 
 use super::GROUP;
-use crate::{App, Lookup, Object, lookup::LookupKeys, object::Body, services};
+use crate::{Lookup, Object, RoutedApp, lookup::LookupKeys, object::Body, services};
 
 const fn gke(name: &'static str, plural: &'static str) -> Kind {
     Kind::mesh("networking.gke.io", "v1", name, plural)
@@ -76,14 +76,14 @@ fn targets(policy: &Value) -> Vec<String> {
     all.filter_map(service_in).map(str::to_owned).collect()
 }
 
-pub(super) fn lookups(app: &App) -> Vec<Lookup> {
+pub(super) fn lookups(app: &RoutedApp) -> Vec<Lookup> {
     let services = || app.sides().into_iter().chain([app.main().to_owned()]);
     KEYS.iter()
         .flat_map(|&(kind, _)| services().map(move |key| Lookup::new(kind, key)))
         .collect()
 }
 
-pub(super) fn copies(app: &App) -> Vec<Object> {
+pub(super) fn copies(app: &RoutedApp) -> Vec<Object> {
     let for_kind = |kind| {
         [Side::Stable, Side::Candidate]
             .into_iter()
@@ -92,7 +92,7 @@ pub(super) fn copies(app: &App) -> Vec<Object> {
     KEYS.iter().flat_map(|&(kind, _)| for_kind(kind)).collect()
 }
 
-fn copies_for(app: &App, kind: Kind, side: Side) -> Vec<Object> {
+fn copies_for(app: &RoutedApp, kind: Kind, side: Side) -> Vec<Object> {
     let service = app.plan.binding.service_of(side);
     let attached = app.looked_up(kind, &service);
     // Two policies on one Service conflict, and the user's own is the one that they mean.
@@ -119,7 +119,7 @@ fn copies_for(app: &App, kind: Kind, side: Side) -> Vec<Object> {
 }
 
 /// `spec`, for `side` alone.
-fn retargeted(app: &App, spec: &Value, side: Side) -> Value {
+fn retargeted(app: &RoutedApp, spec: &Value, side: Side) -> Value {
     let moved = |target: &Value| {
         let mut target = target.clone();
         target["name"] = json!(app.plan.binding.service_of(side));

@@ -3,7 +3,7 @@
 use serde_json::Value;
 use serin_api::{Objection, items};
 
-use crate::{App, acceptance};
+use crate::{RoutedApp, acceptance};
 
 /// A condition by which a controller says that a part of an accepted route does not work.
 pub(in crate::routers) struct Flaw {
@@ -41,7 +41,7 @@ const FLAWS: [Flaw; 4] = [
 /// The current entries of a route's status: for each parent that it names, those on the latest generation.
 ///
 /// Nobody clears the entry for a former parent, or that of a controller which has been removed.
-pub(super) fn parents<'a>(app: &App, route: &'a Value) -> Vec<&'a Value> {
+pub(super) fn parents<'a>(app: &RoutedApp, route: &'a Value) -> Vec<&'a Value> {
     let is_same = |one: &Value, other: &Value| {
         let namespace = |it: &Value| it["namespace"].as_str().unwrap_or(&app.owner.namespace).to_owned();
         ["name", "sectionName"].iter().all(|field| one[field] == other[field]) && namespace(one) == namespace(other)
@@ -66,7 +66,7 @@ pub(super) fn parents<'a>(app: &App, route: &'a Value) -> Vec<&'a Value> {
 }
 
 /// Each flaw that is reported of `route`, with the condition that reports it.
-pub(in crate::routers) fn flaws<'a>(app: &App, route: &'a Value) -> Vec<(&'static Flaw, &'a Value)> {
+pub(in crate::routers) fn flaws<'a>(app: &RoutedApp, route: &'a Value) -> Vec<(&'static Flaw, &'a Value)> {
     let conditions = parents(app, route)
         .into_iter()
         .flat_map(|parent| items(&parent["conditions"]));
@@ -82,7 +82,7 @@ pub(in crate::routers) fn flaws<'a>(app: &App, route: &'a Value) -> Vec<(&'stati
 
 /// The parents' objection to the route in `report`, leaving out the flaws for which `is_ignored` is true.
 pub(in crate::routers) fn objection(
-    app: &App,
+    app: &RoutedApp,
     report: &Value,
     is_ignored: impl Fn(&Flaw, &Value) -> bool,
 ) -> Option<Objection> {

@@ -3,26 +3,26 @@
 use serde_json::Value;
 use serin_api::{Clause, Match, Part, items};
 
-use crate::App;
+use crate::RoutedApp;
 
 /// Stands for every sidecar and waypoint.
 pub(super) const MESH: &str = "mesh";
 
-fn gateways<'a>(app: &'a App) -> &'a [String] {
-    app.plan.routing.service.gateways.as_deref().unwrap_or_default()
+fn gateways<'a>(app: &'a RoutedApp) -> &'a [String] {
+    app.routing.service.gateways.as_deref().unwrap_or_default()
 }
 
 /// A delegate's callers are those of its root, which may be any.
-pub(super) fn is_delegate(app: &App) -> bool {
-    app.plan.routing.service.delegation == Some(true)
+pub(super) fn is_delegate(app: &RoutedApp) -> bool {
+    app.routing.service.delegation == Some(true)
 }
 
-pub(super) fn serves_gateways(app: &App) -> bool {
+pub(super) fn serves_gateways(app: &RoutedApp) -> bool {
     is_delegate(app) || gateways(app).iter().any(|gateway| gateway != MESH)
 }
 
 /// Whether calls to the main Service itself follow the VirtualService.
-pub(super) fn serves_mesh(app: &App) -> bool {
+pub(super) fn serves_mesh(app: &RoutedApp) -> bool {
     let gateways = gateways(app);
     !is_delegate(app) && (gateways.is_empty() || gateways.iter().any(|gateway| gateway == MESH))
 }

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use serin_api::{Claim, go_json, items, items_mut, short_hash};
 
 use super::DESTINATION_RULE;
-use crate::{App, Lookup, Object, object::Body, original::Original};
+use crate::{Lookup, Object, RoutedApp, object::Body, original::Original};
 
 /// The key of every host with a wildcard.
 const WILDCARD: &str = "*";
@@ -55,7 +55,7 @@ pub(super) fn keys(rule: &Value) -> Vec<String> {
     vec![key.to_owned()]
 }
 
-pub(super) fn lookups(app: &App) -> Vec<Lookup> {
+pub(super) fn lookups(app: &RoutedApp) -> Vec<Lookup> {
     let keys = app
         .sides()
         .into_iter()
@@ -76,25 +76,25 @@ fn in_root(key: &str) -> Lookup {
     }
 }
 
-fn has_policy(app: &App) -> bool {
-    app.plan.routing.service.traffic_policy.is_some()
+fn has_policy(app: &RoutedApp) -> bool {
+    app.routing.service.traffic_policy.is_some()
 }
 
 /// `clusterset.local` is another service.
-fn is_full_name(app: &App, host: &str, service: &str) -> bool {
+fn is_full_name(app: &RoutedApp, host: &str, service: &str) -> bool {
     let domain = host.strip_prefix(&format!("{service}.{}.svc.", app.owner.namespace));
     domain.is_some_and(|domain| domain != "clusterset.local")
 }
 
 /// The namespace's rules that name `service`. Istio completes only a host with no dot.
-fn rules_for<'a>(app: &'a App, service: &str) -> Vec<&'a Rule> {
+fn rules_for<'a>(app: &'a RoutedApp, service: &str) -> Vec<&'a Rule> {
     let rules = app.looked_up(DESTINATION_RULE, service).iter();
     rules
         .filter(|(_, rule)| host(rule) == service || is_full_name(app, host(rule), service))
         .collect()
 }
 
-fn root_rules_for<'a>(app: &'a App, service: &'a str) -> impl Iterator<Item = &'a Rule> {
+fn root_rules_for<'a>(app: &'a RoutedApp, service: &'a str) -> impl Iterator<Item = &'a Rule> {
     let rules = if app.owner.namespace == ROOT_NAMESPACE {
         &[]
     } else {
@@ -106,7 +106,7 @@ fn root_rules_for<'a>(app: &'a App, service: &'a str) -> impl Iterator<Item = &'
 }
 
 /// Those of these wildcard rules that cover the main Service, the most specific first.
-fn covering<'a>(app: &App, wildcards: &'a [Rule]) -> Vec<&'a Rule> {
+fn covering<'a>(app: &RoutedApp, wildcards: &'a [Rule]) -> Vec<&'a Rule> {
     let covers = |rule: &&Rule| {
         let suffix = host(&rule.1).trim_start_matches('*');
         let domain = suffix.split_once(".svc.").map_or("cluster.local", |(_, domain)| domain);
@@ -118,7 +118,7 @@ fn covering<'a>(app: &App, wildcards: &'a [Rule]) -> Vec<&'a Rule> {
 }
 
 /// The user's rules that the sides' are made from, by the callers that they are for.
-fn sources<'a>(app: &'a App) -> BTreeMap<Scope, Vec<&'a Rule>> {
+fn sources<'a>(app: &'a RoutedApp) -> BTreeMap<Scope, Vec<&'a Rule>> {
     let wildcards = covering(app, app.looked_up(DESTINATION_RULE, WILDCARD));
     let mut most_specific = rules_for(app, app.main());
     if most_specific.is_empty()
@@ -155,12 +155,12 @@ fn policy_of((_, rule): &Rule) -> &Value {
     &rule["spec"]["trafficPolicy"]
 }
 
-pub(super) fn validate(app: &App) -> Result<(), String> {
+pub(super) fn validate(app: &RoutedApp) -> Result<(), String> {
     validate_sources(app).and(validate_root_callers(app))
 }
 
 /// A rule for some callers of the root namespace, such as its gateway, cannot be copied from this one.
-fn validate_root_callers(app: &App) -> Result<(), String> {
+fn validate_root_callers(app: &RoutedApp) -> Result<(), String> {
     let [stable, candidate] = app.sides();
     for rule in root_rules_for(app, app.main()) {
         let has_equivalent = |side: &str| root_rules_for(app, side).any(|other| Scope::of(other) == Scope::of(rule));
@@ -177,7 +177,7 @@ fn validate_root_callers(app: &App) -> Result<(), String> {
     Ok(())
 }
 
-fn validate_sources(app: &App) -> Result<(), String> {
+fn validate_sources(app: &RoutedApp) -> Result<(), String> {
     let sources = sources(app);
     if let Some((name, _)) = sources.values().flatten().find(|(name, _)| app.sides().contains(name)) {
         return Err(format!(
@@ -202,7 +202,7 @@ fn validate_sources(app: &App) -> Result<(), String> {
     Ok(())
 }
 
-pub(super) fn render(app: &App) -> Vec<Object> {
+pub(super) fn render(app: &RoutedApp) -> Vec<Object> {
     // With conflicting sources nothing is rendered, so the sides keep the rules that they have.
     if validate_sources(app).is_err() {
         return Vec::new();
@@ -211,7 +211,7 @@ pub(super) fn render(app: &App) -> Vec<Object> {
 }
 
 /// The rules to write come before those to delete, so that a side is never without its policy.
-fn for_side(app: &App, side: &str) -> Vec<Object> {
+fn for_side(app: &RoutedApp, side: &str) -> Vec<Object> {
     let live = rules_for(app, side);
     let host_only = json!({"host": side});
     let is_users = |(_, rule): &&Rule| Claim::of(rule).is_none() && users_spec(rule) != host_only;
@@ -264,14 +264,14 @@ fn name(side: &str, scope: &Scope, has_general: bool) -> String {
 }
 
 /// Subsets are left out, since no route leads to a subset of a side.
-fn spec(app: &App, side: &str, sources: &[&Rule]) -> Value {
+fn spec(app: &RoutedApp, side: &str, sources: &[&Rule]) -> Value {
     let source = sources
         .iter()
         .find(|rule| !policy_of(rule).is_null())
         .or(sources.first());
     let source = source.map_or(&Value::Null, |(_, rule)| &rule["spec"]);
     let mut policy = source["trafficPolicy"].clone();
-    let canary_policy = json!(app.plan.routing.service.traffic_policy);
+    let canary_policy = json!(app.routing.service.traffic_policy);
     merge_policy(&mut policy, &canary_policy);
     // A port's entry replaces the whole policy for that port.
     for entry in items_mut(policy.get_mut("portLevelSettings")).filter(|entry| entry["port"]["number"] == app.port()) {

@@ -14,7 +14,7 @@ use self::virtual_service::{
     http_route, render_http_clause, render_tcp_clause, tcp_route, validate_audience, validate_delegation,
 };
 use super::{ROUTER_DEFAULTS, Router, WEIGHTS_ONLY};
-use crate::App;
+use crate::RoutedApp;
 
 pub(super) const VIRTUAL_SERVICE: Kind = Kind {
     fallbacks: &["v1", "v1alpha3"],
@@ -89,6 +89,6 @@ fn is_read_on_a_service(key: &str) -> bool {
 }
 
 /// Whether this annotation may hide a side from the Canary's own gateways, which never need to see the main Service.
-pub(crate) fn hides_from_gateways(app: &App, key: &str) -> bool {
+pub(crate) fn hides_from_gateways(app: &RoutedApp, key: &str) -> bool {
     key == EXPORT_TO && callers::serves_gateways(app)
 }

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use serin_api::{Clause, Match, Part, Side, Test};
 
 use super::callers::{MESH, admits_mesh, field, is_about_caller, serves_gateways, serves_mesh};
-use crate::{App, lanes::Lane, ports};
+use crate::{RoutedApp, lanes::Lane, ports};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Port {
@@ -24,7 +24,7 @@ impl Port {
 }
 
 /// The routes for `lane`. Where gateways and the mesh share it, the mesh's calls to other ports get a route before it.
-pub(super) fn by_port(app: &App, lane: Lane) -> Vec<(Lane, Port)> {
+pub(super) fn by_port(app: &RoutedApp, lane: Lane) -> Vec<(Lane, Port)> {
     if !serves_gateways(app) || !may_have_several(app) {
         return vec![(lane, Port::Called)];
     }
@@ -51,13 +51,13 @@ pub(super) fn by_port(app: &App, lane: Lane) -> Vec<(Lane, Port)> {
 }
 
 /// Under `portDiscovery`, any revision may add a port.
-fn may_have_several(app: &App) -> bool {
+fn may_have_several(app: &RoutedApp) -> bool {
     let has_several = |side| ports::of_side(app, side).len() > 1;
     app.plan.service.port_discovery || has_several(Side::Stable) || has_several(Side::Candidate)
 }
 
 /// The TCP ports of the main Service, but for the one that `lane` leads to.
-fn other_ports(app: &App, lane: &Lane) -> Vec<u64> {
+fn other_ports(app: &RoutedApp, lane: &Lane) -> Vec<u64> {
     let ports = ports::of_main(app, None);
     let numbers = ports
         .iter()

@@ -8,7 +8,7 @@ use serin_api::{Objection, Split, items};
 
 use super::VIRTUAL_SERVICE;
 use crate::{
-    App,
+    RoutedApp,
     acceptance::{explanation, is_older_generation},
 };
 
@@ -19,7 +19,7 @@ const INVALID: &str = "IST0106";
 /// port. A subset with no pods can only be in a rule of the user's.
 const HARMLESS_CODES: [&str; 2] = ["IST0112", "IST0173"];
 
-pub(super) fn objection(_: &App, _: Split, report: &Value) -> Option<Objection> {
+pub(super) fn objection(_: &RoutedApp, _: Split, report: &Value) -> Option<Objection> {
     let status = current_status(report)?;
     let errors = items(&status["validationMessages"]).filter(|message| message["level"] == "ERROR");
     let codes = errors
@@ -29,7 +29,7 @@ pub(super) fn objection(_: &App, _: Split, report: &Value) -> Option<Objection> 
 }
 
 /// An error on a VirtualService of the user's does not say which rule it is about, and most are not ours.
-pub(in crate::routers) fn objection_to_users(app: &App, split: Split, report: &Value) -> Option<Objection> {
+pub(in crate::routers) fn objection_to_users(app: &RoutedApp, split: Split, report: &Value) -> Option<Objection> {
     if report["kind"] == VIRTUAL_SERVICE.name {
         distribution_objection(current_status(report)?)
     } else {

@@ -9,7 +9,7 @@ use super::{
     ports::{Port, by_port},
 };
 use crate::{
-    App, Object,
+    Object, RoutedApp,
     lanes::{Backend, Lane, RenderedClause, render_match},
 };
 
@@ -80,8 +80,13 @@ fn render_connection_clause(Clause { part, test, .. }: &Clause) -> Option<Render
     }
 }
 
-pub(super) fn render(app: &App, split: Split, protocol: &str, route: fn(&App, &Lane, Port) -> Value) -> Vec<Object> {
-    let service = &app.plan.routing.service;
+pub(super) fn render(
+    app: &RoutedApp,
+    split: Split,
+    protocol: &str,
+    route: fn(&RoutedApp, &Lane, Port) -> Value,
+) -> Vec<Object> {
+    let service = &app.routing.service;
     let lanes = app.lanes(split).into_iter().flat_map(|lane| by_port(app, lane));
     let mut spec = json!({protocol: Vec::from_iter(lanes.map(|(lane, port)| route(app, &lane, port)))});
     if !is_delegate(app) {
@@ -99,8 +104,8 @@ pub(super) fn render(app: &App, split: Split, protocol: &str, route: fn(&App, &L
     vec![app.main_route(VIRTUAL_SERVICE, spec)]
 }
 
-pub(super) fn http_route(app: &App, lane: &Lane, port: Port) -> Value {
-    let routing = &app.plan.routing;
+pub(super) fn http_route(app: &RoutedApp, lane: &Lane, port: Port) -> Value {
+    let routing = app.routing;
     let service = &routing.service;
     let mut route = json!({
         "match": matches(lane, |name| json!({"name": name}), render_http_clause),
@@ -121,7 +126,7 @@ pub(super) fn http_route(app: &App, lane: &Lane, port: Port) -> Value {
     route
 }
 
-pub(super) fn tcp_route(_: &App, lane: &Lane, port: Port) -> Value {
+pub(super) fn tcp_route(_: &RoutedApp, lane: &Lane, port: Port) -> Value {
     json!({"match": matches(lane, |_| json!({}), render_tcp_clause), "route": destinations(lane, port)})
 }
 

@@ -4,7 +4,7 @@ use serde_json::Value;
 use serin_api::{Clause, Kind, items};
 
 use super::callers::{admits_mesh, is_about_caller, serves_mesh};
-use crate::{App, Lookup, services::inherited_by_sides};
+use crate::{Lookup, RoutedApp, services::inherited_by_sides};
 
 const USE_WAYPOINT: &str = "istio.io/use-waypoint";
 
@@ -21,7 +21,7 @@ pub(super) const POLICIES: [Kind; 2] = [
     security("RequestAuthentication", "requestauthentications"),
 ];
 
-pub(in crate::routers) fn lookups(app: &App) -> Vec<Lookup> {
+pub(in crate::routers) fn lookups(app: &RoutedApp) -> Vec<Lookup> {
     // An operator for some namespaces may not read Namespaces.
     let needs_namespace = clause_about_caller(app).is_some() && !app.settings.is_namespaced;
     let namespace = needs_namespace.then(|| Lookup::new(Kind::NAMESPACE, app.owner.namespace.clone()));
@@ -38,7 +38,7 @@ pub(super) fn enrolled_namespace(namespace: &Value) -> Vec<String> {
 }
 
 /// A Canary that already serves goes on without permission to read policies, unless it is known to have a waypoint.
-fn policy_lookups(app: &App) -> Vec<Lookup> {
+fn policy_lookups(app: &RoutedApp) -> Vec<Lookup> {
     if !app.is_new() && waypoint(app).is_none() {
         return Vec::new();
     }
@@ -58,7 +58,7 @@ pub(super) fn targeted_services(policy: &Value) -> Vec<String> {
         .collect()
 }
 
-pub(in crate::routers) fn validate(app: &App) -> Result<(), String> {
+pub(in crate::routers) fn validate(app: &RoutedApp) -> Result<(), String> {
     if let Some((clause, waypoint)) = clause_about_caller(app).zip(waypoint(app)) {
         return Err(format!(
             "{} cannot be tested behind waypoint {waypoint}, which does not know the calling pod; match on a header",
@@ -69,7 +69,7 @@ pub(in crate::routers) fn validate(app: &App) -> Result<(), String> {
 }
 
 /// A gateway's requests, and anyone's call to a side by name, never pass the main Service's policies.
-fn validate_policies(app: &App, kind: Kind) -> Result<(), String> {
+fn validate_policies(app: &RoutedApp, kind: Kind) -> Result<(), String> {
     let [stable, candidate] = app.sides();
     let without_targets = |policy: &Value| {
         let mut spec = policy["spec"].as_object().cloned().unwrap_or_default();
@@ -94,8 +94,8 @@ fn validate_policies(app: &App, kind: Kind) -> Result<(), String> {
 
 /// The first condition on a caller in the mesh. A waypoint drops a match on labels, and takes its own namespace for
 /// the caller's.
-fn clause_about_caller<'a>(app: &'a App) -> Option<&'a Clause> {
-    let routing = &app.plan.routing;
+fn clause_about_caller<'a>(app: &'a RoutedApp) -> Option<&'a Clause> {
+    let routing = app.routing;
     let entries = routing
         .requests
         .iter()
@@ -107,7 +107,7 @@ fn clause_about_caller<'a>(app: &'a App) -> Option<&'a Clause> {
 }
 
 /// The main Service's label overrides its namespace's.
-fn waypoint(app: &App) -> Option<String> {
+fn waypoint(app: &RoutedApp) -> Option<String> {
     let namespace = app.looked_up(Kind::NAMESPACE, &app.owner.namespace).first();
     let of_namespace = namespace.and_then(|(_, namespace)| namespace["metadata"]["labels"][USE_WAYPOINT].as_str());
     let name = inherited_by_sides(app)

@@ -5,7 +5,7 @@ use serin_api::{Capabilities, Clause, Field, Kind, Part, Side, Split, items};
 
 use super::{LOOKUP_KEYS, MESH, TRAFFIC_ROUTE, mesh, modes, namespaced, policies, side_metadata, traffic_route};
 use crate::{
-    App, Lookup, Object,
+    Lookup, Object, RoutedApp,
     lanes::{Backend, RenderedClause, render_match},
     object::Body,
     routers::{ROUTER_DEFAULTS, Router, WEIGHTS_ONLY, gateway::named_test},
@@ -37,7 +37,7 @@ const MESH_HTTP_ROUTE: Kind = namespaced("MeshHTTPRoute", "meshhttproutes");
 
 const HTTP_PROTOCOLS: [&str; 3] = ["http", "http2", "grpc"];
 
-fn lookups(app: &App) -> Vec<Lookup> {
+fn lookups(app: &RoutedApp) -> Vec<Lookup> {
     let mut lookups = policies::lookups(app);
     lookups.push(modes::lookup(modes::WITHOUT_MESH_SERVICES));
     // The mesh's TrafficRoutes only matter before our route exists, since it has displaced them by then.
@@ -52,7 +52,7 @@ fn lookups(app: &App) -> Vec<Lookup> {
     lookups
 }
 
-fn validate_references(app: &App) -> Result<(), String> {
+fn validate_references(app: &RoutedApp) -> Result<(), String> {
     if modes::mesh_has_mode(app, mesh(app), modes::WITHOUT_MESH_SERVICES) {
         let mesh = mesh(app);
         return Err(format!(
@@ -64,7 +64,7 @@ fn validate_references(app: &App) -> Result<(), String> {
     policies::validate(app)
 }
 
-fn validate_traffic_routes(app: &App) -> Result<(), String> {
+fn validate_traffic_routes(app: &RoutedApp) -> Result<(), String> {
     let mut routes = app.looked_up(TRAFFIC_ROUTE, mesh(app)).iter();
     match routes.find(|(_, route)| traffic_route::has_effect(route)) {
         Some((name, _)) => Err(format!(
@@ -77,7 +77,7 @@ fn validate_traffic_routes(app: &App) -> Result<(), String> {
 }
 
 /// Kuma silently skips a backend that it takes for TCP. A MeshService's protocol comes from `appProtocol` alone.
-fn validate_protocol(app: &App) -> Result<(), String> {
+fn validate_protocol(app: &RoutedApp) -> Result<(), String> {
     let is_http = |side| {
         HTTP_PROTOCOLS
             .iter()
@@ -102,7 +102,7 @@ fn render_clause(Clause { part, test, .. }: &Clause) -> Option<RenderedClause> {
     }
 }
 
-fn render(app: &App, split: Split) -> Vec<Object> {
+fn render(app: &RoutedApp, split: Split) -> Vec<Object> {
     if split == Split::HandedBack || validate_traffic_routes(app).is_err() {
         return vec![app.object(MESH_HTTP_ROUTE, app.main(), Body::Absent)];
     }
@@ -125,7 +125,7 @@ fn render(app: &App, split: Split) -> Vec<Object> {
 }
 
 /// Kuma knows a port by its name, which an adopted Service keeps, or by its number if it has none.
-fn section(app: &App) -> String {
+fn section(app: &RoutedApp) -> String {
     let service = app
         .find(&app.reference(Kind::SERVICE, app.main()), "service")
         .unwrap_or(&Value::Null);

@@ -8,7 +8,7 @@ mod traffic_route;
 use serin_api::Kind;
 
 pub(super) use self::{mesh_http_route::ROUTER as MESH_HTTP_ROUTES, traffic_route::ROUTER as TRAFFIC_ROUTES};
-use crate::{App, lookup::LookupKeys};
+use crate::{RoutedApp, lookup::LookupKeys};
 
 /// On a Canary it names the mesh. On a MeshHTTPRoute or a Service it is a label.
 pub(super) const MESH: &str = "kuma.io/mesh";
@@ -42,11 +42,11 @@ const fn cluster_scoped(name: &'static str, plural: &'static str) -> Kind {
     }
 }
 
-fn mesh<'a>(app: &App<'a>) -> &'a str {
+fn mesh<'a>(app: &RoutedApp<'a>) -> &'a str {
     app.annotations[MESH].as_str().unwrap_or("default")
 }
 
-fn service_tag(app: &App, service: &str) -> String {
+fn service_tag(app: &RoutedApp, service: &str) -> String {
     format!("{service}_{}_svc_{}", app.owner.namespace, app.port())
 }
 

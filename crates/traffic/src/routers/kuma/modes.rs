@@ -4,7 +4,7 @@ use serde_json::Value;
 use serin_api::Kind;
 
 use super::cluster_scoped;
-use crate::{App, Lookup};
+use crate::{Lookup, RoutedApp};
 
 pub(super) const MESH_KIND: Kind = cluster_scoped("Mesh", "meshes");
 
@@ -24,6 +24,6 @@ pub(super) fn lookup(mode: &str) -> Lookup {
     Lookup::new(MESH_KIND, mode.to_owned())
 }
 
-pub(super) fn mesh_has_mode(app: &App, mesh: &str, mode: &str) -> bool {
+pub(super) fn mesh_has_mode(app: &RoutedApp, mesh: &str, mode: &str) -> bool {
     app.looked_up(MESH_KIND, mode).iter().any(|(name, _)| name == mesh)
 }

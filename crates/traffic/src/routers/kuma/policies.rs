@@ -9,7 +9,7 @@ use serde_json::Value;
 use serin_api::{Kind, LabelMap, Side, items, label_map};
 
 use super::{MESH, SERVICE_TAG, cluster_scoped, mesh, namespaced, service_tag};
-use crate::{App, Lookup};
+use crate::{Lookup, RoutedApp};
 
 pub(super) const KINDS: [Kind; 5] = [
     namespaced("MeshTrafficPermission", "meshtrafficpermissions"),
@@ -59,7 +59,7 @@ fn application(value: &str) -> &str {
     name
 }
 
-fn own_keys<'a>(app: &'a App) -> BTreeSet<&'a str> {
+fn own_keys<'a>(app: &'a RoutedApp) -> BTreeSet<&'a str> {
     app.selector
         .map(|selector| selector.value.as_str())
         .into_iter()
@@ -68,7 +68,7 @@ fn own_keys<'a>(app: &'a App) -> BTreeSet<&'a str> {
         .collect()
 }
 
-pub(super) fn lookups(app: &App) -> Vec<Lookup> {
+pub(super) fn lookups(app: &RoutedApp) -> Vec<Lookup> {
     let keys = own_keys(app);
     let mut lookups = Vec::new();
     for (kind, key) in KINDS
@@ -87,7 +87,7 @@ pub(super) fn lookups(app: &App) -> Vec<Lookup> {
     lookups
 }
 
-pub(super) fn validate(app: &App) -> Result<(), String> {
+pub(super) fn validate(app: &RoutedApp) -> Result<(), String> {
     for kind in KINDS {
         let found = app
             .looked_up
@@ -132,7 +132,7 @@ fn other_fields(policy: &Value, role: SelectorRole) -> Vec<&Value> {
     fields.iter().map(|field| &policy["spec"][field]).collect()
 }
 
-fn required_selectors(app: &App) -> Vec<RequiredSelector> {
+fn required_selectors(app: &RoutedApp) -> Vec<RequiredSelector> {
     let [stable, candidate] = app.sides();
     let require = |role, tag: &str, value: &str, side_value: &str| RequiredSelector {
         role,
@@ -164,7 +164,7 @@ fn required_selectors(app: &App) -> Vec<RequiredSelector> {
 }
 
 /// Whether `policy` selects by `tag: value`, and by nothing that is known to rule the application out.
-fn selects(app: &App, policy: &Value, role: SelectorRole, tag: &str, value: &str) -> bool {
+fn selects(app: &RoutedApp, policy: &Value, role: SelectorRole, tag: &str, value: &str) -> bool {
     let mut known = app
         .selector
         .map(|selector| selector.labels(Side::Candidate))

@@ -5,7 +5,7 @@ use serin_api::{Claim, Split, items};
 
 use super::{LOOKUP_KEYS, SERVICE_TAG, TRAFFIC_ROUTE, modes, policies, service_tag, side_metadata};
 use crate::{
-    App, Lookup, Object,
+    Lookup, Object, RoutedApp,
     object::{Body, without_nulls_or_empty_lists},
     routers::{ROUTER_DEFAULTS, Router},
 };
@@ -58,22 +58,22 @@ fn matches_everything(selectors: &Value) -> bool {
     items(selectors).any(|selector| is_wildcard(&selector["match"]))
 }
 
-fn live<'a>(app: &'a App) -> Option<&'a Value> {
+fn live<'a>(app: &'a RoutedApp) -> Option<&'a Value> {
     app.find(&app.reference(TRAFFIC_ROUTE, app.main()), "service").ok()
 }
 
 /// A route stays in the mesh in which it was made.
-fn mesh<'a>(app: &'a App) -> &'a str {
+fn mesh<'a>(app: &'a RoutedApp) -> &'a str {
     live(app)
         .and_then(|route| route["mesh"].as_str())
         .unwrap_or(super::mesh(app))
 }
 
-fn users_routes<'a>(app: &'a App) -> &'a [(String, Value)] {
+fn users_routes<'a>(app: &'a RoutedApp) -> &'a [(String, Value)] {
     app.looked_up(TRAFFIC_ROUTE, mesh(app))
 }
 
-fn validate_references(app: &App) -> Result<(), String> {
+fn validate_references(app: &RoutedApp) -> Result<(), String> {
     validate_route_of_same_name(app)?;
     if modes::mesh_has_mode(app, mesh(app), modes::WITH_MESH_SERVICES) {
         let mesh = mesh(app);
@@ -86,7 +86,7 @@ fn validate_references(app: &App) -> Result<(), String> {
 }
 
 /// A route of this name that nobody has claimed may still be for a Service in another namespace.
-fn validate_route_of_same_name(app: &App) -> Result<(), String> {
+fn validate_route_of_same_name(app: &RoutedApp) -> Result<(), String> {
     let Some(live) = live(app).filter(|live| !app.owner.owns(live)) else {
         return Ok(());
     };
@@ -101,7 +101,7 @@ fn validate_route_of_same_name(app: &App) -> Result<(), String> {
 }
 
 /// Fails if our route would harm the mesh's other routing.
-fn validate_mesh(app: &App) -> Result<(), String> {
+fn validate_mesh(app: &RoutedApp) -> Result<(), String> {
     if users_routes(app).is_empty() {
         return Err(format!(
             "mesh {} has no TrafficRoute but Canaries', and those cut off every other service in it; add one from * to *, \
@@ -127,7 +127,7 @@ fn destinations(route: &Value) -> impl Iterator<Item = &str> {
     items(&route["spec"]["destinations"]).filter_map(|selector| selector["match"][SERVICE_TAG].as_str())
 }
 
-fn render(app: &App, split: Split) -> Vec<Object> {
+fn render(app: &RoutedApp, split: Split) -> Vec<Object> {
     let no_change = || vec![app.object(TRAFFIC_ROUTE, app.main(), Body::edit([]))];
     if validate_route_of_same_name(app).is_err() {
         return no_change();
@@ -148,7 +148,7 @@ fn render(app: &App, split: Split) -> Vec<Object> {
     }]
 }
 
-fn route(app: &App, split: Split) -> Body {
+fn route(app: &RoutedApp, split: Split) -> Body {
     let tags = |service: &str| json!({SERVICE_TAG: service_tag(app, service)});
     let shares = app
         .backends(split)
@@ -167,7 +167,7 @@ fn route(app: &App, split: Split) -> Body {
 }
 
 /// Our route takes the place of the one from * to *, and Kuma merges nothing. Round robin is its default.
-fn catch_all_load_balancer<'a>(app: &'a App) -> Option<&'a Value> {
+fn catch_all_load_balancer<'a>(app: &'a RoutedApp) -> Option<&'a Value> {
     let mut specs = users_routes(app).iter().map(|(_, route)| &route["spec"]);
     let catch_all =
         specs.find(|spec| matches_everything(&spec["sources"]) && matches_everything(&spec["destinations"]))?;

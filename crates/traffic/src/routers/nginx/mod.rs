@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use serin_api::{Capabilities, Clause, Field, Kind, Lag, Part, Routing, Side, SpecError, Split, Test};
 
 use super::{Router, ingress, ingress_copy, overlap};
-use crate::{App, Lookup, Object, object::Body, ports};
+use crate::{Lookup, Object, RoutedApp, object::Body, ports};
 
 pub(super) const ROUTER: Router = Router {
     capabilities: Capabilities {
@@ -96,7 +96,7 @@ fn is_read_verbatim(text: &str) -> bool {
 }
 
 /// The spec of a copy that leads to `side`.
-fn spec(app: &App, side: Side) -> Result<Value, String> {
+fn spec(app: &RoutedApp, side: Side) -> Result<Value, String> {
     let mut spec = ingress_copy::spec(app, ingress::source(app)?);
     for path in ingress::path_lists(&mut spec).flatten() {
         ingress::redirect(app, path, side);
@@ -110,7 +110,7 @@ fn spec(app: &App, side: Side) -> Result<Value, String> {
 ///
 /// The controller makes one upstream for each, from the oldest Ingress that has it. If that is the copy, the other
 /// loses its path. If it is the other, the copy's weight is ignored.
-fn unshared_port(app: &App, side: Side, port: &Value) -> Result<Value, String> {
+fn unshared_port(app: &RoutedApp, side: Side, port: &Value) -> Result<Value, String> {
     let service = app.plan.binding.service_of(side);
     let others = app.looked_up(Kind::INGRESS, &overlap::backend_key(&service));
     let ingress_using = |port: &Value| {
@@ -142,7 +142,7 @@ fn unshared_port(app: &App, side: Side, port: &Value) -> Result<Value, String> {
     })
 }
 
-fn render(app: &App, split: Split) -> Vec<Object> {
+fn render(app: &RoutedApp, split: Split) -> Vec<Object> {
     // While a copy leads to the candidate, the controller's affinity cookie keeps clients there at any weight, and once
     // it has no pods each request logs an error.
     let side = if split.exposes_candidate() {
@@ -158,7 +158,7 @@ fn render(app: &App, split: Split) -> Vec<Object> {
     };
     let key = |name: &str| format!("{}/{name}", app.settings.nginx_prefix);
     let annotations = if matches!(split, Split::Matched(_)) {
-        audience_annotations(&app.plan.routing).ok()
+        audience_annotations(app.routing).ok()
     } else {
         None
     };

@@ -9,7 +9,7 @@ use serde_json::Value;
 use serin_api::{Capabilities, Kind, Lag, Percent, Side, Split};
 
 use super::{Router, hosts, ingress, ingress_copy};
-use crate::{App, Lookup, Object, object::Body};
+use crate::{Lookup, Object, RoutedApp, object::Body};
 
 pub(super) const ROUTER: Router = Router {
     capabilities: Capabilities {
@@ -45,7 +45,7 @@ const PREDICATE: &str = "zalando.org/skipper-predicate";
 const ROUTES: &str = "zalando.org/skipper-routes";
 const NEVER_MATCH: &str = "False()";
 
-fn lookups(app: &App) -> Vec<Lookup> {
+fn lookups(app: &RoutedApp) -> Vec<Lookup> {
     let paths = ingress::source(app).into_iter().flat_map(ingress_copy::paths);
     let ours = Vec::from_iter(
         paths
@@ -59,7 +59,7 @@ fn lookups(app: &App) -> Vec<Lookup> {
 }
 
 /// The copy's weights are the two sides', so another backend on one of their paths would get nothing.
-fn source<'a>(app: &'a App) -> Result<&'a Value, String> {
+fn source<'a>(app: &'a RoutedApp) -> Result<&'a Value, String> {
     let source = ingress::source(app)?;
     let (ours, others): (Vec<_>, Vec<_>) =
         ingress_copy::paths(source).partition(|(_, path)| ingress::leads_to_main(app, path));
@@ -76,7 +76,7 @@ fn source<'a>(app: &'a App) -> Result<&'a Value, String> {
     Ok(source)
 }
 
-fn render(app: &App, split: Split) -> Vec<Object> {
+fn render(app: &RoutedApp, split: Split) -> Vec<Object> {
     let source = match source(app) {
         Ok(source) if split != Split::HandedBack => source,
         _ => return ingress_copy::absent(app),

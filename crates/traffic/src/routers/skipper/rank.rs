@@ -10,7 +10,7 @@ use serin_api::{Kind, items};
 
 use super::{PREDICATE, ROUTE_GROUP, ROUTES, eskip::Predicates};
 use crate::{
-    App,
+    RoutedApp,
     routers::{hosts, ingress, ingress_copy},
 };
 
@@ -54,7 +54,7 @@ enum Path<'a> {
 }
 
 /// The predicate that puts the copy ahead of `source`, or why it would take another route's requests.
-pub(super) fn leading_predicate(app: &App, source: &Value) -> Result<String, String> {
+pub(super) fn leading_predicate(app: &RoutedApp, source: &Value) -> Result<String, String> {
     let name = ingress::name(app);
     if Predicates::parse(annotation(source, PREDICATE)).has_traffic_predicate {
         return Err(format!(
@@ -103,7 +103,7 @@ pub(super) fn leading_predicate(app: &App, source: &Value) -> Result<String, Str
     })
 }
 
-fn conflict_message(app: &App, other: &Route) -> String {
+fn conflict_message(app: &RoutedApp, other: &Route) -> String {
     let name = other.name;
     let add = format!("add Weight({MAX_EXTRA_WEIGHT}) to the predicates");
     let (kind, remedy) = match other.origin {
@@ -140,7 +140,7 @@ fn shares_a_class(one: &Value, other: &Value) -> bool {
     one == other || one.is_empty() || other.is_empty()
 }
 
-fn routes<'a>(app: &App, name: &'a str, live: &'a Value) -> Vec<Route<'a>> {
+fn routes<'a>(app: &RoutedApp, name: &'a str, live: &'a Value) -> Vec<Route<'a>> {
     let own = Predicates::parse(annotation(live, PREDICATE));
     let extras = Vec::from_iter(Predicates::of_routes(annotation(live, ROUTES)));
     let is_all_prefixes = annotation(live, PATH_MODE) == "path-prefix";

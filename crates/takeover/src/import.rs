@@ -1,8 +1,8 @@
-//! Takeover: building a state from the status that Flagger left.
+//! Building a state from the status that Flagger left.
 
-use serin_api::{Exposure, Percent, Progression, Revision, Rules, Side, Sizing, Split, resources::Phase};
+use serin_api::{Percent, Revision, Rules, Side, Sizing, Split, resources::Phase};
 
-use crate::{Cause, Ending, Observation, Route, Run, Stage, State, Step, progression::split_at};
+use serin_release::{Cause, Ending, Observation, Run, Stage, State, Step};
 
 /// What Flagger's status says, and what was observed of the two sides.
 #[derive(Clone, Debug)]
@@ -34,15 +34,8 @@ impl FlaggerImport {
 
     /// The state that continues from where Flagger stopped, without undoing or repeating a step.
     pub fn state(&self, observation: &Observation) -> State {
-        let mut state = State {
-            runs: 2,
-            promoted: Some(self.stable.clone()),
-            size: observation.stable.capacity.size,
-            fingerprint: observation.stable.fingerprint.clone(),
-            config: observation.config().cloned(),
-            ..State::default()
-        };
-        state.observe_revision(observation);
+        // The first run would have been the initialization.
+        let mut state = State::with_stable(self.stable.clone(), 2, observation);
         // `self.applied` is Flagger's hash, which matches none of serin's revisions. A run of it is therefore
         // superseded, and the user's current template is released.
         let revision = match state.latest() {
@@ -53,13 +46,8 @@ impl FlaggerImport {
         let run = self.run(state.runs, revision.clone(), observation);
         state.applied = Some(run.revision.clone());
         let (stage, split) = self.stage(run, observation);
-        let is_sticky = observation.rules.exposure == Exposure::Sticky && split.exposes_candidate();
-        State {
-            stage,
-            route: Some(Route { split, since: None }),
-            pinned: is_sticky.then_some(state.runs),
-            ..state
-        }
+        state.resume_at(stage, split, &observation.rules);
+        state
     }
 
     fn run(&self, number: u32, revision: Revision, observation: &Observation) -> Run {
@@ -68,11 +56,10 @@ impl FlaggerImport {
             Sizing::Scaled { .. } => (stable, candidate),
             _ => (if candidate > 0 { candidate } else { stable }, 0),
         };
-        Run {
-            pods,
-            failed_checks: self.failed_checks,
-            ..Run::new(number, revision, size.max(1))
-        }
+        let mut run = Run::new(number, revision, size.max(1));
+        run.pods = pods;
+        run.failed_checks = self.failed_checks;
+        run
     }
 
     fn stage(&self, mut run: Run, observation: &Observation) -> (Stage, Split) {
@@ -84,7 +71,7 @@ impl FlaggerImport {
             at_promotion_gate: self.phase == Phase::WaitingPromotion,
             ..Step::new(number, weight, observation.now)
         };
-        let split = split_at(&observation.rules, &step, Percent::ALL);
+        let split = step.split(&observation.rules);
         match self.phase {
             Phase::Initialized => resting(Ending::Initialized),
             Phase::Progressing if number == 0 => (Stage::Starting { run }, Split::AT_REST),
@@ -106,24 +93,24 @@ impl FlaggerImport {
     /// The step's number and weight, and the iterations. At the promotion gate the status shows less than was reached.
     fn progress(&self, rules: &Rules) -> (u32, Percent, u32) {
         let is_at_gate = self.phase == Phase::WaitingPromotion;
-        match &rules.progression {
-            Progression::Weighted(steps) => {
-                let weights = std::iter::successors(steps.after(Percent::NONE), |weight| steps.after(*weight));
-                let weight = if is_at_gate {
-                    weights.clone().last().unwrap_or(self.weight)
-                } else {
-                    self.weight
+        match rules.steps.iterations() {
+            None => {
+                let weight = match rules.steps.weights().last() {
+                    Some(last) if is_at_gate => last,
+                    _ => self.weight,
                 };
-                let earlier = weights
+                let earlier = rules
+                    .steps
+                    .weights()
                     .filter(|earlier| *earlier < weight)
                     .count()
                     .try_into()
                     .unwrap_or(0_u32);
                 (if weight == Percent::NONE { 0 } else { earlier + 1 }, weight, 0)
             }
-            Progression::BlueGreen(of) | Progression::AbTest(of) => {
-                let iterations = if is_at_gate { of.get() } else { self.iterations };
-                let has_switched = iterations > of.get() && rules.weights;
+            Some(of) => {
+                let iterations = if is_at_gate { of } else { self.iterations };
+                let has_switched = iterations > of && rules.weights;
                 (
                     iterations,
                     if has_switched { Percent::ALL } else { Percent::NONE },

@@ -1,10 +1,15 @@
 //! What is remembered of a Canary's time under Flagger. This is part of a stored format.
 
-use serde::{Deserialize, Serialize};
-use serin_api::Revision;
+use std::collections::BTreeMap;
 
+use serde::{Deserialize, Serialize};
+use serin_api::{Plan, Revision};
+use serin_release::State;
+use serin_workload::{View, config::Source};
+
+/// What is remembered of a Canary's time under Flagger.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Inheritance {
+pub struct Inheritance {
     /// The revision that the primary ran. It is kept here because marking the primary's template would replace its
     /// pods.
     pub stable: FlaggerRevision,
@@ -22,8 +27,10 @@ pub(crate) struct Inheritance {
 
 /// A revision, and Flagger's hash of it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct FlaggerRevision {
+pub struct FlaggerRevision {
+    /// serin's name for it.
     pub revision: Revision,
+    /// Flagger's.
     pub hash: String,
 }
 
@@ -34,5 +41,28 @@ impl Inheritance {
             .into_iter()
             .find(|alias| alias.revision == *revision)
             .map(|alias| &alias.hash)
+    }
+
+    /// Whether the last run in `state` is still of the revision that Flagger began. Its checksums of config leave out
+    /// binary data, so it would take serin's for a change.
+    pub fn has_last_run(&self, state: &State) -> bool {
+        state.applied.as_ref() == Some(&self.applied.revision)
+    }
+
+    /// Names the revision of a `primary` that is still as Flagger made it.
+    pub fn name_revision(&self, primary: &mut View) {
+        primary.revision.get_or_insert_with(|| self.stable.revision.clone());
+    }
+
+    /// Keeps the clients that Flagger's last run has pinned where they are.
+    pub fn keep_cookies(&self, plan: &mut Plan) {
+        for affinity in plan.routers.iter_mut().filter_map(|routing| routing.affinity.as_mut()) {
+            affinity.inherit(self.run, &self.cookies);
+        }
+    }
+
+    /// Flagger's copies of config, each with its source.
+    pub fn copies_with_sources(&self) -> BTreeMap<Source, Source> {
+        crate::with_sources(self.copies.iter().filter_map(|key| Source::of_key(key)))
     }
 }

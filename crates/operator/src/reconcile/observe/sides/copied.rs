@@ -1,14 +1,14 @@
-//! The target and its primary, and whether this Canary may use them.
+//! A target and the primary that serin makes of it.
 
 use serde_json::Value;
-use serin_api::{Binding, Kind, Readiness, Selector, Side, TrafficMode, crd, resources::TargetKind};
+use serin_api::{Binding, Kind, Readiness, Selector, Side};
 use serin_release::{Stage, State};
-use serin_runtime::Name;
+
 use serin_workload::pod_labels::Sides;
 
-use super::NoSnapshot;
+use super::{NoSnapshot, yield_to_older_canary};
 use crate::{
-    cache::{Reader, View},
+    cache::Reader,
     reconcile::{
         Reconciler,
         canary::Canary,
@@ -25,12 +25,13 @@ pub(super) fn read(
     reader: &mut Reader,
 ) -> Result<Workloads, NoSnapshot> {
     let kind = binding.kind;
-    let mut read = |name: String| ObservedObject::read(reader, reconciler.name.sibling(kind.into(), &name));
+    let has_pods = serin_workload::of(kind).properties().has_pod_template;
+    let mut read = |name: String| ObservedObject::read(reader, reconciler.name.sibling(kind.object_kind(), &name));
     let (target, primary) = (
         read(binding.workload(Side::Candidate))?,
         read(binding.workload(Side::Stable))?,
     );
-    let copy = (kind == TargetKind::Service)
+    let copy = (!has_pods)
         .then(|| read(binding.service_of(Side::Candidate)))
         .transpose()?;
     let view = |observed: &ObservedObject| match observed.json() {
@@ -53,7 +54,7 @@ pub(super) fn read(
     match &stable {
         Some(view) if is_made_by_someone_else(view) => return Err(primary.not_ours().into()),
         None if state.stage == Stage::Unseen => yield_to_older_canary(reconciler, canary, reader)?,
-        None if candidate.is_none() && !canary.deleting => return Err(target.missing_target().into()),
+        None if candidate.is_none() && !canary.deleting => return Err(target.missing_target(None).into()),
         _ => {}
     }
     if let Some((copy, candidate)) = copy.as_ref().zip(candidate.as_mut()) {
@@ -76,14 +77,14 @@ pub(super) fn read(
         return Err(invalid(problem).into());
     }
     let mut selector = None;
-    if kind != TargetKind::Service {
+    if has_pods {
         // The primary knows the selector too, so traffic can still be taken from a target that was deleted.
         let sides = Sides {
             target: candidate.as_ref(),
             primary: stable.as_ref(),
         };
         let bound = if stable.is_some() || state.promoted.is_some() {
-            canary.selector()
+            canary.readable_record().and_then(|record| record.selector.clone())
         } else {
             None
         };
@@ -94,10 +95,10 @@ pub(super) fn read(
             sides.selector(bound.as_ref(), keys).map_err(invalid)?
         };
         if selector.is_none() && !canary.deleting {
-            return Err(target.missing_target().into());
+            return Err(target.missing_target(None).into());
         }
     }
-    if binding.traffic_mode == TrafficMode::Workers && state.promoted.is_none() && !canary.deleting {
+    if !binding.traffic_mode.has_services() && state.promoted.is_none() && !canary.deleting {
         check_service_is_unaffected(
             ObservedObject::read(reader, reconciler.name.sibling(Kind::SERVICE, &binding.target))?,
             selector.as_ref(),
@@ -110,6 +111,7 @@ pub(super) fn read(
         candidate,
         stable,
         selector,
+        no_candidate: None,
     })
 }
 
@@ -136,33 +138,4 @@ fn creator_of(workload: &serin_workload::View) -> Option<String> {
         Some(claim) => Some(format!("Canary {}", claim.name())),
         None => workload.revision.as_ref().map(|_| "another Canary".to_owned()),
     }
-}
-
-pub(super) fn yield_to_older_canary(
-    reconciler: Reconciler,
-    canary: &Canary,
-    reader: &mut Reader,
-) -> Result<(), NoSnapshot> {
-    let Some(ours) = canary.cached.view.canary_summary() else {
-        return Ok(());
-    };
-    let same_target = |_: &Name, view: &View| {
-        view.canary_summary()
-            .is_some_and(|summary| summary.target == ours.target)
-    };
-    for (other, _) in reconciler
-        .context
-        .cache
-        .find(crd::CANARY, &reconciler.name.namespace, same_target)
-    {
-        if let Some(summary) = reader
-            .get(&other.at(crd::CANARY))?
-            .as_ref()
-            .and_then(|it| it.view.canary_summary())
-            && (&summary.created, &other) < (&ours.created, reconciler.name)
-        {
-            return Err(Blocker::new(Blocker::CONFLICT, format!("Canary {} has the same target", other.name)).into());
-        }
-    }
-    Ok(())
 }

@@ -10,18 +10,13 @@ use serin_workload::{
 };
 
 use super::{WriteContext, Writer};
-use crate::reconcile::{
-    Reconciler,
-    canary::Canary,
-    snapshot::Snapshot,
-    write_tracker::{Write, WriteKey},
-};
+use crate::reconcile::write_tracker::{Write, WriteKey};
 
 /// The limit for a list: far more pods than a StatefulSet ever has.
 const PODS_LISTED: u32 = 5000;
 
 impl Writer<'_> {
-    pub(super) async fn stateful_set(&mut self) {
+    pub(super) async fn partition(&mut self) {
         let (ctx, observed) = (self.ctx, &self.ctx.snapshot.workloads.target);
         let set = observed.cached.as_ref().and_then(|cached| cached.view.workload());
         let (Some(set), Some(_)) = (set, &ctx.snapshot.workloads.candidate) else {
@@ -102,30 +97,5 @@ impl WriteContext<'_> {
             Replacement::PollAgain => return Err(ApiError::overtaken(&observed.address)),
         }
         Ok(Value::Null)
-    }
-}
-
-/// Hands back a StatefulSet that is no longer the target, while the record still names it.
-pub(in crate::reconcile) async fn hand_back_former_stateful_set(
-    reconciler: Reconciler<'_>,
-    canary: &Canary,
-    snapshot: &Snapshot,
-) -> Result<(), ApiError> {
-    let stored = canary.status.release.as_ref().map(|record| &record["binding"]);
-    let former = stored
-        .filter(|binding| binding["kind"] == Kind::STATEFUL_SET.name)
-        .and_then(|it| it["target"].as_str());
-    let former = former.map(|name| reconciler.name.sibling(Kind::STATEFUL_SET, name));
-    let Some(address) = former.filter(|former| *former != snapshot.workloads.target.address) else {
-        return Ok(());
-    };
-    let Some(live) = reconciler.api.fetch(&address).await? else {
-        return Ok(());
-    };
-    let set = reconciler.context.cache.cached(address.kind, &live).view.workload();
-    let held = set.filter(|set| set.held_by.as_deref() == Some(&reconciler.name.name));
-    match held.as_ref().and_then(partition::hand_back) {
-        Some(patch) => reconciler.api.patch(&address, &live, patch).await.map(drop),
-        None => Ok(()),
     }
 }

@@ -1,17 +1,25 @@
-use serde_json::json;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use serin_api::{
+    Bounds, Builtin, BuiltinMeasure, Check, Criterion, Defaults, Hooks, Measure, Owner, Pause, Percent, Plan, Side,
+    SpecError, Steps, Style, TrafficMode, Warning, resources::Provider,
+};
 
 use super::*;
-use crate::{Bounds, Owner, Percent, Side};
-use crate::{Builtin, BuiltinMeasure, Criterion, Measure};
 
-/// The plan for a valid spec whose top-level fields are replaced by those of `edits`.
-fn plan_with(edits: Value) -> Result<Plan, SpecError> {
+/// A valid spec whose top-level fields are replaced by those of `edits`.
+fn source(edits: Value) -> Result<Source, SpecError> {
     let mut spec = json!({
         "targetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"},
         "service": {"port": 80},
         "analysis": {"interval": "10s", "threshold": 3, "stepWeight": 20},
     });
     spec.as_object_mut().unwrap().extend(edits.as_object().unwrap().clone());
+    Source::read(&spec)
+}
+
+fn plan_of(source: &Source, cross_namespace_refs: bool) -> Result<Plan, SpecError> {
     let defaults = Defaults {
         provider: Provider::Traefik,
         metrics_server: "http://prometheus:9090".parse().unwrap(),
@@ -19,24 +27,20 @@ fn plan_with(edits: Value) -> Result<Plan, SpecError> {
         drain: None,
         kstatus: false,
     };
-    let routers = |RouterChoice { provider, .. }| Capabilities {
-        weights: provider != Provider::Kubernetes,
-        lag: crate::Lag::WATCHING,
-        reads: match provider {
-            Provider::Istio => &[
-                Field::MATCH,
-                Field::AUDIENCE,
-                Field::MIRROR,
-                Field::AFFINITY,
-                Field::PRIMARY_COOKIE,
-                Field::EXISTING_ROUTES,
-            ],
-            _ => &[],
-        },
-        needs: (provider == Provider::Nginx).then_some(Field::INGRESS_REF),
-        validate: |_| Ok(()),
+    let settings = Settings {
+        defaults: &defaults,
+        holds_edits: true,
+        cross_namespace_refs,
     };
-    Plan::new(&spec, &defaults, routers)
+    source.plan("shop", settings)
+}
+
+fn plan_with(edits: Value) -> Result<Plan, SpecError> {
+    plan_of(&source(edits)?, true)
+}
+
+fn warnings(plan: &Plan) -> Vec<String> {
+    plan.warnings.iter().map(Warning::to_string).collect()
 }
 
 fn plan(edits: Value) -> Plan {
@@ -44,9 +48,7 @@ fn plan(edits: Value) -> Plan {
 }
 
 fn weights(analysis: Value) -> Vec<u32> {
-    let Progression::Weighted(steps) = plan(json!({"analysis": analysis})).rules.progression else {
-        panic!("not weighted")
-    };
+    let steps = plan(json!({"analysis": analysis})).rules.steps;
     steps.weights().map(Percent::get).collect()
 }
 
@@ -208,8 +210,11 @@ fn steps_need_not_be_valid_where_they_are_not_taken() {
             .skip_analysis
     );
     let plain = plan(json!({"provider": "kubernetes", "analysis": {"stepWeights": []}}));
-    assert_eq!(plain.rules.progression, Progression::BlueGreen(10.try_into().unwrap()));
-    assert_eq!(plain.warnings[1], "Setting canaryAnalysis.iterations: 10");
+    assert_eq!(
+        plain.rules.steps,
+        Steps::blue_green(10.try_into().unwrap(), Percent::NONE)
+    );
+    assert_eq!(warnings(&plain)[1], "Setting canaryAnalysis.iterations: 10");
 }
 
 #[test]
@@ -218,9 +223,9 @@ fn an_interval_that_is_too_short_or_unreadable_is_replaced_with_a_warning() {
         let plan = plan(json!({"analysis": {"stepWeight": 5, "interval": text}}));
         assert_eq!(plan.rules.interval, Duration::from_secs(seconds));
         assert!(
-            plan.warnings[0].starts_with("spec.analysis.interval: "),
+            warnings(&plan)[0].starts_with("spec.analysis.interval: "),
             "{:?}",
-            plan.warnings
+            warnings(&plan)
         );
     }
 }
@@ -229,7 +234,7 @@ fn an_interval_that_is_too_short_or_unreadable_is_replaced_with_a_warning() {
 fn a_field_that_the_router_ignores_is_named() {
     let plan = plan(json!({"service": {"port": 80, "hosts": ["a"], "gateways": [], "timeout": ""}}));
     assert_eq!(
-        plan.warnings,
+        warnings(&plan),
         ["spec.service.hosts has no effect with provider traefik"]
     );
 }
@@ -242,14 +247,14 @@ fn the_old_threshold_is_a_minimum_for_success_and_a_maximum_for_duration() {
         {"name": "request-duration", "threshold": 500, "thresholdRange": {}},
     ]);
     let plan = plan(json!({"analysis": {"stepWeight": 5, "metrics": metrics}}));
-    let bounds: Vec<_> = plan.checks.into_iter().map(|check| check.criterion).collect();
+    let bounds: Vec<_> = plan.checks.iter().map(|check| check.criterion.clone()).collect();
     let expected = [(Some(99.0), None), (None, Some(500.0)), (None, None)];
     assert_eq!(
         bounds,
         expected.map(|(min, max)| Criterion::Bounds(Bounds { min, max }))
     );
     assert_eq!(
-        plan.warnings,
+        warnings(&plan),
         ["spec.analysis.metrics[2] (request-duration) sets no bound; give it a thresholdRange"]
     );
 }
@@ -258,14 +263,15 @@ fn the_old_threshold_is_a_minimum_for_success_and_a_maximum_for_duration() {
 fn a_release_under_way_keeps_its_target_service_and_router() {
     let began =
         json!({"targetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"}, "service": {"port": 80}});
-    let binding = plan(began.clone()).binding;
+    let last_good = source(began.clone()).unwrap().last_good(&plan(began.clone()));
+    let binding = plan(began).binding;
     let edited =
         json!({"provider": "kubernetes", "service": {"port": 80, "name": "new"}, "analysis": {"stepWeight": 5}});
-    let with_binding = plan(Plan::with_binding(&edited, &Plan::last_good_spec(&began), &binding));
+    let with_binding = plan_of(&source(edited).unwrap().with_binding(&last_good, &binding), true).unwrap();
     assert_eq!(with_binding.binding, binding);
     assert_eq!(
-        with_binding.rules.progression,
-        plan(json!({"analysis": {"stepWeight": 5}})).rules.progression
+        with_binding.rules.steps,
+        plan(json!({"analysis": {"stepWeight": 5}})).rules.steps
     );
 }
 
@@ -275,11 +281,11 @@ fn a_match_wins_over_a_mirror_and_affinity() {
         "iterations": 2, "match": [{"headers": {"a": {"exact": "b"}}}], "mirror": true, "sessionAffinity": {"cookieName": "c"},
     });
     let plan = plan(json!({"provider": "istio", "analysis": analysis}));
-    assert_eq!(plan.rules.progression, Progression::AbTest(2.try_into().unwrap()));
-    assert_eq!((plan.rules.mirror, plan.routing.affinity), (None, None));
+    assert_eq!(plan.rules.steps, Steps::ab_test(2.try_into().unwrap()));
+    assert_eq!((plan.rules.mirror, plan.affinity()), (None, None));
     let ignored =
         ["mirror", "sessionAffinity"].map(|it| format!("spec.analysis.{it} has no effect with spec.analysis.match"));
-    assert_eq!(plan.warnings, ignored);
+    assert_eq!(warnings(&plan), ignored);
 }
 
 #[test]
@@ -287,7 +293,7 @@ fn a_mirror_that_the_router_lacks_is_skipped_with_a_warning() {
     let plan = plan(json!({"analysis": {"stepWeight": 5, "mirror": true}}));
     assert_eq!(plan.rules.mirror, None);
     assert_eq!(
-        plan.warnings,
+        warnings(&plan),
         ["spec.analysis.mirror has no effect with provider traefik"]
     );
 }
@@ -296,7 +302,7 @@ fn a_mirror_that_the_router_lacks_is_skipped_with_a_warning() {
 fn a_cookie_is_new_for_each_run_and_expires_with_the_attributes_that_it_was_set_with() {
     let affinity = json!({"cookieName": "a.b", "maxAge": 0, "domain": "shop.test", "path": "/", "secure": true});
     let plan = plan(json!({"provider": "istio", "analysis": {"stepWeight": 5, "sessionAffinity": affinity}}));
-    let affinity = plan.routing.affinity.unwrap();
+    let affinity = plan.affinity().unwrap();
     let owner = Owner {
         namespace: "shop".into(),
         name: "web".into(),
@@ -318,8 +324,8 @@ fn a_cookie_is_new_for_each_run_and_expires_with_the_attributes_that_it_was_set_
 fn an_inherited_cookie_lasts_for_its_own_run_and_must_be_plain() {
     let analysis = json!({"stepWeight": 5, "sessionAffinity": {"cookieName": "c"}});
     let mut affinity = plan(json!({"provider": "istio", "analysis": analysis}))
-        .routing
-        .affinity
+        .affinity()
+        .cloned()
         .unwrap();
     let owner = Owner {
         namespace: "shop".into(),
@@ -337,13 +343,13 @@ fn the_old_spelling_of_analysis_is_a_fallback_and_not_a_reason_to_skip() {
     let old = json!({"iterations": 3});
     let rules = plan(json!({"analysis": null, "canaryAnalysis": old})).rules;
     assert_eq!(
-        (rules.skip_analysis, rules.progression),
-        (false, Progression::BlueGreen(3.try_into().unwrap()))
+        (rules.skip_analysis, rules.steps),
+        (false, Steps::blue_green(3.try_into().unwrap(), Percent::ALL))
     );
-    assert!(matches!(
-        plan(json!({"canaryAnalysis": old})).rules.progression,
-        Progression::Weighted(_)
-    ));
+    assert_eq!(
+        plan(json!({"canaryAnalysis": old})).rules.steps.style(),
+        Style::Weighted
+    );
     assert!(plan(json!({"analysis": null})).rules.skip_analysis);
 }
 
@@ -354,7 +360,8 @@ fn the_last_good_spec_keeps_the_services_and_the_drain() {
         "service": {"port": 81, "targetPort": "web"},
         "analysis": {"stepWeight": 5, "drain": "42s", "metrics": [{"name": "request-duration"}]},
     });
-    let (last_good_spec, whole) = (plan(Plan::last_good_spec(&spec)), plan(spec));
+    let whole = plan(spec.clone());
+    let last_good_spec = plan_of(&source(spec).unwrap().last_good(&whole), true).unwrap();
     assert_eq!(
         (last_good_spec.binding, last_good_spec.service),
         (whole.binding, whole.service)
@@ -379,7 +386,7 @@ fn a_service_target_has_one_set_of_names_and_no_autoscaler() {
     assert_eq!(plan.scaler, None);
     let ignored =
         ["spec.autoscalerRef", "spec.service.name"].map(|it| format!("{it} has no effect on a Service target"));
-    assert_eq!(plan.warnings, ignored);
+    assert_eq!(warnings(&plan), ignored);
 }
 
 #[test]
@@ -402,7 +409,7 @@ fn a_metric_with_no_window_or_bound_gets_a_minute_and_a_warning() {
         Measure::Builtin(BuiltinMeasure::new(Builtin::RequestDuration, Duration::from_secs(60)))
     );
     assert_eq!(plan.checks[0].criterion, Criterion::Bounds(bounds));
-    assert!(plan.warnings[0].contains("sets no bound"), "{:?}", plan.warnings);
+    assert!(warnings(&plan)[0].contains("sets no bound"), "{:?}", warnings(&plan));
 }
 
 #[test]
@@ -431,7 +438,7 @@ fn templates_run_last_and_a_comparison_needs_no_bound_and_waits_for_data() {
         "request-success-rate against the primary: Pass",
         "errors: Fail",
     ];
-    assert_eq!((checks, plan.warnings), (expected.map(String::from).into(), vec![]));
+    assert_eq!((checks, warnings(&plan)), (expected.map(String::from).into(), vec![]));
 }
 
 #[test]
@@ -444,9 +451,9 @@ fn a_check_that_cannot_tell_a_bad_version_from_a_good_one_is_warned_of() {
     ] {
         let plan = plan(json!({"analysis": {"stepWeight": 5, "metrics": [{"name": name, "thresholdRange": range}]}}));
         assert!(
-            matches!(&plan.warnings[..], [it] if it.contains(warning)),
+            matches!(&warnings(&plan)[..], [it] if it.contains(warning)),
             "{:?}",
-            plan.warnings
+            warnings(&plan)
         );
     }
 }
@@ -509,24 +516,21 @@ fn a_split_by_pods_needs_no_router_and_workers_need_no_service() {
     for (edits, traffic_mode) in [
         (
             json!({"provider": "kubernetes", "analysis": by_pods}),
-            crate::TrafficMode::Endpoints,
+            TrafficMode::Endpoints,
         ),
         (
             json!({"provider": "nginx", "analysis": by_pods}),
-            crate::TrafficMode::Endpoints,
+            TrafficMode::Endpoints,
         ),
-        (
-            json!({"service": null, "analysis": by_pods}),
-            crate::TrafficMode::Workers,
-        ),
+        (json!({"service": null, "analysis": by_pods}), TrafficMode::Workers),
         (
             json!({"service": null, "targetRef": target("StatefulSet")}),
-            crate::TrafficMode::StatefulSet,
+            TrafficMode::StatefulSet,
         ),
     ] {
         let plan = plan(edits);
-        assert_eq!((plan.binding.traffic_mode, plan.warnings), (traffic_mode, vec![]));
-        assert!(matches!(plan.rules.progression, Progression::Weighted(_)));
+        assert_eq!((plan.binding.traffic_mode, warnings(&plan)), (traffic_mode, vec![]));
+        assert_eq!(plan.rules.steps.style(), Style::Weighted);
     }
 }
 
@@ -554,7 +558,7 @@ fn a_split_by_pods_that_cannot_work_is_refused_with_the_reason() {
 fn what_only_a_router_can_do_is_warned_of_in_a_split_by_pods() {
     let plan = plan(json!({"provider": "istio", "analysis": {"split": "pods", "stepWeight": 20, "mirror": true}}));
     assert_eq!(
-        plan.warnings,
+        warnings(&plan),
         ["spec.analysis.mirror has no effect with a split by pods"]
     );
     assert_eq!(plan.rules.mirror, None);
@@ -564,16 +568,14 @@ fn what_only_a_router_can_do_is_warned_of_in_a_split_by_pods() {
 fn each_step_has_its_own_pause_and_none_is_below_the_minimum_interval() {
     let steps = json!([{"weight": 5, "pause": "1s"}, {"weight": 20}, {"weight": 50, "pause": "manual"}, {"weight": 80, "pause": "1h"}]);
     let plan = plan(json!({"analysis": {"steps": steps}}));
-    let Progression::Weighted(steps) = plan.rules.progression else {
-        panic!("not weighted")
-    };
+    let steps = &plan.rules.steps;
     let seconds = |count| Some(Pause::For(Duration::from_secs(count)));
     assert_eq!(
         Vec::from_iter(steps.weights().map(|it| steps.pause_at(it))),
         [seconds(10), None, Some(Pause::Manual), seconds(3600)]
     );
     assert_eq!(
-        plan.warnings,
+        warnings(&plan),
         ["spec.analysis.steps[0].pause: 1s is below --min-interval; using 10s"]
     );
 }
@@ -596,4 +598,63 @@ fn steps_that_cannot_be_taken_are_refused_and_never_dropped() {
     ] {
         assert_eq!(plan_with(edits).unwrap_err().field, field);
     }
+}
+
+#[test]
+fn a_warning_has_the_path_of_its_field_even_where_its_words_do_not() {
+    let analysis = json!({"stepWeights": [5], "match": [{}], "metrics": [{"name": "request-duration"}]});
+    let plan = plan(json!({"provider": "kubernetes", "analysis": analysis}));
+    let fields = Vec::from_iter(
+        plan.warnings
+            .iter()
+            .map(|it| it.field.strip_prefix("spec.analysis.").unwrap()),
+    );
+    assert_eq!(fields, ["match", "stepWeights", "stepWeights", "metrics[0]"]);
+}
+
+#[test]
+fn a_reference_to_another_namespace_is_refused_where_the_operator_forbids_that() {
+    let alert = |namespace| json!([{"name": "a", "providerRef": {"name": "a", "namespace": namespace}}]);
+    let metric = |namespace| json!([{"name": "a", "templateRef": {"name": "a", "namespace": namespace}}]);
+    let refused = |field: &str, value| {
+        let source = source(json!({"analysis": {"stepWeight": 5, field: value}})).unwrap();
+        assert!(plan_of(&source, true).is_ok());
+        plan_of(&source, false).err().map(|error| error.field)
+    };
+    assert_eq!(
+        refused("alerts", alert("other")).unwrap(),
+        "spec.analysis.alerts[0].providerRef"
+    );
+    assert_eq!(
+        refused("metrics", metric("other")).unwrap(),
+        "spec.analysis.metrics[a].templateRef"
+    );
+    for namespace in ["shop", ""] {
+        assert_eq!(
+            (
+                refused("alerts", alert(namespace)),
+                refused("metrics", metric(namespace))
+            ),
+            (None, None)
+        );
+    }
+}
+
+#[test]
+fn the_last_good_spec_is_stored_with_the_fields_that_were_written_and_no_others() {
+    let edits = json!({"provider": "istio", "analysis": {"stepWeight": 5, "drain": "3s", "webhooks": []}});
+    let stored = json!({
+        "targetRef": target("Deployment"), "provider": "istio", "service": {"port": 80},
+        "analysis": {"iterations": 1, "drain": "3s"},
+    });
+    assert_eq!(json!(source(edits.clone()).unwrap().last_good(&plan(edits))), stored);
+}
+
+#[test]
+fn a_field_that_cannot_be_read_loses_no_other_that_a_deletion_needs() {
+    let spec = PartialSpec::read(
+        &json!({"provider": "unheard-of", "revertOnDeletion": false, "targetRef": target("DaemonSet")}),
+    );
+    assert_eq!((spec.provider, spec.reverts_on_deletion), (None, false));
+    assert_eq!(spec.target, Some((serin_api::WorkloadKind::DaemonSet, "web".into())));
 }

@@ -5,10 +5,8 @@
 //! template is put back behind the partition.
 
 use serde_json::{Value, json};
-use serin_api::{
-    Kind, Readiness, Revision, items,
-    resources::{Phase, TargetKind},
-};
+use serin_api::{Kind, Readiness, Revision, WorkloadKind, items, resources::Phase};
+use serin_release::{Outcome, RestoredHistory};
 use serin_runtime::{ApiError, Call, Name, or_null};
 use serin_workload::{
     View,
@@ -17,8 +15,15 @@ use serin_workload::{
     revert,
 };
 
-use super::{Reconciler, canary::Canary, snapshot::ObservedObject};
-use crate::{cache::Reader, record::Blocker};
+use crate::{
+    cache::Reader,
+    reconcile::{
+        Reconciler,
+        canary::Canary,
+        snapshot::{ObservedObject, Snapshot},
+    },
+    record::{Blocker, Record},
+};
 
 /// The limit for a list: far more pods than a StatefulSet ever has.
 const PODS_LISTED: u32 = 5000;
@@ -29,19 +34,9 @@ const PODS_LISTED: u32 = 5000;
 pub(super) async fn after_scale_to_zero(
     reconciler: Reconciler<'_>,
     canary: &Canary,
+    record: &Record,
     reader: &mut Reader<'_>,
 ) -> Result<Option<Blocker>, ApiError> {
-    let is_stateful_set = canary
-        .status
-        .release
-        .as_ref()
-        .is_some_and(|it| it["binding"]["kind"] == Kind::STATEFUL_SET.name);
-    if !is_stateful_set {
-        return Ok(None);
-    }
-    let Ok(Some(record)) = canary.record() else {
-        return Ok(None);
-    };
     let Ok(observed) = ObservedObject::read(
         reader,
         reconciler.name.sibling(Kind::STATEFUL_SET, &record.binding.target),
@@ -76,21 +71,54 @@ pub(super) async fn after_scale_to_zero(
     }))
 }
 
-pub(super) struct StatefulSetRecovery<'a> {
-    pub reconciler: Reconciler<'a>,
-    pub canary: &'a Canary,
-    pub observed: &'a ObservedObject,
-    pub set: &'a View,
-    pub promoted: &'a Revision,
+/// Returns what is waited for, until a StatefulSet's controller is right about what was promoted.
+pub(super) async fn after_restore(
+    reconciler: Reconciler<'_>,
+    canary: &Canary,
+    snapshot: &Snapshot,
+    restored: &RestoredHistory,
+) -> Result<Option<String>, ApiError> {
+    if canary.deleting {
+        return Ok(None);
+    }
+    let observed = &snapshot.workloads.target;
+    // It need not be held: one that arrived before its Canary was handed back as an orphan.
+    let set = observed.cached.as_ref().and_then(|cached| cached.view.workload());
+    let Some((set, promoted)) = set.zip(restored.promoted()) else {
+        return Ok(None);
+    };
+    let has_passed = set.digest == *promoted || restored.outcome(&set.digest) == Some(Outcome::Promoted);
+    let may_have_wrong_revision =
+        set.capacity.readiness == Readiness::GenerationNotObserved || !(set.has_update() || has_passed);
+    let wait = StatefulSetRecovery {
+        reconciler,
+        canary,
+        observed,
+        set: &set,
+        promoted,
+        is_restore: true,
+        puts_back: true,
+    }
+    .step(may_have_wrong_revision)
+    .await?;
+    Ok(wait.map(|it| format!("{} has been restored from a backup, and {it}", observed.address)))
+}
+
+struct StatefulSetRecovery<'a> {
+    reconciler: Reconciler<'a>,
+    canary: &'a Canary,
+    observed: &'a ObservedObject,
+    set: &'a View,
+    promoted: &'a Revision,
     /// Whether a promoted template that is missing may yet arrive.
-    pub is_restore: bool,
+    is_restore: bool,
     /// Whether the template that is set aside is to be put back.
-    pub puts_back: bool,
+    puts_back: bool,
 }
 
 impl StatefulSetRecovery<'_> {
     /// Takes the next step. Returns what is waited for, or `None` once the controller is right about what was promoted.
-    pub async fn step(&self, has_wrong_revision: bool) -> Result<Option<String>, ApiError> {
+    async fn step(&self, has_wrong_revision: bool) -> Result<Option<String>, ApiError> {
         let Self {
             reconciler,
             set,
@@ -133,7 +161,7 @@ impl StatefulSetRecovery<'_> {
                 serin_api::CHECKPOINT
             )));
         };
-        let to_promoted = revert::patch(TargetKind::StatefulSet, &live, template);
+        let to_promoted = revert::patch(WorkloadKind::StatefulSet, &live, template);
         let to_all_pods = partition::update_pods(set, &self.canary.owner.name, set.capacity.size);
         match (to_promoted, set_aside) {
             // Another cluster may have another name for the same template.
@@ -160,7 +188,7 @@ impl StatefulSetRecovery<'_> {
             (None, Some(_)) if !self.puts_back => self.steer(&live, None, 0, None).await?,
             (None, Some(revision)) => {
                 let template = self.template_of(revision).await?;
-                let patch = template.and_then(|template| revert::patch(TargetKind::StatefulSet, &live, template));
+                let patch = template.and_then(|template| revert::patch(WorkloadKind::StatefulSet, &live, template));
                 let set_aside = if patch.is_some() { set_aside } else { None };
                 self.steer(&live, patch, 0, set_aside).await?;
             }
