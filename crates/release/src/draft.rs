@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use serin_api::{Lag, Revision};
+use serin_api::{Lag, PerSide, Revision};
 
 use crate::{
     Awaited, Command, Decision, DesiredState, Observation, PlannedWrite, ReleaseEvent, State, TaskId, Timer,
@@ -18,6 +18,8 @@ pub(crate) struct Draft<'a> {
     /// The next state. Its stage is passed separately, and its timer and wait are the stored ones until the end.
     pub state: State,
     pub desired: DesiredState,
+    /// The ready pods that the stage needs of a side before its split is written, if those are not what the share takes.
+    pub pods_for_split: PerSide<Option<u32>>,
     pub tasks: Vec<TaskId>,
     pub events: Vec<ReleaseEvent>,
     /// When something that runs beside the stage, such as a Job or a round of checks, is due.
@@ -31,6 +33,7 @@ impl<'a> Draft<'a> {
             lag,
             state,
             desired: DesiredState::default(),
+            pods_for_split: PerSide::default(),
             tasks: Vec::new(),
             events: Vec::new(),
             wake: None,

@@ -91,12 +91,22 @@ impl Observation {
         may_idle && self.stable_exists() && self.stable.capacity.size == 0
     }
 
-    /// Whether the stable side would serve everything at least as well as the user's workload does.
-    pub(crate) fn stable_can_take_over(&self) -> bool {
-        let Capacity { size, ready, .. } = self.stable.capacity;
+    /// The ready pods with which the stable side would serve everything at least as well as the user's workload does.
+    pub(crate) fn pods_to_take_over(&self) -> u32 {
+        let users_pods = self.candidate.capacity.ready;
         // A missing stable side has a size of zero, which does not mean that it needs no pods.
-        let is_full = self.stable_exists() && ready >= size;
-        is_full || ready >= self.candidate.capacity.ready
+        if self.stable_exists() {
+            users_pods.min(self.stable.capacity.size)
+        } else {
+            users_pods
+        }
+    }
+
+    /// Whether `side` has ready pods, and no other side has.
+    pub(crate) fn has_the_only_ready_pods(&self, side: Side) -> bool {
+        Side::ALL
+            .into_iter()
+            .all(|it| (self.capacity(it).ready > 0) == (it == side))
     }
 
     /// Whether the candidate has been asked to run pods that could be stopped.

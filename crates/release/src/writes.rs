@@ -72,7 +72,8 @@ pub enum Part {
     Holds,
     /// The removal of those marks.
     NoHolds,
-    /// The target's template, for [`State::revert`](crate::State::revert).
+    /// The target's template, for [`State::revert`](crate::State::revert). It is made only once no other write to the
+    /// target is left, since those keep the new template from its pods.
     Revert,
     /// The primary's copies of policies.
     Protections,

@@ -258,7 +258,6 @@ pub(super) fn of(provider: Provider) -> Vec<Layout> {
     use Provider::*;
     let application = [&HTTP_APPLICATION[..], &[GRPC_APPLICATION]].concat();
     match provider {
-        Alb | Kubernetes => application,
         Apisix => [vec![APISIX], application].concat(),
         AppMesh | AppMeshV1beta2 => vec![Layout {
             probes: KubeletProbes::Included,
@@ -277,5 +276,7 @@ pub(super) fn of(provider: Provider) -> Vec<Layout> {
         Osm => vec![OSM],
         Skipper => SKIPPER.into(),
         Traefik => vec![traefik(selectors::traefik), GRPC_APPLICATION],
+        // A router with no series that tell the sides apart leaves the counting to the application.
+        _ => application,
     }
 }

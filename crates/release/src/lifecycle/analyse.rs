@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use serin_api::Percent;
+use serin_api::{Percent, Split};
 
 use super::{gates, moves, rounds};
 use crate::{
@@ -58,6 +58,11 @@ pub(super) fn analysing(strategy: &dyn Strategy, draft: &mut Draft, mut run: Run
     }
     if let Some(vote) = &mut draft.state.vote {
         vote.awaits_only_decision = false;
+    }
+    // A step only takes traffic from the stable side, which a threshold of zero allows to be down.
+    if draft.state.split() != Some(Split::AT_REST) && draft.state.weight() <= step.weight {
+        let may_be_down = draft.observation.rules.stable_ready == Percent::NONE;
+        draft.pods_for_split.stable = Some(if may_be_down { 0 } else { 1 });
     }
     if let Some(ending) = draft.state.abort_vote().cloned() {
         return end(strategy, draft, run, step, ending);

@@ -16,6 +16,8 @@ mod writes;
 
 use std::mem;
 
+use serin_api::PerSide;
+
 use crate::{
     Decision, DesiredStable, DesiredState, Observation, Stage, State, TaskId, TaskResult, Wait, WaitReason,
     draft::Draft,
@@ -122,6 +124,7 @@ fn begin_stage(strategy: &dyn Strategy, draft: &mut Draft, stage: &Stage) {
         ..DesiredState::default()
     };
     strategy.before_stage(draft, stage);
+    draft.pods_for_split = PerSide::default();
     draft.tasks.clear();
     draft.wake = None;
 }
@@ -147,8 +150,9 @@ fn finish(strategy: &dyn Strategy, mut draft: Draft, mut stage: Stage, waiting: 
     draft.state.stage = stage;
     draft.state.timer = waiting.timer;
     draft.state.wait = reported_wait(&draft, waiting.reason);
-    draft.desired.split = route::writable_split(strategy, &draft);
-    let writes = writes::plan(strategy, &draft);
+    draft.desired.split = strategy.writable_split(&draft);
+    let writes = writes::plan(strategy, &mut draft);
+    draft.state.settle_stops(draft.observation);
     draft.into_decision(writes)
 }
 

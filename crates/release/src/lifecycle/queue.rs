@@ -139,8 +139,7 @@ fn await_stable(draft: &mut Draft, revision: &Revision) -> Result<(), Waiting> {
 /// Whether the run needs a healthy stable side: to compare with in an analysis, or because the candidate's pods are the
 /// last healthy ones and must be stopped.
 fn needs_stable(draft: &Draft) -> bool {
-    let observation = draft.observation;
-    let is_last_copy = observation.stable.capacity.ready == 0 && observation.candidate.capacity.ready > 0;
+    let is_last_copy = draft.observation.has_the_only_ready_pods(Side::Candidate);
     !draft.skips_analysis() || (is_last_copy && has_pods_with_old_config(draft))
 }
 

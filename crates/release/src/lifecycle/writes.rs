@@ -4,9 +4,9 @@ use serin_api::Side;
 
 use crate::{Part, PlannedWrite, Precondition, Stage, draft::Draft, strategy::Strategy};
 
-pub(super) fn plan(strategy: &dyn Strategy, draft: &Draft) -> Vec<PlannedWrite> {
-    let stage = &draft.state.stage;
+pub(super) fn plan(strategy: &dyn Strategy, draft: &mut Draft) -> Vec<PlannedWrite> {
     let mut writes = strategy.writes(draft);
+    let stage = &draft.state.stage;
     writes.push(match stage {
         Stage::Unseen | Stage::Terminating => Part::NoHolds.into(),
         _ => Part::Holds.into(),

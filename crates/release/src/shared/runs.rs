@@ -1,6 +1,6 @@
 //! How runs begin and end.
 
-use serin_api::{Findings, Revision};
+use serin_api::{Findings, Revision, Side};
 
 use crate::{Cause, Ending, PendingReport, ReleaseEvent, Run, Stage, draft::Draft, flow::Next, jobs};
 
@@ -14,6 +14,7 @@ pub(crate) fn begin(draft: &mut Draft, revision: &Revision) -> u32 {
     state.applied = Some(revision.clone());
     state.findings = Findings::default();
     state.commands.clear();
+    state.stopping = None;
     state.timer = None;
     state.wait = None;
     state.runs
@@ -35,6 +36,7 @@ pub(crate) fn begin_adoption(draft: &mut Draft, revision: Revision) -> Next {
 pub(crate) fn accept_stable(draft: &mut Draft, run: &Run) {
     draft.state.promote(&run.revision);
     draft.state.called_off = None;
+    draft.state.settle_stop(Side::Stable);
     draft.state.size = draft.observation.stable.capacity.size;
     draft.state.fingerprint = draft.observation.stable.fingerprint.clone();
 }

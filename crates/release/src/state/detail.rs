@@ -17,6 +17,7 @@ impl State {
         };
         self.run().is_some()
             && same_route
+            && self.has_stored_its_stops(stored)
             && timer_can_wait(self.timer, stored.timer)
             && report_can_wait(self.wait.as_ref(), stored.wait.as_ref())
             && self.without_detail() == stored.without_detail()
@@ -25,6 +26,7 @@ impl State {
     fn without_detail(&self) -> Self {
         let mut state = Self {
             route: None,
+            stopping: None,
             timer: None,
             wait: None,
             ..self.clone()

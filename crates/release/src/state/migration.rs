@@ -1,11 +1,34 @@
 //! Completes a state that an earlier release stored. No other code knows what those lack.
 
+use serin_api::Side;
+
+use super::stops::Stopping;
 use crate::{Awaited, Stage, StartProgress, State, Timer, WaitReason};
 
 impl State {
-    /// Release 0.1.0 kept its timer, its place in the queue and its readiness for a group's commit in `wait` alone.
-    /// This gives each its own field. It changes nothing in a state that this release has stored.
+    /// Fills in what a state of release 0.1.0 lacks. It changes nothing in a state that this release has stored.
     pub fn migrate(&mut self) {
+        self.assume_stops();
+        self.read_wait();
+    }
+
+    /// That release did not record which pods it had tried to stop, so any that its stage can stop may be stopping.
+    fn assume_stops(&mut self) {
+        let may_be_stopping = |side| match (&self.stage, side) {
+            (Stage::Promoting { .. } | Stage::Stalled { .. } | Stage::Restoring { .. }, Side::Stable) => true,
+            (Stage::Analysing { run, .. } | Stage::Withdrawing { run, .. }, Side::Stable) => {
+                run.pod_split.has_resized_primary()
+            }
+            (Stage::Withdrawing { .. }, Side::Candidate) => true,
+            _ => false,
+        };
+        if self.stopping.is_none() && Side::ALL.into_iter().any(may_be_stopping) {
+            self.stopping = Some(Stopping::of(may_be_stopping));
+        }
+    }
+
+    /// It kept its timer, its place in the queue and its readiness for a group's commit in `wait` alone.
+    fn read_wait(&mut self) {
         let Some(wait) = &self.wait else { return };
         if let Some(on) = awaited(&wait.on) {
             self.timer.get_or_insert(Timer { on, since: wait.since });

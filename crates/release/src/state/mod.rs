@@ -7,6 +7,7 @@ mod migration;
 mod observed_revision;
 mod run;
 mod stage;
+mod stops;
 mod stored_waits;
 mod summary;
 mod wait;
@@ -15,13 +16,13 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serin_api::{Findings, Percent, Revision, Rules, Side, Split, resources::Phase};
 
-use self::observed_revision::ObservedRevision;
 pub use self::{
     ending::{Cause, Ending},
     run::{Run, Step},
     stage::{QueuedRun, Stage, Stall, StartProgress},
     wait::{Awaited, Timer, Wait, WaitReason},
 };
+use self::{observed_revision::ObservedRevision, stops::Stopping};
 use crate::{
     Command, JobRun, Observation, Outcome, SlotClaim, Vote, progression,
     secrets::{Checksums, SecretState},
@@ -94,6 +95,9 @@ pub struct State {
     /// The revision whose promotion was last cancelled. A write that timed out may still give it to the stable side.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) called_off: Option<Revision>,
+    /// The sides whose pods a write with an unknown outcome may yet stop. It is `None` between runs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) stopping: Option<Stopping>,
     /// What a hand-back has yet to put back on the user's workload. The caller clears it once that is done.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub revert: Option<Revert>,

@@ -6,6 +6,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serin_api::{Percent, Revision};
 
+use crate::strategy::PodSplitState;
+
 /// One attempt to release one revision.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -22,10 +24,8 @@ pub struct Run {
     /// Under an autoscaler, the pods that the stable side must keep, if that is above `size`.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub reserve: u32,
-    /// Where the sides share replicas, the size that the stable side has or was asked for. Any pods above this were
-    /// added by someone else.
-    #[serde(default, rename = "kept", skip_serializing_if = "is_zero")]
-    pub(crate) requested_stable_size: u32,
+    #[serde(flatten)]
+    pub(crate) pod_split: PodSplitState,
     /// The rounds of checks that have failed.
     pub failed_checks: u32,
     /// The blue/green or A/B iterations begun.
@@ -52,7 +52,7 @@ impl Run {
             size,
             pods: 0,
             reserve: 0,
-            requested_stable_size: 0,
+            pod_split: PodSplitState::default(),
             failed_checks: 0,
             iterations: 0,
             rounds: 0,

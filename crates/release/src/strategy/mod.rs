@@ -17,8 +17,11 @@ mod traits;
 
 use serin_api::{Rules, TrafficMode};
 
-pub(crate) use self::traits::{Promotion, RestoredSides, Strategy};
 use self::{copy::RoutedCopy, partition::Partition, pod_split::PodSplit};
+pub(crate) use self::{
+    pod_split::RunState as PodSplitState,
+    traits::{Promotion, RestoredSides, Strategy},
+};
 
 pub(crate) fn of(rules: &Rules) -> &'static dyn Strategy {
     match rules.traffic_mode {

@@ -38,11 +38,6 @@ pub(crate) trait Expose {
     /// Completes the decision, once it is known to end in `stage`.
     fn after_last_stage(&self, draft: &mut Draft, stage: &mut Stage);
 
-    /// Whether the wanted split must not be written yet, although each side has some pods for it.
-    fn withholds_split(&self, _draft: &Draft) -> bool {
-        false
-    }
-
     /// Why `run` cannot be released this way.
     fn cause_to_refuse(&self, _run: &Run) -> Option<Cause> {
         None
@@ -117,8 +112,14 @@ pub(crate) trait Strategy: Expose {
     /// Returns the workload's size to the user's control. Done once what serin made may be deleted.
     fn terminate(&self, draft: &mut Draft) -> Result<(), Waiting>;
 
-    /// The writes that bring the two sides and their traffic to the desired state, once the decision is complete.
-    fn writes(&self, draft: &Draft) -> Vec<PlannedWrite>;
+    /// The split that is safe to write, once the decision is complete.
+    fn writable_split(&self, _draft: &Draft) -> Option<Split> {
+        None
+    }
+
+    /// The writes that bring the two sides and their traffic to the desired state, once the decision is complete. It
+    /// records in the state those that stop pods.
+    fn writes(&self, draft: &mut Draft) -> Vec<PlannedWrite>;
 
     /// What the two sides show of a Canary that has lost its state.
     fn restored_sides<'a>(&self, observation: &'a Observation) -> RestoredSides<'a>;

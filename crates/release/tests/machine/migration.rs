@@ -109,3 +109,24 @@ fn a_member_counts_as_passed_only_if_it_waited_for_nothing_but_its_group() {
     assert_eq!(progress(json!({"Verdict": "shop"})), Progress::Passed("shop".into()));
     assert_eq!(progress(json!({"Pods": "candidate"})), Progress::Analysing);
 }
+
+#[test]
+fn pods_that_a_stage_may_have_told_to_stop_are_taken_to_be_stopping() {
+    let stopping = |name, kept: Value| {
+        let mut stage = analysing();
+        stage["name"] = json!(name);
+        stage["cause"] = json!("Requested");
+        stage["ending"] = json!("Superseded");
+        stage["run"]["kept"] = kept;
+        serde_json::to_value(migrated(stored(stage, json!("Route")))).unwrap()["stopping"].take()
+    };
+    for name in ["Promoting", "Stalled", "Restoring"] {
+        assert_eq!(stopping(name, Value::Null), json!(["stable"]), "{name}");
+    }
+    assert_eq!(stopping("Analysing", json!(3)), json!(["stable"]));
+    assert_eq!(stopping("Withdrawing", Value::Null), json!(["candidate"]));
+    assert_eq!(stopping("Withdrawing", json!(3)), json!(["stable", "candidate"]));
+    for name in ["Starting", "Analysing", "Returning"] {
+        assert_eq!(stopping(name, Value::Null), Value::Null, "{name}");
+    }
+}

@@ -77,6 +77,35 @@ fn traffic_returns_to_a_primary_whose_update_was_called_off_only_behind_a_fence(
 }
 
 #[test]
+fn a_promotion_whose_update_has_landed_needs_no_fence() {
+    let mut sim = at_half_weight();
+    sim.reach("Withdrawing");
+    let decision = decision(&sim);
+    assert_eq!(
+        write_of(&decision, Part::Routes(Split::AT_REST)).requires,
+        [Precondition::StableIsNoWorse]
+    );
+}
+
+#[test]
+fn a_hand_back_fences_a_target_that_a_withdrawal_may_still_be_stopping() {
+    let mut sim = at_half_weight();
+    sim.hands_back = true;
+    sim.reach("Withdrawing");
+    sim.fail_writes(WriteKind::Size, false);
+    sim.run_until(|sim| decision(sim).desired.size == DesiredSize::Zero);
+    sim.failing_writes.clear();
+    sim.deleting = true;
+    let hands_back = |sim: &Sim| decision(sim).writes.iter().any(|it| it.part == Part::HandedBackTraffic);
+    sim.run_until(hands_back);
+    let decision = decision(&sim);
+    assert_eq!(
+        write_of(&decision, Part::HandedBackTraffic).requires[0],
+        Precondition::Fenced(Side::Candidate)
+    );
+}
+
+#[test]
 fn a_denial_fails_no_run_once_the_primary_has_its_revision() {
     let mut sim = at_half_weight();
     sim.cluster.block_new_pods_until(Side::Stable, NEVER);

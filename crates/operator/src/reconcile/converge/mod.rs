@@ -16,7 +16,10 @@ mod scalers;
 mod target;
 mod traffic;
 
+use std::sync::OnceLock;
+
 use serde_json::Value;
+use serin_api::PerSide;
 use serin_release::{Decision, DesiredState, Part, PlannedWrite};
 use serin_runtime::{ApiError, Call, ErrorClass};
 use serin_traffic::Object;
@@ -42,6 +45,7 @@ pub(super) async fn run(
     let earlier_error = local.write_tracker.write_error().cloned();
     let earlier_denial = local.write_tracker.denial();
     let mut earlier = EarlierWrites::default();
+    let fenced = PerSide::default();
     for planned in &decision.writes {
         let ctx = WriteContext {
             reconciler,
@@ -49,6 +53,7 @@ pub(super) async fn run(
             snapshot,
             desired: &decision.desired,
             planned,
+            fenced: &fenced,
         };
         let earlier = &mut earlier;
         Writer { ctx, local, earlier }.write().await;
@@ -82,6 +87,8 @@ struct WriteContext<'a> {
     snapshot: &'a Snapshot,
     desired: &'a DesiredState,
     planned: &'a PlannedWrite,
+    /// Set once this reconciliation has fenced a side. A second fence would meet the version that the first has made.
+    fenced: &'a PerSide<OnceLock<()>>,
 }
 
 /// What the earlier writes of this reconciliation have come to.

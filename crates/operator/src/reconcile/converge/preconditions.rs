@@ -26,7 +26,7 @@ impl<'a> WriteContext<'a> {
     pub(super) async fn check(self, preconditions: &[Precondition]) -> Result<Confirmed, ApiError> {
         let mut confirmed = Confirmed::default();
         // A fence is guarded by the version that was observed, so it confirms its workload too.
-        let mut fenced = Vec::new();
+        let is_fenced = |side| self.fenced[side].get().is_some();
         for precondition in preconditions {
             match *precondition {
                 Precondition::Canary => self.confirm_canary().await?,
@@ -37,11 +37,12 @@ impl<'a> WriteContext<'a> {
                 }
                 Precondition::Config => self.confirm_config().await?,
                 Precondition::Fenced(side) => {
-                    if self.fence(side).await? {
-                        fenced.push(side);
+                    if !is_fenced(side) && self.fence(side).await? {
+                        self.fenced[side].get_or_init(|| ());
                     }
                 }
-                Precondition::Workload(side) if fenced.contains(&side) => {}
+                Precondition::Workload(side)
+                    if is_fenced(side) && preconditions.contains(&Precondition::Fenced(side)) => {}
                 Precondition::Workload(side) => {
                     let live = self.reconciler.confirmed(self.workload(side)).await?;
                     match side {
@@ -49,7 +50,7 @@ impl<'a> WriteContext<'a> {
                         Side::Candidate => confirmed.target = live,
                     }
                 }
-                Precondition::StableIsNoWorse if fenced.contains(&Side::Stable) => {}
+                Precondition::StableIsNoWorse if is_fenced(Side::Stable) => {}
                 Precondition::StableIsNoWorse => self.confirm_stable_is_no_worse().await?,
                 Precondition::BudgetAllowsDisruption => self.ask_disruption_budget().await?,
             }

@@ -16,7 +16,10 @@ use serin_workload::{
 };
 
 use super::{WriteContext, Writer};
-use crate::{reconcile::write_tracker::Write, report::EventMessage};
+use crate::{
+    reconcile::write_tracker::{Write, WriteKey},
+    report::EventMessage,
+};
 
 impl Writer<'_> {
     pub(super) async fn revert(&mut self) {
@@ -24,6 +27,9 @@ impl Writer<'_> {
         let Some(revert) = &ctx.snapshot.state.revert else {
             return;
         };
+        if self.earlier.wanted.contains(&WriteKey::Target) {
+            return;
+        }
         let write = Write::of(&ctx.snapshot.workloads.target.address, revert);
         self.local.reverted = self.attempt(write, ctx.revert(revert)).await.is_some();
     }

@@ -1,16 +1,18 @@
 //! A split by pods: a side's share is its number of pods, and both sides together make up the full size.
 
 mod replicas;
+mod state;
 
 use serin_api::{Lag, Percent, Readiness, Rules, Side, Sizing, Split};
 
+pub(crate) use self::state::RunState;
 use super::{
     pod_counts,
     primary::{WithPrimary, candidate, stable},
     traits::Expose,
 };
 use crate::{
-    Awaited, DesiredSize, Ending, Observation, Run, Stage, Step, Timer,
+    Awaited, DesiredSize, Ending, Observation, Run, Stage, Step,
     draft::Draft,
     flow::{Flow, Waiting},
     shared::{
@@ -121,18 +123,6 @@ impl Expose for PodSplit {
         replicas::note_requested_size(draft, stage);
     }
 
-    fn withholds_split(&self, draft: &Draft) -> bool {
-        let takes_work_from_candidate =
-            draft.state.split() == Some(Split::AT_REST) && draft.observation.candidate.capacity.ready > 0;
-        let primary_is_short = match &draft.state.stage {
-            // An autoscaler may have shrunk it since the candidate's traffic was taken away.
-            Stage::Analysing { step, .. } => step.number > 0 && self.primary_can_carry(draft) < Percent::ALL,
-            Stage::Withdrawing { .. } => draft.state.awaits_pods(),
-            _ => false,
-        };
-        takes_work_from_candidate && primary_is_short
-    }
-
     fn start(&self, draft: &mut Draft, run: &mut Run) -> Flow {
         // Pods that the user started are about to be replaced, and the main Service may have been pointed at them.
         let has_users_pods = *self == Self::Endpoints && draft.observation.declared_size().is_some();
@@ -148,6 +138,8 @@ impl Expose for PodSplit {
         candidate::await_pods_or_reduce_share(self, draft, run, step.weight.min(cap))?;
         if step.number > 0 {
             self.await_pooled_primary(draft)?;
+            // The primary is about to give up pods. Recorded with the step, that needs no status write of its own.
+            draft.state.allow_stop(Side::Stable);
         }
         let share = traffic::route_step(draft, run, step, cap)?;
         Ok(share.after(replicas::move_to_candidate(draft, run)))
@@ -225,11 +217,6 @@ impl WithPrimary for PodSplit {
         }
     }
 
-    /// The deadline for its pods must not start before it has been recreated.
-    fn timer_for_missing_primary(&self, draft: &Draft) -> Timer {
-        pods::timer_before_request(draft, Side::Stable)
-    }
-
     fn await_room_on_primary(&self, draft: &mut Draft, run: &Run, ending: &Ending) -> Result<(), Waiting> {
         // In an adoption the main Service still leads to the user's pods alone, which took no replica from the primary.
         let may_share_work = *ending != Ending::Initialized || *self == Self::Workers;
@@ -246,11 +233,7 @@ impl WithPrimary for PodSplit {
         }
         // The pods that it gave up have yet to start, and get the whole deadline. After that, a primary that is short
         // of pods is better than a rejected candidate.
-        let timer = if draft.observation.stable.capacity.size < draft.desired.reserve {
-            pods::timer_before_request(draft, Side::Stable)
-        } else {
-            draft.timer(Awaited::Pods(Side::Stable))
-        };
+        let timer = stable::timer(self, draft);
         draft.await_timer(timer, draft.observation.rules.deadline)
     }
 
@@ -264,6 +247,18 @@ impl WithPrimary for PodSplit {
             Self::Endpoints => pods::keep_idle(draft),
             Self::Workers => pods::stop_idle_pods(draft),
         }
+    }
+
+    fn withholds_split(&self, draft: &Draft) -> bool {
+        let takes_work_from_candidate =
+            draft.state.split() == Some(Split::AT_REST) && draft.observation.candidate.capacity.ready > 0;
+        let primary_is_short = match &draft.state.stage {
+            // An autoscaler may have shrunk it since the candidate's traffic was taken away.
+            Stage::Analysing { step, .. } => step.number > 0 && self.primary_can_carry(draft) < Percent::ALL,
+            Stage::Withdrawing { .. } => draft.state.awaits_pods(),
+            _ => false,
+        };
+        takes_work_from_candidate && primary_is_short
     }
 
     fn selects_both_sides(&self, split: Split) -> bool {

@@ -27,10 +27,10 @@ pub(super) fn update_full_size(draft: &Draft, stage: &mut Stage) {
         return;
     }
     let size = observation.stable.capacity.size;
-    let added = match run.requested_stable_size {
-        0 => 0,
-        requested => size.saturating_sub(requested),
-    };
+    let added = run
+        .pod_split
+        .requested_primary_size
+        .map_or(0, |requested| size.saturating_sub(requested));
     run.size = match observation.candidate.sizing {
         Sizing::Scaled { max, .. } if added > 0 => {
             // While the primary had one pod, the candidate's was an extra one, outside the full size.
@@ -41,7 +41,7 @@ pub(super) fn update_full_size(draft: &Draft, stage: &mut Stage) {
         Sizing::Scaled { max, .. } => run.size.min(max).max(1),
         _ => run.size.saturating_add(added),
     };
-    run.requested_stable_size = size;
+    run.pod_split.requested_primary_size = (size > 0).then_some(size);
 }
 
 /// The pods that the primary can give up, because as many of the candidate's are serving.
@@ -103,7 +103,9 @@ pub(super) fn note_requested_size(draft: &Draft, stage: &mut Stage) {
     if let Stage::Starting { run } | Stage::Analysing { run, .. } | Stage::Promoting { run } = stage
         && draft.observation.stable_exists()
     {
-        run.requested_stable_size = run.requested_stable_size.max(draft.desired.reserve);
+        let reserve = draft.desired.reserve;
+        let requested = &mut run.pod_split.requested_primary_size;
+        *requested = (*requested).max((reserve > 0).then_some(reserve));
     }
 }
 

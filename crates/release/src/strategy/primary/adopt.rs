@@ -71,7 +71,7 @@ fn make_primary(draft: &mut Draft, run: &Run, stall: Option<&Stall>) -> Flow {
     };
     let existing_primary_is_idle = draft.state.promoted.is_some() && observation.stable_is_idle();
     let is_ready = observation.stable_is_ready() || existing_primary_is_idle;
-    if has_revision && is_ready && observation.stable_can_take_over() {
+    if has_revision && is_ready && observation.stable.capacity.ready >= observation.pods_to_take_over() {
         return Ok(traffic::await_endpoints(draft, Side::Stable)?);
     }
     if stall.is_some() {

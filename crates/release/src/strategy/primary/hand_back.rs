@@ -2,12 +2,12 @@
 
 use serin_api::{Hold, Percent, Readiness, Side, Sizing, Split};
 
-use super::with_primary::WithPrimary;
+use super::{stable, with_primary::WithPrimary};
 use crate::{
     Awaited, DesiredHold, DesiredSize, Observation, ReleaseEvent, Stage, WaitReason,
     draft::Draft,
     flow::{Next, Waiting},
-    shared::{deletion, pods, traffic},
+    shared::{deletion, traffic},
 };
 
 pub(super) fn begin(draft: &mut Draft, from: &Stage) -> Next {
@@ -30,6 +30,12 @@ pub(super) fn begin(draft: &mut Draft, from: &Stage) -> Next {
 
 pub(super) fn advance(strategy: &dyn WithPrimary, draft: &mut Draft, size: &mut u32) -> Result<(), Waiting> {
     *size = updated_size(draft, *size);
+    let has_pods = draft.latest().is_some() && !draft.observation.candidate.has_no_pods;
+    draft.pods_for_split.candidate = Some(if has_pods {
+        draft.state.weight().of_rounded_up(*size)
+    } else {
+        0
+    });
     revert_target(strategy, draft)?;
     if draft.latest().is_some() {
         bring_target_up(strategy, draft, *size)?;
@@ -93,14 +99,7 @@ fn await_full_primary(strategy: &dyn WithPrimary, draft: &Draft) -> Result<(), W
     if !draft.observation.stable_exists() {
         return Ok(());
     }
-    let has_yet_to_grow =
-        strategy.moves_replicas_back(draft) && draft.observation.stable.capacity.size < draft.desired.reserve;
-    let timer = if has_yet_to_grow {
-        pods::timer_before_request(draft, Side::Stable)
-    } else {
-        draft.timer(Awaited::Pods(Side::Stable))
-    };
-    draft.await_timer(timer, draft.observation.rules.deadline)
+    draft.await_timer(stable::timer(strategy, draft), draft.observation.rules.deadline)
 }
 
 /// Scales the target up to `size`. Done once it is ready for all of the traffic.
@@ -117,7 +116,7 @@ fn bring_target_up(strategy: &dyn WithPrimary, draft: &mut Draft, size: u32) -> 
         return traffic::await_endpoints(draft, Side::Candidate);
     }
     let is_short_of_pods = Percent::ratio(draft.observation.candidate.capacity.ready, size) < draft.state.weight();
-    if has_only_primary_pods(draft.observation)
+    if draft.observation.has_the_only_ready_pods(Side::Stable)
         || (is_short_of_pods && strategy.primary_can_carry(draft) == Percent::ALL)
     {
         draft.state.set_split(Split::AT_REST);
@@ -166,18 +165,16 @@ fn has_given_up_on_primary(draft: &Draft) -> bool {
 
 /// Moves the traffic to the primary, and then lifts the target's hold, which replaces its pods.
 fn replace_pods(strategy: &dyn WithPrimary, draft: &mut Draft) -> Waiting {
-    let Observation { stable, candidate, .. } = draft.observation;
-    if has_only_primary_pods(draft.observation) || strategy.primary_can_carry(draft) == Percent::ALL {
+    if draft.observation.has_the_only_ready_pods(Side::Stable) || strategy.primary_can_carry(draft) == Percent::ALL {
         draft.state.set_split(Split::AT_REST);
     }
     if draft.state.split() != Some(Split::AT_REST) {
-        let timer = draft.timer(Awaited::Pods(Side::Stable));
+        let timer = stable::timer(strategy, draft);
         let deadline = draft.await_timer(timer, draft.observation.rules.deadline);
         return deadline.err().unwrap_or(timer.into());
     }
     let new_pods = Waiting::from(draft.timer(Awaited::Pods(Side::Candidate)));
-    let is_last_copy = stable.capacity.ready == 0 && candidate.capacity.ready > 0;
-    if is_last_copy {
+    if draft.observation.has_the_only_ready_pods(Side::Candidate) {
         return new_pods;
     }
     if let Err(drain) = traffic::await_drain(draft) {
@@ -185,10 +182,6 @@ fn replace_pods(strategy: &dyn WithPrimary, draft: &mut Draft) -> Waiting {
     }
     draft.desired.hold = DesiredHold::Lift;
     new_pods
-}
-
-fn has_only_primary_pods(observation: &Observation) -> bool {
-    observation.candidate.capacity.ready == 0 && observation.stable.capacity.ready > 0
 }
 
 /// After a hand-back, the primary stays while it may have the only ready pods. The target may have lost its own since

@@ -6,10 +6,13 @@ pub(super) mod candidate;
 mod hand_back;
 mod promote;
 mod rest;
+mod split;
 pub(super) mod stable;
 mod with_primary;
 mod withdraw;
 mod writes;
+
+use serin_api::Split;
 
 pub(super) use self::with_primary::WithPrimary;
 use super::traits::{Promotion, RestoredSides, Strategy};
@@ -64,7 +67,11 @@ impl<T: WithPrimary> Strategy for T {
         hand_back::terminate(draft)
     }
 
-    fn writes(&self, draft: &Draft) -> Vec<PlannedWrite> {
+    fn writable_split(&self, draft: &Draft) -> Option<Split> {
+        split::writable(self, draft)
+    }
+
+    fn writes(&self, draft: &mut Draft) -> Vec<PlannedWrite> {
         writes::plan(self, draft)
     }
 

@@ -18,6 +18,7 @@ pub(super) fn promoting(strategy: &dyn WithPrimary, draft: &mut Draft, mut run: 
             Err(ending) => runs::call_off_promotion(draft, run, ending),
         };
     }
+    draft.state.settle_stop(Side::Stable);
     if observation.stable_is_ready() {
         return match accept_primary(strategy, draft, &run) {
             Ok(()) => return_traffic_one_step(strategy, draft, run),
@@ -111,6 +112,7 @@ pub(super) fn restoring(strategy: &dyn WithPrimary, draft: &mut Draft, mut run: 
     let observation = draft.observation;
     let promoted = draft.state.promoted.clone().unwrap_or_else(|| run.revision.clone());
     if is_ready_at(observation, &promoted) {
+        draft.state.settle_stop(Side::Stable);
         if let Err(waiting) = traffic::await_endpoints(draft, Side::Stable) {
             return Next::Stay(Stage::Restoring { run, cause }, waiting);
         }

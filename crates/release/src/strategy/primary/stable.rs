@@ -2,8 +2,9 @@
 
 use serin_api::{Percent, Side};
 
+use super::WithPrimary;
 use crate::{
-    Observation, Run,
+    Awaited, Observation, Run, Timer,
     draft::Draft,
     flow::Halt,
     shared::pods::{self, Unready},
@@ -13,6 +14,19 @@ use crate::{
 pub(in crate::strategy) fn share_for(draft: &Draft, ready: u32) -> Percent {
     // An autoscaler that acted before the reserve was written has sized it for its share, not for all traffic.
     Percent::ratio(ready, draft.observation.stable.capacity.size.max(draft.desired.reserve))
+}
+
+/// The timer for its pods. While it has yet to be recreated, or to get back pods that it gave up, their deadline must
+/// not run.
+pub(in crate::strategy) fn timer(strategy: &dyn WithPrimary, draft: &Draft) -> Timer {
+    let observation = draft.observation;
+    let has_yet_to_grow =
+        strategy.moves_replicas_back(draft) && observation.stable.capacity.size < draft.desired.reserve;
+    if has_yet_to_grow || !observation.stable_exists() {
+        pods::timer_before_request(draft, Side::Stable)
+    } else {
+        draft.timer(Awaited::Pods(Side::Stable))
+    }
 }
 
 /// Raises the run's full size when the primary's autoscaler has found more load.

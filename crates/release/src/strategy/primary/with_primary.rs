@@ -1,10 +1,8 @@
 //! Where the strategies with a primary differ.
 
-use serin_api::{Percent, Side, Split};
+use serin_api::{Percent, Split};
 
-use crate::{
-    Awaited, Ending, Observation, Run, Timer, draft::Draft, flow::Waiting, shared::pods, strategy::traits::Expose,
-};
+use crate::{Ending, Observation, Run, draft::Draft, flow::Waiting, shared::pods, strategy::traits::Expose};
 
 /// Whatever implements this is a [`Strategy`](crate::strategy::Strategy).
 pub(in crate::strategy) trait WithPrimary: Expose {
@@ -34,9 +32,9 @@ pub(in crate::strategy) trait WithPrimary: Expose {
         false
     }
 
-    /// The timer for a withdrawal that waits for the primary to be recreated.
-    fn timer_for_missing_primary(&self, draft: &Draft) -> Timer {
-        draft.timer(Awaited::Pods(Side::Stable))
+    /// Whether the wanted split must not be written yet, although each side has some pods for it.
+    fn withholds_split(&self, _draft: &Draft) -> bool {
+        false
     }
 
     /// In a withdrawal, done once the primary can take all traffic, or has had long enough to get there.

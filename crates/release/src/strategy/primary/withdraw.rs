@@ -2,9 +2,9 @@
 
 use serin_api::{Hold, Side, Split};
 
-use super::{candidate, with_primary::WithPrimary};
+use super::{candidate, stable, with_primary::WithPrimary};
 use crate::{
-    Awaited, DesiredHold, DesiredSize, Ending, Outcome, Route, Run, WaitReason,
+    DesiredHold, DesiredSize, Ending, Outcome, Route, Run, WaitReason,
     draft::Draft,
     flow::{Halt, Waiting},
     shared::{history, traffic},
@@ -23,12 +23,20 @@ pub(super) fn return_traffic(
     if *ending == Ending::Initialized && is_unheld {
         draft.desired.hold = DesiredHold::On(run.revision.clone());
     }
-    let is_last_copy = observation.candidate.capacity.ready > 0 && observation.stable.capacity.ready == 0;
-    if is_last_copy && !traffic::fix_may_replace_candidate(draft, run, ending) {
+    let fix_may_replace = traffic::fix_may_replace_candidate(draft, run, ending);
+    if *ending == Ending::Initialized {
+        draft.pods_for_split.stable = Some(observation.pods_to_take_over());
+    } else if fix_may_replace {
+        draft.pods_for_split.stable = Some(0);
+    }
+    let is_last_copy = observation.has_the_only_ready_pods(Side::Candidate);
+    if is_last_copy && !fix_may_replace {
         return Err(await_first_primary_pod(strategy, draft, run, ending));
     }
     strategy.await_room_on_primary(draft, run, ending)?;
     draft.state.set_split(Split::AT_REST);
+    // Its pods stop after the drain. Recorded with the split, that needs no status write of its own.
+    draft.state.allow_stop(Side::Candidate);
     Ok(())
 }
 
@@ -41,11 +49,7 @@ fn await_first_primary_pod(strategy: &dyn WithPrimary, draft: &mut Draft, run: &
             candidate::take_all_traffic(draft);
         }
     }
-    if draft.observation.stable_exists() {
-        draft.timer(Awaited::Pods(Side::Stable)).into()
-    } else {
-        strategy.timer_for_missing_primary(draft).into()
-    }
+    stable::timer(strategy, draft).into()
 }
 
 /// Stops the candidate's pods once their traffic has drained.

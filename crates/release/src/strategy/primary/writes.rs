@@ -1,6 +1,6 @@
 //! The writes to the routes, the target and the primary, and what each rests on.
 
-use serin_api::{Percent, Side, Split};
+use serin_api::{Side, Split};
 
 use super::with_primary::WithPrimary;
 use crate::{
@@ -10,7 +10,7 @@ use crate::{
 
 const BOTH_SIDES: &[Side] = &[Side::Stable, Side::Candidate];
 
-pub(super) fn plan(strategy: &dyn WithPrimary, draft: &Draft) -> Vec<PlannedWrite> {
+pub(super) fn plan(strategy: &dyn WithPrimary, draft: &mut Draft) -> Vec<PlannedWrite> {
     // Traffic goes first, because a rollback is the one write that is urgent.
     let mut writes = traffic(strategy, draft);
     // An autoscaler is written before its workload, or it would undo the workload's new size.
@@ -29,7 +29,26 @@ pub(super) fn plan(strategy: &dyn WithPrimary, draft: &Draft) -> Vec<PlannedWrit
         None => writes.extend(primarys_size_and_labels(strategy, draft)),
     }
     writes.push(PlannedWrite::from(Part::Undo).requiring([Precondition::Workload(Side::Candidate)]));
+    record_stops(draft, &writes);
     writes
+}
+
+/// This comes after the preconditions, since those are about earlier writes.
+fn record_stops(draft: &mut Draft, writes: &[PlannedWrite]) {
+    if shrinks_candidate(draft) {
+        draft.state.allow_stop(Side::Candidate);
+    }
+    // A rotation takes no ready pod away.
+    let updates_primary =
+        matches!(draft.desired.stable, DesiredStable::Run { .. }) && draft.observation.stable_exists();
+    let stops_primarys_pods = |write: &PlannedWrite| match write.part {
+        Part::Primary(PrimaryChange::Revision { .. }) => updates_primary,
+        Part::Primary(PrimaryChange::Shrink) => true,
+        _ => false,
+    };
+    if writes.iter().any(stops_primarys_pods) {
+        draft.state.allow_stop(Side::Stable);
+    }
 }
 
 /// A write whose denial fails the run, for as long as that can be rolled back.
@@ -91,24 +110,17 @@ fn to_give_traffic(draft: &Draft, side: Side, split: Split) -> impl Iterator<Ite
     fence(&draft.state, side).into_iter().chain([pods])
 }
 
-/// A write that stops `side`'s pods may be on its way, although `state` gives that side traffic.
 fn fence(state: &State, side: Side) -> Option<Precondition> {
-    let may_be_stopping = match (side, &state.stage, state.split()?) {
-        (Side::Candidate, Stage::Withdrawing { .. }, Split::Evacuated) => true,
-        (Side::Stable, Stage::Promoting { .. } | Stage::Restoring { .. }, split) => split == Split::AT_REST,
-        // It has been asked for fewer pods, to make room for the candidate's.
-        (Side::Stable, Stage::Analysing { run, step }, Split::AT_REST) => {
-            run.requested_stable_size > 0 && step.number > 0
-        }
-        (Side::Stable, Stage::Withdrawing { run, .. }, Split::AT_REST) if run.requested_stable_size > 0 => {
-            state.promoted.as_ref() != Some(&run.revision)
-        }
-        (Side::Stable, Stage::HandingBack { .. } | Stage::Withdrawing { .. }, split) => {
-            state.called_off.is_some() && split.share(Side::Stable) > Percent::NONE
-        }
+    state.may_be_stopping(side).then_some(Precondition::Fenced(side))
+}
+
+fn shrinks_candidate(draft: &Draft) -> bool {
+    let pods = draft.observation.candidate.capacity.size;
+    match draft.desired.size {
+        DesiredSize::Zero => pods > 0,
+        DesiredSize::Exactly(size) => size < pods,
         _ => false,
-    };
-    may_be_stopping.then_some(Precondition::Fenced(side))
+    }
 }
 
 /// What it takes to stop any of the candidate's pods, if the desired state does.
@@ -118,9 +130,9 @@ fn to_stop_candidates_pods(strategy: &dyn WithPrimary, draft: &Draft) -> Vec<Pre
     // Lifting a hold in a hand-back replaces the pods.
     let replaces = matches!(draft.state.stage, Stage::HandingBack { .. }) && desired.hold == DesiredHold::Lift;
     let stops_all = pods > 0 && (desired.size == DesiredSize::Zero || replaces);
-    let stops_some = matches!(desired.size, DesiredSize::Exactly(size) if size < pods);
+
     let mut requires = Vec::new();
-    if stops_some || stops_all {
+    if shrinks_candidate(draft) || stops_all {
         requires.extend([Precondition::Canary, Precondition::Routes]);
     }
     if stops_all {
