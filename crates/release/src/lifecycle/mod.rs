@@ -151,8 +151,9 @@ fn finish(strategy: &dyn Strategy, mut draft: Draft, mut stage: Stage, waiting: 
     draft.state.timer = waiting.timer;
     draft.state.wait = reported_wait(&draft, waiting.reason);
     draft.desired.split = strategy.writable_split(&draft);
-    let writes = writes::plan(strategy, &mut draft);
+    strategy.record_stops(&mut draft);
     draft.state.settle_stops(draft.observation);
+    let writes = writes::plan(strategy, &draft);
     draft.into_decision(writes)
 }
 

@@ -4,7 +4,7 @@ use serin_api::Side;
 
 use crate::{Part, PlannedWrite, Precondition, Stage, draft::Draft, strategy::Strategy};
 
-pub(super) fn plan(strategy: &dyn Strategy, draft: &mut Draft) -> Vec<PlannedWrite> {
+pub(super) fn plan(strategy: &dyn Strategy, draft: &Draft) -> Vec<PlannedWrite> {
     let mut writes = strategy.writes(draft);
     let stage = &draft.state.stage;
     writes.push(match stage {

@@ -117,9 +117,11 @@ pub(crate) trait Strategy: Expose {
         None
     }
 
-    /// The writes that bring the two sides and their traffic to the desired state, once the decision is complete. It
-    /// records in the state those that stop pods.
-    fn writes(&self, draft: &mut Draft) -> Vec<PlannedWrite>;
+    /// Marks the sides whose pods the writes may stop, if traffic could later be sent back to them.
+    fn record_stops(&self, _draft: &mut Draft) {}
+
+    /// The writes that bring the two sides and their traffic to the desired state, once the decision is complete.
+    fn writes(&self, draft: &Draft) -> Vec<PlannedWrite>;
 
     /// What the two sides show of a Canary that has lost its state.
     fn restored_sides<'a>(&self, observation: &'a Observation) -> RestoredSides<'a>;

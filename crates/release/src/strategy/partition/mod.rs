@@ -212,7 +212,7 @@ impl Strategy for Partition {
         Ok(())
     }
 
-    fn writes(&self, draft: &mut Draft) -> Vec<PlannedWrite> {
+    fn writes(&self, draft: &Draft) -> Vec<PlannedWrite> {
         let Observation { stable, candidate, .. } = draft.observation;
         let mut write = PlannedWrite::from(Part::Partition).failing(draft.run_that_can_roll_back());
         if draft.desired.size.updated_pods().unwrap_or(0) > candidate.capacity.size {

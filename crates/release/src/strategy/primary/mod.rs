@@ -71,7 +71,11 @@ impl<T: WithPrimary> Strategy for T {
         split::writable(self, draft)
     }
 
-    fn writes(&self, draft: &mut Draft) -> Vec<PlannedWrite> {
+    fn record_stops(&self, draft: &mut Draft) {
+        writes::record_stops(self, draft);
+    }
+
+    fn writes(&self, draft: &Draft) -> Vec<PlannedWrite> {
         writes::plan(self, draft)
     }
 

@@ -10,7 +10,7 @@ use crate::{
 
 const BOTH_SIDES: &[Side] = &[Side::Stable, Side::Candidate];
 
-pub(super) fn plan(strategy: &dyn WithPrimary, draft: &mut Draft) -> Vec<PlannedWrite> {
+pub(super) fn plan(strategy: &dyn WithPrimary, draft: &Draft) -> Vec<PlannedWrite> {
     // Traffic goes first, because a rollback is the one write that is urgent.
     let mut writes = traffic(strategy, draft);
     // An autoscaler is written before its workload, or it would undo the workload's new size.
@@ -24,17 +24,20 @@ pub(super) fn plan(strategy: &dyn WithPrimary, draft: &mut Draft) -> Vec<Planned
     if !draft.observation.deleting {
         writes.push(PlannedWrite::from(Part::ConfigCopies).requiring([Precondition::Canary, Precondition::Routes]));
     }
-    match primarys_revision(draft) {
-        Some(write) => writes.push(write),
-        None => writes.extend(primarys_size_and_labels(strategy, draft)),
-    }
+    writes.extend(primary(strategy, draft));
     writes.push(PlannedWrite::from(Part::Undo).requiring([Precondition::Workload(Side::Candidate)]));
-    record_stops(draft, &writes);
+
     writes
 }
 
-/// This comes after the preconditions, since those are about earlier writes.
-fn record_stops(draft: &mut Draft, writes: &[PlannedWrite]) {
+fn primary(strategy: &dyn WithPrimary, draft: &Draft) -> Vec<PlannedWrite> {
+    match primarys_revision(draft) {
+        Some(write) => vec![write],
+        None => primarys_size_and_labels(strategy, draft),
+    }
+}
+
+pub(super) fn record_stops(strategy: &dyn WithPrimary, draft: &mut Draft) {
     if shrinks_candidate(draft) {
         draft.state.allow_stop(Side::Candidate);
     }
@@ -46,7 +49,7 @@ fn record_stops(draft: &mut Draft, writes: &[PlannedWrite]) {
         Part::Primary(PrimaryChange::Shrink) => true,
         _ => false,
     };
-    if writes.iter().any(stops_primarys_pods) {
+    if primary(strategy, draft).iter().any(stops_primarys_pods) {
         draft.state.allow_stop(Side::Stable);
     }
 }
