@@ -1,8 +1,7 @@
 //! Keeping traffic where it is through someone else's edit, such as an apply of the application's manifests.
 
 use serde_json::{Map, Value, json};
-use serin_api::PRIMARY_REVISION;
-use serin_api::{Kind, items, items_mut, resources::RouteKind};
+use serin_api::{Claim, Kind, PRIMARY_REVISION, items, items_mut, resources::RouteKind};
 
 use crate::{
     original::{ORIGINAL, Original},
@@ -14,10 +13,15 @@ use crate::{
 /// serin's annotations on a Service of either kind. `kubectl replace` drops them.
 pub const MARKS: [&str; 2] = [ORIGINAL, PRIMARY_REVISION];
 
-/// What to store when someone other than serin updates an adopted Service from `old` to `new`, which must have the
-/// current [`MARKS`]. It keeps leading to the same pods and ports, and the requested values are saved as the user's.
+/// What to store when someone other than serin updates a held Service from `old` to `new`, which must have the
+/// current [`MARKS`]. It keeps leading to the same pods and ports. If it is adopted, the requested values are saved as
+/// the user's.
 pub(crate) fn admit_service(old: &Value, new: &Value) -> Value {
     let mut admitted = new.clone();
+    if Claim::of(old).is_some() {
+        keep_endpoints(&old["spec"], &mut admitted["spec"]);
+        return admitted;
+    }
     let mut original = Original::of(new);
     // If its saved original differs from the stored one, this webhook has processed the edit already.
     if original != Original::of(old) || !original.has_written("selector") {
@@ -29,15 +33,7 @@ pub(crate) fn admit_service(old: &Value, new: &Value) -> Value {
         return admitted;
     }
 
-    admitted["spec"]["selector"] = was["selector"].clone();
-    for port in items_mut(admitted["spec"].get_mut("ports")) {
-        if let Some(target) = items(&was["ports"])
-            .find(|live| is_same_port(live, port))
-            .and_then(|it| it.get("targetPort"))
-        {
-            port["targetPort"] = target.clone();
-        }
-    }
+    keep_endpoints(was, &mut admitted["spec"]);
     if was["selector"] != asked["selector"] {
         original.save_field("selector", asked["selector"].clone(), &was["selector"]);
     }
@@ -52,6 +48,19 @@ pub(crate) fn admit_service(old: &Value, new: &Value) -> Value {
     }
     original.store_on(&mut admitted);
     admitted
+}
+
+/// Makes the `spec` of a Service lead to the pods and container ports that it led to as it `was`.
+fn keep_endpoints(was: &Value, spec: &mut Value) {
+    spec["selector"] = was["selector"].clone();
+    for port in items_mut(spec.get_mut("ports")) {
+        if let Some(target) = items(&was["ports"])
+            .find(|live| is_same_port(live, port))
+            .and_then(|it| it.get("targetPort"))
+        {
+            port["targetPort"] = target.clone();
+        }
+    }
 }
 
 /// The same for a Knative Service, whose revisions keep their shares. Its tags are the user's.

@@ -283,3 +283,12 @@ fn another_service_selects_what_the_main_one_does_until_it_is_given_back() {
     services.write_until_unchanged(Split::AT_REST);
     assert_eq!(services.fixture.services.others[0].live["spec"], headless["spec"]);
 }
+
+#[test]
+fn a_manifest_that_arrives_after_serin_has_made_the_main_service_leaves_its_endpoints() {
+    let mut made = super::owner().new_object(serin_api::Kind::SERVICE, "web");
+    made["spec"] = json!({"selector": {"app": "web-primary"}, "ports": [{"port": 80, "targetPort": 8080}]});
+    let mut applied = made.clone();
+    applied["spec"] = json!({"selector": {"app": "web"}, "ports": [{"port": 80, "targetPort": 9090}]});
+    assert_eq!(admit_service(&made, &applied), made);
+}

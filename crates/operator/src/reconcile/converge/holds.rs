@@ -134,10 +134,16 @@ impl<'a> WriteContext<'a> {
         if !self.reconciler.context.workloads.holds_edits {
             return Vec::new();
         }
-        let is_adopted = |observed: &&ObservedObject| {
-            observed.address.kind == Kind::SERVICE && observed.json().is_some_and(|it| serin_traffic::is_adopted(&it))
+        // A main Service that serin has made may be in the user's manifests too, which arrive later.
+        let is_main = |observed: &ObservedObject| {
+            observed.address.name.name == snapshot.plan.binding.service && observed.belongs_to(&snapshot.owner)
         };
-        let mut held = Vec::from_iter(snapshot.traffic.iter().filter(is_adopted));
+        let is_adopted = |observed: &ObservedObject| observed.json().is_some_and(|it| serin_traffic::is_adopted(&it));
+        let services = snapshot
+            .traffic
+            .iter()
+            .filter(|observed| observed.address.kind == Kind::SERVICE);
+        let mut held = Vec::from_iter(services.filter(|observed| is_main(observed) || is_adopted(observed)));
         if snapshot.workload().properties().takes_hold_marks && snapshot.workloads.candidate.is_some() {
             held.push(&snapshot.workloads.target);
         }
