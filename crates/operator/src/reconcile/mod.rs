@@ -168,9 +168,14 @@ impl Reconciler<'_> {
             Ok(Some(cached)) if matches!(*cached.view, View::OtherShardsCanary(_)) => return Ok(Presence::Gone),
             Ok(Some(cached)) => Canary::new(self.name, cached),
             Ok(None) => {
-                return converge::lift_holds_of_deleted_canary(self)
-                    .await
-                    .map(|()| Presence::Gone);
+                let lifted = converge::lift_holds_of_deleted_canary(self).await;
+                // There is no status left to report it in.
+                if let Err(error) = &lifted
+                    && error.class != ErrorClass::Conflict
+                {
+                    tracing::warn!("cannot let go of what this deleted Canary held, and will try again: {error}");
+                }
+                return lifted.map(|()| Presence::Gone);
             }
             Err(Unknown::Listing | Unknown::Blocked(_)) => return Ok(Presence::Unsynced),
         };
