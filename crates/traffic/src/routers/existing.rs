@@ -20,7 +20,7 @@ use crate::{
     Lookup, Object, Reference, RoutedApp,
     object::Body,
     replaced::{ReplacedAnnotation, digest},
-    services::sides_have_port,
+    services::{main_selects_stable, sides_have_port},
 };
 
 pub(super) const GATEWAY: Router = Router {
@@ -411,6 +411,8 @@ fn render(
     };
     let needs_pairs =
         share > Percent::NONE || groups.is_some_and(|groups| groups != TargetGroups::Only(ServingGroups::Main));
+    // Someone's apply may have pointed the main Service at the candidate, which is about to stop.
+    let awaits_main_service = split == Split::AT_REST && groups.is_none() && !main_selects_stable(app);
     let max_weight = if groups.is_some() {
         load_balancers::MAX_WEIGHT
     } else {
@@ -458,6 +460,7 @@ fn render(
                 None => earlier.0.is_empty(),
             };
             let stays_a_pair = joined.is_some() && was_a_pair && split != Split::HandedBack;
+            let needs_pairs = needs_pairs || (awaits_main_service && joined.is_some() && !stays_a_pair);
             let may_split = if can_split { is_chosen } else { joined.is_some() };
             if !(has_main && may_split && (needs_pairs || stays_a_pair)) {
                 rule[schema.backends] = unsplit.into();

@@ -71,6 +71,10 @@ struct Fixture {
 
 impl Fixture {
     fn new(edits: Value) -> Self {
+        // The user's routes lead to the main Service, which is there before them.
+        let main = edits
+            .get("existingRoutes")
+            .map(|_| json!({"spec": {"selector": {"app": "web-primary"}}}));
         Self {
             plan: plan(edits).unwrap(),
             owner: owner(),
@@ -87,7 +91,10 @@ impl Fixture {
             is_adopting: true,
             is_giving_routes_back: false,
             has_primary: true,
-            services: LiveServices::default(),
+            services: LiveServices {
+                main,
+                ..LiveServices::default()
+            },
             objects: BTreeMap::new(),
         }
     }

@@ -51,6 +51,22 @@ fn other_backends_keep_their_part_and_the_rule_comes_back_as_it_was_written() {
 }
 
 #[test]
+fn a_route_leads_to_the_main_service_again_only_once_that_selects_the_stable_side() {
+    let users = json!([backend("web", 1)]);
+    for main in [Some(json!({"spec": {"selector": {"app": "web"}}})), None] {
+        let mut fixture = fixture_for("web", users.clone());
+        let repaired = std::mem::replace(&mut fixture.services.main, main);
+        assert_eq!(fixture.route(Split::AT_REST).len(), 0, "no pair is made at rest");
+        fixture.route(weighted(20));
+        fixture.route(Split::AT_REST);
+        assert_eq!(weights(&mut fixture), ["web-primary=100", "web-canary=0"]);
+        fixture.services.main = repaired;
+        fixture.route(Split::AT_REST);
+        assert_eq!(*backends(&mut fixture), users);
+    }
+}
+
+#[test]
 fn an_edit_of_the_backends_in_mid_release_is_kept_but_not_one_of_the_split() {
     let mut fixture = fixture_for("web", json!([backend("web", 1)]));
     fixture.route(weighted(20));

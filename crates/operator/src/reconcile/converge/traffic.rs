@@ -1,8 +1,8 @@
 //! Services and routes.
 
 use serin_api::{Kind, Percent, ServiceSource, Side, Split};
-use serin_release::Precondition;
-use serin_runtime::ErrorClass;
+use serin_release::{Part, Precondition};
+use serin_runtime::{ApiError, ErrorClass};
 use serin_traffic::Object;
 
 use super::{WriteContext, Writer};
@@ -132,6 +132,7 @@ impl Writer<'_> {
         let call = async {
             if reroutes {
                 ctx.check_preconditions().await?;
+                ctx.confirm_main_service_for(whole).await?;
             }
             let without_node_ports = observed
                 .json()
@@ -167,6 +168,21 @@ impl Writer<'_> {
 }
 
 impl WriteContext<'_> {
+    /// At rest a user's route leads to the main Service, whose selector an apply may just have replaced.
+    async fn confirm_main_service_for(self, route: &Object) -> Result<(), ApiError> {
+        if !route.is_users() || self.planned.part != Part::Routes(Split::AT_REST) {
+            return Ok(());
+        }
+        let main = self
+            .reconciler
+            .name
+            .sibling(Kind::SERVICE, &self.snapshot.plan.binding.service);
+        match self.snapshot.traffic.iter().find(|it| it.address == main) {
+            Some(observed) => self.reconciler.confirmed(observed).await.map(drop),
+            None => Ok(()),
+        }
+    }
+
     /// A route to a Service that could not be created would fail every request.
     fn has_services_for(self, split: Split) -> bool {
         let binding = &self.snapshot.plan.binding;
