@@ -220,6 +220,11 @@ impl App<'_> {
         objects
     }
 
+    /// Whether the main Service leads to the stable side, or there is no selector by which to tell.
+    pub fn main_selects_stable(&self) -> bool {
+        self.selector.is_none() || services::selected_side(self) == Side::Stable
+    }
+
     /// This application as each of its routers sees it.
     pub(crate) fn routers(&self) -> impl Iterator<Item = RoutedApp<'_>> {
         self.plan.routers.iter().map(|routing| RoutedApp::new(self, routing))

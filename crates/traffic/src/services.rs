@@ -148,11 +148,6 @@ pub(crate) fn selected_side(app: &App) -> Side {
     }
 }
 
-/// Whether the main Service leads to the stable side, or there is no selector by which to tell.
-pub(crate) fn main_selects_stable(app: &App) -> bool {
-    app.selector.is_none() || selected_side(app) == Side::Stable
-}
-
 /// The user's other Services select what the main one does.
 pub(crate) fn others(app: &App, split: Split) -> Vec<Object> {
     let side = serving_side(app, split);

@@ -20,7 +20,7 @@ use crate::{
     Lookup, Object, Reference, RoutedApp,
     object::Body,
     replaced::{ReplacedAnnotation, digest},
-    services::{main_selects_stable, sides_have_port},
+    services::sides_have_port,
 };
 
 pub(super) const GATEWAY: Router = Router {
@@ -378,10 +378,12 @@ pub(super) fn next_overlap_change(app: &RoutedApp, split: Split) -> Option<Times
 pub(super) fn render_all(app: &RoutedApp, split: Split) -> Vec<Object> {
     let missing = app.routing.routes.iter().map(|route| reference(app, route));
     let missing = missing.filter(|route| app.find(route, "existingRoutes").is_err());
+    // Someone's apply may have pointed the main Service at the candidate, which is about to stop.
+    let awaits_main_service = split == Split::AT_REST && !app.main_selects_stable();
     let no_change = missing.map(|route| app.object(route.kind, route.name, Body::edit([])));
     routes(app, split)
         .into_iter()
-        .map(|route| render(app, route))
+        .map(|route| render(app, route, awaits_main_service))
         .chain(no_change)
         .collect()
 }
@@ -395,6 +397,7 @@ fn render(
         groups,
         can_split,
     }: Route,
+    awaits_main_service: bool,
 ) -> Object {
     let route = &named;
     let schema = RouteSchema::of(named.kind);
@@ -411,8 +414,7 @@ fn render(
     };
     let needs_pairs =
         share > Percent::NONE || groups.is_some_and(|groups| groups != TargetGroups::Only(ServingGroups::Main));
-    // Someone's apply may have pointed the main Service at the candidate, which is about to stop.
-    let awaits_main_service = split == Split::AT_REST && groups.is_none() && !main_selects_stable(app);
+    let keeps_pairs = awaits_main_service && groups.is_none();
     let max_weight = if groups.is_some() {
         load_balancers::MAX_WEIGHT
     } else {
@@ -460,7 +462,7 @@ fn render(
                 None => earlier.0.is_empty(),
             };
             let stays_a_pair = joined.is_some() && was_a_pair && split != Split::HandedBack;
-            let needs_pairs = needs_pairs || (awaits_main_service && joined.is_some() && !stays_a_pair);
+            let needs_pairs = needs_pairs || (keeps_pairs && joined.is_some() && !stays_a_pair);
             let may_split = if can_split { is_chosen } else { joined.is_some() };
             if !(has_main && may_split && (needs_pairs || stays_a_pair)) {
                 rule[schema.backends] = unsplit.into();

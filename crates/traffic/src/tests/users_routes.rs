@@ -67,6 +67,16 @@ fn a_route_leads_to_the_main_service_again_only_once_that_selects_the_stable_sid
 }
 
 #[test]
+fn a_route_that_can_no_longer_be_split_follows_the_main_service_to_the_candidate() {
+    let mut fixture = fixture_for("web", json!([backend("web", 1)]));
+    fixture.route(Split::Evacuated);
+    fixture.services.main = Some(json!({"spec": {"selector": {"app": "web"}}}));
+    fixture.is_giving_routes_back = true;
+    fixture.route(Split::Evacuated);
+    assert_eq!(weights(&mut fixture), ["web=1"]);
+}
+
+#[test]
 fn an_edit_of_the_backends_in_mid_release_is_kept_but_not_one_of_the_split() {
     let mut fixture = fixture_for("web", json!([backend("web", 1)]));
     fixture.route(weighted(20));
