@@ -175,7 +175,8 @@ impl<'a> GroupDecisionBuilder<'a> {
                 .freeze_or_window_delay(&plan.windows, now)
                 .or(has_no_free_slot.then_some(Delay::Slot))
         };
-        if !self.may_go_on(changed, delay) {
+        if let Some(obstacle) = self.obstacle(changed, delay) {
+            self.wait_for_obstacle(obstacle, changed);
             return GroupStage::Gathering { arrived, changed, last };
         }
         self.next.events.push(GroupEvent::Started);
@@ -227,7 +228,9 @@ impl<'a> GroupDecisionBuilder<'a> {
                 .blocker()
                 .or(self.unless_promotion_requested(limits.freeze_delay()));
             self.wait(blocker.unwrap_or(GroupWaitReason::Analyses), awaited);
-        } else if self.may_go_on(changed, |_| limits.freeze_delay()) {
+        } else if let Some(obstacle) = self.obstacle(changed, |_| limits.freeze_delay()) {
+            self.wait_for_obstacle(obstacle, changed);
+        } else {
             return self.advance(wave, changed);
         }
         GroupStage::Analysing { wave, changed }
@@ -343,7 +346,8 @@ impl<'a> GroupDecisionBuilder<'a> {
             let is_rolling_back = unfinished
                 .iter()
                 .any(|(participant, it)| participant.wave == wave && !it.cannot_act());
-            if is_rolling_back && !self.elapsed(since, WAVE_ROLLBACK_TIMEOUT) {
+            if is_rolling_back && let Some(timeout) = self.pending_end(since, WAVE_ROLLBACK_TIMEOUT) {
+                self.next.wake = Some(timeout);
                 break;
             }
             wave = earlier;
@@ -382,33 +386,32 @@ impl<'a> GroupDecisionBuilder<'a> {
         GroupStage::Resting { ending }
     }
 
-    /// Whether the next wave may start, or the commit be made. If not, records the wait.
-    fn may_go_on(&mut self, changed: Timestamp, delay: impl FnOnce(&GroupPlan) -> Option<Delay>) -> bool {
-        let plan = self.observation.plan.as_ref();
-        let has_settled = plan.is_none_or(|plan| self.elapsed(changed, plan.settle));
-        let behind = self.observation.members.iter().filter(|member| member.has_stale_status);
-        let behind = Vec::from_iter(behind.map(|member| member.name.clone()));
-        let reason = if let Some(blocker) = self.blocker() {
-            blocker
-        } else if !has_settled {
-            GroupWaitReason::Quiet
-        } else if let Some(schedule) = self.unless_promotion_requested(plan.and_then(delay)) {
-            schedule
-        } else if !behind.is_empty() {
-            GroupWaitReason::Statuses
-        } else {
-            return true;
+    /// What keeps the next wave from starting, or the commit from being made.
+    fn obstacle(&self, changed: Timestamp, delay: impl FnOnce(&GroupPlan) -> Option<Delay>) -> Option<GroupWaitReason> {
+        let is_behind = self.observation.members.iter().any(|member| member.has_stale_status);
+        self.blocker()
+            .or(self.settles_at(changed).map(|_| GroupWaitReason::Quiet))
+            .or_else(|| self.unless_promotion_requested(self.observation.plan.as_ref().and_then(delay)))
+            .or(is_behind.then_some(GroupWaitReason::Statuses))
+    }
+
+    fn wait_for_obstacle(&mut self, reason: GroupWaitReason, changed: Timestamp) {
+        self.next.wake = match (&reason, &self.observation.plan) {
+            (GroupWaitReason::Schedule(delay), Some(plan)) => delay.recheck_at(&plan.windows, self.observation.now),
+            _ => self.settles_at(changed),
         };
-        if let (GroupWaitReason::Schedule(delay), Some(plan)) = (&reason, plan) {
-            self.next.wake = delay.recheck_at(&plan.windows, self.observation.now);
-        }
         let awaited = if reason == GroupWaitReason::Statuses {
-            behind
+            let behind = self.observation.members.iter().filter(|member| member.has_stale_status);
+            behind.map(|member| member.name.clone()).collect()
         } else {
             Vec::new()
         };
         self.wait(reason, awaited);
-        false
+    }
+
+    /// When the members will have been quiet for long enough, unless they have.
+    fn settles_at(&self, changed: Timestamp) -> Option<Timestamp> {
+        self.pending_end(changed, self.observation.plan.as_ref()?.settle)
     }
 
     /// A problem with the group or a member that a person must put right.
@@ -558,12 +561,10 @@ impl<'a> GroupDecisionBuilder<'a> {
         self.next.awaited = members;
     }
 
-    /// Whether `span` has passed since `since`. If not, schedules a wake-up for when it has.
-    fn elapsed(&mut self, since: Timestamp, span: Duration) -> bool {
-        let due = since.checked_add(span).unwrap_or(Timestamp::MAX);
-        let has_elapsed = self.observation.now >= due;
-        self.next.wake = if has_elapsed { None } else { Some(due) };
-        has_elapsed
+    /// When `span` will have passed since `since`, unless it has.
+    fn pending_end(&self, since: Timestamp, span: Duration) -> Option<Timestamp> {
+        let end = since.checked_add(span).unwrap_or(Timestamp::MAX);
+        (self.observation.now < end).then_some(end)
     }
 }
 
