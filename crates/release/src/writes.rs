@@ -118,6 +118,8 @@ pub enum Precondition {
     /// The Services and routes that keep traffic from the stable side are as they were observed. Any other can only
     /// send it less than is believed.
     RoutesAwayFromStable,
+    /// The main Service is as it was observed. This is checked only for a route that is made to lead to it.
+    MainService,
     /// The tracked config is as it was observed.
     Config,
     /// This side's workload and its pods are as they were observed.
@@ -127,6 +129,8 @@ pub enum Precondition {
     StableIsNoWorse,
     /// No earlier write, whose outcome is unknown, can still stop this side's pods.
     Fenced(Side),
+    /// The same for a write that returns traffic to safety, which goes ahead even if the fence cannot be written.
+    FencedIfPossible(Side),
     /// Disruption budgets allow the stable side to lose a pod.
     BudgetAllowsDisruption,
 }

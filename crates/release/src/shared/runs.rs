@@ -14,7 +14,7 @@ pub(crate) fn begin(draft: &mut Draft, revision: &Revision) -> u32 {
     state.applied = Some(revision.clone());
     state.findings = Findings::default();
     state.commands.clear();
-    state.stopping = None;
+    state.settle_stop(Side::Stable);
     state.timer = None;
     state.wait = None;
     state.runs

@@ -19,7 +19,7 @@ impl State {
             (Stage::Analysing { run, .. } | Stage::Withdrawing { run, .. }, Side::Stable) => {
                 run.pod_split.has_resized_primary()
             }
-            (Stage::Withdrawing { .. }, Side::Candidate) => true,
+            (Stage::Withdrawing { .. } | Stage::HandingBack { .. }, Side::Candidate) => true,
             _ => false,
         };
         if self.stopping.is_none() && Side::ALL.into_iter().any(may_be_stopping) {

@@ -31,8 +31,9 @@ impl State {
 
     /// Whether an earlier write may yet stop some of `side`'s pods.
     pub(crate) fn may_be_stopping(&self, side: Side) -> bool {
-        // A promotion that was called off outlasts its run.
-        self.is_marked(side) || (side == Side::Stable && self.called_off.is_some())
+        // A promotion that was called off outlasts its run, and may land as the traffic is put back.
+        let puts_traffic_back = matches!(self.stage, Stage::Withdrawing { .. } | Stage::HandingBack { .. });
+        self.is_marked(side) || (side == Side::Stable && puts_traffic_back && self.called_off.is_some())
     }
 
     /// Drops the marks that a decision which ends in its stage no longer needs.
@@ -43,9 +44,11 @@ impl State {
         if self.run().is_some() || matches!(self.stage, Stage::HandingBack { .. }) {
             // An empty list tells this state from one that was stored with no marks at all.
             self.stopping.get_or_insert_default();
-        } else {
-            self.stopping = None;
+            return;
         }
+        // Pods that someone starts between runs are stopped too, and a hand-back or the next run may count on them.
+        let stops_idle_pods = self.is_marked(Side::Candidate) && self.stage != Stage::Terminating;
+        self.stopping = stops_idle_pods.then(|| Stopping(vec![Side::Candidate]));
     }
 
     /// Whether `stored` has each mark that this state has. To lose the end of one only costs a fence.

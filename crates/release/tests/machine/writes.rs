@@ -6,7 +6,7 @@ use serin_release::{Decision, DesiredSize, Part, PlannedWrite, Precondition, Pri
 use crate::{
     cluster::WriteKind,
     deployment::NEVER,
-    sim::{ROLLING, Sim, weighted},
+    sim::{INTERVAL, ROLLING, Sim, weighted},
 };
 
 fn decision(sim: &Sim) -> Decision {
@@ -45,7 +45,7 @@ fn a_rollback_comes_before_any_workload_and_rests_on_the_stable_side_alone() {
     assert_eq!(side_objects.part, Part::SideObjects);
     let rollback = PlannedWrite {
         part: Part::Routes(Split::AT_REST),
-        requires: vec![Precondition::StableIsNoWorse],
+        requires: vec![Precondition::StableIsNoWorse, Precondition::MainService],
         fails_run: None,
     };
     assert_eq!(*routes, rollback);
@@ -73,7 +73,7 @@ fn traffic_returns_to_a_primary_whose_update_was_called_off_only_behind_a_fence(
     sim.cluster.delete_target();
     let decision = decision(&sim);
     let back = write_of(&decision, Part::Routes(Split::AT_REST));
-    assert_eq!(back.requires[0], Precondition::Fenced(Side::Stable));
+    assert_eq!(back.requires[0], Precondition::FencedIfPossible(Side::Stable));
 }
 
 #[test]
@@ -83,7 +83,7 @@ fn a_promotion_whose_update_has_landed_needs_no_fence() {
     let decision = decision(&sim);
     assert_eq!(
         write_of(&decision, Part::Routes(Split::AT_REST)).requires,
-        [Precondition::StableIsNoWorse]
+        [Precondition::StableIsNoWorse, Precondition::MainService]
     );
 }
 
@@ -101,6 +101,44 @@ fn a_hand_back_fences_a_target_that_a_withdrawal_may_still_be_stopping() {
     let decision = decision(&sim);
     assert_eq!(
         write_of(&decision, Part::HandedBackTraffic).requires[0],
+        Precondition::Fenced(Side::Candidate)
+    );
+}
+
+#[test]
+fn a_rollback_to_a_primary_that_is_short_of_pods_does_not_fence_the_candidate() {
+    let sim = at_half_weight();
+    let mut observation = sim.observe();
+    observation.candidate.is_undone = true;
+    observation.stable.capacity.ready -= 1;
+    observation.rules.stable_ready = 50.into();
+    let decision = decide(&sim.state, &observation);
+    assert_eq!(
+        write_of(&decision, Part::Routes(Split::AT_REST)).requires,
+        [
+            Precondition::StableIsNoWorse,
+            Precondition::Workload(Side::Candidate),
+            Precondition::MainService
+        ]
+    );
+}
+
+#[test]
+fn a_hand_back_fences_a_target_whose_pods_were_being_stopped_at_rest() {
+    let mut sim = at_half_weight();
+    sim.hands_back = true;
+    sim.reach("Resting");
+    sim.cluster.scale(sim.cluster.replicas);
+    sim.run_for(INTERVAL);
+    let mut observation = sim.observe();
+    observation.candidate.has_new_size = true;
+    let stop = decide(&sim.state, &observation);
+    assert_eq!(stop.desired.size, DesiredSize::Zero);
+    sim.state = stop.state;
+    sim.deleting = true;
+    sim.run_until(|sim| decision(sim).writes.iter().any(|it| it.part == Part::HandedBackTraffic));
+    assert_eq!(
+        write_of(&decision(&sim), Part::HandedBackTraffic).requires[0],
         Precondition::Fenced(Side::Candidate)
     );
 }

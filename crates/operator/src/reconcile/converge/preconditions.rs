@@ -1,7 +1,7 @@
 //! Checking with the API server that what a write rests on still holds, since a watch may be behind.
 
 use serde_json::Value;
-use serin_api::{Side, Split, crd};
+use serin_api::{Kind, Side, Split, crd};
 use serin_release::Precondition;
 use serin_runtime::{ApiError, Call, ErrorClass};
 use serin_traffic::Object;
@@ -27,6 +27,10 @@ impl<'a> WriteContext<'a> {
         let mut confirmed = Confirmed::default();
         // A fence is guarded by the version that was observed, so it confirms its workload too.
         let is_fenced = |side| self.fenced[side].get().is_some();
+        let asks_for_fence = |side| {
+            preconditions.contains(&Precondition::Fenced(side))
+                || preconditions.contains(&Precondition::FencedIfPossible(side))
+        };
         for precondition in preconditions {
             match *precondition {
                 Precondition::Canary => self.confirm_canary().await?,
@@ -36,13 +40,11 @@ impl<'a> WriteContext<'a> {
                     self.confirm_routes_except(&at_rest).await?;
                 }
                 Precondition::Config => self.confirm_config().await?,
-                Precondition::Fenced(side) => {
-                    if !is_fenced(side) && self.fence(side).await? {
-                        self.fenced[side].get_or_init(|| ());
-                    }
-                }
-                Precondition::Workload(side)
-                    if is_fenced(side) && preconditions.contains(&Precondition::Fenced(side)) => {}
+                Precondition::MainService => self.confirm_main_service().await?,
+                // A denial would never end, and so does not stop the write.
+                Precondition::Fenced(side) => self.fence(side, &[ErrorClass::Conflict, ErrorClass::Retriable]).await?,
+                Precondition::FencedIfPossible(side) => self.fence(side, &[ErrorClass::Conflict]).await?,
+                Precondition::Workload(side) if is_fenced(side) && asks_for_fence(side) => {}
                 Precondition::Workload(side) => {
                     let live = self.reconciler.confirmed(self.workload(side)).await?;
                     match side {
@@ -91,6 +93,21 @@ impl<'a> WriteContext<'a> {
         Ok(())
     }
 
+    async fn confirm_main_service(self) -> Result<(), ApiError> {
+        match self.main_service() {
+            Some(observed) => self.reconciler.confirmed(observed).await.map(drop),
+            None => Ok(()),
+        }
+    }
+
+    fn main_service(self) -> Option<&'a ObservedObject> {
+        let main = self
+            .reconciler
+            .name
+            .sibling(Kind::SERVICE, &self.snapshot.plan.binding.service);
+        self.snapshot.traffic.iter().find(|it| it.address == main)
+    }
+
     async fn confirm_config(self) -> Result<(), ApiError> {
         for source in self.snapshot.config.tracked() {
             self.reconciler.confirmed(source).await?;
@@ -114,20 +131,27 @@ impl<'a> WriteContext<'a> {
         Ok(())
     }
 
-    /// Gives `side`'s workload a new version, so that a write which timed out can no longer land. Returns whether it
-    /// was written. A denial does not stop the traffic from moving.
-    async fn fence(self, side: Side) -> Result<bool, ApiError> {
+    /// Gives `side`'s workload a new version, so that a write which timed out can no longer land. Only an error of one
+    /// of the `fatal` classes is returned.
+    async fn fence(self, side: Side, fatal: &[ErrorClass]) -> Result<(), ApiError> {
+        if self.fenced[side].get().is_some() {
+            return Ok(());
+        }
         let workload = self.workload(side);
         let has_pods = self.snapshot.workloads.selector.is_some();
         let view = workload.cached.as_ref().and_then(|cached| cached.view.workload());
         let patch = match view.and_then(|view| target::fence(&view, self.canary.cached.version.as_str())) {
             Some(patch) if has_pods => patch,
-            _ => return Ok(false),
+            _ => return Ok(()),
         };
         match self.apply(workload, patch).await {
-            Err(error) if error.class == ErrorClass::Conflict => Err(error),
-            written => Ok(written.is_ok()),
+            Ok(_) => {
+                self.fenced[side].get_or_init(|| ());
+            }
+            Err(error) if fatal.contains(&error.class) => return Err(error),
+            Err(_) => {}
         }
+        Ok(())
     }
 
     /// Asks by a dry-run eviction of the next pod, since the StatefulSet controller deletes pods without asking.

@@ -1,8 +1,8 @@
 //! Services and routes.
 
 use serin_api::{Kind, Percent, ServiceSource, Side, Split};
-use serin_release::{Part, Precondition};
-use serin_runtime::{ApiError, ErrorClass};
+use serin_release::Precondition;
+use serin_runtime::ErrorClass;
 use serin_traffic::Object;
 
 use super::{WriteContext, Writer};
@@ -88,7 +88,7 @@ impl Writer<'_> {
         if let Some(change) = ctx.snapshot.change(&weights, &self.local.write_tracker) {
             let write = Write::new(WriteKey::Weights(observed.address.clone()), &observed.address, &weights);
             // This is the last resort, and must not wait for a candidate whose pods keep changing.
-            let mut requires = ctx.planned.requires.clone();
+            let mut requires = ctx.preconditions_for(object);
             requires.retain(|it| *it != Precondition::Workload(Side::Candidate));
             let call = async {
                 ctx.check(&requires).await?;
@@ -131,8 +131,7 @@ impl Writer<'_> {
         };
         let call = async {
             if reroutes {
-                ctx.check_preconditions().await?;
-                ctx.confirm_main_service_for(whole).await?;
+                ctx.check(&ctx.preconditions_for(whole)).await?;
             }
             let without_node_ports = observed
                 .json()
@@ -168,19 +167,12 @@ impl Writer<'_> {
 }
 
 impl WriteContext<'_> {
-    /// At rest a user's route leads to the main Service, whose selector an apply may just have replaced.
-    async fn confirm_main_service_for(self, route: &Object) -> Result<(), ApiError> {
-        if !route.is_users() || self.planned.part != Part::Routes(Split::AT_REST) {
-            return Ok(());
-        }
-        let main = self
-            .reconciler
-            .name
-            .sibling(Kind::SERVICE, &self.snapshot.plan.binding.service);
-        match self.snapshot.traffic.iter().find(|it| it.address == main) {
-            Some(observed) => self.reconciler.confirmed(observed).await.map(drop),
-            None => Ok(()),
-        }
+    /// The planned write's preconditions, less one that is not about `object`.
+    fn preconditions_for(self, object: &Object) -> Vec<Precondition> {
+        let leads_to_main_service = object.is_users() && self.snapshot.app().main_selects_stable();
+        let mut requires = self.planned.requires.clone();
+        requires.retain(|it| leads_to_main_service || *it != Precondition::MainService);
+        requires
     }
 
     /// A route to a Service that could not be created would fail every request.

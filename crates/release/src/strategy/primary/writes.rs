@@ -4,8 +4,7 @@ use serin_api::{Side, Split};
 
 use super::with_primary::WithPrimary;
 use crate::{
-    DesiredHold, DesiredSize, DesiredStable, Part, PlannedWrite, Precondition, PrimaryChange, Stage, State,
-    draft::Draft,
+    DesiredHold, DesiredSize, DesiredStable, Part, PlannedWrite, Precondition, PrimaryChange, Stage, draft::Draft,
 };
 
 const BOTH_SIDES: &[Side] = &[Side::Stable, Side::Candidate];
@@ -82,7 +81,12 @@ fn traffic(strategy: &dyn WithPrimary, draft: &Draft) -> Vec<PlannedWrite> {
     for part in parts {
         let sides = sides_at_stake(strategy, draft, part, split);
         let requires = sides.iter().flat_map(|side| to_give_traffic(draft, *side, split));
-        writes.push(PlannedWrite::from(part).failing(fails_run).requiring(requires));
+        let main_service = (part == Part::Routes(Split::AT_REST)).then_some(Precondition::MainService);
+        writes.push(
+            PlannedWrite::from(part)
+                .failing(fails_run)
+                .requiring(requires.chain(main_service)),
+        );
     }
     writes
 }
@@ -110,11 +114,16 @@ fn to_give_traffic(draft: &Draft, side: Side, split: Split) -> impl Iterator<Ite
         Side::Stable if split == Split::AT_REST => Precondition::StableIsNoWorse,
         side => Precondition::Workload(side),
     };
-    fence(&draft.state, side).into_iter().chain([pods])
-}
-
-fn fence(state: &State, side: Side) -> Option<Precondition> {
-    state.may_be_stopping(side).then_some(Precondition::Fenced(side))
+    let gets_traffic = match side {
+        Side::Stable => !matches!(split, Split::Evacuated | Split::HandedBack),
+        Side::Candidate => split != Split::AT_REST,
+    };
+    let fence = match split {
+        Split::AT_REST | Split::Evacuated => Precondition::FencedIfPossible(side),
+        _ => Precondition::Fenced(side),
+    };
+    let needs_fence = gets_traffic && draft.state.may_be_stopping(side);
+    needs_fence.then_some(fence).into_iter().chain([pods])
 }
 
 fn shrinks_candidate(draft: &Draft) -> bool {
@@ -126,21 +135,23 @@ fn shrinks_candidate(draft: &Draft) -> bool {
     }
 }
 
+/// Lifting a hold in a hand-back replaces the pods.
+fn replaces_candidates_pods(draft: &Draft) -> bool {
+    matches!(draft.state.stage, Stage::HandingBack { .. }) && draft.desired.hold == DesiredHold::Lift
+}
+
 /// What it takes to stop any of the candidate's pods, if the desired state does.
 fn to_stop_candidates_pods(strategy: &dyn WithPrimary, draft: &Draft) -> Vec<Precondition> {
     let pods = draft.observation.candidate.capacity.size;
-    let desired = &draft.desired;
-    // Lifting a hold in a hand-back replaces the pods.
-    let replaces = matches!(draft.state.stage, Stage::HandingBack { .. }) && desired.hold == DesiredHold::Lift;
-    let stops_all = pods > 0 && (desired.size == DesiredSize::Zero || replaces);
+    let stops_all = pods > 0 && (draft.desired.size == DesiredSize::Zero || replaces_candidates_pods(draft));
 
     let mut requires = Vec::new();
     if shrinks_candidate(draft) || stops_all {
         requires.extend([Precondition::Canary, Precondition::Routes]);
     }
     if stops_all {
-        if strategy.moves_work_without_routes() {
-            requires.extend(fence(&draft.state, Side::Stable));
+        if strategy.moves_work_without_routes() && draft.state.may_be_stopping(Side::Stable) {
+            requires.push(Precondition::FencedIfPossible(Side::Stable));
         }
         requires.push(Precondition::Workload(Side::Stable));
     }
