@@ -52,6 +52,8 @@ pub struct MeasuredCanary {
     pub route: String,
     /// The same for the stable side, which differs only with Knative.
     pub stable_route: String,
+    /// Whether those two name revisions, which `{{ route }}` then stands for.
+    pub has_route_per_revision: bool,
     /// Labels that every series must also have, such as the cluster's in a shared store. The names must be valid.
     pub matchers: std::collections::BTreeMap<String, String>,
 }

@@ -59,6 +59,11 @@ pub trait Workload: Sync {
     fn end_hold(&self, _target: &View, _now: Timestamp) -> Option<Value> {
         None
     }
+
+    /// What to tell someone who asks serin for its history, if it keeps its own.
+    fn where_its_history_is(&self) -> Option<&'static str> {
+        None
+    }
 }
 
 /// Where the two sides of a workload are.

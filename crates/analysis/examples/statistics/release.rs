@@ -134,6 +134,7 @@ fn first_round(conditions: Conditions) -> Round {
         route: String::new(),
         service_addresses: Default::default(),
         stable_route: String::new(),
+        has_route_per_revision: false,
         matchers: Default::default(),
     };
     Round {

@@ -20,6 +20,7 @@ fn measured_canary(provider: Provider, target: &str) -> MeasuredCanary {
         route: "my.route".into(),
         service_addresses: Default::default(),
         stable_route: "my.route".into(),
+        has_route_per_revision: false,
         matchers: Default::default(),
     }
 }

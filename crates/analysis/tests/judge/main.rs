@@ -348,6 +348,7 @@ fn measured_canary() -> MeasuredCanary {
         route: "web-2".into(),
         service_addresses: Default::default(),
         stable_route: "web-1".into(),
+        has_route_per_revision: false,
         matchers: Default::default(),
     }
 }

@@ -142,13 +142,8 @@ pub(super) async fn history(
         format,
     }: CommandContext,
 ) -> Result<()> {
-    if serin_workload::of(canary.binding()?.kind)
-        .properties()
-        .keeps_own_history
-    {
-        return Err(Error::Failed(
-            "Knative keeps its own revisions: run `kubectl get revisions`".into(),
-        ));
+    if let Some(own) = serin_workload::of(canary.binding()?.kind).where_its_history_is() {
+        return Err(Error::Failed(own.into()));
     }
     let entries = view::history::read(&cluster, &canary).await?;
     output::show(format, &entries, |entries| text::history(entries, Timestamp::now()))

@@ -43,12 +43,13 @@ pub(super) async fn run(
             }
             return verdict;
         }
-        wait.next(
-            revision
-                .is_none()
-                .then_some("Waiting for the operator to take the applied version up."),
-        )
-        .await?;
+        // In an upgrade, the new operator may not have come to this Canary yet.
+        let waiting = if canary.require_summary().is_ok() {
+            "Waiting for the operator to take the applied version up."
+        } else {
+            "Waiting for the operator to be upgraded: this status was written by an older serin."
+        };
+        wait.next(revision.is_none().then_some(waiting)).await?;
     }
 }
 
@@ -190,7 +191,6 @@ impl AppliedTarget {
         let template = |object: &Value| template_of(self.binding.kind, object);
         let metadata = &self.target["metadata"];
         let workload = serin_workload::of(self.binding.kind);
-        canary.require_summary()?;
         let has_target = match &canary.summary.target {
             None => false,
             // A target that was deleted and made again counts its generations from the start.

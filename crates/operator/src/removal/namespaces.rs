@@ -4,7 +4,8 @@
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use serin_api::{Owner, crd, resources::Provider};
+use serde::Deserialize;
+use serin_api::{Owner, PublicRelease, crd};
 use serin_runtime::{ApiError, ApiServer, Call, ErrorClass, Name, Scope};
 use serin_traffic::Router;
 use tokio::sync::Notify;
@@ -85,9 +86,8 @@ async fn delete_outside_routes(server: &ApiServer, context: &Context, namespace:
         let Some(canary) = cached.view.compact().map(|it| it.parse()) else {
             continue;
         };
-        let provider = canary["status"]["release"]["binding"]["provider"]
-            .as_str()
-            .and_then(Provider::named);
+        let release = PublicRelease::deserialize(&canary["status"]["release"]).ok();
+        let provider = release.map(|release| release.binding.provider);
         let owner = Owner {
             namespace: namespace.into(),
             name: name.name.into(),

@@ -56,6 +56,10 @@ impl Workload for KnativeService {
     }
 
     /// All that matters is in its revisions, which [`Within::sides`] reads.
+    fn where_its_history_is(&self) -> Option<&'static str> {
+        Some("Knative keeps its own revisions: run `kubectl get revisions`")
+    }
+
     fn read(&self, _view: &mut View, _service: &Value, _settings: &Settings) {}
 }
 

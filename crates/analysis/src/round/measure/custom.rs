@@ -4,10 +4,7 @@ use std::time::Duration;
 
 use futures::future::try_join_all;
 use jiff::Timestamp;
-use serin_api::{
-    Check, Criterion, CustomMeasure, Query, RunningTotals, Side, duration,
-    resources::{MetricProviderType, Provider},
-};
+use serin_api::{Check, Criterion, CustomMeasure, Query, RunningTotals, Side, duration, resources::MetricProviderType};
 use serin_gotemplate::{Scope, Template};
 
 use super::{Measurement, Measurer, placeholder};
@@ -202,7 +199,7 @@ impl<'a> QuerySender<'a> {
     fn render(&self, side: Side, interval: &str) -> Result<String, CheckError> {
         let (measured_canary, shared) = (&self.measurer.round.measured_canary, self.measurer.round.scope.clone());
         let written = self.measure.interval.as_str();
-        let is_stable_revision = side == Side::Stable && measured_canary.provider == Provider::Knative;
+        let is_stable_revision = side == Side::Stable && measured_canary.has_route_per_revision;
         let scope = Scope {
             target: builtin::workload(measured_canary, side),
             route: if is_stable_revision {

@@ -5,7 +5,7 @@
 //! template is put back behind the partition.
 
 use serde_json::{Value, json};
-use serin_api::{Kind, Readiness, Revision, WorkloadKind, items, resources::Phase};
+use serin_api::{Kind, Readiness, Revision, items, resources::Phase};
 use serin_release::{Outcome, RestoredHistory};
 use serin_runtime::{ApiError, Call, Name, or_null};
 use serin_workload::{
@@ -39,7 +39,9 @@ pub(super) async fn after_scale_to_zero(
 ) -> Result<Option<Blocker>, ApiError> {
     let Ok(observed) = ObservedObject::read(
         reader,
-        reconciler.name.sibling(Kind::STATEFUL_SET, &record.binding.target),
+        reconciler
+            .name
+            .sibling(record.binding.target_kind(), &record.binding.target),
     ) else {
         return Ok(None);
     };
@@ -161,7 +163,7 @@ impl StatefulSetRecovery<'_> {
                 serin_api::CHECKPOINT
             )));
         };
-        let to_promoted = revert::patch(WorkloadKind::StatefulSet, &live, template);
+        let to_promoted = revert::patch(set.kind, &live, template);
         let to_all_pods = partition::update_pods(set, &self.canary.owner.name, set.capacity.size);
         match (to_promoted, set_aside) {
             // Another cluster may have another name for the same template.
@@ -188,7 +190,7 @@ impl StatefulSetRecovery<'_> {
             (None, Some(_)) if !self.puts_back => self.steer(&live, None, 0, None).await?,
             (None, Some(revision)) => {
                 let template = self.template_of(revision).await?;
-                let patch = template.and_then(|template| revert::patch(WorkloadKind::StatefulSet, &live, template));
+                let patch = template.and_then(|template| revert::patch(set.kind, &live, template));
                 let set_aside = if patch.is_some() { set_aside } else { None };
                 self.steer(&live, patch, 0, set_aside).await?;
             }

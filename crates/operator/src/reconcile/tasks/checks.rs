@@ -171,6 +171,7 @@ fn analysis_round(
             .clone()
             .or(state.promoted.as_ref().map(ToString::to_string))
             .unwrap_or_default(),
+        has_route_per_revision: properties.services == ServiceSource::PerRevision,
         matchers: sources.matchers(),
     };
     let [ingress, route] = plan
@@ -182,7 +183,7 @@ fn analysis_round(
         namespace: reconciler.name.namespace.to_string(),
         service: binding.service.clone(),
         ingress,
-        route: if properties.services == ServiceSource::PerRevision {
+        route: if measured_canary.has_route_per_revision {
             measured_canary.route.clone()
         } else {
             route
