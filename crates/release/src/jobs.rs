@@ -137,7 +137,11 @@ fn update_job(draft: &mut Draft, entry: &mut JobRun, state: &JobState) {
             entry.set_progress(JobProgress::Passed);
             return draft.emit(ReleaseEvent::JobPassed(name));
         }
-        JobState::Absent if is_new => return,
+        // Its create has yet to be tried, as after a restart. The time since an earlier try failed is no fault of the Job.
+        JobState::Absent if is_new => {
+            entry.due = None;
+            return;
+        }
         JobState::Running(None) => {
             entry.due = None;
             return;

@@ -126,6 +126,16 @@ fn a_suspension_uses_up_no_deadline() {
 }
 
 #[test]
+fn the_operators_downtime_after_a_failed_create_uses_up_no_deadline() {
+    let mut sim = releasing(&[JobTime::Before]);
+    sim.jobs.creation_error = Some("the webhook is down".into());
+    sim.run_until(|sim| sim.state.jobs.iter().any(|job| job.due.is_some()));
+    sim.jobs.creation_error = None;
+    let restarted = serin_release::decide(&sim.state, &sim.observe());
+    assert_eq!(restarted.state.jobs[0].due, None);
+}
+
+#[test]
 fn one_that_leaves_the_spec_is_deleted_and_not_waited_for() {
     let mut sim = running(JobTime::Before);
     sim.jobs.spec.clear();
