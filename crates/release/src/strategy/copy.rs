@@ -83,6 +83,16 @@ impl Expose for RoutedCopy {
 
     fn after_last_stage(&self, draft: &mut Draft, _stage: &mut Stage) {
         draft.state.reached = None;
+        // Pods that someone has started above the ceiling may have just lost their traffic.
+        let pods = draft.observation.candidate.capacity.size;
+        if draft.desired.ceiling.is_some_and(|ceiling| pods > ceiling)
+            && let Err(waiting) = traffic::await_drain(draft)
+        {
+            draft.desired.ceiling = Some(pods);
+            if let Some(time) = waiting.until {
+                draft.wake_at(time);
+            }
+        }
     }
 
     fn start(&self, draft: &mut Draft, run: &mut Run) -> Flow {

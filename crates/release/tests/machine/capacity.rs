@@ -103,6 +103,21 @@ fn a_ceiling_caps_the_share_and_leaves_every_step_its_check() {
 }
 
 #[test]
+fn pods_above_the_ceiling_are_stopped_only_once_the_last_change_of_traffic_has_drained() {
+    let mut sim = Sim::releasing(capped(weighted(&[50]), 2), ROLLING);
+    sim.reach_weight(50);
+    let ceiling_after = |span| {
+        let mut observation = sim.observe();
+        observation.candidate.capacity.size = 4;
+        let mut state = sim.state.clone();
+        state.route.as_mut().unwrap().since = Some(observation.now - span);
+        serin_release::decide(&state, &observation).desired.ceiling
+    };
+    assert_eq!(ceiling_after(std::time::Duration::ZERO), Some(4));
+    assert_eq!(ceiling_after(sim.rules.lag.drain), Some(2));
+}
+
+#[test]
 fn a_capped_candidate_is_promoted_at_the_full_size() {
     let mut sim = Sim::releasing(capped(blue_green(1), 1), ROLLING);
     sim.reach_weight(25);
