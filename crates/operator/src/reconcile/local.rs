@@ -23,8 +23,8 @@ pub(super) struct LocalState {
     /// What the last reconciliation read, and is woken for.
     pub(super) dependencies: Vec<Dependency>,
     pub(super) failed_reconciles: u32,
-    /// Whether an Event has reported the current series of failed writes to the object itself.
-    has_reported_error: bool,
+    /// The classes of error that Events have reported in the current series of failed writes to the object itself.
+    reported_errors: Vec<ErrorClass>,
     /// The plan's warnings at the last reconciliation, if this process has made one.
     warnings: Option<Box<[Warning]>>,
     /// Whether the last reconciliation could not do what a deadline is waiting for.
@@ -63,16 +63,17 @@ impl LocalState {
         }
     }
 
-    /// The error with which a reconciliation ended, if it is the first of a series. Conflicts are not reported.
+    /// The error with which a reconciliation ended, if it is the first of its class in a series. Conflicts are not
+    /// reported.
     pub(super) fn error_to_report<'a>(&mut self, outcome: &'a Result<(), ApiError>) -> Option<&'a ApiError> {
         let Err(error) = outcome else {
-            self.has_reported_error = false;
+            self.reported_errors.clear();
             return None;
         };
-        if error.class == ErrorClass::Conflict || self.has_reported_error {
+        if error.class == ErrorClass::Conflict || self.reported_errors.contains(&error.class) {
             return None;
         }
-        self.has_reported_error = true;
+        self.reported_errors.push(error.class);
         Some(error)
     }
 
@@ -103,5 +104,23 @@ impl LocalState {
         self.series.take_if(|series| !series.describes(plan));
         self.series
             .get_or_insert_with(|| context.metrics.series(&name.namespace, plan))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_denial_is_reported_although_a_time_out_came_first() {
+        let mut local = LocalState::default();
+        let mut is_reported = |class| local.error_to_report(&Err(ApiError::new(class, "no"))).is_some();
+        let series = [
+            ErrorClass::Retriable,
+            ErrorClass::Terminal,
+            ErrorClass::Retriable,
+            ErrorClass::Terminal,
+        ];
+        assert_eq!(series.map(&mut is_reported), [true, true, false, false]);
     }
 }
