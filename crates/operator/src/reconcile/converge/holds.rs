@@ -2,7 +2,11 @@
 //! webhook selects it, and gives up its ownership of the object's fields.
 
 use serde_json::{Value, json};
-use serin_api::{Hold, Kind, hold::without_operators_fields};
+use serin_api::{
+    Hold, Kind,
+    hold::{HELD, HELD_BY, without_operators_fields},
+};
+use serin_runtime::Address;
 use serin_workload::{GenerationMark, observed_generation};
 
 use super::{WriteContext, Writer};
@@ -128,6 +132,15 @@ impl Writer<'_> {
 }
 
 impl<'a> WriteContext<'a> {
+    /// Marks the main Service as it is `created`, since the user's manifest of it may be applied a moment later.
+    pub(super) fn hold_from_creation(self, address: &Address, created: &mut Value) {
+        let is_main = address.kind == Kind::SERVICE && address.name.name == self.snapshot.plan.binding.service;
+        if is_main && self.reconciler.context.workloads.holds_edits {
+            created["metadata"]["labels"][HELD] = json!("true");
+            created["metadata"]["annotations"][HELD_BY] = json!(self.snapshot.owner.name);
+        }
+    }
+
     /// The user's objects in which the webhook has something to keep.
     pub(super) fn to_hold(self) -> Vec<&'a ObservedObject> {
         let snapshot = self.snapshot;

@@ -112,9 +112,12 @@ impl Writer<'_> {
         } else {
             whole
         };
-        let Some(change) = ctx.snapshot.change(object, &self.local.write_tracker) else {
+        let Some(mut change) = ctx.snapshot.change(object, &self.local.write_tracker) else {
             return true;
         };
+        if observed.cached.is_none() {
+            ctx.hold_from_creation(address, &mut change);
+        }
         let write = match Write::of(address, &object.without_times()) {
             write if reroutes => {
                 let drift_policy = DriftPolicy::for_route(ctx.snapshot.plan.rules.interval, object.is_users());
