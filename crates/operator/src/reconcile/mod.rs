@@ -268,6 +268,7 @@ impl Reconciler<'_> {
         self.api.permit.set_urgent(
             snapshot.state.is_taking_traffic_back() || snapshot.state.split().is_some_and(Split::exposes_candidate),
         );
+        self.confirm_target_if_behind(&snapshot).await?;
         snapshot
             .config
             .read_changes(self, canary, &mut local.checksum_cache)
@@ -338,6 +339,17 @@ impl Reconciler<'_> {
         }
         converge::run(self, canary, &snapshot, &decision, local).await;
         restore::checkpoint::keep(self, canary, &snapshot).await
+    }
+
+    /// Another process may have stored a decision on a newer target than this one's watch has shown. The older template
+    /// would look like an undo.
+    async fn confirm_target_if_behind(self, snapshot: &Snapshot) -> Result<(), ApiError> {
+        let is_behind =
+            |target: &serin_workload::View| snapshot.state.has_seen_newer_than(&target.uid, target.generation);
+        if snapshot.workloads.candidate.as_ref().is_some_and(is_behind) {
+            self.confirmed(&snapshot.workloads.target).await?;
+        }
+        Ok(())
     }
 
     /// Decides, after confirming the group's state, and reserves a slot for a run that starts.

@@ -45,6 +45,10 @@ impl ObservedRevision {
         }
     }
 
+    pub fn is_newer_than(&self, uid: &str, generation: i64) -> bool {
+        self.generation.0 == uid && self.generation.1 > generation
+    }
+
     pub fn without_generation(self) -> Self {
         Self {
             generation: (self.generation.0, 0),

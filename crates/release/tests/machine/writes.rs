@@ -110,9 +110,9 @@ fn a_rollback_to_a_primary_that_is_short_of_pods_does_not_fence_the_candidate() 
     let sim = at_half_weight();
     let mut observation = sim.observe();
     observation.candidate.is_undone = true;
-    observation.stable.capacity.ready -= 1;
-    observation.rules.stable_ready = 50.into();
-    let decision = decide(&sim.state, &observation);
+    let rolling_back = decide(&sim.state, &observation).state;
+    observation.stable.capacity.size += 1;
+    let decision = decide(&rolling_back, &observation);
     assert_eq!(
         write_of(&decision, Part::Routes(Split::AT_REST)).requires,
         [
