@@ -23,13 +23,18 @@ pub struct RenderedChart(pub Vec<Value>);
 impl RenderedChart {
     /// Runs `helm template`.
     pub async fn new(release: &str, namespace: &str, values: &Value) -> Result<Self> {
+        Self::of(CHART, release, namespace, values).await
+    }
+
+    /// The same for the chart in the folder `chart`.
+    pub async fn of(chart: &str, release: &str, namespace: &str, values: &Value) -> Result<Self> {
         let file = scratch(&format!("{release}.{namespace}.values.json"));
         fs::write(&file, values.to_string())?;
         let yaml = helm(&[
             "template",
             "--no-hooks",
             release,
-            CHART,
+            chart,
             "-n",
             namespace,
             "-f",

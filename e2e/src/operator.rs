@@ -18,7 +18,7 @@ use tokio::process::Command;
 use crate::{
     Cluster,
     api::{Api, Kind, text},
-    chart::RenderedChart,
+    chart::{CHART, RenderedChart},
     cluster::{API_SERVER, PROMETHEUS, fetch, pki, read_config},
     fixtures,
     process::{self, Process},
@@ -45,6 +45,8 @@ pub struct Operator {
     /// The value of `--kubeconfig-service-mesh` at its next start.
     pub mesh_kubeconfig: Option<PathBuf>,
     values: Value,
+    /// Where its chart and its program are, unless they are this repository's.
+    checkout: Option<PathBuf>,
     /// The chart's arguments, unless the values have changed since it was installed.
     installed: Option<Vec<String>>,
     /// The cluster-scoped objects that its Helm release has made.
@@ -103,6 +105,7 @@ impl Operator {
             flags: Vec::new(),
             mesh_kubeconfig: None,
             values,
+            checkout: None,
             installed: None,
             cluster_objects: Vec::new(),
             port: free_port(),
@@ -120,6 +123,12 @@ impl Operator {
         self.installed = None;
     }
 
+    /// From its next start on, uses the chart and the debug build in another `checkout` of serin, or this one's again.
+    pub fn use_checkout(&mut self, checkout: Option<PathBuf>) {
+        self.checkout = checkout;
+        self.installed = None;
+    }
+
     /// Has it take part in a leader election from its next start on.
     pub fn enable_leader_election(&mut self) {
         self.set(json!({"leaderElection": {"enabled": true}}));
@@ -130,9 +139,15 @@ impl Operator {
         if let Some(arguments) = &self.installed {
             return Ok(arguments.clone());
         }
-        let rendered = RenderedChart::new(&self.user, &self.release_namespace, &self.values)
-            .await?
-            .with_webhook_on(self.webhook_port)?;
+        let chart = self.checkout.clone().unwrap_or_default().join(CHART);
+        let rendered = RenderedChart::of(
+            &chart.to_string_lossy(),
+            &self.user,
+            &self.release_namespace,
+            &self.values,
+        )
+        .await?
+        .with_webhook_on(self.webhook_port)?;
         let token = rendered.install(&self.api).await?;
         let is_global = |it: &&Value| it["metadata"]["namespace"].is_null() && it["kind"] != "CustomResourceDefinition";
         self.cluster_objects
@@ -154,7 +169,10 @@ impl Operator {
 
     /// Its command line: the chart's, then those needed only outside a pod, then `flags`.
     pub async fn command(&mut self) -> Result<Command> {
-        let mut command = Command::new(tools::operator()?);
+        let mut command = Command::new(match &self.checkout {
+            Some(checkout) => checkout.join("target/debug/serin"),
+            None => tools::operator()?,
+        });
         command.args(self.install().await?).kill_on_drop(true);
         // It has no use for the host's CA certificates, and would read them all at each start.
         command.env("SSL_CERT_FILE", scratch("ca.crt"));

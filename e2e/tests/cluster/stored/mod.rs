@@ -2,6 +2,7 @@
 //!
 //! With `SERIN_RECORD_AS=<release>`, these tests are replaced by ones that record the operator in `SERIN_BIN`.
 
+mod live;
 mod record;
 mod upgrade;
 
@@ -52,7 +53,7 @@ pub fn table() -> Result<Vec<Test>> {
         };
         return Ok(stop_points.map(recorder).into());
     }
-    let mut tests = Vec::new();
+    let mut tests = live::table();
     for release in stored::releases()? {
         let release = &*release.leak();
         for stop_point in stop_points {
