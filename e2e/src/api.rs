@@ -8,6 +8,9 @@ use kube::{
     core::{GroupVersionKind, Request, Resource},
 };
 use serde_json::Value;
+use tokio::time::timeout;
+
+use crate::wait::DEFAULT_TIMEOUT;
 
 /// An `apiVersion` and a `kind`.
 #[derive(Clone, Copy, Debug)]
@@ -19,7 +22,7 @@ impl<'a> Kind<'a> {
         Self(text(&object["apiVersion"]), text(&object["kind"]))
     }
 
-    fn resource(self) -> ApiResource {
+    pub(crate) fn resource(self) -> ApiResource {
         let (group, version) = self.0.split_once('/').unwrap_or(("", self.0));
         let mut resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, self.1));
         if self.1 == kind::POD_METRICS.1 {
@@ -59,6 +62,7 @@ pub mod kind {
     pub const KNATIVE_REVISION: Kind = Kind("serving.knative.dev/v1", "Revision");
     pub const KNATIVE_SERVICE: Kind = Kind("serving.knative.dev/v1", "Service");
     pub const LEASE: Kind = Kind("coordination.k8s.io/v1", "Lease");
+    pub const NAMESPACE: Kind = Kind("v1", "Namespace");
     pub const POD: Kind = Kind("v1", "Pod");
     pub const POD_METRICS: Kind = Kind("metrics.k8s.io/v1beta1", "PodMetrics");
     pub const REVISION: Kind = Kind("apps/v1", "ControllerRevision");
@@ -85,10 +89,15 @@ pub fn resource_version(object: &Value) -> Option<u64> {
     text(&object["metadata"]["resourceVersion"]).parse().ok()
 }
 
+/// Whether `error` says that the object does not exist.
+pub fn is_not_found(error: &anyhow::Error) -> bool {
+    matches!(error.downcast_ref(), Some(kube::Error::Api(status)) if status.code == 404)
+}
+
 /// The administrator's access to one namespace, or to cluster-scoped objects.
 #[derive(Clone)]
 pub struct Api {
-    client: Client,
+    pub(crate) client: Client,
     namespace: Option<String>,
 }
 
@@ -114,6 +123,10 @@ impl Api {
         Request::new(DynamicObject::url_path(&kind.resource(), namespace))
     }
 
+    async fn send(&self, request: http::Request<Vec<u8>>) -> Result<Value> {
+        Ok(timeout(DEFAULT_TIMEOUT, self.client.request(request)).await??)
+    }
+
     /// Applies `object` on the server, as a GitOps controller would. Unknown fields are refused.
     pub async fn apply(&self, object: &Value) -> Result<Value> {
         self.apply_with(object, PatchParams::apply("gitops")).await
@@ -129,8 +142,7 @@ impl Api {
         let name = text(&object["metadata"]["name"]);
         let params = params.force().validation_strict();
         let request = self.at(kind).patch(name, &params, &Patch::Apply(object))?;
-        self.client
-            .request(request)
+        self.send(request)
             .await
             .with_context(|| format!("applying {} {name}", kind.1))
     }
@@ -141,8 +153,7 @@ impl Api {
         let request = self
             .at(kind)
             .create(&PostParams::default(), object.to_string().into())?;
-        self.client
-            .request(request)
+        self.send(request)
             .await
             .with_context(|| format!("creating a {}", kind.1))
     }
@@ -153,8 +164,7 @@ impl Api {
         let accounts = self.at(Kind("v1", "ServiceAccount"));
         let request = accounts.create_subresource("token", name, &PostParams::default(), asked.into())?;
         let reply: Value = self
-            .client
-            .request(request)
+            .send(request)
             .await
             .with_context(|| format!("asking for {name}'s token"))?;
         Ok(text(&reply["status"]["token"]).into())
@@ -165,8 +175,17 @@ impl Api {
         let request = self
             .at(kind)
             .patch(name, &PatchParams::default(), &Patch::Merge(patch))?;
-        self.client
-            .request(request)
+        self.send(request)
+            .await
+            .with_context(|| format!("patching {} {name}", kind.1))
+    }
+
+    /// Sends a strategic merge patch, which merges the containers of a pod by name.
+    pub async fn patch_strategic(&self, kind: Kind<'_>, name: &str, patch: Value) -> Result<Value> {
+        let request = self
+            .at(kind)
+            .patch(name, &PatchParams::default(), &Patch::Strategic(patch))?;
+        self.send(request)
             .await
             .with_context(|| format!("patching {} {name}", kind.1))
     }
@@ -177,8 +196,7 @@ impl Api {
         let request = self
             .at(kind)
             .patch_subresource("status", name, &PatchParams::default(), &patch)?;
-        self.client
-            .request(request)
+        self.send(request)
             .await
             .with_context(|| format!("reporting on {} {name}", kind.1))
     }
@@ -189,20 +207,15 @@ impl Api {
         let request = self
             .at(kind)
             .replace(name, &PostParams::default(), object.to_string().into())?;
-        self.client
-            .request(request)
+        self.send(request)
             .await
             .with_context(|| format!("replacing {} {name}", kind.1))
     }
 
     /// Reads an object; `null` if there is none.
     pub async fn get(&self, kind: Kind<'_>, name: &str) -> Result<Value> {
-        match self
-            .client
-            .request(self.at(kind).get(name, &GetParams::default())?)
-            .await
-        {
-            Err(kube::Error::Api(status)) if status.code == 404 => Ok(Value::Null),
+        match self.send(self.at(kind).get(name, &GetParams::default())?).await {
+            Err(error) if is_not_found(&error) => Ok(Value::Null),
             reply => reply.with_context(|| format!("reading {} {name}", kind.1)),
         }
     }
@@ -222,24 +235,20 @@ impl Api {
     /// Lists the objects that match a label selector, which may be empty.
     pub async fn list(&self, kind: Kind<'_>, labels: &str) -> Result<Vec<Value>> {
         let request = self.at(kind).list(&ListParams::default().labels(labels))?;
-        let list: Value = self.client.request(request).await?;
+        let list: Value = self.send(request).await?;
         Ok(items(&list["items"]).to_vec())
     }
 
     /// Deletes an object.
     pub async fn delete(&self, kind: Kind<'_>, name: &str) -> Result<()> {
-        self.client
-            .request_text(self.at(kind).delete(name, &DeleteParams::default())?)
-            .await?;
+        self.send(self.at(kind).delete(name, &DeleteParams::default())?).await?;
         Ok(())
     }
 
     /// Deletes every object of a kind.
     pub async fn delete_all(&self, kind: Kind<'_>) -> Result<()> {
         let (how, which) = (DeleteParams::default(), ListParams::default());
-        self.client
-            .request_text(self.at(kind).delete_collection(&how, &which)?)
-            .await?;
+        self.send(self.at(kind).delete_collection(&how, &which)?).await?;
         Ok(())
     }
 }

@@ -42,6 +42,7 @@ pub mod timeline;
 pub mod tools;
 pub mod traffic;
 pub mod wait;
+pub mod watch;
 
 pub use cluster::Cluster;
 pub use site::Site;

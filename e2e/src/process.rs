@@ -4,6 +4,7 @@ use std::{
     fs::{self, File},
     path::{Path, PathBuf},
     process::{ExitStatus, Stdio},
+    time::Duration,
 };
 
 use anyhow::{Context, Result, bail, ensure};
@@ -31,12 +32,17 @@ impl Process {
     }
 
     /// Waits for `ready`, and gives up at once if the process exits.
-    pub async fn until(&mut self, mut ready: impl AsyncFnMut() -> bool) -> Result<()> {
-        let outcome = wait::until("it to be ready", async || {
+    pub async fn until(&mut self, ready: impl AsyncFnMut() -> bool) -> Result<()> {
+        self.until_within(wait::DEFAULT_TIMEOUT, ready).await
+    }
+
+    /// The same, for at most `limit`.
+    pub async fn until_within(&mut self, limit: Duration, mut ready: impl AsyncFnMut() -> bool) -> Result<()> {
+        let outcome = wait::until_some_within(limit, "it to be ready", async || {
             if let Some(status) = self.child.try_wait()? {
                 bail!("it ended with {status}");
             }
-            Ok(ready().await)
+            Ok(ready().await.then_some(()))
         })
         .await;
         outcome.with_context(|| format!("{}:\n{}", self.log.display(), tail(&self.log, 15)))

@@ -40,16 +40,6 @@ impl App {
     pub fn image(self, version: u32) -> String {
         format!("registry.example/shop/{}:v{version}", self.name())
     }
-
-    /// The path of a collection in its namespace, such as `("apis/apps/v1", "deployments")`.
-    pub fn collection(self, (group, resource): (&str, &str)) -> String {
-        format!("/{group}/namespaces/{}/{resource}", self.namespace())
-    }
-
-    /// The path of its own object in such a collection.
-    pub fn object(self, collection: (&str, &str)) -> String {
-        format!("{}/{}", self.collection(collection), self.name())
-    }
 }
 
 /// Every tenth of `count` apps, from number `offset` on.
@@ -90,10 +80,12 @@ impl Manifest {
         Ok(Self(serde_saphyr::from_str::<Value>(yaml)?.to_string()))
     }
 
-    pub fn of(&self, app: App) -> String {
-        self.0
+    pub fn of(&self, app: App) -> Result<Value> {
+        let named = self
+            .0
             .replace("NAMESPACE", &app.namespace())
-            .replace("NAME", &app.name())
+            .replace("NAME", &app.name());
+        Ok(serde_json::from_str(&named)?)
     }
 }
 
@@ -116,7 +108,7 @@ mod tests {
 
     #[test]
     fn the_manifests_agree_with_what_the_phases_assume() {
-        let parse = |manifest: Manifest| serde_json::from_str::<Value>(&manifest.of(App(7))).unwrap();
+        let parse = |manifest: Manifest| manifest.of(App(7)).unwrap();
         let spec = &parse(Manifest::deployment().unwrap())["spec"];
         assert_eq!(spec["template"]["spec"]["containers"][0]["image"], App(7).image(0));
         assert!(

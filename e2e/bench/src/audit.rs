@@ -1,21 +1,13 @@
 //! The audit log, read as it grows. A poller fills it with a thousand lines a second, so little of each is kept.
 
-use std::{
-    fs::File,
-    io::{BufRead, BufReader},
-    path::Path,
-};
-
-use anyhow::{Context, Result};
+use anyhow::{Result, bail};
 use jiff::Timestamp;
-use serde::Deserialize;
-use serde_json::Value;
+use serin_e2e::audit::{Entries, Entry, Reference};
 
 use crate::apps::App;
 
 /// The users whose calls `setup/audit-policy.yaml` records.
-#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq)]
-#[serde(rename_all = "lowercase")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum User {
     /// The operator that is measured.
     Subject,
@@ -53,29 +45,23 @@ impl Call {
 }
 
 pub struct AuditLog {
-    file: BufReader<File>,
-    line: Vec<u8>,
+    entries: Entries,
     calls: Vec<Call>,
 }
 
 impl AuditLog {
-    pub fn open(path: &Path) -> Result<Self> {
-        let file = File::options().create(true).append(true).read(true).open(path)?;
+    pub fn open() -> Result<Self> {
         Ok(Self {
-            file: BufReader::new(file),
-            line: Vec::new(),
+            entries: Entries::open()?,
             calls: Vec::new(),
         })
     }
 
     /// Reads what is new, and returns the calls received from `start` on, in the order received.
     pub fn since(&mut self, start: Timestamp) -> Result<&[Call]> {
-        // A line that is still being written stays in the buffer until next time.
-        while self.file.read_until(b'\n', &mut self.line)? > 0 && self.line.ends_with(b"\n") {
-            let call = parse(&self.line).context("reading the audit log");
-            self.line.clear();
+        while let Some(entry) = self.entries.read()? {
             // Lines come in the order answered, so the position is always near the end.
-            if let Some(call) = call? {
+            if let Some(call) = parse(entry)? {
                 self.calls
                     .insert(self.calls.partition_point(|other| other.at <= call.at), call);
             }
@@ -84,52 +70,23 @@ impl AuditLog {
     }
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Entry<'a> {
-    stage: &'a str,
-    verb: String,
-    #[serde(rename = "requestURI")]
-    uri: String,
-    user: Identity,
-    #[serde(default, borrow)]
-    object_ref: Reference<'a>,
-    #[serde(default)]
-    response_status: Reply,
-    #[serde(default)]
-    request_object: Value,
-    request_received_timestamp: Timestamp,
-}
-
-#[derive(Deserialize)]
-struct Identity {
-    username: User,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Reference<'a> {
-    resource: &'a str,
-    subresource: &'a str,
-    name: &'a str,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Reply {
-    code: u16,
-}
-
-fn parse(line: &[u8]) -> Result<Option<Call>> {
-    let entry: Entry = serde_json::from_slice(line)?;
+fn parse(entry: Entry) -> Result<Option<Call>> {
     // A watch is logged when it starts and again when it ends.
     if entry.verb == "watch" && entry.stage != "ResponseStarted" {
         return Ok(None);
     }
+    let user = match entry.user() {
+        "subject" => User::Subject,
+        "bare" => User::Bare,
+        "developer" => User::Developer,
+        other => bail!("the audit policy should have left out the calls of {other}"),
+    };
+    let succeeded = (200..300).contains(&entry.code());
     let Reference {
         resource,
         subresource,
         name,
+        ..
     } = entry.object_ref;
     let weight = entry.request_object["spec"]["weighted"]["services"]
         .as_array()
@@ -141,22 +98,22 @@ fn parse(line: &[u8]) -> Result<Option<Call>> {
         });
     Ok(Some(Call {
         at: entry.request_received_timestamp,
-        user: entry.user.username,
+        user,
         verb: entry.verb,
         resource: if subresource.is_empty() {
-            resource.into()
+            resource
         } else {
             format!("{resource}/{subresource}")
         },
-        app: App::mentioned_in(name).or_else(|| App::mentioned_in(&entry.uri)),
-        succeeded: (200..300).contains(&entry.response_status.code),
+        app: App::mentioned_in(&name).or_else(|| App::mentioned_in(&entry.uri)),
+        succeeded,
         weight,
     }))
 }
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use serde_json::{Value, json};
 
     use super::*;
 
@@ -171,7 +128,7 @@ mod tests {
             "requestObject": request,
             "requestReceivedTimestamp": "2026-01-01T00:00:00.000001Z",
         });
-        parse(entry.to_string().as_bytes()).unwrap()
+        parse(serde_json::from_value(entry).unwrap()).unwrap()
     }
 
     #[test]

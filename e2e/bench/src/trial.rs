@@ -7,7 +7,7 @@ use serin_e2e::sandbox::scratch;
 
 use crate::{
     apps::INTERVAL,
-    cluster::{AUDIT_LOG, Cluster},
+    cluster::Cluster,
     figures::Column,
     phases::{self, Session},
     settings::{Limit, Part, Settings},
@@ -92,7 +92,7 @@ impl Trial {
 
     fn keep_logs(self, program: &Program, folder: &Path) -> Result<()> {
         fs::create_dir_all(folder)?;
-        for log in [AUDIT_LOG, subject::LOG] {
+        for log in [serin_e2e::audit::FILE_NAME, subject::LOG] {
             let copy = folder.join(format!("{}-{}-{log}", program.name, self.name()));
             fs::copy(scratch(log), &copy).with_context(|| copy.display().to_string())?;
         }

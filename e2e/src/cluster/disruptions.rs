@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
-use super::{Cluster, ETCD, programs, start_api_server, start_traefik};
+use super::{Cluster, ETCD, programs, start_traefik};
 
 /// How long a Go client can go without watch events once the API server is back.
 ///
@@ -16,10 +16,11 @@ pub const LONGEST_RECONNECT: Duration = Duration::from_secs(120);
 impl Cluster {
     /// Kills the API server, and the controller manager, which is quicker to start than to reconnect.
     pub async fn stop_control_plane(&self) -> Result<()> {
-        for process in self.control_plane.lock().await.drain(..) {
-            process.kill().await?;
+        self.control_plane.kill_api_server().await?;
+        match self.controller_manager.lock().await.take() {
+            Some(process) => process.kill().await,
+            None => Ok(()),
         }
-        Ok(())
     }
 
     /// Kills both if they run, and starts them again, the API server with `flags` added. Traefik keeps serving what it
@@ -28,8 +29,8 @@ impl Cluster {
     /// The watch cache starts empty, so a client that was behind etcd's latest revision has to list again.
     pub async fn restart_control_plane(&self, flags: &[&str]) -> Result<()> {
         self.stop_control_plane().await?;
-        let api_server = start_api_server(&self.client, flags).await?;
-        *self.control_plane.lock().await = vec![api_server, programs::controller_manager()?];
+        self.control_plane.restart_api_server(flags).await?;
+        *self.controller_manager.lock().await = Some(programs::controller_manager()?);
         Ok(())
     }
 

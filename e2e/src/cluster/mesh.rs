@@ -3,9 +3,8 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use kube::Client;
 
-use super::{Cluster, crds, read_config, start_api_server};
+use super::{Cluster, client_of, crds};
 use crate::{api::Api, process::Process};
 
 const SERVER: &str = "https://127.0.0.1:6444";
@@ -22,14 +21,14 @@ pub struct MeshCluster {
 impl Cluster {
     /// Starts one, under a prefix of its own in this cluster's etcd.
     pub async fn start_mesh_cluster(&self) -> Result<MeshCluster> {
-        let kubeconfig = self.pki.kubeconfig_at(SERVER, "mesh-admin", "system:masters")?;
-        let client = Client::try_from(read_config(&kubeconfig).await?)?;
+        let kubeconfig = self.control_plane.administrator(SERVER, "mesh-admin")?;
+        let client = client_of(&kubeconfig).await?;
         let flags = [
             "--secure-port=6444",
             "--etcd-prefix=/mesh",
             "--audit-log-path=mesh-audit.log",
         ];
-        let process = start_api_server(&client, &flags).await?;
+        let process = self.control_plane.spawn_api_server(&client, &flags).await?;
         let api = Api::new(client);
         crds::install(&api, SERVER, &[crds::ISTIO]).await?;
         Ok(MeshCluster {

@@ -1,26 +1,19 @@
 //! Starting the control plane, the proxy, the metrics server and the node.
 
+pub mod control_plane;
 pub mod crds;
 mod disruptions;
 mod mesh;
 pub mod pki;
 pub mod programs;
 
-use std::{
-    path::{Path, PathBuf},
-    sync::Arc,
-    time::Duration,
-};
+use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, ensure};
-use kube::{
-    Client, Config,
-    api::GetParams,
-    config::{KubeConfigOptions, Kubeconfig},
-    core::Request,
-};
 use tokio::{process::Command, sync::Mutex};
 
+pub(crate) use self::control_plane::read_config;
+use self::control_plane::{ControlPlane, Options, client_of};
 pub use self::{
     disruptions::{LONGEST_RECONNECT, compact_etcd},
     mesh::MeshCluster,
@@ -47,28 +40,19 @@ pub struct Cluster {
     pub kubeconfig: PathBuf,
     /// The stand-in that runs pods.
     pub node: Node,
-    pki: pki::Pki,
-    client: Client,
-    /// The API server and the controller manager.
-    control_plane: Mutex<Vec<Process>>,
+    controller_manager: Mutex<Option<Process>>,
     traefik: Mutex<Option<Process>>,
-    _processes: [Process; 2],
+    _prometheus: Process,
+    control_plane: ControlPlane,
 }
 
 impl Cluster {
     /// Starts everything, with serin's CRDs installed but no operator.
     pub async fn start() -> Result<Arc<Self>> {
         let http = http_client()?;
-        let pki = pki::Pki::create()?;
-        let kubeconfig = pki::admin_kubeconfig()?;
-        let client = Client::try_from(read_config(&kubeconfig).await?)?;
-        let api = Api::new(client.clone());
-
-        let mut etcd = programs::etcd(&[])?;
         let mut prometheus = programs::prometheus()?;
-        etcd.until(async || answers(&http, &format!("{ETCD}/health")).await)
-            .await?;
-        let api_server = start_api_server(&client, &[]).await?;
+        let control_plane = ControlPlane::start(Options::default()).await?;
+        let api = Api::new(control_plane.client.clone());
 
         crds::pod_metrics(&api).await?;
         crds::serin(&api).await?;
@@ -76,25 +60,22 @@ impl Cluster {
         kubectl(&["apply", "--server-side", "-f", "e2e/setup/classes.yaml"]).await?;
         // After the CRDs, or the garbage collector would take half a minute to find them.
         let controller_manager = programs::controller_manager()?;
-        let node = Node::start(client.clone()).await?;
+        let node = Node::start(control_plane.client.clone()).await?;
         let traefik = Mutex::new(Some(start_traefik(&http).await?));
         let scraped = format!("{PROMETHEUS}/api/v1/query?query=up");
         let scrapes = async || fetch(&http, &scraped).await.is_ok_and(|up| up.contains("traefik"));
         prometheus.until(scrapes).await?;
 
-        let _processes = [prometheus, etcd];
-        let (audit, control_plane) = (AuditLog::open()?, Mutex::new(vec![api_server, controller_manager]));
         Ok(Arc::new(Self {
             api,
-            audit,
+            audit: AuditLog::open()?,
             http,
-            kubeconfig,
+            kubeconfig: control_plane.kubeconfig.clone(),
             node,
-            pki,
-            client,
-            control_plane,
+            controller_manager: Mutex::new(Some(controller_manager)),
             traefik,
-            _processes,
+            _prometheus: prometheus,
+            control_plane,
         }))
     }
 
@@ -105,15 +86,8 @@ impl Cluster {
 
     /// A kubeconfig with every permission, whose calls are logged under `user`.
     pub fn administrator(&self, user: &str) -> Result<PathBuf> {
-        self.pki.kubeconfig(user, "system:masters")
+        self.control_plane.administrator(API_SERVER, user)
     }
-}
-
-async fn start_api_server(client: &Client, flags: &[&str]) -> Result<Process> {
-    // No test is about the server's own queues, and they cost processor time on each call.
-    let mut api_server = programs::api_server(&[&["--enable-priority-and-fairness=false"], flags].concat())?;
-    api_server.until(async || is_ready(client).await.is_ok()).await?;
-    Ok(api_server)
 }
 
 async fn start_traefik(http: &reqwest::Client) -> Result<Process> {
@@ -122,10 +96,6 @@ async fn start_traefik(http: &reqwest::Client) -> Result<Process> {
         .until(async || answers(http, "http://127.0.0.1:8082/ping").await)
         .await?;
     Ok(traefik)
-}
-
-pub(crate) async fn read_config(kubeconfig: &Path) -> Result<Config> {
-    Ok(Config::from_custom_kubeconfig(Kubeconfig::read_from(kubeconfig)?, &KubeConfigOptions::default()).await?)
 }
 
 /// Runs kubectl as the administrator, from the repository's root, and returns what it prints.
@@ -167,12 +137,6 @@ pub async fn fetch(http: &reqwest::Client, url: &str) -> Result<String> {
 
 async fn answers(http: &reqwest::Client, url: &str) -> bool {
     fetch(http, url).await.is_ok()
-}
-
-async fn is_ready(client: &Client) -> Result<String> {
-    Ok(client
-        .request_text(Request::new("").get("readyz", &GetParams::default())?)
-        .await?)
 }
 
 /// A client for plain HTTP, with a deadline.

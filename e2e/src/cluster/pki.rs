@@ -40,13 +40,8 @@ impl Pki {
         Ok(paths)
     }
 
-    /// Writes a kubeconfig for `user`, a member of `group`, and returns its path.
-    pub fn kubeconfig(&self, user: &str, group: &str) -> Result<PathBuf> {
-        self.kubeconfig_at(super::API_SERVER, user, group)
-    }
-
-    /// The same, for another API server.
-    pub fn kubeconfig_at(&self, server: &str, user: &str, group: &str) -> Result<PathBuf> {
+    /// Writes a kubeconfig for `user`, a member of `group` on `server`, and returns its path.
+    pub fn kubeconfig(&self, server: &str, user: &str, group: &str) -> Result<PathBuf> {
         let (certificate, key) = self.issue(user, group)?;
         write_kubeconfig(
             server,

@@ -6,7 +6,7 @@ use anyhow::Result;
 use tokio::process::Command;
 
 use super::ETCD;
-use crate::{autoscaling::DOWNSCALE_WINDOW, process::Process, sandbox::scratch, tools};
+use crate::{audit, autoscaling::DOWNSCALE_WINDOW, process::Process, sandbox::scratch, tools};
 
 fn command(name: &str, args: &[&str]) -> Command {
     let mut command = Command::new(tools::program(name));
@@ -25,25 +25,22 @@ fn setup(flag: &str, file: &str) -> String {
 }
 
 /// Starts etcd, with `more` flags.
-pub fn etcd(more: &[&str]) -> Result<Process> {
-    start(
+pub(super) fn etcd(more: &[String]) -> Result<Process> {
+    let mut command = command(
         "etcd",
         &[
-            &[
-                "--data-dir=etcd",
-                "--listen-client-urls",
-                ETCD,
-                "--advertise-client-urls",
-                ETCD,
-            ],
-            more,
-        ]
-        .concat(),
-    )
+            "--data-dir=etcd",
+            "--listen-client-urls",
+            ETCD,
+            "--advertise-client-urls",
+            ETCD,
+        ],
+    );
+    Process::spawn(command.args(more), scratch("etcd.log"))
 }
 
 /// Starts the API server. A flag in `more` overrides the usual one.
-pub fn api_server(more: &[&str]) -> Result<Process> {
+pub(super) fn api_server(more: &[&str]) -> Result<Process> {
     let mut command = command(
         "kube-apiserver",
         &[
@@ -62,7 +59,7 @@ pub fn api_server(more: &[&str]) -> Result<Process> {
             // No pod calls the API, and no controller would lift the node's first taint.
             "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
             "--enable-admission-plugins=OwnerReferencesPermissionEnforcement",
-            "--audit-log-path=audit.log",
+            &format!("--audit-log-path={}", audit::FILE_NAME),
             // In megabytes. Large, because `AuditLog` cannot follow the log to a new file.
             "--audit-log-maxsize=100000",
             &setup("--audit-policy-file", "audit-policy.yaml"),

@@ -3,43 +3,43 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use kube::Client;
+use kube::ResourceExt;
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::json;
+use serin_e2e::{
+    api::{Api, kind},
+    watch::Object,
+};
 use tokio::task::JoinSet;
 
-use super::{
-    DEPLOYMENTS, requests,
-    watch::{Object, Watch},
-};
 use crate::apps::App;
 
-#[derive(Deserialize)]
+#[derive(Clone, Debug, Deserialize)]
 struct Spec {
     template: Template,
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Debug, Deserialize)]
 struct Template {
     spec: Pod,
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Debug, Deserialize)]
 struct Pod {
     containers: Vec<Container>,
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Debug, Deserialize)]
 struct Container {
     image: String,
 }
 
 /// Returns a task that creates one Event for each app that moves to `version` from now on.
-pub async fn prepare(client: Client, version: u32) -> Result<impl Future<Output = ()>> {
-    let watch = Watch::changes(client.clone(), DEPLOYMENTS).await?;
+pub async fn prepare(api: Api, version: u32) -> Result<impl Future<Output = ()>> {
+    let writer = api.clone();
     let (mut seen, mut writes) = (BTreeSet::new(), JoinSet::new());
-    Ok(watch.run(move |deployment: Object<Spec, IgnoredAny>| {
-        let (Some(app), Some(spec)) = (App::mentioned_in(&deployment.metadata.name), deployment.spec) else {
+    let on_change = move |deployment: Object<Spec, IgnoredAny>| {
+        let (Some(app), Some(spec)) = (App::mentioned_in(&deployment.name_any()), deployment.spec) else {
             return;
         };
         if spec
@@ -51,11 +51,14 @@ pub async fn prepare(client: Client, version: u32) -> Result<impl Future<Output 
             && seen.insert(app)
         {
             let event = json!({
+                "apiVersion": "v1",
+                "kind": "Event",
                 "metadata": {"name": format!("{}.bare-{version}", app.name())},
                 "involvedObject": {"kind": "Deployment", "namespace": app.namespace(), "name": app.name()},
             });
-            let (client, events) = (client.clone(), app.collection(("api/v1", "events")));
-            writes.spawn(async move { requests::create(&client, &events, event.to_string()).await });
+            let writer = writer.within(&app.namespace());
+            writes.spawn(async move { writer.create(&event).await.map(drop) });
         }
-    }))
+    };
+    api.follow_updates(kind::DEPLOYMENT, on_change).await
 }

@@ -6,16 +6,16 @@ use std::{
 };
 
 use jiff::Timestamp;
-use kube::Client;
+use kube::ResourceExt;
 use serde::{Deserialize, de::IgnoredAny};
-
-use super::{
-    CANARIES,
-    watch::{Object, Watch},
+use serin_e2e::{
+    api::{Api, kind},
+    watch::Object,
 };
+
 use crate::{analysis::Times, apps::App};
 
-#[derive(Deserialize)]
+#[derive(Clone, Debug, Deserialize)]
 struct Status {
     #[serde(default)]
     phase: String,
@@ -51,15 +51,15 @@ impl Progress {
 pub struct Canaries(Arc<Mutex<BTreeMap<App, Progress>>>);
 
 impl Canaries {
-    pub(super) async fn follow(self, client: Client) {
+    pub(super) async fn follow(self, api: Api) {
         let on_change = move |canary: Object<IgnoredAny, Status>| {
-            if let (Some(app), Some(status)) = (App::mentioned_in(&canary.metadata.name), canary.status) {
+            if let (Some(app), Some(status)) = (App::mentioned_in(&canary.name_any()), canary.status) {
                 let mut all = self.lock();
                 let progress = all.entry(app).or_insert(Progress::Busy);
                 *progress = progress.after(&status.phase, Timestamp::now());
             }
         };
-        Watch::everything(client, CANARIES).run(on_change).await;
+        api.follow(kind::CANARY, on_change).await;
     }
 
     pub(super) fn expect_releases(&self, apps: &[App]) {

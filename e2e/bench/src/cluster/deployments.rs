@@ -3,70 +3,72 @@
 use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
-use kube::Client;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use tokio::{sync::Semaphore, task::JoinSet};
-
-use super::{
-    DEPLOYMENTS, requests,
-    watch::{Object, Watch},
+use serin_e2e::{
+    api::{Api, is_not_found, kind},
+    watch::Object,
 };
+use serin_models::{
+    Pod, Strategy,
+    deployment::{self, Deployment},
+};
+use tokio::{sync::Semaphore, task::JoinSet};
 
 const WORKERS: usize = 16;
 
-#[derive(Deserialize)]
+#[derive(Clone, Debug, Deserialize)]
 struct Spec {
     replicas: u32,
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Debug, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Status {
-    #[serde(default)]
-    observed_generation: u64,
+    observed_generation: Option<i64>,
 }
 
 /// Runs for ever. Two writes to one Deployment may cross, but the watch then shows the stale status, which is rewritten.
-pub async fn control(client: Client) {
+pub async fn control(api: Api) {
     let (workers, mut writes) = (Arc::new(Semaphore::new(WORKERS)), JoinSet::new());
-    let watch = Watch::everything(client.clone(), DEPLOYMENTS);
+    let writer = api.clone();
     let on_change = move |Object { metadata, spec, status }: Object<Spec, Status>| {
         while writes.try_join_next().is_some() {}
         if status.is_some_and(|status| status.observed_generation == metadata.generation) {
             return;
         }
-        let path = format!(
-            "/apis/apps/v1/namespaces/{}/deployments/{}/status",
-            metadata.namespace, metadata.name
-        );
-        let (client, workers) = (client.clone(), workers.clone());
+        let (writer, workers) = (writer.within(&metadata.namespace.unwrap_or_default()), workers.clone());
+        let name = metadata.name.unwrap_or_default();
         writes.spawn(async move {
             let _worker = workers.acquire().await;
-            let patch = rolled_out(metadata.generation, spec.map_or(0, |spec| spec.replicas));
-            while requests::patch(&client, &path, &patch)
-                .await
-                .is_err_and(|error| !requests::is_gone(&error))
+            let status = rolled_out(metadata.generation, spec.map_or(0, |spec| spec.replicas));
+            while let Err(error) = writer.patch_status(kind::DEPLOYMENT, &name, status.clone()).await
+                && !is_not_found(&error)
             {
                 tokio::time::sleep(Duration::from_secs(1)).await;
             }
         });
     };
-    watch.run(on_change).await;
+    api.follow(kind::DEPLOYMENT, on_change).await;
 }
 
-fn rolled_out(generation: u64, replicas: u32) -> Value {
+/// Pods that take no time to start leave nothing of an earlier spec, so the model begins with none.
+fn rolled_out(generation: Option<i64>, replicas: u32) -> Value {
+    let spec = deployment::Spec {
+        template: &(),
+        replicas,
+        is_paused: false,
+        strategy: Strategy::RECREATE,
+    };
+    let mut deployment = Deployment::default();
+    deployment.sync(spec, Duration::ZERO, |()| Pod::new((), Some(Duration::ZERO), ()));
+
     let now = format!("{:.0}", Timestamp::now());
     let condition = |kind, reason| json!({"type": kind, "status": "True", "reason": reason, "lastUpdateTime": now, "lastTransitionTime": now});
-    json!({"status": {
-        "observedGeneration": generation,
-        "replicas": replicas,
-        "updatedReplicas": replicas,
-        "readyReplicas": replicas,
-        "availableReplicas": replicas,
-        "conditions": [
-            condition("Available", "MinimumReplicasAvailable"),
-            condition("Progressing", "NewReplicaSetAvailable"),
-        ],
-    }})
+    let mut status = deployment.status(&(), &json!(generation));
+    status["conditions"] = json!([
+        condition("Available", "MinimumReplicasAvailable"),
+        condition("Progressing", "NewReplicaSetAvailable"),
+    ]);
+    status
 }

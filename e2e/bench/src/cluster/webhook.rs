@@ -9,28 +9,28 @@ use std::{
 };
 
 use anyhow::Result;
-use kube::Client;
 use serde_json::json;
+use serin_e2e::api::{Api, Kind};
 use tokio::{net::TcpListener, task::JoinSet};
 
-use super::requests;
-
-const CONFIGURATIONS: &str = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations";
+const CONFIGURATION: Kind = Kind("admissionregistration.k8s.io/v1", "ValidatingWebhookConfiguration");
 const NAME: &str = "hanging";
 
 pub struct HangingWebhook {
-    admin: Client,
+    admin: Api,
     connections: Arc<AtomicUsize>,
     _server: JoinSet<()>,
 }
 
 impl HangingWebhook {
     /// Each of the subject's writes in `namespaces` then hangs until the API server gives up, and fails.
-    pub(super) async fn register(admin: Client, namespaces: Vec<String>) -> Result<Self> {
+    pub(super) async fn register(admin: Api, namespaces: Vec<String>) -> Result<Self> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
         let selected = json!({"key": "kubernetes.io/metadata.name", "operator": "In", "values": namespaces});
         let every = ["*"];
         let configuration = json!({
+            "apiVersion": CONFIGURATION.0,
+            "kind": CONFIGURATION.1,
             "metadata": {"name": NAME},
             "webhooks": [{
                 "name": "hanging.example.com",
@@ -55,7 +55,7 @@ impl HangingWebhook {
                 count.fetch_add(1, Ordering::Relaxed);
             }
         });
-        requests::create(&admin, CONFIGURATIONS, configuration.to_string()).await?;
+        admin.create(&configuration).await?;
         Ok(Self {
             admin,
             connections,
@@ -69,6 +69,6 @@ impl HangingWebhook {
     }
 
     pub async fn remove(self) -> Result<()> {
-        requests::delete(&self.admin, &format!("{CONFIGURATIONS}/{NAME}")).await
+        self.admin.delete(CONFIGURATION, NAME).await
     }
 }

@@ -32,7 +32,7 @@ pub async fn restart(session: &mut Session<'_>) -> Result<Restart> {
         session.cluster.delete_route(*app).await?;
     }
 
-    let before = session.cluster.plane.cpu_seconds()?;
+    let before = session.cluster.control_plane_cpu_seconds().await?;
     session.start_subject(session.column.limit.flags())?;
     let started = session.subject()?.started;
     let repairs = |cluster: &mut Cluster| -> Result<Times> {
@@ -46,7 +46,7 @@ pub async fn restart(session: &mut Session<'_>) -> Result<Restart> {
         .await?;
     let (own, after) = (
         session.subject()?.usage.cpu_seconds()?,
-        session.cluster.plane.cpu_seconds()?,
+        session.cluster.control_plane_cpu_seconds().await?,
     );
     session.column.set(Measure::StartCpu, own);
     session.column.set(Measure::StartServerCpu, after[0] - before[0]);

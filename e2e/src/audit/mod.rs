@@ -3,21 +3,19 @@
 //! Watches on different kinds deliver out of order, and say neither who wrote nor when. The log
 //! has all three, and misses no state however brief.
 
+mod file;
+
 use std::{
     collections::HashMap,
-    fs::File,
-    io::{BufRead, BufReader},
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use jiff::Timestamp;
 use serde_json::Value;
 
-use crate::{
-    api::{resource_version, text},
-    sandbox::scratch,
-};
+pub use self::file::{Entries, Entry, FILE_NAME, Reference};
+use crate::api::{resource_version, text};
 
 /// One API call.
 #[derive(Debug)]
@@ -98,8 +96,7 @@ impl Call {
 pub struct AuditLog(Mutex<Reader>);
 
 struct Reader {
-    file: BufReader<File>,
-    line: Vec<u8>,
+    entries: Entries,
     calls: Vec<Arc<Call>>,
     /// The writes, by namespace. Tests poll for these, and scanning every call would take most of the suite's CPU time.
     writes: HashMap<String, Vec<Arc<Call>>>,
@@ -108,10 +105,8 @@ struct Reader {
 
 impl AuditLog {
     pub(crate) fn open() -> Result<Self> {
-        let file = BufReader::new(File::open(scratch("audit.log"))?);
         Ok(Self(Mutex::new(Reader {
-            file,
-            line: Vec::new(),
+            entries: Entries::open()?,
             calls: Vec::new(),
             writes: HashMap::new(),
             latest: 0,
@@ -144,18 +139,15 @@ impl AuditLog {
 
     fn caught_up(&self) -> Result<MutexGuard<'_, Reader>> {
         let mut reader = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        reader.catch_up().context("reading the audit log")?;
+        reader.catch_up()?;
         Ok(reader)
     }
 }
 
 impl Reader {
     fn catch_up(&mut self) -> Result<()> {
-        // A line that is still being written stays in the buffer until next time.
-        while self.file.read_until(b'\n', &mut self.line)? > 0 && self.line.ends_with(b"\n") {
-            let entry = serde_json::from_slice(&self.line)?;
-            self.line.clear();
-            let call = Arc::new(self.parse(entry)?);
+        while let Some(entry) = self.entries.read()? {
+            let call = Arc::new(self.parse(entry));
             if call.resource_version.is_some() {
                 self.writes
                     .entry(call.namespace.clone())
@@ -167,16 +159,16 @@ impl Reader {
         Ok(())
     }
 
-    fn parse(&mut self, mut entry: Value) -> Result<Call> {
-        let mut object = entry["responseObject"].take();
-        let field = |pointer| entry.pointer(pointer).map(text).unwrap_or_default().to_owned();
-        let (verb, uri) = (field("/verb"), field("/requestURI"));
-        let code = entry["responseStatus"]["code"].as_u64().unwrap_or(0);
-        let name = object["metadata"]["name"].as_str();
-        let name = name.map_or_else(|| field("/objectRef/name"), Into::into);
+    fn parse(&mut self, mut entry: Entry) -> Call {
+        let mut object = entry.response_object.take();
+        let (code, user) = (entry.code(), entry.user().to_owned());
+        let Entry {
+            verb, uri, object_ref, ..
+        } = entry;
+        let name = object["metadata"]["name"].as_str().map_or(object_ref.name, Into::into);
 
         let written = code < 300 && !object.is_null() && !uri.contains("dryRun=");
-        let is_eviction = field("/objectRef/subresource") == "eviction";
+        let is_eviction = object_ref.subresource == "eviction";
         let deleted = is_eviction || (verb == "delete" && object["metadata"]["deletionTimestamp"].is_null());
         self.latest = self.latest.max(resource_version(&object).unwrap_or(0));
         // The reply to a deletion need not have a version, so it counts as the latest write.
@@ -188,18 +180,18 @@ impl Reader {
         if deleted {
             object = Value::Null;
         }
-        Ok(Call {
-            at: field("/requestReceivedTimestamp").parse()?,
-            user: field("/user/username").rsplit(':').next().unwrap_or_default().into(),
-            namespace: field("/objectRef/namespace"),
-            group: field("/objectRef/apiGroup"),
-            resource: field("/objectRef/resource"),
+        Call {
+            at: entry.request_received_timestamp,
+            user,
+            namespace: object_ref.namespace,
+            group: object_ref.api_group,
+            resource: object_ref.resource,
             resource_version: resource_version.filter(|_| written),
             verb,
             uri,
             name,
             code,
             object,
-        })
+        }
     }
 }
