@@ -148,7 +148,7 @@ fn a_stateful_set_that_skips_its_analysis_fails_the_others_if_its_pods_cannot_st
         skips_analysis: true,
         ..APP
     }
-    .by_pods(Routing::InPlaceMonitor);
+    .by_pods(Routing::InPlace);
     for (web, ending) in [
         (Defect::NeverReady.append_to("v2"), "Failed"),
         ("v2".to_owned(), "Promoted"),
@@ -178,7 +178,7 @@ fn promote_excuses_a_stateful_set_with_a_pod_down_from_showing_a_new_one() {
         skips_analysis: true,
         ..APP
     }
-    .by_pods(Routing::InPlaceMonitor);
+    .by_pods(Routing::InPlace);
     let script = vec![
         (Rest, sync("v2", "v2")),
         // Long enough for the status to show the eviction, and too short for the pod to be back.

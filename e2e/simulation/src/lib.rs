@@ -13,6 +13,7 @@
 
 mod checks;
 mod coverage;
+mod excuses;
 mod faults;
 mod groups;
 mod model;

@@ -464,11 +464,7 @@ fn a_pod_that_worked_beside_a_primary_of_one_is_counted_once_that_has_grown() {
         },
         true,
     );
-    let is_excused = report.coverage.has(
-        "excused",
-        "a run began with too small a primary, whose size hid the load",
-    );
-    assert!(report.breach.is_none() && !is_excused, "{}", report.trace);
+    assert!(report.breach.is_none() && report.excuses.is_empty(), "{}", report.trace);
 }
 
 #[test]
@@ -533,7 +529,7 @@ fn a_stateful_set_is_not_held_before_its_canary_has_the_finalizer_that_lets_it_g
         (NOW, DeleteCanary),
     ];
     assert_no_breach(
-        App::PLAIN.by_pods(Routing::InPlaceMonitor),
+        App::PLAIN.by_pods(Routing::InPlace),
         &[&[(NOW, slow_finalizer)], &gone_unseen[..]].concat(),
     );
 }

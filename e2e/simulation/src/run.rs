@@ -10,6 +10,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 use super::{
     checks::{CheckResult, final_state::FinalState, group_checks, rest, stage_name, stored_state},
     coverage::Coverage,
+    excuses::Excuse,
     faults::FaultSchedule,
     model, operator,
     scenario::{Act, Scenario, Trigger, Version},
@@ -29,6 +30,7 @@ const MAX_TIME_TO_REST: Duration = Duration::from_secs(3 * 3600);
 
 pub(crate) struct Report {
     pub breach: Option<String>,
+    pub excuses: Vec<Excuse>,
     pub coverage: Coverage,
     /// Empty unless it was asked for.
     pub trace: String,
@@ -97,9 +99,7 @@ fn run_once(scenario: &Scenario, without_faults: Vec<FinalState>, traced: bool) 
         let has_low_call_rate = world.network.calls < began.elapsed().as_secs();
         match result {
             Err(_) if has_low_call_rate && world.breach.is_none() && rest::has_lost_the_promoted_template(&world) => {
-                world
-                    .coverage
-                    .count_named("excused", "the promoted template was deleted, and then needed");
+                world.excuse(Excuse::PromotedTemplateLost);
             }
             Err(breach) => world.fail(breach),
             Ok(()) => {}
@@ -108,6 +108,7 @@ fn run_once(scenario: &Scenario, without_faults: Vec<FinalState>, traced: bool) 
         (
             Report {
                 breach: world.breach.take(),
+                excuses: std::mem::take(&mut world.excuses),
                 coverage,
                 trace: world.trace.take(),
                 writes: world.writes.clone(),

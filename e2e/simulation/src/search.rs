@@ -1,60 +1,69 @@
 //! Runs many seeds, on every core.
 
 use std::{
+    fmt,
     ops::Range,
-    sync::atomic::{AtomicU64, Ordering},
+    sync::{
+        Mutex,
+        atomic::{AtomicU64, Ordering},
+    },
     thread,
 };
 
-use super::{coverage::Coverage, run::run, scenario::Scenario};
+use super::{coverage::Coverage, excuses::Excused, run::run, scenario::Scenario};
 
 /// The search stops once about this many seeds have failed.
-const MAX_FAILURES: u64 = 20;
+const MAX_FAILURES: usize = 20;
 
-/// Runs `seeds`, or `only` those with the named routings, and panics with the trace of the first that breaks a promise.
-pub(crate) fn search(seeds: Range<u64>, only: Option<&str>) -> Coverage {
-    let (next, failed) = (AtomicU64::new(seeds.start), AtomicU64::new(0));
+#[derive(Default)]
+pub(crate) struct Findings {
+    pub coverage: Coverage,
+    excused: Excused,
+    /// Each seed that broke a promise, and how.
+    failures: Vec<(u64, String)>,
+}
+
+/// Runs those of `seeds` that are `wanted`. Panics with the trace of the first that breaks a promise, or if a class of
+/// excuse is above its ceiling.
+pub(crate) fn search(seeds: Range<u64>, wanted: impl Fn(&Scenario) -> bool + Sync) -> Findings {
+    let (next, findings) = (AtomicU64::new(seeds.start), Mutex::new(Findings::default()));
     let work = || {
-        let (mut coverage, mut failures) = (Coverage::default(), Vec::new());
         while let seed = next.fetch_add(1, Ordering::Relaxed)
             && seed < seeds.end
-            && failed.load(Ordering::Relaxed) < MAX_FAILURES
+            && findings.lock().unwrap().failures.len() < MAX_FAILURES
         {
             let scenario = Scenario::of(seed);
-            if only.is_some_and(|only| {
-                !only
-                    .split(',')
-                    .any(|name| name == format!("{:?}", scenario.app.routing))
-            }) {
+            if !wanted(&scenario) {
                 continue;
             }
             let report = run(&scenario, false);
-            coverage.add(report.coverage);
-            failed.fetch_add(report.breach.is_some().into(), Ordering::Relaxed);
-            failures.extend(report.breach.map(|breach| (seed, breach)));
+            let mut findings = findings.lock().unwrap();
+            findings.coverage.add(report.coverage);
+            findings.excused.add(seed, &report.excuses);
+            findings.failures.extend(report.breach.map(|breach| (seed, breach)));
         }
-        (coverage, failures)
     };
-    let (mut coverage, mut failures) = (Coverage::default(), Vec::new());
     thread::scope(|scope| {
-        let cores = thread::available_parallelism().map_or(1, usize::from);
-        for worker in (0..cores).map(|_| scope.spawn(work)).collect::<Vec<_>>() {
-            let (counted, found) = worker.join().unwrap();
-            coverage.add(counted);
-            failures.extend(found);
+        for _ in 0..thread::available_parallelism().map_or(1, usize::from) {
+            scope.spawn(work);
         }
     });
-    failures.sort();
-    let Some((first, _)) = failures.first() else {
-        return coverage;
-    };
-    let list: Vec<_> = failures
-        .iter()
-        .map(|(seed, breach)| format!("seed {seed}: {breach}"))
-        .collect();
-    let trace = run(&Scenario::of(*first), true).trace;
-    panic!(
-        "\n{trace}\n{}\n\nAbove is the trace of seed {first}. To replay it: make soak SERIN_SEEDS={first}",
-        list.join("\n")
-    );
+    let mut findings = findings.into_inner().unwrap();
+    findings.failures.sort();
+    if let Some((first, _)) = findings.failures.first() {
+        let trace = run(&Scenario::of(*first), true).trace;
+        panic!("\n{trace}\n{findings}\nThe trace is that of seed {first}. To replay it: make soak SERIN_SEEDS={first}");
+    }
+    let above = findings.excused.above_ceiling(seeds.end - seeds.start);
+    assert!(above.is_empty(), "\n{findings}\n{}", above.join("\n"));
+    findings
+}
+
+impl fmt::Display for Findings {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{}", self.coverage, self.excused)?;
+        self.failures
+            .iter()
+            .try_for_each(|(seed, breach)| writeln!(f, "seed {seed}: {breach}"))
+    }
 }

@@ -38,21 +38,24 @@ const COVERED: [(&str, &str); 9] = [
 
 #[test]
 fn every_promise_holds_under_every_fault_for_the_first_seeds() {
-    let coverage = search(0..100, None);
-    println!("{coverage}");
+    let findings = search(0..100, |_| true);
+    println!("{findings}");
     let faults = Fault::ALL.map(|fault| format!("{fault:?}")).join(" ");
     for (category, names) in COVERED
         .into_iter()
         .chain([("faults", &*faults), ("compared with the undisturbed run", "rests")])
     {
-        names
-            .split(' ')
-            .for_each(|name| assert!(coverage.has(category, name), "{category}: {name} never occurred"));
+        names.split(' ').for_each(|name| {
+            assert!(
+                findings.coverage.has(category, name),
+                "{category}: {name} never occurred"
+            )
+        });
     }
 }
 
 /// `SERIN_SEEDS` is a range such as `0..1000`, or one seed, whose trace is then printed. `SERIN_ROUTINGS`, such
-/// as `Workers,InPlaceMonitor`, leaves out the other seeds of a range.
+/// as `Workers,InPlace`, leaves out the other seeds of a range.
 #[test]
 #[ignore = "run by `make soak`"]
 fn soak() {
@@ -68,13 +71,19 @@ fn soak() {
     };
     let (seeds, began) = (number(start)..number(end), Instant::now());
     assert!(!seeds.is_empty(), "SERIN_SEEDS names no seed");
-    let coverage = search(seeds.clone(), env::var("SERIN_ROUTINGS").ok().as_deref());
+    let routings = env::var("SERIN_ROUTINGS").ok();
+    let findings = search(seeds.clone(), |scenario| {
+        let routing = format!("{:?}", scenario.app.routing);
+        routings
+            .as_ref()
+            .is_none_or(|names| names.split(',').any(|name| name == routing))
+    });
     assert!(
-        coverage.has("acts", "CreateCanary"),
+        findings.coverage.has("acts", "CreateCanary"),
         "SERIN_ROUTINGS matches none of these seeds"
     );
     println!(
-        "{coverage}seeds {seeds:?} kept every promise, in {:.0?}",
+        "{findings}seeds {seeds:?} kept every promise, in {:.0?}",
         began.elapsed()
     );
 }

@@ -19,6 +19,7 @@ use tokio::{
 use super::{
     checks::{GroupChecks, Safety, harm, progress, rollback},
     coverage::Coverage,
+    excuses::Excuse,
     faults::{FaultSchedule, Network},
     model::{
         backends::HookServers,
@@ -69,6 +70,8 @@ pub(crate) struct World {
     pub trace: Trace,
     pub writes: WriteLog,
     pub coverage: Coverage,
+    /// The breaches that are known gaps.
+    pub excuses: Vec<Excuse>,
     /// The first promise to be broken.
     pub breach: Option<String>,
     /// When an object last changed, or a fault was last in force.
@@ -94,6 +97,7 @@ impl SharedWorld {
             trace,
             writes: WriteLog::default(),
             coverage: Coverage::default(),
+            excuses: Vec::new(),
             breach: None,
             last_activity: Instant::now(),
             began: Instant::now(),
@@ -129,11 +133,13 @@ impl World {
         self.note(|| format!("{by:?} {}", trace::describe(&change)));
         self.network.note_change(by, &change, self.storage.version());
         let at = self.elapsed();
+        let mut excuses = Vec::new();
         let safety_result = if belongs_to_web(&change.name) {
-            self.safety.check(by, &change, &self.storage, at, &mut self.coverage)
+            self.safety.check(by, &change, &self.storage, at, &mut excuses)
         } else {
             Ok(())
         };
+        excuses.into_iter().for_each(|excuse| self.excuse(excuse));
         let group_result = self
             .group_checks
             .check(&self.app, &change, &self.storage, &mut self.coverage);
@@ -170,6 +176,11 @@ impl World {
         if self.breach.is_none() {
             self.trace.add(self.began.elapsed(), line);
         }
+    }
+
+    pub fn excuse(&mut self, excuse: Excuse) {
+        self.note(|| format!("EXCUSED {excuse:?}"));
+        self.excuses.push(excuse);
     }
 
     pub fn fail(&mut self, breach: String) {

@@ -20,8 +20,10 @@ impl FinalState {
             let mut object = Value::clone(object);
             // Generations count writes, so only whether this annotation is up to date can be compared.
             if let Some(noted) = Marks::of(&object).observed_generation {
+                // It may fall behind while the target is under test, when tools go by another mark.
+                let is_under_test = object["metadata"]["annotations"]["serin.dev/paused-by"].is_string();
                 object["metadata"]["annotations"][OBSERVED_GENERATION] =
-                    json!(object["metadata"]["generation"] == noted);
+                    json!(is_under_test || object["metadata"]["generation"] == noted);
             }
             for field in [
                 "resourceVersion",

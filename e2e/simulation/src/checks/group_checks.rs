@@ -6,9 +6,9 @@ use serde::Deserialize;
 use serde_json::Value;
 use serin_api::{Kind, crd};
 use serin_promises::Side;
-use serin_release::{Cause, Ending, GroupStage, GroupState, Outcome, Stage, State, WaitReason};
+use serin_release::{Cause, Ending, GroupStage, GroupState, Outcome, Stage, WaitReason};
 
-use super::{CheckResult, in_place, require, rest, stage_name, stored_state};
+use super::{CheckResult, in_place, require, rest, stage_name, stored::State, stored_state};
 use crate::{
     coverage::Coverage,
     model::{
@@ -106,11 +106,11 @@ impl GroupChecks {
             coverage.count_named("members", "objected after they had passed");
         }
         let is_member = group_fixture.members().any(|(member, _)| member == name);
-        let starts = is_under_test(&new) && (!is_under_test(old) || new.runs != old.runs);
+        let starts = new.is_under_test() && (!old.is_under_test() || new.runs != old.runs);
         if starts && !is_member {
             check_cap(Some(group_fixture), &[name], storage)?;
         }
-        let Stage::Analysing { run, .. } = &old.stage else {
+        let (Stage::Analysing { .. }, Some(run)) = (&old.stage, &old.run) else {
             return Ok(());
         };
         let is_committed = self
@@ -206,23 +206,19 @@ fn check_cap(group_fixture: Option<GroupFixture>, entering: &[&str], storage: &S
         .of_kind(crd::CANARY)
         .filter(|(name, _)| !entering.contains(&name.as_str()));
     let running = others
-        .filter(|(_, canary)| is_under_test(&stored_state(canary)))
+        .filter(|(_, canary)| stored_state(canary).is_under_test())
         .count();
     let cap = group_fixture.map_or(0, |group_fixture| group_fixture.cap);
     let has_begun = |name: &&str| {
         storage
             .get(crd::CANARY, name)
-            .is_some_and(|it| is_under_test(&stored_state(it)))
+            .is_some_and(|it| stored_state(it).is_under_test())
     };
     let joins_one_that_began_alone = entering.len() > 1 && entering.iter().any(has_begun);
     require(
         cap == 0 || joins_one_that_began_alone || running == 0 || running + entering.len() <= cap,
         || format!("{entering:?} began beside {running} others, under a cap of {cap}"),
     )
-}
-
-fn is_under_test(state: &State) -> bool {
-    matches!(state.stage, Stage::Starting { .. } | Stage::Analysing { .. })
 }
 
 fn members(world: &World) -> impl Iterator<Item = &'static str> {

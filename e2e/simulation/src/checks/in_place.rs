@@ -8,7 +8,7 @@ use serin_release::Ending;
 
 use super::{CheckResult, require};
 use crate::{
-    coverage::Coverage,
+    excuses::Excuse,
     model::{
         objects::text,
         storage::{Change, Storage},
@@ -35,7 +35,7 @@ impl InPlaceChecks {
         change: &Change,
         storage: &Storage,
         at: Duration,
-        coverage: &mut Coverage,
+        excuses: &mut Vec<Excuse>,
     ) -> CheckResult {
         let Some(now) = storage.stateful_set_state(at) else {
             return Ok(());
@@ -63,7 +63,7 @@ impl InPlaceChecks {
         let is_unseen = self.evicted_at.is_some_and(|evicted| at < evicted + EVICTION_DELAY);
         match self.monitor.observe(now) {
             Some(violation) if is_unseen && matches!(violation.breach, Breach::Dip { .. }) => {
-                coverage.count_named("excused", "a pod went just before another was given up");
+                excuses.push(Excuse::UnseenEviction);
                 Ok(())
             }
             violation => violation.map_or(Ok(()), |violation| Err(violation.to_string())),

@@ -9,29 +9,17 @@ pub(super) mod progress;
 pub(super) mod rest;
 pub(super) mod rollback;
 mod safety;
+mod stored;
 mod unseen_config_edits;
 
-use serde::Deserialize;
-use serde_json::Value;
-use serin_release::State;
-
-pub(super) use self::{group_checks::GroupChecks, safety::Safety};
+pub(super) use self::{
+    group_checks::GroupChecks,
+    safety::Safety,
+    stored::{stage_name, stored_state},
+};
 
 /// The error describes the promise that was broken.
 pub(super) type CheckResult = Result<(), String>;
-
-pub(super) fn stored_state(canary: &Value) -> State {
-    canary
-        .pointer("/status/release/state")
-        .map(|it| State::deserialize(it).expect("a state"))
-        .unwrap_or_default()
-}
-
-pub(super) fn stage_name(canary: &Value) -> &str {
-    canary["status"]["release"]["state"]["stage"]["name"]
-        .as_str()
-        .unwrap_or("Unseen")
-}
 
 fn require(condition: bool, breach: impl FnOnce() -> String) -> CheckResult {
     if condition { Ok(()) } else { Err(breach()) }

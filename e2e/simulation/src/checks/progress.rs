@@ -3,9 +3,9 @@
 
 use serde_json::Value;
 use serin_api::crd;
-use serin_release::{Ending, Stage, State};
+use serin_release::{Ending, Stage};
 
-use super::{CheckResult, require, stage_name, stored_state};
+use super::{CheckResult, require, stage_name, stored::State, stored_state};
 use crate::{coverage::Coverage, model::storage::Change};
 
 pub(crate) fn check(change: &Change, coverage: &mut Coverage) -> CheckResult {
@@ -34,7 +34,7 @@ pub(crate) fn check(change: &Change, coverage: &mut Coverage) -> CheckResult {
     })?;
     let is_unchanged = stage_name(before) == stage_name(canary) && run_and_round(&old) == run_and_round(&new);
     require(
-        !is_suspended(canary) || (is_unchanged && old.split() == new.split()),
+        !is_suspended(canary) || (is_unchanged && old.route == new.route),
         || "a suspended release moved on (P5)".to_owned(),
     )
 }
@@ -46,7 +46,7 @@ fn run_and_round(state: &State) -> (u32, u32) {
     } else {
         u32::MAX
     };
-    (state.runs, state.run().map_or(between_runs, |run| run.rounds))
+    (state.runs, state.run.as_ref().map_or(between_runs, |run| run.rounds))
 }
 
 fn is_suspended(canary: &Value) -> bool {

@@ -109,7 +109,7 @@ fn is_blocked(world: &World, reason: &str) -> bool {
 
 fn is_real_wait(world: &World, wait_reason: &WaitReason) -> bool {
     let side = match wait_reason {
-        WaitReason::Pods(_) | WaitReason::Return if world.app.routing == Routing::InPlaceMonitor => {
+        WaitReason::Pods(_) | WaitReason::Return if world.app.routing == Routing::InPlace => {
             return in_place::lacks_pods(&world.storage);
         }
         WaitReason::OwnUpdate => return in_place::lacks_pods(&world.storage),
@@ -129,7 +129,7 @@ fn has_ended(world: &World, ending: &Ending) -> CheckResult {
     let storage = &world.storage;
     let unfinished = |what: &'static str| move || format!("it rests after {ending:?}, but {what} (P4)");
     let routing = world.app.routing;
-    if routing == Routing::InPlaceMonitor {
+    if routing == Routing::InPlace {
         return in_place::has_ended(storage, ending);
     }
     let replicas = |side| storage.workload(side).map(|it| count(&it["spec"]["replicas"]));

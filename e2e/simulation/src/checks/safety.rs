@@ -16,7 +16,7 @@ use super::{
     CheckResult, in_place::InPlaceChecks, require, stage_name, stored_state, unseen_config_edits::UnseenConfigEdits,
 };
 use crate::{
-    coverage::Coverage,
+    excuses::Excuse,
     model::{
         objects::{POOL, PRIMARY, WEB, count, items},
         storage::{Change, Storage},
@@ -103,7 +103,7 @@ impl Safety {
         change: &Change,
         storage: &Storage,
         at: Duration,
-        coverage: &mut Coverage,
+        excuses: &mut Vec<Excuse>,
     ) -> CheckResult {
         let runs = |canary: &Value| canary["status"]["release"]["state"]["runs"].as_u64();
         if change.kind == crd::CANARY && change.before.as_deref().and_then(runs) != storage.canary().and_then(runs) {
@@ -119,8 +119,8 @@ impl Safety {
         }
         self.hand_back.check(by, change, storage)?;
         match self.app.routing {
-            Routing::InPlaceMonitor => self.in_place_checks.check(by, change, storage, at, coverage),
-            _ => self.check_sides(by, change, storage, at, coverage),
+            Routing::InPlace => self.in_place_checks.check(by, change, storage, at, excuses),
+            _ => self.check_sides(by, change, storage, at, excuses),
         }
     }
 
@@ -130,7 +130,7 @@ impl Safety {
         change: &Change,
         storage: &Storage,
         at: Duration,
-        coverage: &mut Coverage,
+        excuses: &mut Vec<Excuse>,
     ) -> CheckResult {
         let workers = (self.app.routing == Routing::Workers).then_some(Pool::Workers);
         let now = TrafficAndPods {
@@ -214,7 +214,7 @@ impl Safety {
             // What an earlier Canary left behind is deleted because its user asked for that.
             Writer::Collector if !belongs_to_canary(&change.object, storage) => false,
             Writer::Collector if self.awaits_owner_removal => {
-                coverage.count_named("excused", "a foreground deletion came before its objects were retied");
+                excuses.push(Excuse::EarlyForegroundDeletion);
                 self.has_no_hand_back = true;
                 false
             }
@@ -232,7 +232,7 @@ impl Safety {
             let excuse = self
                 .excuse(by, &violation.breach, change, storage)
                 .ok_or_else(|| violation.to_string())?;
-            coverage.count_named("excused", excuse);
+            excuses.push(excuse);
         }
         let is_outside = |side| {
             storage
@@ -254,23 +254,23 @@ impl Safety {
     }
 
     /// Why no operator could have avoided `breach`, if that is so. docs/reliability.md lists these as known gaps.
-    fn excuse(&self, by: Writer, breach: &Breach<Version>, change: &Change, storage: &Storage) -> Option<&'static str> {
+    fn excuse(&self, by: Writer, breach: &Breach<Version>, change: &Change, storage: &Storage) -> Option<Excuse> {
         let version = match (breach, by) {
             (Breach::Unanalysed(version), _) => version,
             (
                 Breach::TrafficBeforePods { .. } | Breach::Dip { .. } | Breach::LastCopyStopped,
                 Writer::Overtaken { on_pods: true, .. },
             ) => {
-                return Some("pods changed between their confirmation and the write");
+                return Some(Excuse::PodsChangedAfterCheck);
             }
             (Breach::Undrained { .. }, Writer::Overtaken { on_routes: true, .. }) => {
-                return Some("a route was edited between its confirmation and the write");
+                return Some(Excuse::RouteChangedAfterCheck);
             }
             (Breach::Dip { .. }, _)
                 if (self.app.has_autoscaler || self.user_edited_after_hand_back)
                     && storage.canary().map(stage_name) == Some("Terminating") =>
             {
-                return Some("workers that were handed back lost pods before their primary had gone");
+                return Some(Excuse::HandedBackWorkersShrank);
             }
             (Breach::Dip { .. }, _)
                 if storage.canary().map(stage_name) == Some("HandingBack")
@@ -281,7 +281,7 @@ impl Safety {
                         .as_ref()
                         .is_some_and(|it| it.has(Defect::NeverReadyAsPrimary)) =>
             {
-                return Some("a hand-back gave up on a primary that had stalled");
+                return Some(Excuse::HandBackFromStalledPrimary);
             }
             (Breach::Dip { .. }, _)
                 if storage.canary().map(stage_name) == Some("HandingBack")
@@ -289,23 +289,23 @@ impl Safety {
                     && change.kind == Kind::SERVICE
                     && self.last.stable.wanted == self.app.replicas =>
             {
-                return Some("a hand-back left the pool while its primary was growing again");
+                return Some(Excuse::HandBackFromGrowingPrimary);
             }
             (Breach::Dip { .. }, _) if self.users_pods_replaced_primarys => {
-                return Some("pods that their user or its autoscaler had started were stopped");
+                return Some(Excuse::UsersPodsStopped);
             }
             (Breach::Undrained { .. }, _) if self.app.routing.shares_replicas() && takes_back_unready_pods(change) => {
-                return Some("pods that their user or its autoscaler had started were stopped");
+                return Some(Excuse::UsersPodsStopped);
             }
             (Breach::Dip { .. }, _)
                 if self.app.routing == Routing::Workers && edit_had_reached_pods(change, storage) =>
             {
-                return Some("workers that an edit had reached were stopped while the primary was short of pods");
+                return Some(Excuse::EditedWorkersStopped);
             }
             (Breach::TrafficBeforePods { .. } | Breach::Dip { .. }, _)
                 if self.load_was_underestimated(breach, storage) =>
             {
-                return Some("a run began with too small a primary, whose size hid the load");
+                return Some(Excuse::LoadUnderestimated);
             }
             _ => return None,
         };
@@ -318,13 +318,13 @@ impl Safety {
         self.unseen_config_edits
             .mistaken_for(&version.config)
             .any(was_analysed)
-            .then_some("config was changed and put back unseen")
+            .then_some(Excuse::UnseenConfigEdit)
     }
 
     /// Whether the run has enough pods for the load that the primary's autoscaler showed, but the real load is higher.
     fn load_was_underestimated(&self, breach: &Breach<Version>, storage: &Storage) -> bool {
         let state = storage.canary().map(stored_state).unwrap_or_default();
-        let Some(run) = state.run().filter(|run| run.size < self.app.replicas) else {
+        let Some(run) = state.run.filter(|run| run.size < self.app.replicas) else {
             return false;
         };
         let has_followed = self.began_undersized && run.size >= self.last.stable.wanted;
@@ -380,7 +380,7 @@ fn edit_had_reached_pods(change: &Change, storage: &Storage) -> bool {
         && storage
             .canary()
             .map(stored_state)
-            .is_some_and(|state| state.run().is_some() && !state.is_current())
+            .is_some_and(|state| state.run.is_some() && state.is_superseded())
 }
 
 fn belongs_to_canary(object: &Value, storage: &Storage) -> bool {

@@ -13,6 +13,7 @@ use tokio::{
 
 use super::Fault::{self, *};
 use crate::{
+    excuses::Excuse,
     model::{
         objects::{ROUTE, belongs_to_web},
         storage::Change,
@@ -221,8 +222,7 @@ impl World {
         if let Ok(object) = self.execute(call, read_versions)
             && is_late_create
         {
-            self.coverage
-                .count_named("excused", "a create landed after its Canary's deletion");
+            self.excuse(Excuse::LateCreate);
             self.network.late_creates.push(object["metadata"]["uid"].clone());
         }
     }

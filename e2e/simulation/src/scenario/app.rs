@@ -31,18 +31,18 @@ pub(crate) enum Routing {
     /// By pods, with no Service.
     Workers,
     /// A StatefulSet.
-    InPlaceMonitor,
+    InPlace,
 }
 
 impl Routing {
-    pub const BY_PODS: [Self; 3] = [Self::Endpoints, Self::Workers, Self::InPlaceMonitor];
+    pub const BY_PODS: [Self; 3] = [Self::Endpoints, Self::Workers, Self::InPlace];
 
     pub fn has_route(self) -> bool {
         matches!(self, Self::Weighted | Self::WeightedBothWays)
     }
 
     pub fn has_services(self) -> bool {
-        !matches!(self, Self::Workers | Self::InPlaceMonitor)
+        !matches!(self, Self::Workers | Self::InPlace)
     }
 
     pub fn shares_replicas(self) -> bool {
@@ -109,7 +109,7 @@ impl App {
 
     /// The same, split by pods in one of the three ways, and without the features that this way does not support.
     pub fn by_pods(self, routing: Routing) -> Self {
-        let is_deployment = routing != Routing::InPlaceMonitor;
+        let is_deployment = routing != Routing::InPlace;
         Self {
             routing,
             replicas: self.replicas + 1,
@@ -121,11 +121,11 @@ impl App {
     }
 
     pub fn holds_edits(&self) -> bool {
-        self.has_webhook || self.routing == Routing::InPlaceMonitor
+        self.has_webhook || self.routing == Routing::InPlace
     }
 
     pub fn kind(&self) -> Kind {
-        if self.routing == Routing::InPlaceMonitor {
+        if self.routing == Routing::InPlace {
             Kind::STATEFUL_SET
         } else {
             Kind::DEPLOYMENT
@@ -187,7 +187,7 @@ impl App {
     }
 
     pub fn workload(&self, image: &str) -> Value {
-        let in_place = self.routing == Routing::InPlaceMonitor;
+        let in_place = self.routing == Routing::InPlace;
         without_nulls(&json!({"spec": {
             "replicas": self.replicas,
             "selector": {"matchLabels": {"app": WEB}},

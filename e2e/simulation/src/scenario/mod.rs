@@ -164,7 +164,7 @@ impl ScriptBuilder<'_> {
     }
 
     fn any_act(&mut self) -> Act {
-        let in_place = self.app.routing == Routing::InPlaceMonitor;
+        let in_place = self.app.routing == Routing::InPlace;
         match self.rng.u8(..27) {
             0..7 => self.release(),
             7 => Act::Apply(self.image()),
