@@ -8,19 +8,22 @@ use serin_promises::Side;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::{
-    checks::{CheckResult, final_state::FinalState, group_checks, rest, stage_name, stored_state},
+    checks::{CheckResult, final_state::FinalState, group_checks, rest, stage_name, stored_state, windows},
     coverage::Coverage,
     excuses::Excuse,
     faults::FaultSchedule,
-    model, operator,
-    scenario::{Act, Scenario, Trigger, Version},
+    model, processes,
+    scenario::{Act, DEADLINE, Operators, Scenario, Trigger, Version, reviewer},
     trace::Trace,
-    world::SharedWorld,
+    world::{SharedWorld, World},
     write_log::WriteLog,
 };
 
 /// The cluster is at rest once nothing has changed for this long, which is longer than any timer of the operator.
 const QUIET_PERIOD: Duration = Duration::from_secs(2 * 3600);
+
+/// The same under an election, whose renewals make two hours slow to simulate. It is longer than any backoff or deadline.
+const QUIET_PERIOD_WITH_LEASE: Duration = Duration::from_secs(400);
 
 /// How long calls may go on after the last change, which is enough to send the Events about it.
 const CALLS_ALLOWED_FOR: Duration = Duration::from_secs(60);
@@ -80,6 +83,9 @@ fn run_once(scenario: &Scenario, without_faults: Vec<FinalState>, traced: bool) 
         } = scenario.clone();
         let world = SharedWorld::new(app, fault_schedule, Rng::with_seed(seed), Trace::new(traced));
         world.lock().note(|| format!("{scenario:?}"));
+        for feature in scenario.app.features() {
+            world.lock().coverage.count_named("applications", &feature);
+        }
         let mut runner = ScenarioRunner {
             world,
             final_states: Vec::new(),
@@ -134,7 +140,10 @@ impl ScenarioRunner {
         model::start(&self.world);
         self.world.lock().install_app();
         sleep(Duration::from_secs(10)).await;
-        tokio::spawn(operator::supervise(self.world.clone()));
+        processes::start(&self.world);
+        if self.world.lock().app.has_approvals {
+            tokio::spawn(reviewer::approve_when_asked(self.world.clone()));
+        }
         self.perform(&Act::CreateCanary, false);
         for (trigger, act) in script {
             let at_rest = self.await_trigger(trigger).await?;
@@ -154,7 +163,7 @@ impl ScenarioRunner {
         self.awaits_promotion = match act {
             _ if world.app.group_fixture.is_some() => false,
             Act::SetImage(image) | Act::Apply(image) => {
-                at_rest && target.is_some_and(|it| it["spec"]["template"] != world.app.template(image))
+                at_rest && target.is_some_and(|it| Version::image_of(&it["spec"]["template"]).image != *image)
             }
             _ => false,
         };
@@ -169,7 +178,7 @@ impl ScenarioRunner {
 
     /// Says whether the cluster came to rest.
     async fn await_trigger(&mut self, trigger: Trigger) -> Result<bool, String> {
-        let began = Instant::now();
+        let mut deadline = Instant::now() + MAX_TIME_TO_REST;
         let mut changes = self.world.lock().subscribe(&[crd::CANARY]);
         let mut status_writes = 0;
         loop {
@@ -177,7 +186,7 @@ impl ScenarioRunner {
             let (delay, rest_at) = {
                 let world = self.world.lock();
                 world.breach.clone().map_or(Ok(()), Err)?;
-                if world.last_activity > began + MAX_TIME_TO_REST {
+                if world.last_activity > deadline {
                     return Err("it never comes to rest (P4)".to_owned());
                 }
                 let delay = match trigger {
@@ -191,7 +200,7 @@ impl ScenarioRunner {
                     }
                     _ => None,
                 };
-                (delay, world.last_activity + QUIET_PERIOD)
+                (delay, rest_time(&world))
             };
             if let Some(delay) = delay {
                 (self.awaits_promotion, self.before_sync) = (false, None);
@@ -201,7 +210,13 @@ impl ScenarioRunner {
             if rest_at <= Instant::now() {
                 return self.check_at_rest().map(|()| true);
             }
-            status_writes += u32::from(timeout(rest_at - Instant::now(), changes.recv()).await.is_ok());
+            let asleep_since = Instant::now();
+            let is_written = timeout(rest_at - asleep_since, changes.recv()).await.is_ok();
+            status_writes += u32::from(is_written);
+            // The time for which a release has waited for its window does not count.
+            if is_written && self.world.lock().app.has_window && asleep_since.elapsed() > DEADLINE * 2 {
+                deadline += asleep_since.elapsed();
+            }
         }
     }
 
@@ -264,17 +279,28 @@ impl ScenarioRunner {
     }
 
     async fn restart_writes_nothing(&mut self) -> CheckResult {
-        let writes = {
+        let (writes, rest_at) = {
             let mut world = self.world.lock();
             world.fault_schedule = FaultSchedule::default();
-            world.crash(Duration::ZERO);
-            world.network.writes
+            (0..world.processes.len()).for_each(|process| world.crash(process, Duration::ZERO));
+            (world.network.writes, rest_time(&world))
         };
-        sleep_until(Instant::now() + QUIET_PERIOD).await;
+        sleep_until(rest_at).await;
         match self.world.lock().network.writes - writes {
             0 => Ok(()),
             writes => Err(format!("a restart at rest made {writes} writes (P6)")),
         }
+    }
+}
+
+/// When the cluster will be at rest, if nothing more happens.
+fn rest_time(world: &World) -> Instant {
+    if world.app.operators == Operators::Replicas {
+        world.last_activity + QUIET_PERIOD_WITH_LEASE
+    } else if world.app.has_window {
+        world.began + windows::next_opening(world.last_activity - world.began) + QUIET_PERIOD
+    } else {
+        world.last_activity + QUIET_PERIOD
     }
 }
 

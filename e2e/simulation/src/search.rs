@@ -37,6 +37,10 @@ pub(crate) fn search(seeds: Range<u64>, wanted: impl Fn(&Scenario) -> bool + Syn
                 continue;
             }
             let report = run(&scenario, false);
+            // A long search may be interrupted before its summary.
+            if let Some(breach) = &report.breach {
+                println!("seed {seed} fails: {breach}");
+            }
             let mut findings = findings.lock().unwrap();
             findings.coverage.add(report.coverage);
             findings.excused.add(seed, &report.excuses);

@@ -12,8 +12,28 @@ use super::{
 const SEEDS: &str = "SERIN_SEEDS";
 
 /// What must occur in the first 100 seeds, beside every fault: each category, with the names that are counted in it.
-const COVERED: [(&str, &str); 9] = [
-    ("rollbacks that were timed", "FailingChecks Decided"),
+const COVERED: &[(&str, &str)] = &[
+    (
+        "applications",
+        "Deployment DaemonSet StatefulSet HorizontalPodAutoscaler ScaledObject Weighted WeightedBothWays UsersRoute \
+         BlueGreen Endpoints Workers Replicas Shards",
+    ),
+    ("requests that were accepted", "Abort Retry Approve Promote"),
+    ("requests that were refused", "Abort Retry Approve Promote"),
+    ("windows", "Awaited Entered"),
+    ("canaries", "Capped"),
+    ("Jobs that started", "before during after"),
+    ("Jobs that ended", "Complete Failed"),
+    ("calls that were refused", "Denied Forbidden"),
+    ("KEDA", "Started Stopped"),
+    ("elections", "TakenOver Deposed"),
+    ("updates by the webhook's answer", "Reviewed Unreviewed Refused"),
+    (
+        "updates that were reviewed",
+        "Deployment DaemonSet StatefulSet Service HTTPRoute HorizontalPodAutoscaler ScaledObject",
+    ),
+    ("compared with the undisturbed run", "rests"),
+    ("rollbacks that were timed", "FailingChecks Abort Decided"),
     ("stages of a Rollout", "Gathering Analysing Promoting RollingBack"),
     ("endings of a Rollout", "Promoted Failed"),
     ("compared with what a sync applied", "rests"),
@@ -21,7 +41,7 @@ const COVERED: [(&str, &str); 9] = [
         "acts",
         "SetImage Apply Scale Configure ChangeInterval ToggleRevert BreakSpec MendSpec Suspend Resume DeletePrimary \
          DeleteTarget DeleteService DeleteRoute EditRoute ResetSelector DeleteHistory DeleteCanary \
-         DeleteCanaryInForeground CreateCanary Evict",
+         DeleteCanaryInForeground CreateCanary Evict ApplyOthers Request MoveShard SetPolicy CutOffWebhook",
     ),
     (
         "stages",
@@ -32,7 +52,10 @@ const COVERED: [(&str, &str); 9] = [
         "acts by the stage that they met",
         "Adopting Resting Starting Analysing Promoting Withdrawing",
     ),
-    ("rollbacks", "Checks Deadline Aborted TargetDeleted"),
+    (
+        "rollbacks",
+        "Checks Deadline Aborted TargetDeleted Requested Rejected Denied",
+    ),
     ("other endings", "Initialized Promoted Superseded"),
 ];
 
@@ -41,17 +64,12 @@ fn every_promise_holds_under_every_fault_for_the_first_seeds() {
     let findings = search(0..100, |_| true);
     println!("{findings}");
     let faults = Fault::ALL.map(|fault| format!("{fault:?}")).join(" ");
-    for (category, names) in COVERED
-        .into_iter()
-        .chain([("faults", &*faults), ("compared with the undisturbed run", "rests")])
-    {
-        names.split(' ').for_each(|name| {
-            assert!(
-                findings.coverage.has(category, name),
-                "{category}: {name} never occurred"
-            )
-        });
+    let mut missed = Vec::new();
+    for (category, names) in COVERED.iter().copied().chain([("faults", &*faults)]) {
+        let absent = names.split(' ').filter(|name| !findings.coverage.has(category, name));
+        missed.extend(absent.map(|name| format!("{category}: {name}")));
     }
+    assert!(missed.is_empty(), "these never occurred: {missed:#?}");
 }
 
 /// `SERIN_SEEDS` is a range such as `0..1000`, or one seed, whose trace is then printed. `SERIN_ROUTINGS`, such

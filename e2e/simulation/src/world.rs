@@ -17,17 +17,19 @@ use tokio::{
 };
 
 use super::{
-    checks::{GroupChecks, Safety, harm, progress, rollback},
+    checks::{CheckResult, GroupChecks, Safety, ceiling, harm, jobs, progress, requests, rollback, windows},
     coverage::Coverage,
     excuses::Excuse,
     faults::{FaultSchedule, Network},
     model::{
         backends::HookServers,
-        deployments::DeploymentPods,
         objects::belongs_to_web,
+        policies::Policies,
         storage::{Change, Storage},
+        workloads::WorkloadPods,
     },
-    scenario::App,
+    processes::Process,
+    scenario::{App, Operators},
     trace::{self, Trace},
     write_log::WriteLog,
 };
@@ -51,6 +53,12 @@ pub(crate) enum Writer {
     Controller,
 }
 
+impl Writer {
+    pub fn is_operator(self) -> bool {
+        matches!(self, Self::Operator | Self::Overtaken { .. })
+    }
+}
+
 /// The world, shared between the tasks of a simulation.
 #[derive(Clone)]
 pub(crate) struct SharedWorld(Arc<Mutex<World>>);
@@ -59,13 +67,20 @@ pub(crate) struct World {
     pub app: App,
     pub rng: Rng,
     pub storage: Storage,
-    pub pods: DeploymentPods,
+    pub leases: Storage,
+    pub policies: Policies,
+    pub processes: Vec<Process>,
+    /// Until when the API server cannot reach the webhook, although a process serves it.
+    pub webhook_down_until: Instant,
+    pub pods: WorkloadPods,
     pub hook_servers: HookServers,
     pub fault_schedule: FaultSchedule,
     pub network: Network,
     pub safety: Safety,
     pub group_checks: GroupChecks,
     pub rollback: rollback::Monitor,
+    pub requests: requests::Monitor,
+    pub jobs: jobs::Monitor,
     harm_monitor: HarmMonitor,
     pub trace: Trace,
     pub writes: WriteLog,
@@ -76,13 +91,23 @@ pub(crate) struct World {
     pub breach: Option<String>,
     /// When an object last changed, or a fault was last in force.
     pub last_activity: Instant,
+    /// When the last fault ended, or the user last acted.
+    pub disturbed_until: Instant,
     pub began: Instant,
     subscribers: Vec<(Vec<Kind>, UnboundedSender<Change>)>,
 }
 
 impl SharedWorld {
     pub fn new(app: App, fault_schedule: FaultSchedule, rng: Rng, trace: Trace) -> Self {
+        let processes = if app.operators == Operators::One { 1 } else { 2 };
         Self(Arc::new(Mutex::new(World {
+            leases: Storage::default(),
+            policies: Policies::default(),
+            processes: (0..processes).map(|_| Process::default()).collect(),
+            webhook_down_until: Instant::now(),
+            requests: requests::Monitor::default(),
+            jobs: jobs::Monitor::default(),
+            disturbed_until: Instant::now(),
             safety: Safety::new(&app),
             group_checks: GroupChecks::default(),
             rollback: rollback::Monitor::default(),
@@ -90,7 +115,7 @@ impl SharedWorld {
             app,
             rng,
             storage: Storage::default(),
-            pods: DeploymentPods::default(),
+            pods: WorkloadPods::default(),
             hook_servers: HookServers::default(),
             fault_schedule,
             network: Network::default(),
@@ -124,7 +149,7 @@ impl World {
     }
 
     pub fn call(&mut self, by: Writer, call: Call) -> Result<Value, ApiError> {
-        if matches!(by, Writer::Operator | Writer::Overtaken { .. }) {
+        if by.is_operator() {
             self.writes.add(self.began.elapsed(), &call);
         }
         let (reply, change) = self.storage.answer(call, self.now());
@@ -132,31 +157,37 @@ impl World {
         self.last_activity = self.last_activity.max(Instant::now());
         self.note(|| format!("{by:?} {}", trace::describe(&change)));
         self.network.note_change(by, &change, self.storage.version());
-        let at = self.elapsed();
-        let mut excuses = Vec::new();
-        let safety_result = if belongs_to_web(&change.name) {
-            self.safety.check(by, &change, &self.storage, at, &mut excuses)
-        } else {
-            Ok(())
-        };
-        excuses.into_iter().for_each(|excuse| self.excuse(excuse));
-        let group_result = self
-            .group_checks
-            .check(&self.app, &change, &self.storage, &mut self.coverage);
-        let harm_result = harm::check(&mut self.harm_monitor, by, &change, at);
-        let rollback_result = rollback::check(self);
-        if let Err(breach) = safety_result
-            .and(group_result)
-            .and(harm_result)
-            .and(rollback_result)
-            .and_then(|()| progress::check(&change, &mut self.coverage))
-        {
+        if let Err(breach) = self.check(by, &change) {
             self.fail(breach);
         }
         let wants = |kinds: &[Kind]| kinds.is_empty() || kinds.contains(&change.kind);
         self.subscribers
             .retain(|(kinds, subscriber)| !wants(kinds) || subscriber.send(change.clone()).is_ok());
         reply
+    }
+
+    /// Every check sees every change, also after a breach, since some keep what the model goes by.
+    fn check(&mut self, by: Writer, change: &Change) -> CheckResult {
+        let at = self.elapsed();
+        let mut results = vec![
+            self.group_checks
+                .check(&self.app, change, &self.storage, &mut self.coverage),
+            harm::check(&mut self.harm_monitor, by, change, at),
+            progress::check(change, &mut self.coverage),
+        ];
+        if belongs_to_web(&change.name) {
+            let (mut excuses, share_before) = (Vec::new(), self.safety.last().routed);
+            results.extend([
+                requests::check(self, change),
+                self.safety.check(by, change, &self.storage, at, &mut excuses),
+                jobs::check(self, by, change, share_before),
+                windows::check(self, change),
+                ceiling::check(self, by, change),
+            ]);
+            excuses.into_iter().for_each(|excuse| self.excuse(excuse));
+        }
+        results.push(rollback::check(self));
+        results.into_iter().collect()
     }
 
     /// Makes a call of the model's own, which has no reason to fail.

@@ -15,7 +15,7 @@ pub(crate) struct FinalState(Value);
 
 impl FinalState {
     pub fn of(world: &World) -> Self {
-        let mut all = json!({"reported to hooks": world.hook_servers.reports});
+        let mut all = json!({"reported to hooks": world.hook_servers.reports, "reported by Jobs": world.jobs.reports});
         for (kind, name, object) in world.storage.all() {
             let mut object = Value::clone(object);
             // Generations count writes, so only whether this annotation is up to date can be compared.
@@ -33,11 +33,15 @@ impl FinalState {
             ] {
                 object["metadata"][field].take();
             }
-            if matches!(kind, Kind::DEPLOYMENT | crd::CANARY) {
+            if matches!(kind, Kind::DEPLOYMENT | Kind::DAEMON_SET | crd::CANARY) {
                 object["metadata"]["annotations"] = comparable_annotations(&object["metadata"]["annotations"]);
             }
             if kind == Kind::POD {
                 // How often a pod is replaced depends on how far a run got before the rollback hook ended it.
+                object["metadata"]["uid"].take();
+            }
+            if kind == Kind::HPA && world.app.uses_keda {
+                // KEDA makes it again after each pause that it sees.
                 object["metadata"]["uid"].take();
             }
             if matches!(kind, Kind::CONFIG_MAP | Kind::SECRET) {
@@ -72,6 +76,7 @@ fn comparable_annotations(annotations: &Value) -> Value {
         "recalled-for",
         "last-share",
         "admitted",
+        "request",
         "replicas",
         "lowered-from",
         "scaled-to",

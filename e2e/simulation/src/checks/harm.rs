@@ -10,7 +10,7 @@ use super::CheckResult;
 use crate::{model::storage::Change, world::Writer};
 
 pub(crate) fn check(monitor: &mut HarmMonitor, by: Writer, change: &Change, at: Duration) -> CheckResult {
-    let by_serin = matches!(by, Writer::Operator | Writer::Overtaken { .. });
+    let by_serin = by.is_operator();
     let object = if change.is_deletion {
         &Value::Null
     } else {

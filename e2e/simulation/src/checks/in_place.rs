@@ -22,12 +22,24 @@ pub(super) struct InPlaceChecks {
     pub monitor: InPlaceMonitor<Version>,
     /// When someone else last took a pod away.
     evicted_at: Option<Duration>,
+    /// The revision that a person last asked to promote.
+    forced: Option<Version>,
 }
 
 /// The longest that a pod's deletion goes without showing in the status, and a write based on that status takes to land.
 const EVICTION_DELAY: Duration = Duration::from_secs(20);
 
 impl InPlaceChecks {
+    /// Notes that a person has asked to promote `revision`.
+    pub fn force(&mut self, revision: &str) {
+        let version = Version {
+            image: revision.to_owned(),
+            ..Version::default()
+        };
+        self.monitor.passed(version.clone());
+        self.forced = Some(version);
+    }
+
     /// P1 to P3: no dropped request, no promotion without analysis, and the last healthy copy keeps running.
     pub fn check(
         &mut self,
@@ -49,6 +61,8 @@ impl InPlaceChecks {
             self.evicted_at = Some(at);
         }
         let is_judged = match by {
+            // With pods down already, a person has asked for this fix to reach all of them.
+            _ if by.is_operator() && self.forced.as_ref() == Some(&now.latest) && lacks_pods(storage) => false,
             // What is handed back rolls out as it would without a Canary.
             Writer::Operator | Writer::Overtaken { .. } => storage
                 .stateful_set()

@@ -5,12 +5,13 @@ use std::sync::Arc;
 
 use serde_json::Value;
 use serin_api::{Kind, hold::Marks};
+use serin_models::keda;
 use serin_promises::Side;
 use serin_release::{Cause, Ending, Stage, WaitReason};
 
-use super::{CheckResult, in_place, require, stage_name, stored_state};
+use super::{CheckResult, applies, in_place, jobs, requests, require, stage_name, stored_state};
 use crate::{
-    model::objects::{CANARY_SERVICE, PRIMARY, WEB, belongs_to_web, count, items, text},
+    model::objects::{CANARY_SERVICE, Counts, PRIMARY, WEB, belongs_to_web, count, items, text},
     scenario::{Routing, Version},
     world::World,
 };
@@ -35,6 +36,7 @@ pub(crate) fn check(world: &World) -> Result<String, String> {
     if let Some(reason) = blocked_by(canary) {
         return require(is_blocked(world, reason), wrong_status).map(|()| format!("Blocked: {reason}"));
     }
+    requests::check_at_rest(world, canary)?;
     if world.app.is_suspended && canary["metadata"]["deletionTimestamp"].is_null() {
         return require(message.contains("Suspended since"), wrong_status).map(|()| "Suspended".into());
     }
@@ -54,6 +56,8 @@ pub(crate) fn check(world: &World) -> Result<String, String> {
         )
         .map(|()| format!("{}, waiting", stage_name(canary))),
         (None, Stage::Resting { ending, .. }) => has_ended(world, ending).map(|()| text(&status["phase"]).to_owned()),
+        // It waits for a retry or an edit.
+        (None, Stage::Adopting { .. }) if message.contains("denied the request") => Ok("Adopting, denied".into()),
         (None, _) => Err(wrong_status()),
     }
 }
@@ -86,7 +90,7 @@ pub(crate) fn has_lost_the_promoted_template(world: &World) -> bool {
     is_reported && world.storage.get(Kind::CONTROLLER_REVISION, &entry).is_none()
 }
 
-pub(super) fn blocked_by(canary: &Value) -> Option<&str> {
+pub(crate) fn blocked_by(canary: &Value) -> Option<&str> {
     let conditions = items(&canary["status"]["conditions"]);
     conditions
         .iter()
@@ -129,10 +133,11 @@ fn has_ended(world: &World, ending: &Ending) -> CheckResult {
     let storage = &world.storage;
     let unfinished = |what: &'static str| move || format!("it rests after {ending:?}, but {what} (P4)");
     let routing = world.app.routing;
+    jobs::check_at_rest(world, ending)?;
     if routing == Routing::InPlace {
         return in_place::has_ended(storage, ending);
     }
-    let replicas = |side| storage.workload(side).map(|it| count(&it["spec"]["replicas"]));
+    let replicas = |side| storage.workload(side).map(|it| Counts::of(it).wanted);
     require(replicas(Side::Stable).is_some(), unfinished("the primary is missing"))?;
     let services = [WEB, PRIMARY, CANARY_SERVICE].map(|name| storage.get(Kind::SERVICE, name).is_some());
     require(
@@ -154,6 +159,12 @@ fn has_ended(world: &World, ending: &Ending) -> CheckResult {
         holds_nothing(world),
         unfinished("the target or its autoscaler is still held"),
     )?;
+    applies::autoscalers_have_users_bounds(world)?;
+    let pause = storage.get(Kind::SCALED_OBJECT, WEB).map(|it| keda::paused_at(it));
+    require(
+        pause.is_none_or(|pods| pods == Some(0)),
+        unfinished("KEDA could start the target"),
+    )?;
     let entries = || storage.history().map(|(_, entry)| entry);
     let runs = storage.canary().map(|canary| stored_state(canary).runs);
     let lacks_outcome = |entry: &Arc<Value>| entry["metadata"]["annotations"]["serin.dev/outcome"].is_null();
@@ -161,14 +172,16 @@ fn has_ended(world: &World, ending: &Ending) -> CheckResult {
     // A run that was cut short may have ended before its entry was created.
     let was_judged = matches!(ending, Ending::Promoted | Ending::Failed(Cause::Checks { .. }));
     require(
-        has_outcome || !was_judged,
+        has_outcome || !was_judged || world.policies.denied.contains(&Kind::CONTROLLER_REVISION),
         unfinished("the history has no outcome for it"),
     )?;
     let (stable, latest) = (version_of(world, Side::Stable), version_of(world, Side::Candidate));
     match ending {
         // Its user deleted the only copy of what was to be promoted, and the status says so.
         Ending::Failed(Cause::Denied(why)) if why.ends_with("which held its template, is gone") => Ok(()),
-        Ending::Failed(Cause::Denied(_)) => Err(unfinished("this server denies nothing")()),
+        Ending::Failed(Cause::Denied(_)) => {
+            require(!world.policies.denied.is_empty(), unfinished("nothing was denied"))
+        }
         Ending::Failed(_) => Ok(()),
         _ => require(
             stable == latest,
@@ -187,6 +200,7 @@ fn nothing_is_left_behind(world: &World) -> CheckResult {
     if let Some((kind, name, _)) = labelled {
         return Err(format!("{} {name} has outlived its Canary (P4)", kind.name));
     }
+    applies::autoscalers_have_users_bounds(world)?;
     require(holds_nothing(world), || {
         "the target or its autoscaler is held by a Canary that is gone (P4)".to_owned()
     })
@@ -197,6 +211,8 @@ fn holds_nothing(world: &World) -> bool {
         .storage
         .all()
         .filter(|(_, name, _)| belongs_to_web(name))
+        // A ScaledObject is paused between releases.
+        .filter(|(kind, ..)| *kind != Kind::SCALED_OBJECT || world.storage.canary().is_none())
         .all(|(.., object)| {
             let partition = count(&object["spec"]["updateStrategy"]["rollingUpdate"]["partition"]);
             object["spec"]["paused"] != true
@@ -213,10 +229,8 @@ pub(crate) fn version_of(world: &World, side: Side) -> Option<Version> {
 }
 
 fn is_rolled_out(world: &World, side: Side) -> bool {
-    world.storage.workload(side).is_some_and(|workload| {
-        let has_no_free_slot = |field| count(&workload["status"][field]) == count(&workload["spec"]["replicas"]);
-        ["replicas", "updatedReplicas", "availableReplicas"]
-            .into_iter()
-            .all(has_no_free_slot)
-    })
+    world
+        .storage
+        .workload(side)
+        .is_some_and(|it| Counts::of(it).is_rolled_out())
 }

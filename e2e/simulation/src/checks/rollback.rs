@@ -4,17 +4,12 @@
 use std::time::Duration;
 
 use serde_json::Value;
-use serin_api::REQUEST;
 use serin_promises::Side;
 use serin_release::{Ending, Stage};
 use tokio::time::Instant;
 
 use super::{CheckResult, require, stored_state};
-use crate::{
-    model::objects::{count, text},
-    scenario::Defect,
-    world::World,
-};
+use crate::{model::objects::Counts, scenario::Defect, world::World};
 
 /// The time allowed after a fault: the operator's longest backoff, and then its direct reads.
 const RECOVERY_TIME: Duration = Duration::from_secs(25);
@@ -33,14 +28,6 @@ enum Reason {
 #[derive(Default)]
 pub(crate) struct Monitor {
     pending: Option<(Reason, Instant)>,
-    /// When the last fault ended, or the user last acted.
-    last_fault_or_act: Option<Instant>,
-}
-
-impl Monitor {
-    pub fn postpone_until(&mut self, end: Instant) {
-        self.last_fault_or_act = self.last_fault_or_act.max(Some(end));
-    }
 }
 
 pub(crate) fn check(world: &mut World) -> CheckResult {
@@ -60,10 +47,8 @@ pub(crate) fn check(world: &mut World) -> CheckResult {
         Reason::Abort => 8,
         Reason::Decided => 3,
     });
-    let start = world
-        .rollback
-        .last_fault_or_act
-        .map_or(since, |end| since.max(end + RECOVERY_TIME));
+    let obstructed_until = world.policies.end().unwrap_or(world.began).max(world.disturbed_until);
+    let start = since.max(obstructed_until + RECOVERY_TIME);
     require(now <= start + allowed, || {
         format!("a rollback waited {:?} after {pending:?} (P11)", now - since)
     })
@@ -76,8 +61,10 @@ fn reason(world: &World) -> Option<Reason> {
     if cannot_roll_back || !world.storage.workload(Side::Stable).is_some_and(is_ready) {
         return None;
     }
-    let is_aborted = text(&canary["metadata"]["annotations"][REQUEST]).starts_with("abort");
-    match stored_state(canary).stage {
+    let state = stored_state(canary);
+    // A member that has voted stays in its stage until its group has decided.
+    let is_aborted = world.requests.wants_abort(canary) && state.vote.is_none();
+    match state.stage {
         Stage::Withdrawing {
             ending: Ending::Failed(_),
             ..
@@ -87,7 +74,7 @@ fn reason(world: &World) -> Option<Reason> {
             .is_some_and(|share| share > 0)
             .then_some(Reason::Decided),
         Stage::Analysing { .. } if is_aborted => Some(Reason::Abort),
-        Stage::Analysing { step, .. } if step.number > 0 && !app.skips_analysis => {
+        Stage::Analysing { step, .. } if step.number > 0 && !app.skips_analysis && !world.requests.is_forced() => {
             let fails = world
                 .serving(Side::Candidate)
                 .iter()
@@ -99,11 +86,6 @@ fn reason(world: &World) -> Option<Reason> {
 }
 
 fn is_ready(workload: &Value) -> bool {
-    let (size, status) = (count(&workload["spec"]["replicas"]), &workload["status"]);
-    let counts = [
-        &status["replicas"],
-        &status["updatedReplicas"],
-        &status["availableReplicas"],
-    ];
-    size > 0 && counts.into_iter().all(|pods| count(pods) == size)
+    let counts = Counts::of(workload);
+    counts.wanted > 0 && counts.is_rolled_out()
 }

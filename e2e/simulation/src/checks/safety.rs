@@ -8,7 +8,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use serde_json::Value;
 use serin_api::{Kind, crd};
-use serin_models::Strategy;
+use serin_models::keda;
 use serin_promises::{Breach, Monitor, Pods, Pool, Side, TrafficAndPods};
 
 use self::{hand_back::HandBack, rotation::Rotations};
@@ -18,7 +18,7 @@ use super::{
 use crate::{
     excuses::Excuse,
     model::{
-        objects::{POOL, PRIMARY, WEB, count, items},
+        objects::{Counts, POOL, PRIMARY, WEB, count, items, strategy_of},
         storage::{Change, Storage},
     },
     scenario::{App, DRAIN, Defect, ROUNDS, Routing, Version},
@@ -33,6 +33,8 @@ pub(crate) struct Safety {
     last: TrafficAndPods<Version>,
     /// The rounds of checks that pods of each version have passed in the current run.
     rounds: BTreeMap<Version, u32>,
+    /// The revisions that a person has asked to promote.
+    forced: Vec<String>,
     unseen_config_edits: UnseenConfigEdits,
     rotations: Rotations,
     hand_back: HandBack,
@@ -58,13 +60,15 @@ impl Safety {
         } else {
             Duration::ZERO
         });
-        monitor.set_full_size((app.has_autoscaler || app.routing.shares_replicas()).then_some(app.replicas));
+        let is_sized_by_share = app.has_autoscaler || app.ceiling.is_some() || app.routing.shares_replicas();
+        monitor.set_full_size(is_sized_by_share.then_some(app.replicas));
         Self {
             app: app.clone(),
             monitor,
             in_place_checks: InPlaceChecks::default(),
             last: TrafficAndPods::default(),
             rounds: BTreeMap::new(),
+            forced: Vec::new(),
             unseen_config_edits: UnseenConfigEdits::default(),
             hand_back: HandBack::default(),
             rotations: Rotations::default(),
@@ -85,6 +89,17 @@ impl Safety {
             self.in_place_checks.monitor.passed(version.clone());
             self.monitor.passed(version);
         }
+    }
+
+    /// Notes that a person has asked to promote `revision`, which then needs no analysis.
+    pub fn force(&mut self, revision: &str) {
+        self.forced.push(revision.to_owned());
+        self.in_place_checks.force(revision);
+    }
+
+    /// Notes that the next edit of the target gets past a webhook that is down, as its user has allowed.
+    pub fn expect_unheld_edit(&mut self) {
+        self.target_is_under_test = false;
     }
 
     /// A later Canary starts from a target that an earlier one has scaled, and so knows nothing of the app's size.
@@ -155,7 +170,7 @@ impl Safety {
             && storage
                 .canary()
                 .is_some_and(|canary| canary["spec"]["revertOnDeletion"] == false);
-        let is_target_deletion = change.kind == Kind::DEPLOYMENT && change.name == WEB && change.is_deletion;
+        let is_target_deletion = change.kind == self.app.kind() && change.name == WEB && change.is_deletion;
         self.has_no_hand_back |= is_target_deletion && storage.is_canary_deleted();
         let reverts = |canary: &Value| canary["spec"]["revertOnDeletion"] != false;
         self.awaits_owner_removal |= change
@@ -176,6 +191,14 @@ impl Safety {
         {
             self.monitor.passed(version);
         }
+        // So does a revision that a person has asked to promote.
+        if let Some((primary, version)) = primary.zip(now.stable.version.clone())
+            && let Some(revision) =
+                primary["spec"]["template"]["metadata"]["annotations"]["serin.dev/revision"].as_str()
+            && self.forced.iter().any(|forced| forced == revision)
+        {
+            self.monitor.passed(version);
+        }
         // So does a first primary, even if an earlier Canary has left the main Service pointing at its name.
         if change.name == PRIMARY
             && storage
@@ -186,7 +209,7 @@ impl Safety {
             self.monitor.passed(version.clone());
         }
 
-        let is_target = change.kind == Kind::DEPLOYMENT && change.name == WEB;
+        let is_target = change.kind == self.app.kind() && change.name == WEB;
         let gained = now.share(Side::Candidate) > before.share(Side::Candidate);
         self.target_is_under_test |= by == Writer::Operator && gained;
         let is_new_target = is_target && change.before.is_none();
@@ -196,7 +219,7 @@ impl Safety {
             let ours = &target["metadata"]["annotations"]["serin.dev/sized-to"];
             now.candidate.wanted > 0 && *ours != *now.candidate.wanted.to_string()
         };
-        let is_primary_deletion = change.kind == Kind::DEPLOYMENT && change.name == PRIMARY && change.is_deletion;
+        let is_primary_deletion = change.kind == self.app.kind() && change.name == PRIMARY && change.is_deletion;
         let replaces_primary = is_primary_deletion || (is_target && now.stable.ready == 0);
         self.users_pods_replaced_primarys |= by == Writer::User
             && self.canaries > 0
@@ -221,6 +244,8 @@ impl Safety {
             Writer::Operator | Writer::Overtaken { .. } | Writer::Collector => {
                 !is_deleted_without_hand_back(storage) && !self.has_no_hand_back
             }
+            // A DaemonSet cannot be paused.
+            Writer::User if self.app.is_daemon_set => false,
             Writer::User => is_target && self.target_is_under_test && is_edit_of_template(&before, &now),
             Writer::Controller => false,
         };
@@ -228,7 +253,14 @@ impl Safety {
             self.monitor.accept(now);
             return Ok(());
         }
-        for violation in self.monitor.observe(now.clone()) {
+        let mut violations = self.monitor.observe(now.clone());
+        // KEDA stops the pods, so the pause is judged as if it had done that at once.
+        if asks_keda_to_stop_target(change) {
+            let mut stopped = now.clone();
+            stopped.candidate.wanted = 0;
+            violations.extend(self.monitor.clone().observe(stopped));
+        }
+        for violation in violations {
             let excuse = self
                 .excuse(by, &violation.breach, change, storage)
                 .ok_or_else(|| violation.to_string())?;
@@ -349,14 +381,22 @@ impl Safety {
             // Nor does an edit of the user's own config replace any pod.
             Side::Candidate => Some(Version::image_of(&spec["template"])),
         };
-        let ready = count(&workload["status"]["availableReplicas"]);
+        let counts = Counts::of(workload);
         Pods {
-            wanted: count(&spec["replicas"]),
-            ready,
+            wanted: counts.wanted,
+            ready: counts.serving,
             version,
-            guaranteed: Strategy::of_deployment(spec).min_available,
+            guaranteed: strategy_of(workload).min_available,
         }
     }
+}
+
+fn asks_keda_to_stop_target(change: &Change) -> bool {
+    let is_seen = |before: &Value| keda::reacts_to(before, &change.object);
+    change.kind == Kind::SCALED_OBJECT
+        && change.name == WEB
+        && change.before.as_deref().is_some_and(is_seen)
+        && keda::paused_at(&change.object) == Some(0)
 }
 
 fn is_edit_of_template(before: &TrafficAndPods<Version>, now: &TrafficAndPods<Version>) -> bool {

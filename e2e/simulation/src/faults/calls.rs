@@ -4,21 +4,19 @@ use std::{collections::BTreeMap, time::Duration};
 
 use futures::{FutureExt, future::BoxFuture};
 use serde_json::Value;
-use serin_api::Kind;
+use serin_api::{Kind, crd};
 use serin_runtime::{ApiError, Call, Cluster};
-use tokio::{
-    sync::oneshot,
-    time::{Instant, sleep, sleep_until},
-};
+use tokio::time::{Instant, sleep, sleep_until};
 
 use super::Fault::{self, *};
 use crate::{
+    checks::writers,
     excuses::Excuse,
     model::{
-        objects::{ROUTE, belongs_to_web},
+        objects::{Counts, HTTP_ROUTE, ROUTE, belongs_to_web},
         storage::Change,
     },
-    scenario::DEADLINE,
+    scenario::{DEADLINE, Operators},
     world::{SharedWorld, World, Writer},
 };
 
@@ -26,23 +24,22 @@ use crate::{
 /// route that takes effect later than that.
 const MAX_WRITE_DELAY_SECONDS: u64 = 3;
 
+/// A Lease is renewed for ever, so its calls meet faults only for this long after something else has happened.
+const LEASE_FAULTS_FOR: Duration = Duration::from_secs(30);
+
 /// A version of the storage for each object, by kind and name.
 type ObjectVersions = BTreeMap<(Kind, String), u64>;
 
 /// The state of the network between the operator and the API server, and of the faults that are in force on it.
 #[derive(Default)]
 pub(crate) struct Network {
-    /// Counts the operator's crashes. Calls from a process that was started before the last crash never return.
-    pub crash_count: u32,
-    /// Ends the process, and says for how long.
-    pub kill: Option<oneshot::Sender<Duration>>,
+    /// These three leave out the calls about a Lease.
     pub last_call: Option<(Instant, String)>,
     pub calls: u64,
     pub writes: u32,
     /// The uids of objects whose creation was delayed until their Canary was being deleted. A create cannot have a
     /// precondition.
     pub late_creates: Vec<Value>,
-    pub(super) watch_delayed_until: BTreeMap<Kind, Instant>,
     /// The next list of this kind hangs for so long.
     pub hung_list: Option<(Kind, Duration)>,
     /// The next call with this verb and kind fails, and takes effect this much later.
@@ -51,19 +48,25 @@ pub(crate) struct Network {
     /// Calls about this kind fail until then.
     pub refused: Option<(Kind, Instant)>,
     down_until: Option<Instant>,
-    /// The version at which the operator read each object, since the last pause in its calls.
-    read_versions: ObjectVersions,
-    busy_until: Option<Instant>,
     /// The version at which each object was last edited or deleted by someone else, or its ready pods changed.
     changed_by_others: ObjectVersions,
 }
 
+/// The same, for one process.
+#[derive(Default)]
+pub(crate) struct Connection {
+    pub(super) watch_delayed_until: BTreeMap<Kind, Instant>,
+    /// The version at which it read each object, since the last pause in its calls.
+    read_versions: ObjectVersions,
+    busy_until: Option<Instant>,
+}
+
 impl Network {
     pub fn note_change(&mut self, by: Writer, change: &Change, version: u64) {
-        let ready = |object: &Value| object["status"]["availableReplicas"].as_u64();
+        let ready = |object: &Value| Counts::of(object).serving;
         let is_by_others = match by {
             Writer::User | Writer::Collector => true,
-            Writer::Controller => change.before.as_deref().and_then(ready) != ready(&change.object),
+            Writer::Controller => change.before.as_deref().map_or(0, ready) != ready(&change.object),
             Writer::Operator | Writer::Overtaken { .. } => false,
         };
         if is_by_others && belongs_to_web(&change.name) {
@@ -77,35 +80,58 @@ impl Network {
 #[derive(Clone)]
 pub(crate) struct SimulatedClient {
     pub world: SharedWorld,
-    pub crash_count: u32,
+    pub process: usize,
+    /// How often that had crashed when this client was made.
+    pub crashes: u32,
 }
 
 impl Cluster for SimulatedClient {
     fn call(&self, call: Call) -> BoxFuture<'_, Result<Value, ApiError>> {
         async move {
-            self.while_alive().await;
-            let arrival = self.world.lock().send(&call);
+            let is_frozen = self.world.lock().processes[self.process].thaws_at().is_some();
+            self.while_running().await;
+            // A frozen process would not have got as far as this write, and would ask its lease once it had thawed.
+            if is_frozen && call.is_write() {
+                return connection_error();
+            }
+            let arrival = self.world.lock().send(self.process, &call);
             sleep_until(arrival).await;
-            self.while_alive().await;
+            self.unless_crashed().await;
             let (reply, reply_at) = self.serve(call);
             sleep_until(reply_at).await;
-            self.while_alive().await;
+            self.while_running().await;
             reply
         }
         .boxed()
     }
 }
 
+fn connection_error() -> Result<Value, ApiError> {
+    Err(ApiError::retriable("the API server cannot be reached"))
+}
+
+/// Events and renewals are sent beside a reconciliation.
+fn is_part_of_reconciliation(kind: Kind) -> bool {
+    kind != Kind::EVENT && kind != Kind::LEASE
+}
+
 impl SimulatedClient {
-    /// Never returns to a task that has outlived its process.
-    pub async fn while_alive(&self) {
-        if self.world.lock().network.crash_count != self.crash_count {
+    /// Waits while the process is frozen. Never returns to a task that has outlived its process.
+    pub async fn while_running(&self) {
+        while let Some(time) = { self.world.lock().processes[self.process].thaws_at() } {
+            sleep_until(time).await;
+        }
+        self.unless_crashed().await;
+    }
+
+    async fn unless_crashed(&self) {
+        if self.world.lock().processes[self.process].crashes != self.crashes {
             std::future::pending().await
         }
     }
 
     fn serve(&self, call: Call) -> (Result<Value, ApiError>, Instant) {
-        let (mut world, kind) = (self.world.lock(), call.kind());
+        let (mut world, kind, process) = (self.world.lock(), call.kind(), self.process);
         let delayed_call = world
             .network
             .delayed_call
@@ -115,15 +141,18 @@ impl SimulatedClient {
         } else {
             world.fault_for(&call)
         };
-        let read_versions = world.network.read_versions.clone();
-        let connection_error = || Err(ApiError::retriable("the API server cannot be reached"));
+        let read_versions = world.processes[process].connection.read_versions.clone();
+        let execute_after = |span, call| {
+            let (shared, read_versions) = (self.world.clone(), read_versions.clone());
+            tokio::spawn(sleep(span).map(move |()| shared.lock().execute_late(process, call, &read_versions)));
+        };
         let mut delay = world.latency();
         let reply = match fault {
             None => {
-                let is_counted = call.is_write() && kind != Kind::EVENT;
-                let reply = world.execute(call, &read_versions);
+                let is_counted = call.is_write() && is_part_of_reconciliation(kind);
+                let reply = world.execute(process, call, &read_versions);
                 match world.network.crash_after.take_if(|_| is_counted) {
-                    Some((0, downtime)) => world.crash(downtime),
+                    Some((0, downtime)) => world.crash(process, downtime),
                     Some((writes, downtime)) => world.network.crash_after = Some((writes - 1, downtime)),
                     None => {}
                 }
@@ -138,26 +167,38 @@ impl SimulatedClient {
             Some(LateWrite) => {
                 let span =
                     delayed_call.map_or_else(|| world.fault_duration(MAX_WRITE_DELAY_SECONDS), |(.., span)| span);
-                let shared = self.world.clone();
-                tokio::spawn(sleep(span).map(move |()| shared.lock().execute_late(call, &read_versions)));
+                execute_after(span, call);
                 connection_error()
             }
             Some(LostReply) => {
                 delay = world.any_duration(Duration::from_secs(15));
-                world.execute(call, &read_versions).and(connection_error())
+                world.execute(process, call, &read_versions).and(connection_error())
             }
             Some(SlowReply) => {
                 delay = world.fault_duration(10);
-                world.execute(call, &read_versions)
+                world.execute(process, call, &read_versions)
+            }
+            Some(Frozen) => {
+                let span = world.fault_duration(40);
+                world.freeze(process, span);
+                if kind == crd::CANARY {
+                    execute_after(span, call);
+                    connection_error()
+                } else {
+                    world.execute(process, call, &read_versions)
+                }
             }
             Some(fault) => {
-                let reply = world.execute(call, &read_versions);
+                let reply = world.execute(process, call, &read_versions);
                 let downtime = world.any_duration(Duration::from_secs(30));
-                world.crash(if fault == LongCrash {
-                    DEADLINE + downtime
-                } else {
-                    downtime
-                });
+                world.crash(
+                    process,
+                    if fault == LongCrash {
+                        DEADLINE + downtime
+                    } else {
+                        downtime
+                    },
+                );
                 reply
             }
         };
@@ -166,73 +207,76 @@ impl SimulatedClient {
         } else {
             Instant::now() + delay
         };
-        if kind != Kind::EVENT {
-            world.network.busy_until = world.network.busy_until.max(Some(reply_at));
+        if is_part_of_reconciliation(kind) {
+            let busy_until = &mut world.processes[process].connection.busy_until;
+            *busy_until = Some(reply_at).max(*busy_until);
         }
         (reply, reply_at)
     }
 }
 
 impl World {
-    pub fn crash(&mut self, downtime: Duration) {
-        if let Some(kill) = self.network.kill.take() {
-            self.note(|| format!("the operator is down for {downtime:?}"));
-            self.network.crash_count += 1;
-            self.note_activity_for(downtime);
-            kill.send(downtime).expect("the supervisor waits for this");
-        }
-    }
-
     fn fault_for(&mut self, call: &Call) -> Option<Fault> {
-        let refused_until = self
-            .network
-            .refused
-            .filter(|(kind, _)| *kind == call.kind())
-            .map(|(_, end)| end);
-        match call.is_write() {
-            _ if self.network.down_until.max(refused_until) > Some(Instant::now()) => Some(Refused),
-            true => self.pick_fault(
-                &[Crash, LongCrash, Refused, Outage, LostReply, LateWrite, SlowReply],
-                call.kind(),
-            ),
-            false => self.pick_fault(&[Refused, Outage, LostReply, SlowReply], call.kind()),
+        let (kind, now) = (call.kind(), Instant::now());
+        let refused_until = self.network.refused.filter(|(of, _)| *of == kind).map(|(_, end)| end);
+        if self.network.down_until.max(refused_until) > Some(now) {
+            return Some(Refused);
         }
+        // Most calls are about the Lease, and would use up the faults.
+        if kind == Kind::LEASE && (now > self.last_activity + LEASE_FAULTS_FOR || self.rng.u8(..4) > 0) {
+            return None;
+        }
+        if !call.is_write() {
+            return self.pick_fault(&[Refused, Outage, LostReply, SlowReply], kind);
+        }
+        if self.app.operators == Operators::Replicas && self.pick_fault(&[Frozen], kind).is_some() {
+            return Some(Frozen);
+        }
+        self.pick_fault(
+            &[Crash, LongCrash, Refused, Outage, LostReply, LateWrite, SlowReply],
+            kind,
+        )
     }
 
     /// Returns when `call` will reach the server.
-    fn send(&mut self, call: &Call) -> Instant {
+    fn send(&mut self, process: usize, call: &Call) -> Instant {
         let now = Instant::now();
+        if call.kind() == Kind::LEASE {
+            return now + self.latency();
+        }
+        if let Err(breach) = writers::check(self, process, call) {
+            self.fail(breach);
+        }
         self.network.last_call = Some((now, format!("{} {}", call.verb(), call.kind().plural)));
         self.network.calls += 1;
         self.network.writes += u32::from(call.is_write());
-        // Events are sent beside the reconciliation, and a wait for the rate limiter does not count as a pause.
+        // A wait for the rate limiter does not count as a pause.
         let token = self
             .fault_schedule
             .rate
             .map_or(Duration::ZERO, |rate| Duration::from_secs(1) / rate.per_second.get());
-        if call.kind() != Kind::EVENT && self.network.busy_until.is_some_and(|end| end + token < now) {
-            self.network.read_versions.clear();
+        let connection = &mut self.processes[process].connection;
+        if is_part_of_reconciliation(call.kind()) && connection.busy_until.is_some_and(|end| end + token < now) {
+            connection.read_versions.clear();
         }
         now + self.latency()
     }
 
-    fn execute_late(&mut self, call: Call, read_versions: &ObjectVersions) {
-        let is_late_create =
-            matches!(call, Call::Create(..)) && call.kind() != Kind::EVENT && self.storage.is_canary_deleted();
-        if let Ok(object) = self.execute(call, read_versions)
+    fn execute_late(&mut self, process: usize, call: Call, read_versions: &ObjectVersions) {
+        let is_late_create = matches!(&call, Call::Create(address, _) if belongs_to_web(&address.name.name))
+            && is_part_of_reconciliation(call.kind())
+            && self.storage.is_canary_deleted();
+        if let Ok(object) = self.execute(process, call, read_versions)
             && is_late_create
         {
-            self.excuse(Excuse::LateCreate);
             self.network.late_creates.push(object["metadata"]["uid"].clone());
+            self.excuse(Excuse::LateCreate);
         }
     }
 
-    fn execute(&mut self, call: Call, read_versions: &ObjectVersions) -> Result<Value, ApiError> {
-        if let Call::Get(address) = &call {
-            self.note(|| format!("Operator reads {address}"));
-            self.network
-                .read_versions
-                .insert((address.kind, address.name.name.to_string()), self.storage.version());
+    fn execute(&mut self, process: usize, call: Call, read_versions: &ObjectVersions) -> Result<Value, ApiError> {
+        if call.kind() == Kind::LEASE {
+            return self.call_about_lease(call);
         }
         let is_overtaken = |kinds: &[Kind]| {
             read_versions.iter().any(|(object, read)| {
@@ -240,29 +284,51 @@ impl World {
             })
         };
         let (on_pods, on_routes) = (
-            is_overtaken(&[Kind::DEPLOYMENT, Kind::STATEFUL_SET]),
-            is_overtaken(&[Kind::SERVICE, ROUTE]),
+            is_overtaken(&[Kind::DEPLOYMENT, Kind::DAEMON_SET, Kind::STATEFUL_SET]),
+            is_overtaken(&[Kind::SERVICE, ROUTE, HTTP_ROUTE]),
         );
         let by = if on_pods || on_routes {
             Writer::Overtaken { on_pods, on_routes }
         } else {
             Writer::Operator
         };
-        let verb = call.verb();
-        let patched = if let Call::Patch(address, _) = &call {
-            Some(address.clone())
-        } else {
-            None
+        let (verb, is_write) = (call.verb(), call.is_write());
+        let confirmed = match &call {
+            Call::Get(address) => {
+                self.note(|| format!("Operator reads {address}"));
+                Some(address.clone())
+            }
+            // The reply to a write confirms a workload's pods as well as a read does.
+            Call::Patch(address, _) if [Kind::DEPLOYMENT, Kind::DAEMON_SET].contains(&address.kind) => {
+                Some(address.clone())
+            }
+            _ => None,
         };
-        let reply = self.call(by, call);
-        // The reply to a write confirms a workload's pods as well as a read does.
-        if let Some(address) = patched.filter(|it| reply.is_ok() && it.kind == Kind::DEPLOYMENT) {
-            self.network
-                .read_versions
-                .insert((address.kind, address.name.name.into()), self.storage.version());
+        let reply = self.apply_policies(&call).and_then(|()| self.call(by, call));
+        if let Some(address) = confirmed.filter(|_| reply.is_ok() || !is_write) {
+            let read_versions = &mut self.processes[process].connection.read_versions;
+            read_versions.insert((address.kind, address.name.name.into()), self.storage.version());
         }
         if let Err(api_error) = &reply {
             self.note(|| format!("Operator fails to {verb}: {api_error}"));
+        }
+        reply
+    }
+
+    /// Leases are stored apart, since a renewal is no activity and no check reads it.
+    fn call_about_lease(&mut self, call: Call) -> Result<Value, ApiError> {
+        let (reply, change) = self.leases.answer(call, self.now());
+        let holder = |lease: &Value| lease["spec"]["holderIdentity"].clone();
+        if let Some(Change {
+            before: Some(before),
+            object,
+            ..
+        }) = change
+            && holder(&before) != holder(&object)
+        {
+            self.note(|| format!("the Lease goes to {}", holder(&object)));
+            self.coverage.count_named("elections", "TakenOver");
+            self.last_activity = self.last_activity.max(Instant::now());
         }
         reply
     }

@@ -34,10 +34,12 @@ pub(crate) enum Fault {
     BrokenWatch,
     /// A list brings some of its objects, and then nothing for a long time.
     HungList,
+    /// A process that has a standby stops for a while, as it makes a write. One of a Canary lands only when it thaws.
+    Frozen,
 }
 
 impl Fault {
-    pub const ALL: [Self; 10] = [
+    pub const ALL: [Self; 11] = [
         Self::Crash,
         Self::LongCrash,
         Self::Refused,
@@ -48,6 +50,7 @@ impl Fault {
         Self::StaleWatch,
         Self::BrokenWatch,
         Self::HungList,
+        Self::Frozen,
     ];
 }
 
@@ -113,7 +116,7 @@ impl World {
     pub fn note_activity_for(&mut self, span: Duration) -> Instant {
         let end = Instant::now() + span;
         self.last_activity = self.last_activity.max(end);
-        self.rollback.postpone_until(end);
+        self.disturbed_until = self.disturbed_until.max(end);
         end
     }
 

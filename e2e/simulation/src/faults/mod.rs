@@ -5,7 +5,7 @@ mod fault_schedule;
 mod watches;
 
 pub(crate) use self::{
-    calls::{Network, SimulatedClient},
+    calls::{Connection, Network, SimulatedClient},
     fault_schedule::{Fault, FaultSchedule},
     watches::watch,
 };

@@ -8,21 +8,34 @@ use std::time::Duration;
 use serde_json::json;
 use serin::in_process::Stores;
 use serin_api::{Kind, crd};
-use serin_runtime::{Version, WatchKey};
+use serin_runtime::{Version, WatchKey, cache::Failure};
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::Fault::{BrokenWatch, HungList, StaleWatch};
-use crate::world::{SharedWorld, World};
+use super::{
+    Fault::{BrokenWatch, HungList, StaleWatch},
+    SimulatedClient,
+};
+use crate::world::World;
 
-pub(crate) async fn watch(world: SharedWorld, stores: Stores, watch_key: WatchKey) {
-    let kind = watch_key.kind;
+pub(crate) async fn watch(client: SimulatedClient, stores: Stores, watch_key: WatchKey) {
+    let (world, kind) = (&client.world, watch_key.kind);
     // The model has no CRD of any policy.
     if serin_workload::protections::PolicyKind::of(kind).is_some_and(|it| it.is_optional) {
         return stores.list_ended(&watch_key, None);
     }
     loop {
         stores.list_began(&watch_key);
-        delay(&world, kind).await;
+        delay(&client, kind).await;
+        while let Some((error, until)) = { world.lock().policies.forbids_list(kind) } {
+            let failure = Failure {
+                reason: error.message,
+                class: error.class,
+                blocks_readers: true,
+            };
+            stores.set_failure(&watch_key, Some(failure));
+            sleep_until(until).await;
+            stores.set_failure(&watch_key, None);
+        }
         let version =
             Version::of(&json!({"metadata": {"resourceVersion": world.lock().storage.version().to_string()}}));
         let (listed, mut changes) = {
@@ -36,7 +49,7 @@ pub(crate) async fn watch(world: SharedWorld, stores: Stores, watch_key: WatchKe
                 world.subscribe(&[kind]),
             )
         };
-        delay(&world, kind).await;
+        delay(&client, kind).await;
         let hang = world.lock().list_hangs_for(kind);
         // All Canaries arrive before the hang, since the operator cannot roll back one that it has not seen.
         let before_hang = if hang.is_none() || kind == crd::CANARY {
@@ -58,7 +71,7 @@ pub(crate) async fn watch(world: SharedWorld, stores: Stores, watch_key: WatchKe
         while let Some(change) = changes.recv().await
             && world.lock().pick_fault(&[BrokenWatch], kind).is_none()
         {
-            delay(&world, kind).await;
+            delay(&client, kind).await;
             if change.is_deletion {
                 stores.deleted(kind, &change.object);
             } else {
@@ -72,16 +85,17 @@ pub(crate) async fn watch(world: SharedWorld, stores: Stores, watch_key: WatchKe
     }
 }
 
-async fn delay(world: &SharedWorld, kind: Kind) {
-    let arrival = world.lock().arrival(kind);
+async fn delay(client: &SimulatedClient, kind: Kind) {
+    let arrival = client.world.lock().arrival(client.process, kind);
     sleep_until(arrival).await;
+    client.while_running().await;
 }
 
 impl World {
-    pub fn delay_watch(&mut self, kind: Kind, span: Duration) {
-        self.note(|| format!("the watch of {} stalls for {span:?}", kind.plural));
+    pub fn delay_watch(&mut self, process: usize, kind: Kind, span: Duration) {
+        self.note(|| format!("operator {process}'s watch of {} stalls for {span:?}", kind.plural));
         let end = self.note_activity_for(span);
-        self.network.watch_delayed_until.insert(kind, end);
+        self.processes[process].connection.watch_delayed_until.insert(kind, end);
     }
 
     /// How long this list hangs, if it does. A rollback must still be on time, so this does not call
@@ -96,21 +110,20 @@ impl World {
         Some(span)
     }
 
-    /// When the next event of `kind` reaches the operator.
-    fn arrival(&mut self, kind: Kind) -> Instant {
-        let is_delayed = self
-            .network
-            .watch_delayed_until
-            .get(&kind)
-            .is_some_and(|end| *end > Instant::now());
-        if !is_delayed && self.pick_fault(&[StaleWatch], kind).is_some() {
+    /// When the next event of `kind` reaches `process`.
+    fn arrival(&mut self, process: usize, kind: Kind) -> Instant {
+        let delayed_until = |world: &Self| {
+            world.processes[process]
+                .connection
+                .watch_delayed_until
+                .get(&kind)
+                .copied()
+        };
+        if delayed_until(self) <= Some(Instant::now()) && self.pick_fault(&[StaleWatch], kind).is_some() {
             let span = self.fault_duration(20);
-            self.delay_watch(kind, span);
+            self.delay_watch(process, kind, span);
         }
         let usual = Instant::now() + self.latency();
-        self.network
-            .watch_delayed_until
-            .get(&kind)
-            .map_or(usual, |end| usual.max(*end))
+        delayed_until(self).map_or(usual, |end| usual.max(end))
     }
 }

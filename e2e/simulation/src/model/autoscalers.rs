@@ -9,7 +9,7 @@ use serin_promises::Side;
 use serin_runtime::Call;
 use tokio::time::sleep;
 
-use super::objects::{ROUTE, address_of, workload_of};
+use super::objects::{HTTP_ROUTE, ROUTE, address_of, workload_of};
 use crate::world::{SharedWorld, World, Writer};
 
 const PERIOD: Duration = Duration::from_secs(15);
@@ -17,7 +17,7 @@ const PERIOD: Duration = Duration::from_secs(15);
 pub(super) async fn control(world: SharedWorld) {
     let mut changes = world
         .lock()
-        .subscribe(&[Kind::HPA, Kind::DEPLOYMENT, Kind::SERVICE, ROUTE]);
+        .subscribe(&[Kind::HPA, Kind::DEPLOYMENT, Kind::SERVICE, ROUTE, HTTP_ROUTE]);
     while changes.recv().await.is_some() {
         sleep(PERIOD).await;
         while changes.try_recv().is_ok() {}
@@ -34,21 +34,17 @@ impl World {
         let Some(spec) = specs().find(|spec| spec["scaleTargetRef"]["name"] == name) else {
             return;
         };
-        // A workload at zero has its autoscaling turned off.
-        if self
-            .storage
-            .workload(side)
-            .is_none_or(|workload| workload["spec"]["replicas"] == 0)
-        {
+        if self.storage.workload(side).is_none() {
             return;
         }
         let now = self.safety.last();
+        let ready = now.pods(side).ready;
         let load = match now.pool {
-            Some(_) if now.pods(side).ready == 0 => return,
-            Some(_) => (self.app.replicas * now.pods(side).ready).div_ceil(now.stable.ready + now.candidate.ready),
-            None => (self.app.replicas * u32::from(now.share(side))).div_ceil(100),
+            Some(_) if ready == 0 => None,
+            Some(_) => Some((self.app.replicas * ready).div_ceil(now.stable.ready + now.candidate.ready)),
+            None => Some((self.app.replicas * u32::from(now.share(side))).div_ceil(100)),
         };
-        let replicas = autoscaler::replicas(spec, now.pods(side).wanted, Some(load));
+        let replicas = autoscaler::replicas(spec, now.pods(side).wanted, load);
         self.call_or_panic(
             Writer::Controller,
             Call::Patch(

@@ -55,10 +55,11 @@ impl Backends for SimulatedClient {
 impl SimulatedClient {
     /// The answer is about the moment of the question, and may be out of date when it arrives.
     async fn ask<T>(&self, answer: impl FnOnce(&mut World) -> T) -> T {
-        self.while_alive().await;
+        self.while_running().await;
         let answer = answer(&mut self.world.lock());
         let delay = self.world.lock().any_duration(Duration::from_secs(4));
         sleep(delay).await;
+        self.while_running().await;
         answer
     }
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 use serin_api::{Kind, crd};
+use serin_models::Strategy;
 use serin_promises::Side;
 use serin_runtime::{Address, Call, Name};
 
@@ -24,6 +25,65 @@ pub(crate) const ROLLOUT: &str = "all";
 pub(crate) const FREEZE: &str = "incident";
 
 pub(crate) const ROUTE: Kind = Kind::mesh("traefik.io", "v1alpha1", "TraefikService", "traefikservices");
+/// The user's own route.
+pub(crate) const HTTP_ROUTE: Kind = Kind {
+    fallbacks: &["v1beta1"],
+    ..Kind::mesh("gateway.networking.k8s.io", "v1", "HTTPRoute", "httproutes")
+};
+
+/// A Canary with this label belongs to the second shard.
+pub(crate) const SHARD_LABEL: &str = "second-shard";
+
+/// How many pods a DaemonSet has.
+pub(crate) const NODES: u32 = 3;
+
+/// A field that the model adds to a DaemonSet's status for the checks, since the real ones count pods that are stopping.
+pub(crate) const SERVING: &str = "modelServing";
+
+/// The pods of a workload of any kind.
+#[derive(Clone, Copy)]
+pub(crate) struct Counts {
+    pub wanted: u32,
+    pub serving: u32,
+    running: u32,
+    updated: u32,
+}
+
+impl Counts {
+    pub fn of(workload: &Value) -> Self {
+        let (spec, status) = (&workload["spec"], &workload["status"]);
+        if workload["kind"] != Kind::DAEMON_SET.name {
+            return Self {
+                wanted: count(&spec["replicas"]),
+                serving: count(&status["availableReplicas"]),
+                running: count(&status["replicas"]),
+                updated: count(&status["updatedReplicas"]),
+            };
+        }
+        // The nodes have no labels.
+        let selector = spec["template"]["spec"]["nodeSelector"].as_object();
+        let fits_nodes = selector.is_none_or(|selector| selector.is_empty());
+        Self {
+            wanted: if fits_nodes { NODES } else { 0 },
+            serving: count(&status[SERVING]),
+            running: count(&status["currentNumberScheduled"]) + count(&status["numberMisscheduled"]),
+            updated: count(&status["updatedNumberScheduled"]),
+        }
+    }
+
+    pub fn is_rolled_out(self) -> bool {
+        [self.serving, self.running, self.updated] == [self.wanted; 3]
+    }
+}
+
+/// That of a Deployment or a DaemonSet.
+pub(crate) fn strategy_of(workload: &Value) -> Strategy {
+    if workload["kind"] == Kind::DAEMON_SET.name {
+        Strategy::of_daemon_set(&workload["spec"], NODES)
+    } else {
+        Strategy::of_deployment(&workload["spec"])
+    }
+}
 
 pub(crate) fn address_of(kind: Kind, name: &str) -> Address {
     Name::new(NAMESPACE, name).at(kind)
@@ -74,8 +134,13 @@ impl Storage {
     }
 
     pub fn workload(&self, side: Side) -> Option<&Value> {
-        self.get(Kind::DEPLOYMENT, workload_of(side))
-            .map(|workload| &**workload)
+        self.workload_named(workload_of(side))
+    }
+
+    /// The Deployment or DaemonSet of this name.
+    pub fn workload_named(&self, name: &str) -> Option<&Value> {
+        let workload = self.get(Kind::DEPLOYMENT, name).or(self.get(Kind::DAEMON_SET, name));
+        workload.map(|workload| &**workload)
     }
 
     pub fn target(&self) -> Option<&Value> {
@@ -97,8 +162,11 @@ impl Storage {
     }
 
     pub fn route_backends(&self) -> &[Value] {
-        self.get(ROUTE, WEB)
-            .map_or(&[], |route| items(&route["spec"]["weighted"]["services"]))
+        match (self.get(ROUTE, WEB), self.get(HTTP_ROUTE, WEB)) {
+            (Some(route), _) => items(&route["spec"]["weighted"]["services"]),
+            (_, Some(route)) => items(&route["spec"]["rules"][0]["backendRefs"]),
+            (None, None) => &[],
+        }
     }
 
     /// The candidate's percentage on the route, or `None` if traffic follows the main Service.

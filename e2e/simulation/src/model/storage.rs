@@ -98,6 +98,7 @@ impl Storage {
             "creationTimestamp": format!("{now:.0}"),
         });
         apply_patch(&mut object["metadata"], metadata);
+        object["kind"] = json!(kind.name);
         fill_in_defaults(kind, &mut object);
         Ok(self.persist(address, object))
     }
@@ -208,6 +209,9 @@ fn fill_in_defaults(kind: Kind, object: &mut Value) {
             "strategy": {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": "25%", "maxUnavailable": "25%"}},
         }),
         Kind::STATEFUL_SET => json!({"updateStrategy": {"type": "RollingUpdate", "rollingUpdate": {"partition": 0}}}),
+        Kind::DAEMON_SET => json!({
+            "updateStrategy": {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}},
+        }),
         Kind::SERVICE => json!({"type": "ClusterIP", "sessionAffinity": "None"}),
         _ => return,
     };

@@ -6,7 +6,7 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 use serin_api::{Kind, crd};
 
-use super::{Act, App, FIRST_IMAGE, ScriptBuilder, Trigger, any_name};
+use super::{Act, App, FIRST_IMAGE, Operators, ScriptBuilder, Trigger};
 use crate::{
     model::objects::{NEIGHBOURS, ROLLOUT, WEB},
     world::{World, any_duration},
@@ -53,6 +53,22 @@ impl GroupFixture {
             .filter(|names| !names.is_empty())
             .map(|names| json!({"canaries": names}));
         json!({"spec": {"waves": Vec::from_iter(waves)}})
+    }
+}
+
+impl App {
+    /// The same, beside its neighbours, and without what would hold `web` alone.
+    pub(super) fn in_group(self, mut fixture: GroupFixture) -> Self {
+        // Each shard has a cap of its own, and the check knows of one.
+        if self.operators == Operators::Shards {
+            fixture.cap = 0;
+        }
+        Self {
+            group_fixture: Some(fixture),
+            has_approvals: false,
+            has_window: false,
+            ..self
+        }
     }
 }
 
@@ -145,7 +161,7 @@ impl ScriptBuilder<'_> {
         for name in GroupFixture::all_apps() {
             match self.rng.u8(..5) {
                 0 => {}
-                1 | 2 => images.push((name, any_name(&mut self.rng, &mut self.images, 'v'))),
+                1 | 2 => images.push((name, self.image())),
                 _ => images.push((name, format!("sound-{}", self.rng.u8(..3)))),
             }
         }

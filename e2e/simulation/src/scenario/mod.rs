@@ -2,23 +2,28 @@
 
 mod app;
 mod group_fixture;
+pub(super) mod reviewer;
 mod user;
 mod version;
 
 use std::time::Duration;
 
 use fastrand::Rng;
+use serin_api::{Action, Kind};
 use serin_promises::Side;
 
 pub(crate) use self::{
-    app::{App, DEADLINE, DRAIN, ROUNDS, Routing},
+    app::{App, DEADLINE, DRAIN, Operators, ROUNDS, Routing, WINDOW},
     group_fixture::GroupFixture,
     user::Act,
     version::{Defect, Version},
 };
 use super::{
     faults::FaultSchedule,
-    model::objects::{CANARY_SERVICE, PRIMARY, WEB},
+    model::{
+        objects::{CANARY_SERVICE, HTTP_ROUTE, PRIMARY, ROUTE, WEB},
+        policies::Refusal,
+    },
     world::any_duration,
 };
 
@@ -62,10 +67,11 @@ impl Scenario {
         let app = by_pods.map_or(app.clone(), |routing| app.by_pods(*routing));
         // Alternates every ten seeds, so that each way of splitting runs both with the webhook and without.
         let has_webhook = seed / 10 % 2 == 1;
-        let app = App {
-            group_fixture: in_group.then(|| GroupFixture::any(&mut rng)),
-            has_webhook,
-            ..app
+        let app = App { has_webhook, ..app };
+        let app = if in_group {
+            app.in_group(GroupFixture::any(&mut rng))
+        } else {
+            app
         };
         let is_patient = rng.u8(..4) == 0;
         let mut builder = ScriptBuilder {
@@ -125,15 +131,32 @@ impl ScriptBuilder<'_> {
         let mut script = Vec::new();
         if self.rng.u8(..6) > 0 {
             script.push((Trigger::Rest, self.release()));
+            // Only then are a route and an autoscaler held.
+            let has_more_to_hold = self.app.has_autoscaler || self.app.routing == Routing::UsersRoute;
+            if has_more_to_hold && self.rng.u8(..3) > 0 {
+                let late = Trigger::Stage("Promoting", Duration::from_secs(1));
+                let trigger = if self.rng.bool() { late } else { self.in_analysis() };
+                script.push((trigger, Act::ApplyOthers(self.rng.u32(7..=8))));
+            }
         }
         for _ in 0..self.rng.u8(1..=5) {
             let act = self.any_act();
             let undo = self.undo(&act);
-            script.push((self.any_trigger(), act));
+            let trigger = match act {
+                Act::Request(Action::Abort | Action::Promote) | Act::ApplyOthers(_) if self.rng.bool() => {
+                    self.in_analysis()
+                }
+                _ => self.any_trigger(),
+            };
+            script.push((trigger, act));
             if let Some(undo) = undo
                 && self.rng.u8(..4) > 0
             {
-                script.push((self.any_trigger(), undo));
+                let trigger = match undo {
+                    Act::Request(Action::Retry) if self.rng.bool() => Trigger::Stage("Resting", Duration::ZERO),
+                    _ => self.any_trigger(),
+                };
+                script.push((trigger, undo));
             }
         }
         // Whatever has happened, a sound version must still be promoted.
@@ -143,15 +166,24 @@ impl ScriptBuilder<'_> {
         script
     }
 
-    /// What undoes `act`.
+    /// What undoes `act`, or follows from it.
     fn undo(&mut self, act: &Act) -> Option<Act> {
         match act {
+            Act::Request(Action::Abort) => Some(Act::Request(Action::Retry)),
+            Act::MoveShard => Some(Act::MoveShard),
+            // Something must meet the webhook while it is down.
+            Act::CutOffWebhook(_) if self.rng.bool() => Some(Act::Apply(self.image())),
+            Act::CutOffWebhook(_) => Some(Act::ApplyOthers(self.app.max_replicas)),
             Act::Suspend => Some(Act::Resume),
             Act::BreakSpec => Some(Act::MendSpec),
             Act::DeleteTarget => Some(Act::Apply(self.image())),
             Act::DeleteCanary | Act::DeleteCanaryInForeground => Some(Act::CreateCanary),
             _ => None,
         }
+    }
+
+    fn in_analysis(&mut self) -> Trigger {
+        Trigger::Stage("Analysing", Duration::from_millis(self.rng.u64(..25_000)))
     }
 
     fn any_trigger(&mut self) -> Trigger {
@@ -165,7 +197,18 @@ impl ScriptBuilder<'_> {
 
     fn any_act(&mut self) -> Act {
         let in_place = self.app.routing == Routing::InPlace;
-        match self.rng.u8(..27) {
+        let is_alone = self.app.group_fixture.is_none();
+        if self.app.operators == Operators::Shards && self.rng.u8(..3) == 0 {
+            return Act::MoveShard;
+        }
+        match self.rng.u8(..37) {
+            27..29 => Act::Request(Action::Abort),
+            29 => Act::Request([Action::Retry, Action::Approve][self.rng.usize(..2)]),
+            30 | 35 if is_alone => Act::Request(Action::Promote),
+            31 if is_alone => self.any_policy(Refusal::Denied),
+            32 => self.any_policy(Refusal::Forbidden),
+            33 | 34 if self.app.holds_edits() => Act::CutOffWebhook(Duration::from_secs(self.rng.u64(10..=90))),
+            30..37 => Act::ApplyOthers(self.rng.u32(6..=8)),
             0..7 => self.release(),
             7 => Act::Apply(self.image()),
             8 => Act::ChangeInterval,
@@ -190,27 +233,55 @@ impl ScriptBuilder<'_> {
         }
     }
 
+    /// It is about a kind that this application uses, and may outlast the progress deadline.
+    fn any_policy(&mut self, refusal: Refusal) -> Act {
+        let app = self.app;
+        let kinds = [
+            Some(app.kind()),
+            Some(app.kind()),
+            Some(Kind::CONTROLLER_REVISION),
+            app.routing.has_services().then_some(Kind::SERVICE),
+            app.routing.has_route().then_some(ROUTE),
+            (app.routing == Routing::UsersRoute).then_some(HTTP_ROUTE),
+            app.has_config.then(|| app.config_kind()),
+            app.has_autoscaler.then(|| app.autoscaler_kind()),
+            app.has_jobs.then_some(Kind::JOB),
+        ];
+        let kinds = Vec::from_iter(kinds.into_iter().flatten());
+        let span = Duration::from_secs(self.rng.u64(10..=240));
+        Act::SetPolicy(refusal, kinds[self.rng.usize(..kinds.len())], span)
+    }
+
     fn release(&mut self) -> Act {
         if self.app.has_config && self.rng.u8(..3) == 0 {
-            Act::Configure(any_name(&mut self.rng, &mut self.configs, 'c'))
+            Act::Configure(any_name(&mut self.rng, &mut self.configs, 'c', &Defect::GENERAL))
         } else {
             Act::SetImage(self.image())
         }
     }
 
     fn image(&mut self) -> String {
-        any_name(&mut self.rng, &mut self.images, 'v')
+        let mut defects = Defect::GENERAL.to_vec();
+        // Few applications have Jobs.
+        if self.app.has_jobs {
+            defects.extend([Defect::FailsJob; 3]);
+        }
+        // A group cannot keep its promise if a member's promotion is denied after the commit.
+        if self.app.routing != Routing::InPlace && self.app.group_fixture.is_none() {
+            defects.push(Defect::Denied);
+        }
+        any_name(&mut self.rng, &mut self.images, 'v', &defects)
     }
 }
 
-/// A new name, perhaps with a defect, or else one that has been `used`.
-fn any_name(rng: &mut Rng, used: &mut Vec<String>, prefix: char) -> String {
+/// A new name, perhaps with one of `defects`, or else one that has been `used`.
+fn any_name(rng: &mut Rng, used: &mut Vec<String>, prefix: char, defects: &[Defect]) -> String {
     if used.len() > 1 && rng.u8(..3) == 0 {
         return used[rng.usize(..used.len() - 1)].clone();
     }
     let name = format!("{prefix}{}", used.len() + 1);
-    let name = Defect::ALL
-        .get(rng.usize(..9))
+    let name = defects
+        .get(rng.usize(..defects.len() * 2 + 1))
         .map_or(name.clone(), |defect| defect.append_to(&name));
     used.push(name.clone());
     name

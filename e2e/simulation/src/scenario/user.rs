@@ -3,18 +3,22 @@
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use serin_api::{Kind, apply_patch, crd, hold::Marks, merge_patch};
+use serin_api::{Action, Kind, REQUEST, apply_patch, crd, merge_patch, without_nulls};
 use serin_promises::Side;
 use serin_runtime::Call;
+use tokio::time::Instant;
 
-use super::{App, FIRST_CONFIG, FIRST_IMAGE};
+use super::{App, FIRST_CONFIG, FIRST_IMAGE, Routing};
 use crate::{
-    checks::stage_name,
+    checks::{applies, stage_name},
     model::{
-        admission::admit,
+        admission::Admission,
+        jobs::JOBS,
         objects::{
-            CANARY_SERVICE, CONFIG_NAME, FREEZE, POOL, PRIMARY, ROLLOUT, ROUTE, WEB, address_of, deletion, items,
+            CANARY_SERVICE, CONFIG_NAME, FREEZE, HTTP_ROUTE, POOL, PRIMARY, ROLLOUT, ROUTE, WEB, address_of, deletion,
+            items, text,
         },
+        policies::Refusal,
     },
     world::{World, Writer},
 };
@@ -46,6 +50,8 @@ pub(crate) enum Act {
     EditRoute(u32),
     /// Points the main Service at the target, as applying the user's own manifest does.
     ResetSelector,
+    /// Applies the user's own Service, route and autoscaler again, the last with this maximum.
+    ApplyOthers(u32),
     DeleteHistory,
     DeleteCanary,
     DeleteCanaryInForeground,
@@ -57,8 +63,14 @@ pub(crate) enum Act {
     CreateRollout,
     Freeze,
     Unfreeze,
-    /// Asks for something by annotation, about the revision that the status names. Only scripted tests do this.
-    Request(&'static str),
+    /// Asks for something by annotation, about the revision that the status names.
+    Request(Action),
+    /// Relabels the Canary for the other shard.
+    MoveShard,
+    /// The operator's calls about this kind are refused for so long.
+    SetPolicy(Refusal, Kind, Duration),
+    /// The API server cannot reach the webhook for so long.
+    CutOffWebhook(Duration),
     /// Delays one kind's watch events for so long. This and the acts below inject a fault at an exact point in a script.
     DelayWatch(Kind, Duration),
     /// The next list of this kind hangs for so long.
@@ -67,8 +79,10 @@ pub(crate) enum Act {
     BreakChecks,
     /// Merges this JSON into the state in the Canary's status.
     EditState(&'static str),
-    /// Crashes the operator, and restarts it after so long.
+    /// Crashes the process that is in charge, and restarts it after so long.
     Crash(Duration),
+    /// Freezes that process for so long.
+    FreezeProcess(Duration),
     /// Lets so many more writes through, and crashes the operator for this long after the next one.
     CrashAfter(u32, Duration),
     /// The next call with this verb and kind fails, and takes effect this much later.
@@ -89,7 +103,14 @@ impl World {
             self.create(Kind::SERVICE, WEB, app.service());
         }
         if app.has_autoscaler {
-            self.create(Kind::HPA, WEB, app.autoscaler());
+            self.create(app.autoscaler_kind(), WEB, app.autoscaler());
+        }
+        if app.routing == Routing::UsersRoute {
+            self.create(HTTP_ROUTE, WEB, app.http_route());
+        }
+        if app.has_jobs {
+            JOBS.iter()
+                .for_each(|name| self.create(Kind::CRON_JOB, name, app.cron_job(name)));
         }
         if app.group_fixture.is_some() {
             self.install_neighbours();
@@ -97,6 +118,7 @@ impl World {
     }
 
     pub fn act(&mut self, act: &Act) {
+        let in_charge = self.process_in_charge().unwrap_or(0);
         match act {
             Act::SetImage(image) => self.patch(
                 self.app.kind(),
@@ -120,7 +142,7 @@ impl World {
             Act::MendSpec => self.edit_spec(|app| app.is_invalid = false),
             Act::Suspend => self.edit_spec(|app| app.is_suspended = true),
             Act::Resume => self.edit_spec(|app| app.is_suspended = false),
-            Act::DeletePrimary => self.delete(Kind::DEPLOYMENT, PRIMARY),
+            Act::DeletePrimary => self.delete(self.app.kind(), PRIMARY),
             Act::DeleteTarget => self.delete(self.app.kind(), WEB),
             Act::DeleteService(name) => self.delete(Kind::SERVICE, name),
             Act::DeleteRoute => self.delete(ROUTE, WEB),
@@ -140,6 +162,14 @@ impl World {
                 WEB,
                 json!({"spec": {"selector": {"app": WEB, POOL: null}}}),
             ),
+            Act::ApplyOthers(max_replicas) => {
+                self.app.max_replicas = *max_replicas;
+                if self.app.has_service {
+                    self.act(&Act::ResetSelector);
+                }
+                self.patch(HTTP_ROUTE, WEB, self.app.http_route());
+                self.patch(self.app.autoscaler_kind(), WEB, self.app.autoscaler());
+            }
             Act::DeleteHistory => {
                 let names = Vec::from_iter(self.storage.history().map(|(name, _)| name.clone()));
                 names
@@ -148,28 +178,33 @@ impl World {
             }
             Act::DeleteCanary => self.delete(crd::CANARY, WEB),
             Act::DeleteCanaryInForeground => self.delete_canary_in_foreground(),
-            Act::CreateCanary => self.create(crd::CANARY, WEB, json!({"spec": self.app.canary_spec()})),
+            Act::CreateCanary => {
+                let canary = json!({"metadata": {"labels": self.app.canary_labels()}, "spec": self.app.canary_spec()});
+                self.create(crd::CANARY, WEB, without_nulls(&canary));
+            }
             Act::Evict(_, index) if self.app.kind() == Kind::STATEFUL_SET => self.evict_stateful_set_pod(*index),
             Act::Evict(side, pods) => self.evict(*side, *pods),
             Act::Sync(images) => self.sync(images),
             Act::DeleteRollout => self.delete(crd::ROLLOUT, ROLLOUT),
             Act::CreateRollout => self.create_rollout(),
-            Act::Request(action) => {
-                let revision = self
-                    .storage
-                    .canary()
-                    .and_then(|canary| canary["status"]["lastAppliedSpec"].as_str());
-                let request = format!("{action} {}", revision.unwrap_or_default());
+            Act::Request(action) => self.request(*action),
+            Act::MoveShard => {
+                self.app.is_in_second_shard = !self.app.is_in_second_shard;
                 self.patch(
                     crd::CANARY,
                     WEB,
-                    json!({"metadata": {"annotations": {"serin.dev/request": request}}}),
+                    json!({"metadata": {"labels": self.app.canary_labels()}}),
                 );
+            }
+            Act::SetPolicy(refusal, kind, span) => self.refuse(*refusal, *kind, *span),
+            Act::CutOffWebhook(span) => {
+                self.webhook_down_until = self.webhook_down_until.max(Instant::now() + *span);
+                self.last_activity = self.last_activity.max(self.webhook_down_until);
             }
             Act::Freeze => self.create(crd::FREEZE, FREEZE, json!({"spec": {}})),
             Act::Unfreeze => self.delete(crd::FREEZE, FREEZE),
             Act::CrashAfter(writes, downtime) => self.network.crash_after = Some((*writes, *downtime)),
-            Act::DelayWatch(kind, span) => self.delay_watch(*kind, *span),
+            Act::DelayWatch(kind, span) => self.delay_watch(in_charge, *kind, *span),
             Act::HangList(kind, span) => self.network.hung_list = Some((*kind, *span)),
             Act::EditState(patch) => {
                 let Some(mut canary) = self.storage.canary().cloned() else {
@@ -180,10 +215,23 @@ impl World {
                 self.call_or_panic(Writer::User, Call::PutStatus(address_of(crd::CANARY, WEB), canary));
             }
             Act::BreakChecks => self.hook_servers.are_checks_broken = true,
-            Act::Crash(downtime) => self.crash(*downtime),
+            Act::Crash(downtime) => self.crash(in_charge, *downtime),
+            Act::FreezeProcess(span) => self.freeze(in_charge, *span),
             Act::DelayCall(verb, kind, span) => self.network.delayed_call = Some((verb, *kind, *span)),
             Act::Refuse(kind, span) => self.network.refused = Some((*kind, self.note_activity_for(*span))),
         }
+    }
+
+    pub(super) fn request(&mut self, action: Action) {
+        let Some(canary) = self.storage.canary() else { return };
+        let revision = text(&canary["status"]["lastAppliedSpec"]);
+        // The last word makes each text a new one.
+        let request = format!("{} {revision} #{}", action.as_str(), self.storage.version());
+        self.patch(
+            crd::CANARY,
+            WEB,
+            json!({"metadata": {"annotations": {REQUEST: request}}}),
+        );
     }
 
     fn edit_spec(&mut self, edit: impl FnOnce(&mut App)) {
@@ -213,18 +261,26 @@ impl World {
     }
 
     pub(super) fn patch(&mut self, kind: Kind, name: &str, patch: Value) {
-        let Some(old) = self.storage.get(kind, name) else {
+        let Some(old) = self.storage.get(kind, name).cloned() else {
             return;
         };
-        let mut new = Value::clone(old);
-        apply_patch(&mut new, patch.clone());
-        let patch = if Marks::of(old).is_labelled && self.app.holds_edits() && kind != Kind::HPA {
-            let admitted = admit(kind, old, &new, self.now()).expect("no user here makes an edit that is refused");
-            merge_patch(old, &admitted).unwrap_or(json!({}))
-        } else {
-            patch
+        let mut new = Value::clone(&old);
+        apply_patch(&mut new, patch);
+        let admission = self.admit(kind, &old, &mut new);
+        let Some(patch) = merge_patch(&old, &new).filter(|_| admission != Admission::Refused) else {
+            return;
         };
+        if admission == Admission::Unreviewed && kind == self.app.kind() && self.app.webhook_fails_open {
+            self.safety.expect_unheld_edit();
+        }
+        let before = self.safety.last().clone();
         self.call_or_panic(Writer::User, Call::Patch(address_of(kind, name), patch));
+        if name == WEB
+            && admission != Admission::Unreviewed
+            && let Err(breach) = applies::check(self, kind, &old, &before)
+        {
+            self.fail(breach);
+        }
     }
 
     fn delete(&mut self, kind: Kind, name: &str) {

@@ -12,10 +12,24 @@ pub(crate) enum Defect {
     NeverReadyAsPrimary,
     /// The rollback hook asks to roll it back.
     Vetoed,
+    /// The Job that runs before the first step fails.
+    FailsJob,
+    /// Admission does not let a primary have this image.
+    Denied,
 }
 
 impl Defect {
-    pub const ALL: [Self; 4] = [
+    pub const ALL: [Self; 6] = [
+        Self::FailsChecks,
+        Self::NeverReady,
+        Self::NeverReadyAsPrimary,
+        Self::Vetoed,
+        Self::FailsJob,
+        Self::Denied,
+    ];
+
+    /// Those that any image or config can have.
+    pub const GENERAL: [Self; 4] = [
         Self::FailsChecks,
         Self::NeverReady,
         Self::NeverReadyAsPrimary,

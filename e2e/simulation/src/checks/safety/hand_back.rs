@@ -8,7 +8,7 @@ use serin_promises::Side;
 use crate::{
     checks::{CheckResult, require, stage_name},
     model::{
-        objects::{CONFIG_NAME, WEB, count},
+        objects::{CONFIG_NAME, Counts, WEB},
         storage::{Change, Storage},
     },
     scenario::Version,
@@ -28,7 +28,8 @@ impl HandBack {
             return Ok(());
         };
         let version = Version::of(&target["spec"]["template"], storage);
-        let is_target = change.name == WEB && [Kind::DEPLOYMENT, Kind::STATEFUL_SET].contains(&change.kind);
+        let is_target =
+            change.name == WEB && [Kind::DEPLOYMENT, Kind::DAEMON_SET, Kind::STATEFUL_SET].contains(&change.kind);
         if by == Writer::User && (is_target || change.name == CONFIG_NAME || change.kind == Kind::CONTROLLER_REVISION) {
             self.failed = None;
         }
@@ -51,10 +52,8 @@ impl HandBack {
                 Some(set.current),
             ),
             None => {
-                let primary = storage
-                    .workload(Side::Stable)
-                    .filter(|it| count(&it["status"]["availableReplicas"]) > 0);
-                let starts = count(&before["spec"]["replicas"]) == 0 && count(&target["spec"]["replicas"]) > 0;
+                let primary = storage.workload(Side::Stable).filter(|it| Counts::of(it).serving > 0);
+                let starts = Counts::of(before).wanted == 0 && Counts::of(target).wanted > 0;
                 (
                     starts,
                     primary.and_then(|primary| Version::of(&primary["spec"]["template"], storage)),

@@ -2,20 +2,19 @@
 
 use std::time::Duration;
 
-use serin_api::{Kind, crd};
+use serin_api::{Action, Kind, crd};
 
-use super::{
-    faults::FaultSchedule,
+use super::{NOW, run_script};
+use crate::{
     model::objects::ROUTE,
-    run::{Report, run},
+    run::Report,
     scenario::{
         Act::{self, *},
-        App, Defect, GroupFixture, Routing, Scenario,
+        App, Defect, GroupFixture, Routing,
         Trigger::{self, *},
     },
 };
 
-const NOW: Trigger = After(Duration::ZERO);
 const SECOND: Duration = Duration::from_secs(1);
 
 /// Far longer than the monitor allows.
@@ -45,18 +44,6 @@ fn app() -> App {
     }
 }
 
-fn run_script(app: App, script: Vec<(Trigger, Act)>) -> Report {
-    run(
-        &Scenario {
-            seed: 0,
-            app,
-            script,
-            fault_schedule: FaultSchedule::default(),
-        },
-        true,
-    )
-}
-
 /// Restarts the operator once `image` has traffic, and hangs its list of `kind`.
 fn restart_in_a_release(image: String, kind: Kind) -> Vec<(Trigger, Act)> {
     vec![
@@ -75,7 +62,7 @@ fn assert_timed(report: &Report, reason: &str) {
 #[test]
 fn a_failing_canary_is_rolled_back_after_a_restart_whichever_list_hangs() {
     for kind in LISTED {
-        let report = run_script(app(), restart_in_a_release(Defect::FailsChecks.append_to("v2"), kind));
+        let report = run_script(app(), &restart_in_a_release(Defect::FailsChecks.append_to("v2"), kind));
         assert_timed(&report, "FailingChecks");
         assert_timed(&report, "Decided");
     }
@@ -86,14 +73,14 @@ fn an_abort_is_carried_out_after_a_restart_whichever_list_hangs() {
     let split_by_pods = [Kind::DEPLOYMENT, Kind::SECRET].map(|kind| (app().by_pods(Routing::Endpoints), kind));
     for (app, kind) in LISTED.map(|kind| (app(), kind)).into_iter().chain(split_by_pods) {
         let mut script = restart_in_a_release("v2".into(), kind);
-        script.push((After(5 * SECOND), Request("abort")));
-        assert_timed(&run_script(app, script), "Abort");
+        script.push((After(5 * SECOND), Request(Action::Abort)));
+        assert_timed(&run_script(app, &script), "Abort");
     }
 }
 
 #[test]
 fn checks_that_panic_count_as_failed() {
-    let report = run_script(App::PLAIN, vec![(Rest, BreakChecks), (NOW, SetImage("v2".into()))]);
+    let report = run_script(App::PLAIN, &[(Rest, BreakChecks), (NOW, SetImage("v2".into()))]);
     assert_eq!(report.breach.as_deref(), Some("a task panicked"));
     assert!(report.coverage.has("rollbacks", "Checks"), "\n{}", report.trace);
 }
@@ -106,11 +93,11 @@ fn a_stored_time_in_the_future_does_not_keep_a_failing_canary_from_its_checks() 
         r#"{"stage": {"run": {"warmAt": "2999-01-01T00:00:00Z"}}}"#,
     ];
     for edit in edits {
-        let script = vec![
+        let script = [
             (Rest, SetImage(Defect::FailsChecks.append_to("v2"))),
             (Stage("Analysing", 8 * SECOND), EditState(edit)),
         ];
-        let report = run_script(App::PLAIN, script);
+        let report = run_script(App::PLAIN, &script);
         assert!(
             report.breach.is_none() && report.coverage.has("rollbacks", "Checks"),
             "\n{}",
@@ -135,7 +122,7 @@ fn a_group_rolls_back_although_a_member_with_nothing_to_release_waits_for_a_list
             group_fixture,
             ..App::PLAIN
         },
-        script,
+        &script,
     );
     let seconds_at = |text: &str| {
         let line = report.trace.lines().find(|line| line.contains(text)).expect(text);

@@ -1,12 +1,12 @@
-//! Races and bugs, each as the shortest scenario that shows it. Unlike a seed, a script still means the same after the
-//! random choices have changed.
+//! Races and bugs, each as the shortest scenario that shows it.
 
 use std::time::Duration;
 
 use serin_api::{Kind, crd};
 use serin_promises::Side;
 
-use super::{
+use super::{NOW, assert_no_breach, seconds};
+use crate::{
     faults::{Fault, FaultSchedule},
     model::objects::ROUTE,
     run::run,
@@ -17,19 +17,8 @@ use super::{
     },
 };
 
-const NOW: Trigger = After(Duration::ZERO);
-
-const fn seconds(seconds: u64) -> Duration {
-    Duration::from_secs(seconds)
-}
-
 fn image(name: &str) -> Act {
     SetImage(name.to_owned())
-}
-
-#[track_caller]
-fn assert_no_breach(app: App, script: &[(Trigger, Act)]) {
-    assert_no_breach_with_faults(FaultSchedule::default(), app, script);
 }
 
 #[track_caller]
@@ -454,17 +443,9 @@ fn a_pod_that_worked_beside_a_primary_of_one_is_counted_once_that_has_grown() {
     }
     .by_pods(Routing::Endpoints);
     // While the Service leads elsewhere, the primary's autoscaler sees no load.
-    let script = vec![(Rest, Crash(seconds(240))), (NOW, ResetSelector), (NOW, image("v2"))];
-    let report = run(
-        &Scenario {
-            seed: 0,
-            app: App { replicas: 3, ..app },
-            script,
-            fault_schedule: FaultSchedule::default(),
-        },
-        true,
-    );
-    assert!(report.breach.is_none() && report.excuses.is_empty(), "{}", report.trace);
+    let script = [(Rest, Crash(seconds(240))), (NOW, ResetSelector), (NOW, image("v2"))];
+    let report = assert_no_breach(App { replicas: 3, ..app }, &script);
+    assert!(report.excuses.is_empty(), "{}", report.trace);
 }
 
 #[test]

@@ -2,20 +2,19 @@
 
 use std::time::Duration;
 
-use serin_api::crd;
+use serin_api::{Action, crd};
 use serin_promises::Side;
 
-use super::{
+use super::{NOW, assert_no_breach};
+use crate::{
     faults::FaultSchedule,
-    run::{Report, run},
+    run::run,
     scenario::{
         Act::{self, *},
         App, Defect, GroupFixture, Routing, Scenario,
-        Trigger::{self, *},
+        Trigger::*,
     },
 };
-
-const NOW: Trigger = After(Duration::ZERO);
 
 /// `api` and then `web`, under a cap that is smaller than the two.
 const APP: App = App {
@@ -34,24 +33,9 @@ fn sync(api: &str, web: &str) -> Act {
     Sync(vec![("api", api.to_owned()), ("web", web.to_owned())])
 }
 
-#[track_caller]
-fn run_without_breach(script: &[(Trigger, Act)]) -> Report {
-    let report = run(
-        &Scenario {
-            seed: 0,
-            app: APP,
-            script: script.to_vec(),
-            fault_schedule: FaultSchedule::default(),
-        },
-        true,
-    );
-    assert!(report.breach.is_none(), "\n{}", report.trace);
-    report
-}
-
 fn assert_ending_after_a_crash_at_any_write(web: &str, ending: &str) {
     let crashes = (0..).take_while(|writes| {
-        let report = run_without_breach(&[(Rest, CrashAfter(*writes, DOWNTIME)), (Rest, sync("v2", web))]);
+        let report = assert_no_breach(APP, &[(Rest, CrashAfter(*writes, DOWNTIME)), (Rest, sync("v2", web))]);
         assert!(
             report.coverage.has("endings of a Rollout", ending),
             "after write {writes}:\n{}",
@@ -83,7 +67,7 @@ fn a_member_that_votes_to_abort_after_a_commit_that_it_has_yet_to_see_is_still_p
     let mut script = vec![(Rest, sync("v2", "v2"))];
     script.extend([Passed(Duration::ZERO), NOW].into_iter().zip(hide_commit));
     script.push((After(Duration::from_millis(100)), SetImage("v3".into())));
-    let report = run_without_breach(&script);
+    let report = assert_no_breach(APP, &script);
     assert!(
         report.coverage.has("members", "objected after they had passed"),
         "{}",
@@ -94,10 +78,13 @@ fn a_member_that_votes_to_abort_after_a_commit_that_it_has_yet_to_see_is_still_p
 #[test]
 fn a_rollout_that_is_deleted_at_any_point_strands_no_member() {
     for writes in 0..24 {
-        let report = run_without_breach(&[
-            (Rest, sync("v2", "v2")),
-            (Progress(writes, Duration::ZERO), DeleteRollout),
-        ]);
+        let report = assert_no_breach(
+            APP,
+            &[
+                (Rest, sync("v2", "v2")),
+                (Progress(writes, Duration::ZERO), DeleteRollout),
+            ],
+        );
         assert!(
             report
                 .trace
@@ -184,7 +171,7 @@ fn promote_excuses_a_stateful_set_with_a_pod_down_from_showing_a_new_one() {
         // Long enough for the status to show the eviction, and too short for the pod to be back.
         (Stage("Starting", Duration::ZERO), Crash(Duration::from_secs(5))),
         (NOW, Evict(Side::Stable, 1)),
-        (NOW, Request("promote")),
+        (NOW, Request(Action::Promote)),
     ];
     // How soon the pod is back differs from seed to seed.
     let was_forced = [0, 1, 2, 3, 4, 5].map(|seed| {

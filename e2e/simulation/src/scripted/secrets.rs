@@ -2,14 +2,11 @@
 
 use std::time::Duration;
 
-use super::{
-    faults::FaultSchedule,
-    run::run,
-    scenario::{
-        Act::{self, *},
-        App, DEADLINE, Defect, Routing, Scenario,
-        Trigger::{self, *},
-    },
+use super::assert_no_breach;
+use crate::scenario::{
+    Act::{self, *},
+    App, DEADLINE, Defect, Routing,
+    Trigger::{self, *},
 };
 
 const APP: App = App {
@@ -21,16 +18,7 @@ const APP: App = App {
 /// Runs `script`, and requires that the primary's pods end up ready with `image` and `content`. Returns the trace.
 #[track_caller]
 fn assert_primary_ends_with(app: &App, script: &[(Trigger, Act)], image: &str, content: &str) -> String {
-    let report = run(
-        &Scenario {
-            seed: 0,
-            app: app.clone(),
-            script: script.to_vec(),
-            fault_schedule: FaultSchedule::default(),
-        },
-        true,
-    );
-    assert!(report.breach.is_none(), "\n{}", report.trace);
+    let report = assert_no_breach(app.clone(), script);
     let served = format!("SERVED {:?}", vec![(image, content); app.replicas as usize]);
     let last = report.trace.lines().rfind(|line| line.contains("SERVED"));
     assert!(last.is_some_and(|line| line.ends_with(&served)), "\n{}", report.trace);
@@ -106,7 +94,7 @@ fn a_secret_that_fails_with_its_template_or_starts_no_pod_does_not_stay_on_the_p
 fn a_restart_reads_a_secret_only_if_it_has_changed() {
     let crash = (Rest, Crash(Duration::from_secs(5)));
     let is_read_after_restart = |trace: String| {
-        let (_, after) = trace.split_once("the operator starts again").unwrap();
+        let (_, after) = trace.split_once("starts again").unwrap();
         after.contains("Operator reads Secret")
     };
     let trace = assert_primary_ends_with(&APP, std::slice::from_ref(&crash), "v1", "c1");
