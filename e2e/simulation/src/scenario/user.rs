@@ -125,7 +125,12 @@ impl World {
                 WEB,
                 json!({"spec": {"template": self.app.template(image)}}),
             ),
-            Act::Apply(image) => self.apply(self.app.kind(), WEB, self.app.workload(image)),
+            Act::Apply(image) => {
+                let mut workload = self.app.workload(image);
+                // It drops the selector that keeps a DaemonSet off, as `kubectl replace` does.
+                workload["spec"]["template"]["spec"]["nodeSelector"] = Value::Null;
+                self.apply(self.app.kind(), WEB, workload);
+            }
             Act::Scale(replicas) => self.patch(Kind::STATEFUL_SET, WEB, json!({"spec": {"replicas": replicas}})),
             Act::Configure(content) => self.apply(
                 self.app.config_kind(),
@@ -251,7 +256,7 @@ impl World {
 
     fn apply(&mut self, kind: Kind, name: &str, object: Value) {
         self.patch(kind, name, object.clone());
-        self.create(kind, name, object);
+        self.create(kind, name, without_nulls(&object));
     }
 
     pub(super) fn create(&mut self, kind: Kind, name: &str, object: Value) {

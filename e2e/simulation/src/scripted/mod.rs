@@ -1,6 +1,7 @@
 //! Hard cases, each written out as a script. Unlike a seed, a script still means the same after the random choices have
 //! changed.
 
+mod applies;
 mod groups;
 mod processes;
 mod regressions;
