@@ -5,22 +5,26 @@ mod history;
 mod holds;
 mod orphans;
 mod ownership;
+mod partition;
 mod preconditions;
 mod primary;
 mod protections;
 mod revert;
 mod rotation;
 mod scalers;
-mod stateful_set;
+
 mod target;
 mod traffic;
 
+use std::sync::OnceLock;
+
 use serde_json::Value;
+use serin_api::PerSide;
 use serin_release::{Decision, DesiredState, Part, PlannedWrite};
 use serin_runtime::{ApiError, Call, ErrorClass};
 use serin_traffic::Object;
 
-pub(super) use self::{orphans::lift_holds_of_deleted_canary, stateful_set::hand_back_former_stateful_set};
+pub(super) use self::orphans::{hand_back_former_target, lift_holds_of_deleted_canary};
 use super::{
     Reconciler,
     canary::Canary,
@@ -41,6 +45,7 @@ pub(super) async fn run(
     let earlier_error = local.write_tracker.write_error().cloned();
     let earlier_denial = local.write_tracker.denial();
     let mut earlier = EarlierWrites::default();
+    let fenced = PerSide::default();
     for planned in &decision.writes {
         let ctx = WriteContext {
             reconciler,
@@ -48,6 +53,7 @@ pub(super) async fn run(
             snapshot,
             desired: &decision.desired,
             planned,
+            fenced: &fenced,
         };
         let earlier = &mut earlier;
         Writer { ctx, local, earlier }.write().await;
@@ -81,6 +87,8 @@ struct WriteContext<'a> {
     snapshot: &'a Snapshot,
     desired: &'a DesiredState,
     planned: &'a PlannedWrite,
+    /// Set once this reconciliation has fenced a side. A second fence would meet the version that the first has made.
+    fenced: &'a PerSide<OnceLock<()>>,
 }
 
 /// What the earlier writes of this reconciliation have come to.
@@ -116,7 +124,7 @@ impl Writer<'_> {
             Part::ConfigCopies => self.recreate_deleted_copies().await,
             Part::Primary(change) => self.primary(change).await,
             Part::Undo => self.undo().await,
-            Part::Partition => self.stateful_set().await,
+            Part::Partition => self.partition().await,
             Part::Holds => self.holds(self.ctx.to_hold()).await,
             Part::NoHolds => self.holds(Vec::new()).await,
             Part::Revert => self.revert().await,

@@ -6,10 +6,13 @@ pub(super) mod candidate;
 mod hand_back;
 mod promote;
 mod rest;
+mod split;
 pub(super) mod stable;
 mod with_primary;
 mod withdraw;
 mod writes;
+
+use serin_api::Split;
 
 pub(super) use self::with_primary::WithPrimary;
 use super::traits::{Promotion, RestoredSides, Strategy};
@@ -62,6 +65,14 @@ impl<T: WithPrimary> Strategy for T {
 
     fn terminate(&self, draft: &mut Draft) -> Result<(), Waiting> {
         hand_back::terminate(draft)
+    }
+
+    fn writable_split(&self, draft: &Draft) -> Option<Split> {
+        split::writable(self, draft)
+    }
+
+    fn record_stops(&self, draft: &mut Draft) {
+        writes::record_stops(self, draft);
     }
 
     fn writes(&self, draft: &Draft) -> Vec<PlannedWrite> {
