@@ -110,6 +110,10 @@ fn run_once(scenario: &Scenario, without_faults: Vec<FinalState>, traced: bool) 
             Err(breach) => world.fail(breach),
             Ok(()) => {}
         }
+        // Most are deleted after all, by the garbage collector or the finalizer, and only the rest break a promise.
+        if rest::has_late_create(&world) {
+            world.excuse(Excuse::LateCreate);
+        }
         let coverage = std::mem::take(&mut world.coverage);
         (
             Report {

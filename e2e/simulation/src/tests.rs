@@ -3,6 +3,7 @@
 use std::{env, process::Command, time::Instant};
 
 use super::{
+    coverage::Coverage,
     faults::Fault,
     run::{run, writes},
     scenario::Scenario,
@@ -11,7 +12,9 @@ use super::{
 
 const SEEDS: &str = "SERIN_SEEDS";
 
-/// What must occur in the first 100 seeds, beside every fault: each category, with the names that are counted in it.
+const MOST_QUICK_SEEDS: u64 = 250;
+
+/// What must occur in the quick set, beside every fault: each category, with the names that are counted in it.
 const COVERED: &[(&str, &str)] = &[
     (
         "applications",
@@ -61,15 +64,24 @@ const COVERED: &[(&str, &str)] = &[
 
 #[test]
 fn every_promise_holds_under_every_fault_for_the_first_seeds() {
-    let findings = search(0..100, |_| true);
-    println!("{findings}");
+    let (mut coverage, mut next) = (search(0..100, |_| true).coverage, 100);
+    // Whether a seed meets a rare outcome changes with the operator's calls, so a few more may be needed.
+    while !missed_by(&coverage).is_empty() && next < MOST_QUICK_SEEDS {
+        coverage.add(search(next..next + 10, |_| true).coverage);
+        next += 10;
+    }
+    println!("{coverage}in {next} seeds");
+    assert_eq!(missed_by(&coverage), [""; 0], "these never occurred");
+}
+
+fn missed_by(coverage: &Coverage) -> Vec<String> {
     let faults = Fault::ALL.map(|fault| format!("{fault:?}")).join(" ");
     let mut missed = Vec::new();
     for (category, names) in COVERED.iter().copied().chain([("faults", &*faults)]) {
-        let absent = names.split(' ').filter(|name| !findings.coverage.has(category, name));
+        let absent = names.split(' ').filter(|name| !coverage.has(category, name));
         missed.extend(absent.map(|name| format!("{category}: {name}")));
     }
-    assert!(missed.is_empty(), "these never occurred: {missed:#?}");
+    missed
 }
 
 /// `SERIN_SEEDS` is a range such as `0..1000`, or one seed, whose trace is then printed. `SERIN_ROUTINGS`, such

@@ -23,8 +23,6 @@ pub(crate) fn check(world: &World, kind: Kind, old: &Value, before: &TrafficAndP
     let now = world.safety.last();
     let broken = |what: &'static str| move || format!("an apply of the {} {what} (P9)", kind.name);
     match kind {
-        // serin holds only a Service that the user made.
-        Kind::SERVICE if !is_users_service(world, old) => Ok(()),
         Kind::SERVICE => require(
             (now.service, now.pool) == (before.service, before.pool) || is_initializing(canary),
             broken("pointed it elsewhere"),
@@ -62,10 +60,6 @@ pub(super) fn autoscalers_have_users_bounds(world: &World) -> CheckResult {
         })?;
     }
     Ok(())
-}
-
-fn is_users_service(world: &World, service: &Value) -> bool {
-    world.app.has_service && service["metadata"]["uid"] == format!("services-{WEB}-1")
 }
 
 /// An earlier Canary may have left the Service pointing at its primary, and its user may mend that.

@@ -90,6 +90,12 @@ pub(crate) fn has_lost_the_promoted_template(world: &World) -> bool {
     is_reported && world.storage.get(Kind::CONTROLLER_REVISION, &entry).is_none()
 }
 
+/// Whether an object is left whose creation landed after its Canary's deletion.
+pub(crate) fn has_late_create(world: &World) -> bool {
+    let is_late = |object: &Value| world.network.late_creates.contains(&object["metadata"]["uid"]);
+    world.storage.canary().is_none() && world.storage.all().any(|(.., object)| is_late(object))
+}
+
 pub(crate) fn blocked_by(canary: &Value) -> Option<&str> {
     let conditions = items(&canary["status"]["conditions"]);
     conditions

@@ -11,7 +11,6 @@ use tokio::time::{Instant, sleep, sleep_until};
 use super::Fault::{self, *};
 use crate::{
     checks::writers,
-    excuses::Excuse,
     model::{
         objects::{Counts, HTTP_ROUTE, ROUTE, belongs_to_web},
         storage::Change,
@@ -263,14 +262,11 @@ impl World {
     }
 
     fn execute_late(&mut self, process: usize, call: Call, read_versions: &ObjectVersions) {
-        let is_late_create = matches!(&call, Call::Create(address, _) if belongs_to_web(&address.name.name))
-            && is_part_of_reconciliation(call.kind())
-            && self.storage.is_canary_deleted();
+        let is_late_create = matches!(call, Call::Create(..)) && self.storage.is_canary_deleted();
         if let Ok(object) = self.execute(process, call, read_versions)
             && is_late_create
         {
             self.network.late_creates.push(object["metadata"]["uid"].clone());
-            self.excuse(Excuse::LateCreate);
         }
     }
 

@@ -262,7 +262,10 @@ impl ScriptBuilder<'_> {
 
     fn image(&mut self) -> String {
         let mut defects = Defect::GENERAL.to_vec();
-        // Few applications have Jobs.
+        // Only some applications have the hook or the Job that finds these.
+        if self.app.has_hooks {
+            defects.extend([Defect::Vetoed; 2]);
+        }
         if self.app.has_jobs {
             defects.extend([Defect::FailsJob; 3]);
         }

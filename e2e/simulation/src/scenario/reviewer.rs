@@ -6,6 +6,7 @@ use serin_api::{Action, crd};
 use serin_release::WaitReason;
 use tokio::time::sleep;
 
+use super::Act;
 use crate::{
     checks::{requests, rest, stored_state},
     world::{SharedWorld, World},
@@ -22,7 +23,7 @@ pub(crate) async fn approve_when_asked(world: SharedWorld) {
         while changes.try_recv().is_ok() {}
         let mut world = world.lock();
         if is_asked(&world) {
-            world.request(Action::Approve);
+            world.act(&Act::Request(Action::Approve));
         }
     }
 }

@@ -65,6 +65,8 @@ pub(crate) enum Act {
     Unfreeze,
     /// Asks for something by annotation, about the revision that the status names.
     Request(Action),
+    /// The same about the promoted revision, as by someone who has not seen that a newer one is under way.
+    OutdatedRequest(Action),
     /// Relabels the Canary for the other shard.
     MoveShard,
     /// The operator's calls about this kind are refused for so long.
@@ -192,7 +194,8 @@ impl World {
             Act::Sync(images) => self.sync(images),
             Act::DeleteRollout => self.delete(crd::ROLLOUT, ROLLOUT),
             Act::CreateRollout => self.create_rollout(),
-            Act::Request(action) => self.request(*action),
+            Act::Request(action) => self.request(*action, "lastAppliedSpec"),
+            Act::OutdatedRequest(action) => self.request(*action, "lastPromotedSpec"),
             Act::MoveShard => {
                 self.app.is_in_second_shard = !self.app.is_in_second_shard;
                 self.patch(
@@ -227,9 +230,10 @@ impl World {
         }
     }
 
-    pub(super) fn request(&mut self, action: Action) {
+    /// Asks for `action` on the revision in this `field` of the status.
+    fn request(&mut self, action: Action, field: &str) {
         let Some(canary) = self.storage.canary() else { return };
-        let revision = text(&canary["status"]["lastAppliedSpec"]);
+        let revision = text(&canary["status"][field]);
         // The last word makes each text a new one.
         let request = format!("{} {revision} #{}", action.as_str(), self.storage.version());
         self.patch(

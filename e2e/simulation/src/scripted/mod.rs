@@ -5,6 +5,7 @@ mod applies;
 mod groups;
 mod processes;
 mod regressions;
+mod requests;
 mod rollbacks;
 mod secrets;
 

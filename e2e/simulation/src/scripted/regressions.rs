@@ -554,3 +554,19 @@ fn a_hand_back_after_a_failure_or_in_a_release_serves_the_promoted_version_in_ev
         }
     }
 }
+
+#[test]
+fn a_hand_back_gives_a_stateful_set_its_template_back_only_behind_a_raised_partition() {
+    let app = App {
+        replicas: 3,
+        reverts: true,
+        ..App::PLAIN
+    }
+    .by_pods(Routing::InPlace);
+    // In the second step, two pods have been updated.
+    let failed_write = (
+        Stage("Analysing", seconds(28)),
+        DelayCall("patch", Kind::STATEFUL_SET, seconds(2)),
+    );
+    assert_no_breach(app, &[(Rest, image("v2")), failed_write, (NOW, DeleteCanary)]);
+}
