@@ -13,16 +13,14 @@
 
 mod checks;
 mod coverage;
+mod excuses;
 mod faults;
-mod groups;
 mod model;
-mod operator;
-mod regressions;
-mod rollbacks;
+mod processes;
 mod run;
 mod scenario;
+mod scripted;
 mod search;
-mod secrets;
 mod tests;
 mod trace;
 mod world;

@@ -3,6 +3,7 @@
 use std::{env, process::Command, time::Instant};
 
 use super::{
+    coverage::Coverage,
     faults::Fault,
     run::{run, writes},
     scenario::Scenario,
@@ -11,9 +12,31 @@ use super::{
 
 const SEEDS: &str = "SERIN_SEEDS";
 
-/// What must occur in the first 100 seeds, beside every fault: each category, with the names that are counted in it.
-const COVERED: [(&str, &str); 9] = [
-    ("rollbacks that were timed", "FailingChecks Decided"),
+const MOST_QUICK_SEEDS: u64 = 250;
+
+/// What must occur in the quick set, beside every fault: each category, with the names that are counted in it.
+const COVERED: &[(&str, &str)] = &[
+    (
+        "applications",
+        "Deployment DaemonSet StatefulSet HorizontalPodAutoscaler ScaledObject Weighted WeightedBothWays UsersRoute \
+         BlueGreen Endpoints Workers Replicas Shards",
+    ),
+    ("requests that were accepted", "Abort Retry Approve Promote"),
+    ("requests that were refused", "Abort Retry Approve Promote"),
+    ("windows", "Awaited Entered"),
+    ("canaries", "Capped"),
+    ("Jobs that started", "before during after"),
+    ("Jobs that ended", "Complete Failed"),
+    ("calls that were refused", "Denied Forbidden"),
+    ("KEDA", "Started Stopped"),
+    ("elections", "TakenOver Deposed"),
+    ("updates by the webhook's answer", "Reviewed Unreviewed Refused"),
+    (
+        "updates that were reviewed",
+        "Deployment DaemonSet StatefulSet Service HTTPRoute HorizontalPodAutoscaler ScaledObject",
+    ),
+    ("compared with the undisturbed run", "rests"),
+    ("rollbacks that were timed", "FailingChecks Abort Decided"),
     ("stages of a Rollout", "Gathering Analysing Promoting RollingBack"),
     ("endings of a Rollout", "Promoted Failed"),
     ("compared with what a sync applied", "rests"),
@@ -21,7 +44,7 @@ const COVERED: [(&str, &str); 9] = [
         "acts",
         "SetImage Apply Scale Configure ChangeInterval ToggleRevert BreakSpec MendSpec Suspend Resume DeletePrimary \
          DeleteTarget DeleteService DeleteRoute EditRoute ResetSelector DeleteHistory DeleteCanary \
-         DeleteCanaryInForeground CreateCanary Evict",
+         DeleteCanaryInForeground CreateCanary Evict ApplyOthers Request MoveShard SetPolicy CutOffWebhook",
     ),
     (
         "stages",
@@ -32,27 +55,37 @@ const COVERED: [(&str, &str); 9] = [
         "acts by the stage that they met",
         "Adopting Resting Starting Analysing Promoting Withdrawing",
     ),
-    ("rollbacks", "Checks Deadline Aborted TargetDeleted"),
+    (
+        "rollbacks",
+        "Checks Deadline Aborted TargetDeleted Requested Rejected Denied",
+    ),
     ("other endings", "Initialized Promoted Superseded"),
 ];
 
 #[test]
 fn every_promise_holds_under_every_fault_for_the_first_seeds() {
-    let coverage = search(0..100, None);
-    println!("{coverage}");
-    let faults = Fault::ALL.map(|fault| format!("{fault:?}")).join(" ");
-    for (category, names) in COVERED
-        .into_iter()
-        .chain([("faults", &*faults), ("compared with the undisturbed run", "rests")])
-    {
-        names
-            .split(' ')
-            .for_each(|name| assert!(coverage.has(category, name), "{category}: {name} never occurred"));
+    let (mut coverage, mut next) = (search(0..100, |_| true).coverage, 100);
+    // Whether a seed meets a rare outcome changes with the operator's calls, so a few more may be needed.
+    while !missed_by(&coverage).is_empty() && next < MOST_QUICK_SEEDS {
+        coverage.add(search(next..next + 10, |_| true).coverage);
+        next += 10;
     }
+    println!("{coverage}in {next} seeds");
+    assert_eq!(missed_by(&coverage), [""; 0], "these never occurred");
+}
+
+fn missed_by(coverage: &Coverage) -> Vec<String> {
+    let faults = Fault::ALL.map(|fault| format!("{fault:?}")).join(" ");
+    let mut missed = Vec::new();
+    for (category, names) in COVERED.iter().copied().chain([("faults", &*faults)]) {
+        let absent = names.split(' ').filter(|name| !coverage.has(category, name));
+        missed.extend(absent.map(|name| format!("{category}: {name}")));
+    }
+    missed
 }
 
 /// `SERIN_SEEDS` is a range such as `0..1000`, or one seed, whose trace is then printed. `SERIN_ROUTINGS`, such
-/// as `Workers,InPlaceMonitor`, leaves out the other seeds of a range.
+/// as `Workers,InPlace`, leaves out the other seeds of a range.
 #[test]
 #[ignore = "run by `make soak`"]
 fn soak() {
@@ -68,13 +101,19 @@ fn soak() {
     };
     let (seeds, began) = (number(start)..number(end), Instant::now());
     assert!(!seeds.is_empty(), "SERIN_SEEDS names no seed");
-    let coverage = search(seeds.clone(), env::var("SERIN_ROUTINGS").ok().as_deref());
+    let routings = env::var("SERIN_ROUTINGS").ok();
+    let findings = search(seeds.clone(), |scenario| {
+        let routing = format!("{:?}", scenario.app.routing);
+        routings
+            .as_ref()
+            .is_none_or(|names| names.split(',').any(|name| name == routing))
+    });
     assert!(
-        coverage.has("acts", "CreateCanary"),
+        findings.coverage.has("acts", "CreateCanary"),
         "SERIN_ROUTINGS matches none of these seeds"
     );
     println!(
-        "{coverage}seeds {seeds:?} kept every promise, in {:.0?}",
+        "{findings}seeds {seeds:?} kept every promise, in {:.0?}",
         began.elapsed()
     );
 }

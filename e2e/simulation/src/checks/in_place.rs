@@ -8,7 +8,7 @@ use serin_release::Ending;
 
 use super::{CheckResult, require};
 use crate::{
-    coverage::Coverage,
+    excuses::Excuse,
     model::{
         objects::text,
         storage::{Change, Storage},
@@ -22,12 +22,24 @@ pub(super) struct InPlaceChecks {
     pub monitor: InPlaceMonitor<Version>,
     /// When someone else last took a pod away.
     evicted_at: Option<Duration>,
+    /// The revision that a person last asked to promote.
+    forced: Option<Version>,
 }
 
 /// The longest that a pod's deletion goes without showing in the status, and a write based on that status takes to land.
 const EVICTION_DELAY: Duration = Duration::from_secs(20);
 
 impl InPlaceChecks {
+    /// Notes that a person has asked to promote `revision`.
+    pub fn force(&mut self, revision: &str) {
+        let version = Version {
+            image: revision.to_owned(),
+            ..Version::default()
+        };
+        self.monitor.passed(version.clone());
+        self.forced = Some(version);
+    }
+
     /// P1 to P3: no dropped request, no promotion without analysis, and the last healthy copy keeps running.
     pub fn check(
         &mut self,
@@ -35,7 +47,7 @@ impl InPlaceChecks {
         change: &Change,
         storage: &Storage,
         at: Duration,
-        coverage: &mut Coverage,
+        excuses: &mut Vec<Excuse>,
     ) -> CheckResult {
         let Some(now) = storage.stateful_set_state(at) else {
             return Ok(());
@@ -49,6 +61,8 @@ impl InPlaceChecks {
             self.evicted_at = Some(at);
         }
         let is_judged = match by {
+            // With pods down already, a person has asked for this fix to reach all of them.
+            _ if by.is_operator() && self.forced.as_ref() == Some(&now.latest) && lacks_pods(storage) => false,
             // What is handed back rolls out as it would without a Canary.
             Writer::Operator | Writer::Overtaken { .. } => storage
                 .stateful_set()
@@ -63,7 +77,7 @@ impl InPlaceChecks {
         let is_unseen = self.evicted_at.is_some_and(|evicted| at < evicted + EVICTION_DELAY);
         match self.monitor.observe(now) {
             Some(violation) if is_unseen && matches!(violation.breach, Breach::Dip { .. }) => {
-                coverage.count_named("excused", "a pod went just before another was given up");
+                excuses.push(Excuse::UnseenEviction);
                 Ok(())
             }
             violation => violation.map_or(Ok(()), |violation| Err(violation.to_string())),

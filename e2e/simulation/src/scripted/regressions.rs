@@ -1,12 +1,12 @@
-//! Races and bugs, each as the shortest scenario that shows it. Unlike a seed, a script still means the same after the
-//! random choices have changed.
+//! Races and bugs, each as the shortest scenario that shows it.
 
 use std::time::Duration;
 
 use serin_api::{Kind, crd};
 use serin_promises::Side;
 
-use super::{
+use super::{NOW, assert_no_breach, seconds};
+use crate::{
     faults::{Fault, FaultSchedule},
     model::objects::ROUTE,
     run::run,
@@ -17,19 +17,8 @@ use super::{
     },
 };
 
-const NOW: Trigger = After(Duration::ZERO);
-
-const fn seconds(seconds: u64) -> Duration {
-    Duration::from_secs(seconds)
-}
-
 fn image(name: &str) -> Act {
     SetImage(name.to_owned())
-}
-
-#[track_caller]
-fn assert_no_breach(app: App, script: &[(Trigger, Act)]) {
-    assert_no_breach_with_faults(FaultSchedule::default(), app, script);
 }
 
 #[track_caller]
@@ -454,21 +443,9 @@ fn a_pod_that_worked_beside_a_primary_of_one_is_counted_once_that_has_grown() {
     }
     .by_pods(Routing::Endpoints);
     // While the Service leads elsewhere, the primary's autoscaler sees no load.
-    let script = vec![(Rest, Crash(seconds(240))), (NOW, ResetSelector), (NOW, image("v2"))];
-    let report = run(
-        &Scenario {
-            seed: 0,
-            app: App { replicas: 3, ..app },
-            script,
-            fault_schedule: FaultSchedule::default(),
-        },
-        true,
-    );
-    let is_excused = report.coverage.has(
-        "excused",
-        "a run began with too small a primary, whose size hid the load",
-    );
-    assert!(report.breach.is_none() && !is_excused, "{}", report.trace);
+    let script = [(Rest, Crash(seconds(240))), (NOW, ResetSelector), (NOW, image("v2"))];
+    let report = assert_no_breach(App { replicas: 3, ..app }, &script);
+    assert!(report.excuses.is_empty(), "{}", report.trace);
 }
 
 #[test]
@@ -533,7 +510,7 @@ fn a_stateful_set_is_not_held_before_its_canary_has_the_finalizer_that_lets_it_g
         (NOW, DeleteCanary),
     ];
     assert_no_breach(
-        App::PLAIN.by_pods(Routing::InPlaceMonitor),
+        App::PLAIN.by_pods(Routing::InPlace),
         &[&[(NOW, slow_finalizer)], &gone_unseen[..]].concat(),
     );
 }
@@ -576,4 +553,20 @@ fn a_hand_back_after_a_failure_or_in_a_release_serves_the_promoted_version_in_ev
             );
         }
     }
+}
+
+#[test]
+fn a_hand_back_gives_a_stateful_set_its_template_back_only_behind_a_raised_partition() {
+    let app = App {
+        replicas: 3,
+        reverts: true,
+        ..App::PLAIN
+    }
+    .by_pods(Routing::InPlace);
+    // In the second step, two pods have been updated.
+    let failed_write = (
+        Stage("Analysing", seconds(28)),
+        DelayCall("patch", Kind::STATEFUL_SET, seconds(2)),
+    );
+    assert_no_breach(app, &[(Rest, image("v2")), failed_write, (NOW, DeleteCanary)]);
 }
