@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use serin_api::{Action, crd};
+use serin_api::{Action, Kind, crd};
 
 use super::{NOW, assert_no_breach, seconds};
 use crate::{
@@ -74,4 +74,19 @@ fn a_shard_that_has_yet_to_see_a_canary_leave_does_not_undo_the_other_shards_rol
     let (_, after) = report.trace.split_once("ACT MoveShard").unwrap();
     let route_writes = after.matches("writes TraefikService").count();
     assert_eq!(route_writes, 1, "\n{}", report.trace);
+}
+
+#[test]
+fn a_shard_whose_watch_of_the_target_is_behind_does_not_take_a_release_for_reverted() {
+    let second_shard_lags = [
+        (Rest, MoveShard),
+        (Rest, DelayWatch(Kind::DEPLOYMENT, seconds(60))),
+        (NOW, MoveShard),
+    ];
+    let release = [
+        (NOW, SetImage("v2".into())),
+        (Stage("Analysing", seconds(1)), MoveShard),
+    ];
+    let report = assert_no_breach(SHARDS, &[&second_shard_lags[..], &release].concat());
+    assert!(!report.trace.contains("Reverted"), "\n{}", report.trace);
 }

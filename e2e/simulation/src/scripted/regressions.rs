@@ -8,11 +8,11 @@ use serin_promises::Side;
 use super::{NOW, assert_no_breach, seconds};
 use crate::{
     faults::{Fault, FaultSchedule},
-    model::objects::ROUTE,
+    model::{objects::ROUTE, policies::Refusal},
     run::run,
     scenario::{
         Act::{self, *},
-        App, DRAIN, Defect, Routing, Scenario,
+        App, DRAIN, Defect, GroupFixture, Routing, Scenario,
         Trigger::{self, *},
     },
 };
@@ -569,4 +569,66 @@ fn a_hand_back_gives_a_stateful_set_its_template_back_only_behind_a_raised_parti
         DelayCall("patch", Kind::STATEFUL_SET, seconds(2)),
     );
     assert_no_breach(app, &[(Rest, image("v2")), failed_write, (NOW, DeleteCanary)]);
+}
+
+#[test]
+fn a_job_that_could_not_be_created_is_not_failed_by_a_long_crash() {
+    let app = App {
+        has_jobs: true,
+        ..App::PLAIN
+    };
+    let script = [
+        (Rest, Refuse(Kind::JOB, seconds(20))),
+        (NOW, image("v2")),
+        (After(seconds(18)), Crash(seconds(300))),
+    ];
+    let report = assert_no_breach(app, &script);
+    assert!(report.coverage.has("other endings", "Promoted"), "{}", report.trace);
+}
+
+#[test]
+fn a_scaled_object_is_let_go_although_its_canary_was_deleted_while_the_operator_was_down() {
+    let app = App {
+        has_autoscaler: true,
+        uses_keda: true,
+        ..App::PLAIN
+    };
+    assert_no_breach(app, &[(Rest, Crash(seconds(60))), (NOW, DeleteCanary)]);
+}
+
+#[test]
+fn a_target_that_is_made_again_above_its_ceiling_is_drained_before_it_is_scaled_down() {
+    let app = App {
+        replicas: 4,
+        ceiling: Some(2),
+        group_fixture: Some(GroupFixture {
+            waves: [Some(1), Some(2), None],
+            cap: 0,
+        }),
+        ..App::PLAIN
+    };
+    let script = [
+        (Rest, Sync(vec![("web", "v2".into()), ("api", "v2".into())])),
+        (Passed(Duration::from_millis(200)), Crash(seconds(15))),
+        (NOW, DeleteTarget),
+        (NOW, Apply("v3".into())),
+    ];
+    assert_no_breach(app, &script);
+}
+
+#[test]
+fn a_denial_of_the_writes_that_drop_the_finalizer_is_reported() {
+    let app = App {
+        reverts: true,
+        ..App::PLAIN
+    };
+    let denial = SetPolicy(Refusal::Denied, Kind::SERVICE, seconds(120));
+    assert_no_breach(
+        app,
+        &[
+            (Rest, denial),
+            (NOW, Refuse(Kind::HPA, seconds(2))),
+            (NOW, ToggleRevert),
+        ],
+    );
 }
