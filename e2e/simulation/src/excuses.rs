@@ -35,7 +35,7 @@ pub(crate) enum Excuse {
     UnseenConfigEdit,
     /// The promoted template was deleted, and then needed.
     PromotedTemplateLost,
-    /// A create landed after its Canary's deletion.
+    /// An object was created after its Canary's deletion, and left behind.
     LateCreate,
     /// A foreground deletion came before its objects had lost their owner references.
     EarlyForegroundDeletion,
@@ -45,19 +45,19 @@ impl Excuse {
     /// The most breaches of this class in 100,000 seeds.
     fn ceiling(self) -> u32 {
         match self {
-            Self::PodsChangedAfterCheck => 1000,
-            Self::RouteChangedAfterCheck => 1000,
-            Self::UnseenEviction => 1000,
-            Self::UsersPodsStopped => 1000,
-            Self::EditedWorkersStopped => 1000,
-            Self::HandedBackWorkersShrank => 1000,
-            Self::HandBackFromStalledPrimary => 1000,
-            Self::HandBackFromGrowingPrimary => 1000,
-            Self::LoadUnderestimated => 1000,
-            Self::UnseenConfigEdit => 1000,
-            Self::PromotedTemplateLost => 1000,
-            Self::LateCreate => 1000,
-            Self::EarlyForegroundDeletion => 1000,
+            Self::PodsChangedAfterCheck => 250,
+            Self::RouteChangedAfterCheck => 35,
+            Self::UnseenEviction => 20,
+            Self::UsersPodsStopped => 55,
+            Self::EditedWorkersStopped => 10,
+            Self::HandedBackWorkersShrank => 145,
+            Self::HandBackFromStalledPrimary => 10,
+            Self::HandBackFromGrowingPrimary => 10,
+            Self::LoadUnderestimated => 10,
+            Self::UnseenConfigEdit => 10,
+            Self::PromotedTemplateLost => 180,
+            Self::LateCreate => 20,
+            Self::EarlyForegroundDeletion => 20,
         }
     }
 
@@ -66,7 +66,8 @@ impl Excuse {
         let share = seeds as f64 / FULL_RUN;
         let expected = f64::from(self.ceiling()) * share;
         let deviation = (expected * (1.0 - share).max(0.0)).sqrt();
-        (expected + 4.0 * deviation).ceil() as u64
+        // One seed may have two breaches of a class.
+        ((expected + 4.0 * deviation).ceil() as u64).max(self.ceiling().min(2).into())
     }
 }
 
@@ -110,7 +111,7 @@ impl fmt::Display for Excused {
 mod tests {
     use super::*;
 
-    const CLASS: Excuse = Excuse::UsersPodsStopped;
+    const CLASS: Excuse = Excuse::PodsChangedAfterCheck;
 
     fn is_above_ceiling(breaches: u32, seeds: u64) -> bool {
         let mut excused = Excused::default();

@@ -12,6 +12,8 @@ use super::{
 
 const SEEDS: &str = "SERIN_SEEDS";
 
+/// The quick set has at least the first number of seeds, and at most the second.
+const QUICK_SEEDS: u64 = 80;
 const MOST_QUICK_SEEDS: u64 = 250;
 
 /// What must occur in the quick set, beside every fault: each category, with the names that are counted in it.
@@ -64,7 +66,7 @@ const COVERED: &[(&str, &str)] = &[
 
 #[test]
 fn every_promise_holds_under_every_fault_for_the_first_seeds() {
-    let (mut coverage, mut next) = (search(0..100, |_| true).coverage, 100);
+    let (mut coverage, mut next) = (search(0..QUICK_SEEDS, |_| true).coverage, QUICK_SEEDS);
     // Whether a seed meets a rare outcome changes with the operator's calls, so a few more may be needed.
     while !missed_by(&coverage).is_empty() && next < MOST_QUICK_SEEDS {
         coverage.add(search(next..next + 10, |_| true).coverage);

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 use serin_api::{Kind, crd};
-use serin_release::Ending;
+use serin_release::{Cause, Ending};
 
 use super::{CheckResult, require, stage_name, stored_state};
 use crate::{
@@ -61,6 +61,8 @@ pub(super) fn check_at_rest(world: &World, ending: &Ending) -> CheckResult {
     }
     let outcome = match ending {
         Ending::Promoted => "Succeeded",
+        // That happens outside a release.
+        Ending::Failed(Cause::Bypassed) => return Ok(()),
         Ending::Failed(_) => "Failed",
         _ => return Ok(()),
     };
