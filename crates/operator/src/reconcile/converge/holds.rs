@@ -6,7 +6,7 @@ use serin_api::{
     Hold, Kind,
     hold::{HELD, HELD_BY, without_operators_fields},
 };
-use serin_runtime::Address;
+use serin_release::Part;
 use serin_workload::{GenerationMark, observed_generation};
 
 use super::{WriteContext, Writer};
@@ -132,12 +132,14 @@ impl Writer<'_> {
 }
 
 impl<'a> WriteContext<'a> {
-    /// Marks the main Service as it is `created`, since the user's manifest of it may be applied a moment later.
-    pub(super) fn hold_from_creation(self, address: &Address, created: &mut Value) {
-        let is_main = address.kind == Kind::SERVICE && address.name.name == self.snapshot.plan.binding.service;
-        if is_main && self.reconciler.context.workloads.holds_edits {
-            created["metadata"]["labels"][HELD] = json!("true");
-            created["metadata"]["annotations"][HELD_BY] = json!(self.snapshot.owner.name);
+    /// Marks the main Service in the `change` that creates or adopts it, since its manifest may be applied a moment later.
+    pub(super) fn add_hold_of_main_service(self, observed: &ObservedObject, change: &mut Value) {
+        let is_main = matches!(self.planned.part, Part::Services(_))
+            && observed.address.name.name == self.snapshot.plan.binding.service;
+        let is_held = observed.marks().is_some_and(|marks| marks.is_labelled);
+        if is_main && !is_held && self.reconciler.context.workloads.holds_edits {
+            change["metadata"]["labels"][HELD] = json!("true");
+            change["metadata"]["annotations"][HELD_BY] = json!(self.snapshot.owner.name);
         }
     }
 

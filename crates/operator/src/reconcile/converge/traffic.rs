@@ -115,8 +115,8 @@ impl Writer<'_> {
         let Some(mut change) = ctx.snapshot.change(object, &self.local.write_tracker) else {
             return true;
         };
-        if observed.cached.is_none() {
-            ctx.hold_from_creation(address, &mut change);
+        if reroutes {
+            ctx.add_hold_of_main_service(observed, &mut change);
         }
         let write = match Write::of(address, &object.without_times()) {
             write if reroutes => {
