@@ -59,7 +59,8 @@ async fn is_replaced(site: &mut Site, moment: Moment, strategy: Strategy) -> Res
         Moment::RollingBack => (Scenario::Rollback, "Failed"),
         _ => (Scenario::Promotion, "Succeeded"),
     };
-    let hooks = scenario.prepare(site).await?.hooks;
+    let backends = scenario.prepare(site).await?;
+    let hooks = &backends.hooks;
     // Long enough to stop the operator within it.
     site.patch(kind::CANARY, json!({"spec": {"analysis": {"drain": "10s"}}}))
         .await?;
