@@ -73,39 +73,33 @@ pub(super) async fn drop_if_unwanted(reconciler: Reconciler<'_>, canary: &Canary
     if !canary.has_finalizer() || canary.deleting || is_needed(reconciler, canary) {
         return Ok(());
     }
-    for kind in kinds_to_search(reconciler, canary) {
-        for (address, object) in claimed_by_label(reconciler, canary, kind).await? {
-            if !reconciler.context.routers.needs_finalizer(kind) {
-                update_claim(reconciler, &canary.owner, &address, &object).await?;
-            }
+    for (address, object) in claimed_by_label(reconciler, canary).await? {
+        if !reconciler.context.routers.needs_finalizer(address.kind) {
+            update_claim(reconciler, &canary.owner, &address, &object).await?;
         }
     }
     set_finalizer(reconciler, canary, false).await
 }
 
-/// Deletes what the garbage collector will not, and removes the finalizer.
+/// Deletes what the garbage collector will not, and removes the finalizer. All kinds are listed first: while one cannot
+/// be, a hand-back may only seem impossible, and its route must stay.
 pub(super) async fn finalize(reconciler: Reconciler<'_>, canary: &Canary) -> Result<Value, ApiError> {
-    // Each kind goes before the next is listed. A worker's primary takes work until it has gone, and the decision that
-    // the target can do without it grows old.
-    for kind in kinds_to_search(reconciler, canary) {
-        delete_all(reconciler, claimed_by_label(reconciler, canary, kind).await?).await?;
+    for (address, object) in [
+        claimed_by_label(reconciler, canary).await?,
+        unclaimed_history(reconciler, canary).await?,
+    ]
+    .concat()
+    {
+        reconciler.api.delete(address.clone(), &object).await?;
+        // A new Canary of the same name must not inherit what the watch has yet to show as gone.
+        reconciler.context.cache.vanished(&address, Some(Version::of(&object)));
     }
-    delete_all(reconciler, unclaimed_history(reconciler, canary).await?).await?;
     set_finalizer(reconciler, canary, false).await?;
     reconciler.publish(
         canary,
         EventMessage::normal(format!("Terminated canary {}", reconciler.name)),
     );
     Ok(Value::Null)
-}
-
-async fn delete_all(reconciler: Reconciler<'_>, objects: Vec<(Address, Value)>) -> Result<(), ApiError> {
-    for (address, object) in objects {
-        reconciler.api.delete(address.clone(), &object).await?;
-        // A new Canary of the same name must not inherit what the watch has yet to show as gone.
-        reconciler.context.cache.vanished(&address, Some(Version::of(&object)));
-    }
-    Ok(())
 }
 
 /// Rewrites the claim on `object` as a label or an owner reference, whichever `owner` now uses.
@@ -124,55 +118,52 @@ pub(super) async fn update_claim(
     }
 }
 
-/// The kinds of which this Canary may have made objects. Autoscalers come first and config last, so that nothing is
-/// deleted before what depends on it.
-fn kinds_to_search(reconciler: Reconciler<'_>, canary: &Canary) -> Vec<Kind> {
-    let (cache, namespace) = (&reconciler.context.cache, &reconciler.name.namespace);
-    let policies = cache.policy_kinds_in(namespace);
-    let is_no_policy = |kind: &Kind| !policies.iter().any(|policy| policy.resource() == kind.resource());
-    let routes = providers(reconciler, canary).flat_map(Router::kinds_of).copied();
-    let side_objects = serin_traffic::optional_kinds()
-        .into_iter()
-        .filter(|kind| cache.may_have(*kind, namespace));
-    let primaries =
-        serin_workload::with_pod_template().filter(|kind| serin_workload::of(*kind).properties().is_copied());
-    // What was made for an earlier provider is ours too, and has no traffic.
-    let former_routes = Provider::ALL.iter().copied().flat_map(Router::kinds_of).copied();
-
-    let mut ordered = vec![Kind::HPA, Kind::SCALED_OBJECT];
-    ordered.extend(routes.chain(side_objects).filter(is_no_policy));
-    ordered.push(Kind::SERVICE);
-    ordered.extend(primaries.map(|kind| kind.object_kind()));
-    ordered.extend(former_routes.filter(is_no_policy));
-    ordered.extend(policies.iter().copied());
-    ordered.extend([Kind::CONTROLLER_REVISION, Kind::CONFIG_MAP, Kind::SECRET]);
-    // Of a resource's versions, the first is the one in use.
-    let mut kinds: Vec<Kind> = Vec::new();
-    for kind in ordered {
-        if !kinds.iter().any(|known| known.resource() == kind.resource()) {
-            kinds.push(kind);
+/// The objects that this Canary claims by label, listed from the API server since not every kind is watched.
+/// Autoscalers come first and config last, so that nothing is deleted before what depends on it.
+async fn claimed_by_label(reconciler: Reconciler<'_>, canary: &Canary) -> Result<Vec<(Address, Value)>, ApiError> {
+    // What was made for an earlier provider is ours too. Those in use come first, and decide the version to ask for.
+    let mut routes: Vec<Kind> = Vec::new();
+    for kind in providers(reconciler, canary)
+        .chain(Provider::ALL.iter().copied())
+        .flat_map(Router::kinds_of)
+    {
+        if !routes.iter().any(|known| known.resource() == kind.resource()) {
+            routes.push(*kind);
         }
     }
-    kinds
-}
-
-/// The objects of `kind` that this Canary claims by label, listed from the API server since not every kind is watched.
-async fn claimed_by_label(
-    reconciler: Reconciler<'_>,
-    canary: &Canary,
-    kind: Kind,
-) -> Result<Vec<(Address, Value)>, ApiError> {
-    let mut objects = match list(reconciler, kind, canary.owner.selector()).await {
-        Err(error) if error == ApiError::not_served(kind) => return Ok(Vec::new()),
-        // A role need not cover the kinds that this Canary has no use for.
-        Err(error) if error.class == ErrorClass::Blocked && !kinds_in_use(canary).contains(&kind) => {
-            return Ok(Vec::new());
-        }
-        objects => objects?,
-    };
-    // KEDA hands a ScaledObject's labels on to the autoscaler that it makes, which is not ours.
-    objects.retain(|(_, object)| canary.owner.owns(object));
-    Ok(objects)
+    routes.extend(
+        serin_traffic::optional_kinds()
+            .into_iter()
+            .filter(|kind| reconciler.context.cache.may_have(*kind, &reconciler.name.namespace)),
+    );
+    let primaries =
+        serin_workload::with_pod_template().filter(|kind| serin_workload::of(*kind).properties().is_copied());
+    let workloads = [Kind::SERVICE]
+        .into_iter()
+        .chain(primaries.map(|kind| kind.object_kind()));
+    let policies = reconciler.context.cache.policy_kinds_in(&reconciler.name.namespace);
+    let saved = [Kind::CONTROLLER_REVISION, Kind::CONFIG_MAP, Kind::SECRET];
+    routes.retain(|kind| !policies.iter().any(|policy| policy.resource() == kind.resource()));
+    let kinds: Vec<_> = [Kind::HPA, Kind::SCALED_OBJECT]
+        .into_iter()
+        .chain(routes)
+        .chain(workloads)
+        .chain(policies)
+        .chain(saved)
+        .collect();
+    let in_use = kinds_in_use(canary);
+    let mut found = Vec::new();
+    for kind in kinds {
+        let objects = match list(reconciler, kind, canary.owner.selector()).await {
+            Err(error) if error == ApiError::not_served(kind) => continue,
+            // A role need not cover the kinds that this Canary has no use for.
+            Err(error) if error.class == ErrorClass::Blocked && !in_use.contains(&kind) => continue,
+            objects => objects?,
+        };
+        // KEDA hands a ScaledObject's labels on to the autoscaler that it makes, which is not ours.
+        found.extend(objects.into_iter().filter(|(_, object)| canary.owner.owns(object)));
+    }
+    Ok(found)
 }
 
 /// The kinds that the record shows objects of. If one of them may not be listed, those would be left behind.
