@@ -25,7 +25,12 @@ impl Writer<'_> {
         if let Some(unusable) = &snapshot.scalers.unusable {
             return self.stop_steering(reference.kind, unusable).await;
         }
+        // Once the Canary has gone, nothing may be watching ScaledObjects.
+        let is_last_chance = desired.finalizes
+            && reference.kind == AutoscalerKind::ScaledObject
+            && pair.source.is_held_by(&snapshot.owner);
         let steer = match desired.size {
+            DesiredSize::Leave if is_last_chance => Steer::RestoreButKeepPause,
             DesiredSize::Leave => return,
             DesiredSize::AtLeast(size) => Steer::Between(size, desired.ceiling),
             DesiredSize::Exactly(size) => Steer::Between(size, Some(size)),
