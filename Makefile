@@ -125,9 +125,17 @@ soak: $(if $(SERIN_SEEDS)$(SERIN_ROUTINGS),,e2e-long)
 write-log:
 	@cargo test --quiet -p serin-simulation --profile soak -- --ignored --nocapture --exact tests::write_log | grep '^seed'
 
-# Shows that the simulation fails without each of three safeguards.
-mutants:
-	@crates/operator/mutants.sh
+MUTANTS_VERSION := 27.1.0
+MUTANTS := .tools/mutants-$(MUTANTS_VERSION)
+SAFETY_RULES := state/stops.rs shared/traffic.rs shared/pods.rs lifecycle/writes.rs strategy/primary/split.rs \
+	strategy/primary/writes.rs strategy/primary/candidate.rs
+FILES ?= $(SAFETY_RULES)
+$(MUTANTS)/bin/cargo-mutants:
+	cargo install --locked --version $(MUTANTS_VERSION) --root $(MUTANTS) cargo-mutants
+
+# Fails if the state machine's tests pass with one of its safety rules changed. FILES names others in crates/release/src.
+mutants: $(MUTANTS)/bin/cargo-mutants
+	set -f; $< mutants --package serin-release --gitignore true --output target $(FILES:%=--file crates/release/src/%)
 
 # How often `compare` rolls back healthy and bad releases. `make statistics N=1000` simulates fewer.
 .PHONY: statistics

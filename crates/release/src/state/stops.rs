@@ -62,3 +62,30 @@ impl State {
         self.stopping.as_ref().is_some_and(|sides| sides.0.contains(&side))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serin_api::Revision;
+
+    use super::*;
+
+    #[test]
+    fn a_promotion_that_was_called_off_may_stop_the_stable_side_alone() {
+        let state = State {
+            stage: Stage::HandingBack { size: 1 },
+            called_off: Some(Revision::stored("v2")),
+            ..State::default()
+        };
+        assert!(state.may_be_stopping(Side::Stable));
+        assert!(!state.may_be_stopping(Side::Candidate));
+    }
+
+    #[test]
+    fn a_new_mark_must_be_stored_and_the_end_of_one_need_not_be() {
+        let (unmarked, mut marked) = (State::default(), State::default());
+        marked.allow_stop(Side::Candidate);
+        assert!(!marked.has_stored_its_stops(&unmarked));
+        assert!(marked.has_stored_its_stops(&marked));
+        assert!(unmarked.has_stored_its_stops(&marked));
+    }
+}

@@ -144,6 +144,21 @@ fn a_hand_back_fences_a_target_whose_pods_were_being_stopped_at_rest() {
 }
 
 #[test]
+fn a_hand_back_of_a_target_that_was_seen_to_stop_needs_no_fence() {
+    let mut sim = at_half_weight();
+    sim.hands_back = true;
+    sim.reach("Resting");
+    sim.cluster.scale(sim.cluster.replicas);
+    sim.run_for(INTERVAL);
+    sim.deleting = true;
+    sim.run_until(|sim| decision(sim).writes.iter().any(|it| it.part == Part::HandedBackTraffic));
+    assert_eq!(
+        write_of(&decision(&sim), Part::HandedBackTraffic).requires,
+        [Precondition::Workload(Side::Candidate)]
+    );
+}
+
+#[test]
 fn a_denial_fails_no_run_once_the_primary_has_its_revision() {
     let mut sim = at_half_weight();
     sim.cluster.block_new_pods_until(Side::Stable, NEVER);
