@@ -84,7 +84,7 @@ ifneq ($(LINTERS),$(shell cat $(LINT)/pins 2>/dev/null))
 	echo $(LINTERS) >$(LINT)/pins
 endif
 	$(LINT)/bin/actionlint -shellcheck $(LINT)/bin/shellcheck .github/workflows/*.yaml
-	$(LINT)/bin/shellcheck .ci/run config/*/*.sh crates/*/*.sh e2e/*/*.sh
+	$(LINT)/bin/shellcheck .ci/run config/*/*.sh e2e/*/*.sh
 	$(LUACHECK) --quiet --config config/argocd/.luacheckrc config/argocd crates/operator/src/report/argocd
 	$(LINT)/bin/biome ci --error-on-warnings crates/cli/src/dashboard
 	$(LINT)/bin/node $(LINT)/lib/node_modules/typescript/bin/tsc --noEmit --strict --allowJs --checkJs --target es2022 \
