@@ -176,3 +176,31 @@ fn a_suspended_canary_writes_nothing_to_its_traffic_or_workloads() {
     let parts = Vec::from_iter(decision(&sim).writes.iter().map(|write| write.part));
     assert_eq!(parts, [Part::Protections, Part::Claims]);
 }
+
+fn plans(sim: &Sim, part: Part) -> bool {
+    decision(sim).writes.iter().any(|write| write.part == part)
+}
+
+#[test]
+fn holds_and_protections_are_kept_until_the_end_of_a_deletion() {
+    let mut sim = at_half_weight();
+    sim.hands_back = true;
+    let planned = |sim: &Sim| [Part::Holds, Part::Protections, Part::NoHolds].map(|part| plans(sim, part));
+    assert_eq!(planned(&sim), [true, true, false]);
+    sim.deleting = true;
+    sim.reach("HandingBack");
+    assert_eq!(planned(&sim), [true, true, false]);
+    sim.reach("Terminating");
+    assert_eq!(planned(&sim), [false, false, true]);
+}
+
+#[test]
+fn claims_are_changed_only_for_a_hand_back_that_has_yet_to_begin() {
+    let mut sim = at_half_weight();
+    sim.hands_back = false;
+    assert!(!plans(&sim, Part::Claims));
+    sim.hands_back = true;
+    assert!(plans(&sim, Part::Claims));
+    sim.deleting = true;
+    assert!(!plans(&sim, Part::Claims));
+}
