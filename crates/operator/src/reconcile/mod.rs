@@ -8,6 +8,7 @@ mod group;
 mod indeterminate_writes;
 mod local;
 mod observe;
+mod pods;
 mod record;
 mod restore;
 

@@ -10,10 +10,10 @@ use serin_workload::{
 };
 
 use super::{WriteContext, Writer};
-use crate::reconcile::write_tracker::{Write, WriteKey};
-
-/// The limit for a list: far more pods than a StatefulSet ever has.
-const PODS_LISTED: u32 = 5000;
+use crate::reconcile::{
+    pods,
+    write_tracker::{Write, WriteKey},
+};
 
 impl Writer<'_> {
     pub(super) async fn partition(&mut self) {
@@ -73,18 +73,10 @@ impl WriteContext<'_> {
 
     async fn replace_outdated_pods(self, set: &View) -> Result<Value, ApiError> {
         let (api, observed) = (self.reconciler.api, &self.snapshot.workloads.target);
-        let labels = partition::pod_selector(&self.reconciler.confirmed(observed).await?.unwrap_or_default());
-        let namespace = Some(self.reconciler.name.namespace.to_string());
-        let list = api
-            .call(Call::List {
-                kind: Kind::POD,
-                namespace,
-                labels,
-                limit: PODS_LISTED,
-            })
-            .await?;
+        let live = self.reconciler.confirmed(observed).await?.unwrap_or_default();
+        let pods = pods::list(self.reconciler, &live).await?;
         let address = |pod: &Value| self.pod(pod["metadata"]["name"].as_str().unwrap_or_default());
-        match partition::replacement(set, list["items"].as_array().map_or(&[], Vec::as_slice)) {
+        match partition::replacement(set, &pods) {
             Replacement::Delete(idle) => {
                 for pod in idle {
                     api.delete(address(pod), pod).await?;

@@ -5,7 +5,7 @@
 //! template is put back behind the partition.
 
 use serde_json::{Value, json};
-use serin_api::{Kind, Readiness, Revision, items, resources::Phase};
+use serin_api::{Kind, Readiness, Revision, resources::Phase};
 use serin_release::{Outcome, RestoredHistory};
 use serin_runtime::{ApiError, Call, Name, or_null};
 use serin_workload::{
@@ -20,13 +20,11 @@ use crate::{
     reconcile::{
         Reconciler,
         canary::Canary,
+        pods,
         snapshot::{ObservedObject, Snapshot},
     },
     record::{Blocker, Record},
 };
-
-/// The limit for a list: far more pods than a StatefulSet ever has.
-const PODS_LISTED: u32 = 5000;
 
 /// Keeps a StatefulSet that is scaled to zero from coming back on a revision that has not passed.
 ///
@@ -243,21 +241,7 @@ impl StatefulSetRecovery<'_> {
 
     /// The controller would wait for ever for a pod that cannot become ready.
     async fn delete_idle_outdated_pods(&self, live: &Value) -> Result<(), ApiError> {
-        let (namespace, labels) = (
-            Some(self.reconciler.name.namespace.to_string()),
-            partition::pod_selector(live),
-        );
-        let list = self
-            .reconciler
-            .api
-            .call(Call::List {
-                kind: Kind::POD,
-                namespace,
-                labels,
-                limit: PODS_LISTED,
-            })
-            .await?;
-        let pods = Vec::from_iter(items(&list["items"]).cloned());
+        let pods = pods::list(self.reconciler, live).await?;
         if let Replacement::Delete(idle) = partition::replacement(self.set, &pods) {
             for pod in idle {
                 let Some(name) = Name::of(pod) else { continue };
