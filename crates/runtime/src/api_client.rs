@@ -38,7 +38,11 @@ impl Observer for () {}
 impl<I: Indexer> Handle<I> {
     /// The client for the work that `permit` belongs to.
     pub fn api<'a>(&'a self, permit: &'a Permit) -> ApiClient<'a, I> {
-        ApiClient { handle: self, permit }
+        ApiClient {
+            handle: self,
+            permit,
+            write_check: None,
+        }
     }
 
     /// Whether this process may write at this moment.
@@ -52,7 +56,11 @@ pub struct ApiClient<'a, I: Indexer> {
     handle: &'a Handle<I>,
     /// Sets the priority of the calls.
     pub permit: &'a Permit,
+    write_check: Option<&'a WriteCheck<'a>>,
 }
+
+/// Says whether a write may still be sent.
+pub type WriteCheck<'a> = dyn Fn(&Call) -> Result<(), ApiError> + Sync + 'a;
 
 // Deriving these would demand the same of `I`.
 impl<I: Indexer> Copy for ApiClient<'_, I> {}
@@ -63,13 +71,28 @@ impl<I: Indexer> Clone for ApiClient<'_, I> {
     }
 }
 
-impl<I: Indexer> ApiClient<'_, I> {
+impl<'a, I: Indexer> ApiClient<'a, I> {
+    /// The same client, which asks `check` just before it sends a write, after any wait for the rate limit.
+    pub fn with_write_check(self, check: &'a WriteCheck<'a>) -> Self {
+        Self {
+            write_check: Some(check),
+            ..self
+        }
+    }
+
     /// Makes one call, and counts it. A write needs the lease at that very moment.
     pub async fn call(self, call: Call) -> Result<Value, ApiError> {
-        let Self { handle, permit } = self;
+        let Self {
+            handle,
+            permit,
+            write_check,
+        } = self;
         permit.acquire(&handle.rate_limiter).await;
-        if call.is_write() && !handle.leads() {
-            return Err(ApiError::retriable("this operator no longer leads"));
+        if call.is_write() {
+            if !handle.leads() {
+                return Err(ApiError::retriable("this operator no longer leads"));
+            }
+            write_check.map_or(Ok(()), |check| check(&call))?;
         }
         let (verb, kind) = (call.verb(), call.kind());
         let reply = handle.cluster.call(call).await;

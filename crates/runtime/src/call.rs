@@ -101,6 +101,19 @@ impl Call {
         !matches!(self, Self::Get(_) | Self::List { .. } | Self::ListEvents { .. })
     }
 
+    /// The object that it is about, unless it is a list.
+    pub fn address(&self) -> Option<&Address> {
+        match self {
+            Self::List { .. } | Self::ListEvents { .. } => None,
+            Self::Get(to)
+            | Self::Create(to, _)
+            | Self::Patch(to, _)
+            | Self::PutStatus(to, _)
+            | Self::Evict { pod: to, .. }
+            | Self::Delete(to, ..) => Some(to),
+        }
+    }
+
     /// The kind that it is about.
     pub fn kind(&self) -> Kind {
         match self {

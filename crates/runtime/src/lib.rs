@@ -21,9 +21,9 @@ pub mod work_queue;
 
 pub use self::{
     access::Access,
-    api_client::{ApiClient, Handle, Observer},
+    api_client::{ApiClient, Handle, Observer, WriteCheck},
     api_error::{ApiError, ErrorClass},
-    api_server::{ApiServer, Connect, Connection, parse_json},
+    api_server::{ApiServer, Connect, Connection, WRITE_DEADLINE, parse_json},
     call::{Call, Cluster, or_null},
     clock::Clock,
     lease::Lease,

@@ -33,7 +33,7 @@ const READ_DEADLINE: Duration = Duration::from_secs(15);
 
 /// Admission webhooks may take all of the 34 seconds that the API server allows a write. With a shorter deadline, no
 /// write would ever land behind two dead webhooks whose failures are ignored.
-const WRITE_DEADLINE: Duration = Duration::from_secs(40);
+pub const WRITE_DEADLINE: Duration = Duration::from_secs(40);
 
 /// The [`Cluster`] of a running controller.
 #[derive(Clone)]

@@ -69,9 +69,14 @@ impl<I: Indexer> Cache<I> {
         Reader::new(self, key, read)
     }
 
+    /// The object, if it is cached. This wakes nobody later.
+    pub fn peek(&self, Address { kind, name }: &Address) -> Option<Cached<I::View>> {
+        self.lock().store(*kind, &name.namespace)?.get(name).cloned()
+    }
+
     /// The `resourceVersion` that is cached.
-    pub fn version(&self, Address { kind, name }: &Address) -> Option<Version> {
-        Some(self.lock().store(*kind, &name.namespace)?.get(name)?.version.clone())
+    pub fn version(&self, address: &Address) -> Option<Version> {
+        self.peek(address).map(|cached| cached.version)
     }
 
     /// Whether the object is known not to exist.

@@ -1,6 +1,7 @@
 //! Making a decision's writes. Their order and their preconditions come with it, and are not worked out here.
 
 mod config;
+mod confirmations;
 mod history;
 mod holds;
 mod orphans;
@@ -24,6 +25,7 @@ use serin_release::{Decision, DesiredState, Part, PlannedWrite};
 use serin_runtime::{ApiError, Call, ErrorClass};
 use serin_traffic::Object;
 
+use self::confirmations::Confirmations;
 pub(super) use self::orphans::{hand_back_former_target, lift_holds_of_deleted_canary};
 use super::{
     Reconciler,
@@ -32,7 +34,7 @@ use super::{
     snapshot::{ObservedObject, Snapshot},
     write_tracker::{Write, WriteKey},
 };
-use crate::report::EventMessage;
+use crate::{cache::Cached, report::EventMessage};
 
 /// Makes the writes that `decision` calls for. One that fails holds up no other.
 pub(super) async fn run(
@@ -45,15 +47,18 @@ pub(super) async fn run(
     let earlier_error = local.write_tracker.write_error().cloned();
     let earlier_denial = local.write_tracker.denial();
     let mut earlier = EarlierWrites::default();
-    let fenced = PerSide::default();
+    let (fenced, confirmations) = (PerSide::default(), Confirmations::default());
+    let write_check = |write: &Call| confirmations.check_before(write, &reconciler.context.cache);
+    let api = reconciler.api.with_write_check(&write_check);
     for planned in &decision.writes {
         let ctx = WriteContext {
-            reconciler,
+            reconciler: Reconciler { api, ..reconciler },
             canary,
             snapshot,
             desired: &decision.desired,
             planned,
             fenced: &fenced,
+            confirmations: &confirmations,
         };
         let earlier = &mut earlier;
         Writer { ctx, local, earlier }.write().await;
@@ -87,8 +92,11 @@ struct WriteContext<'a> {
     snapshot: &'a Snapshot,
     desired: &'a DesiredState,
     planned: &'a PlannedWrite,
-    /// Set once this reconciliation has fenced a side. A second fence would meet the version that the first has made.
-    fenced: &'a PerSide<OnceLock<()>>,
+    /// What a side has become, once this reconciliation has fenced it. A second fence would meet the version that the
+    /// first has made.
+    fenced: &'a PerSide<OnceLock<Cached>>,
+    /// Those of the attempt that is under way.
+    confirmations: &'a Confirmations,
 }
 
 /// What the earlier writes of this reconciliation have come to.
@@ -145,7 +153,9 @@ impl Writer<'_> {
             reconciler.wake_at(time);
             return None;
         }
-        match call.await {
+        let result = call.await;
+        self.ctx.confirmations.clear();
+        match result {
             Ok(reply) => {
                 tracing::debug!("wrote {}", write.what);
                 let cached = match &write.key {

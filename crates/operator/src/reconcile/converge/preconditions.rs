@@ -3,11 +3,11 @@
 use serde_json::Value;
 use serin_api::{Kind, Side, Split, crd};
 use serin_release::Precondition;
-use serin_runtime::{ApiError, Call, ErrorClass};
+use serin_runtime::{Address, ApiError, Call, ErrorClass};
 use serin_traffic::Object;
-use serin_workload::{View, target};
+use serin_workload::target;
 
-use super::WriteContext;
+use super::{WriteContext, confirmations::Expected};
 use crate::reconcile::snapshot::ObservedObject;
 
 /// The workloads that [`Precondition::Workload`] has read, if they exist. One that was fenced is not read.
@@ -26,7 +26,7 @@ impl<'a> WriteContext<'a> {
     pub(super) async fn check(self, preconditions: &[Precondition]) -> Result<Confirmed, ApiError> {
         let mut confirmed = Confirmed::default();
         // A fence is guarded by the version that was observed, so it confirms its workload too.
-        let is_fenced = |side| self.fenced[side].get().is_some();
+        let fenced = |side| self.fenced[side].get();
         let asks_for_fence = |side| {
             preconditions.contains(&Precondition::Fenced(side))
                 || preconditions.contains(&Precondition::FencedIfPossible(side))
@@ -44,15 +44,22 @@ impl<'a> WriteContext<'a> {
                 // A denial would never end, and so does not stop the write.
                 Precondition::Fenced(side) => self.fence(side, &[ErrorClass::Conflict, ErrorClass::Retriable]).await?,
                 Precondition::FencedIfPossible(side) => self.fence(side, &[ErrorClass::Conflict]).await?,
-                Precondition::Workload(side) if is_fenced(side) && asks_for_fence(side) => {}
+                Precondition::Workload(side) if fenced(side).is_some() && asks_for_fence(side) => {
+                    self.confirmations
+                        .add(&self.workload(side).address, Expected::unchanged(fenced(side)));
+                }
                 Precondition::Workload(side) => {
-                    let live = self.reconciler.confirmed(self.workload(side)).await?;
+                    let live = self.confirm_unchanged(self.workload(side)).await?;
                     match side {
                         Side::Stable => confirmed.primary = live,
                         Side::Candidate => confirmed.target = live,
                     }
                 }
-                Precondition::StableIsNoWorse if is_fenced(Side::Stable) => {}
+                Precondition::StableIsNoWorse if fenced(Side::Stable).is_some() => {
+                    let address = &self.workload(Side::Stable).address;
+                    self.confirmations
+                        .add(address, Expected::no_worse_than(fenced(Side::Stable)));
+                }
                 Precondition::StableIsNoWorse => self.confirm_stable_is_no_worse().await?,
                 Precondition::BudgetAllowsDisruption => self.ask_disruption_budget().await?,
             }
@@ -65,6 +72,21 @@ impl<'a> WriteContext<'a> {
             Side::Stable => &self.snapshot.workloads.primary,
             Side::Candidate => &self.snapshot.workloads.target,
         }
+    }
+
+    async fn confirm(self, address: &Address, expected: Expected) -> Result<Option<Value>, ApiError> {
+        let live = self.reconciler.api.fetch(address).await?;
+        let cache = &self.reconciler.context.cache;
+        if !expected.is_met_by(live.as_ref().map(|live| cache.cached(address.kind, live)).as_ref()) {
+            return Err(ApiError::overtaken(address));
+        }
+        self.confirmations.add(address, expected);
+        Ok(live)
+    }
+
+    async fn confirm_unchanged(self, observed: &ObservedObject) -> Result<Option<Value>, ApiError> {
+        self.confirm(&observed.address, Expected::unchanged(observed.cached.as_ref()))
+            .await
     }
 
     async fn confirm_canary(self) -> Result<(), ApiError> {
@@ -87,7 +109,7 @@ impl<'a> WriteContext<'a> {
                 && observed.cached.is_some()
                 && !harmless.contains(&object)
             {
-                self.reconciler.confirmed(observed).await?;
+                self.confirm_unchanged(observed).await?;
             }
         }
         Ok(())
@@ -95,7 +117,7 @@ impl<'a> WriteContext<'a> {
 
     async fn confirm_main_service(self) -> Result<(), ApiError> {
         match self.main_service() {
-            Some(observed) => self.reconciler.confirmed(observed).await.map(drop),
+            Some(observed) => self.confirm_unchanged(observed).await.map(drop),
             None => Ok(()),
         }
     }
@@ -117,18 +139,9 @@ impl<'a> WriteContext<'a> {
 
     async fn confirm_stable_is_no_worse(self) -> Result<(), ApiError> {
         let observed = self.workload(Side::Stable);
-        let was = match &self.snapshot.workloads.stable {
-            Some(was) if self.snapshot.workload().properties().is_copied() => was,
-            _ => return self.reconciler.confirmed(observed).await.map(drop),
-        };
-        let live = self.reconciler.api.fetch(&observed.address).await?;
-        let is = live.map(|live| View::of(was.kind, &live, &self.reconciler.context.workloads));
-        let is_no_worse =
-            |is: View| is.uid == was.uid && is.digest == was.digest && is.capacity.ready >= was.capacity.ready;
-        if !is.is_some_and(is_no_worse) {
-            return Err(ApiError::overtaken(&observed.address));
-        }
-        Ok(())
+        self.confirm(&observed.address, Expected::no_worse_than(observed.cached.as_ref()))
+            .await
+            .map(drop)
     }
 
     /// Gives `side`'s workload a new version, so that a write which timed out can no longer land. Only an error of one
@@ -145,8 +158,8 @@ impl<'a> WriteContext<'a> {
             _ => return Ok(()),
         };
         match self.apply(workload, patch).await {
-            Ok(_) => {
-                self.fenced[side].get_or_init(|| ());
+            Ok(reply) => {
+                self.fenced[side].get_or_init(|| self.reconciler.context.cache.cached(workload.address.kind, &reply));
             }
             Err(error) if fatal.contains(&error.class) => return Err(error),
             Err(_) => {}
