@@ -2,12 +2,17 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use serde_json::{Map, json};
+use serde_json::{Map, Value, json};
 use serin_api::ServiceSource;
 use serin_api::{JobState, Kind, Owner, POOL_LABEL, Side, crd};
 use serin_release::{Decision, JobProgress, JobRun};
-use serin_runtime::{Address, ApiError, Call, ErrorClass, Name, Permit, Priority, Reply};
+use serin_runtime::{Address, ApiError, Call, ErrorClass, Name, Permit, Priority, Reply, WRITE_DEADLINE};
 use serin_workload::job::{self, JobRequest};
+
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep, sleep_until},
+};
 
 use super::task::Task;
 use crate::{
@@ -21,9 +26,13 @@ use crate::{
 /// A Job's first pod normally comes well within this, and then no Event is ever read.
 const DELAY_BEFORE_READING_EVENTS: Duration = Duration::from_secs(1);
 
-/// What is being done about each Job, by its name.
+/// What is being done about each Job.
 #[derive(Default)]
-pub(in crate::reconcile) struct JobTasks(BTreeMap<String, Task<JobTask, JobState, i64>>);
+pub(in crate::reconcile) struct JobTasks {
+    by_name: BTreeMap<String, Task<JobTask, JobState, i64>>,
+    /// When every create that got no answer has landed, or never will. Only a Canary that has run a Job has this.
+    creates_settle_at: Option<watch::Sender<Instant>>,
+}
 
 #[derive(Clone, PartialEq)]
 enum JobTask {
@@ -45,7 +54,7 @@ impl JobTask {
 impl JobTasks {
     /// What has been found out about the Job `name`, as it is now seen.
     pub fn found_state(&self, name: &str, view: Option<&job::View>) -> Option<JobState> {
-        let (job_task, state) = self.0.get(name)?.answer()?;
+        let (job_task, state) = self.by_name.get(name)?.answer()?;
         (Some(job_task) == JobTask::of(view)).then_some(state)
     }
 
@@ -81,19 +90,24 @@ impl JobTasks {
 
         // The state forgets a Job once it is observed to be absent. A task's result overrides that observation, so
         // reconcile again after dropping a task.
-        let before = self.0.len();
-        self.0.retain(|name, _| job_tasks.contains_key(name));
-        if self.0.len() < before {
+        let before = self.by_name.len();
+        self.by_name.retain(|name, _| job_tasks.contains_key(name));
+        if self.by_name.len() < before {
             reconciler.context.waker.now(reconciler.name);
         }
         for (name, job_task) in job_tasks {
             let address = reconciler.name.sibling(Kind::JOB, &name);
             // Any edit restarts these API calls, which are safe to repeat. The Job itself keeps running.
             let inputs = |_: &_| canary.generation;
-            self.0
-                .entry(name)
-                .or_default()
-                .run_for(reconciler, canary, Some(job_task), inputs, |job_task, reply| {
+            let creates_settle_at = self
+                .creates_settle_at
+                .get_or_insert_with(|| watch::Sender::new(Instant::now()));
+            self.by_name.entry(name).or_default().run_for(
+                reconciler,
+                canary,
+                Some(job_task),
+                inputs,
+                |job_task, reply| {
                     let request = wanted
                         .get(address.name.name.as_str())
                         .map(|entry| request(snapshot, entry));
@@ -109,9 +123,11 @@ impl JobTasks {
                         owner: owner.clone(),
                         address,
                         request,
+                        creates_settle_at: creates_settle_at.clone(),
                     }
                     .work(job_task, reply)
-                });
+                },
+            );
         }
     }
 }
@@ -161,6 +177,7 @@ struct JobTaskRunner {
     address: Address,
     /// For a Job that is wanted.
     request: Option<JobRequest>,
+    creates_settle_at: watch::Sender<Instant>,
 }
 
 impl JobTaskRunner {
@@ -171,7 +188,7 @@ impl JobTaskRunner {
             let permit = Permit::waiting(Priority::Underway);
             let api = self.context.handle.api(&permit);
             let (verb, outcome) = match (&job_task, &self.request) {
-                (JobTask::Create, Some(request)) => ("created", self.create(api, request).await.map(Some)),
+                (JobTask::Create, Some(request)) => ("created", self.create(api, request, &reply).await.map(Some)),
                 (JobTask::Create, None) => return,
                 (JobTask::FindPodCreationError(uid), _) => {
                     ("asked why it has no pods", self.find_pod_creation_error(api, uid).await)
@@ -189,40 +206,66 @@ impl JobTaskRunner {
                             EventMessage::warning(format!("Retrying: {message}")),
                         );
                     }
-                    if job_task == JobTask::Create {
-                        reply.send(JobState::NotStarted(message));
-                    }
                 }
             }
-            tokio::time::sleep(retry_delay(ErrorClass::Retriable, failures)).await;
+            sleep(retry_delay(ErrorClass::Retriable, failures)).await;
         }
     }
 
-    async fn create(&self, api: ApiClient<'_>, request: &JobRequest) -> Result<JobState, ApiError> {
+    /// Tries once. After an error, `reply` says whether that counts against the Job's deadline.
+    async fn create(
+        &self,
+        api: ApiClient<'_>,
+        request: &JobRequest,
+        reply: &Reply<JobState>,
+    ) -> Result<JobState, ApiError> {
+        let not_started =
+            |error: &ApiError| JobState::NotStarted(format!("{} cannot be created: {error}", self.address));
+        let job = match self.prepare(api, request).await {
+            Ok(Ok(job)) => job,
+            Ok(Err(lack)) => return Ok(JobState::Failed(lack)),
+            Err(error) => {
+                // An API server that does not even answer reads says nothing of the Job.
+                let is_unreachable = error.class == ErrorClass::Retriable;
+                reply.send(if is_unreachable {
+                    JobState::Absent
+                } else {
+                    not_started(&error)
+                });
+                return Err(error);
+            }
+        };
+        match api.write(&self.address, Call::Create(self.address.clone(), job)).await {
+            Ok(_) => Ok(job::state_before_first_status()),
+            Err(error) if error.class == ErrorClass::Terminal || error.message.contains("exceeded quota") => {
+                Ok(JobState::Failed(error.message))
+            }
+            Err(error) => {
+                if error.class == ErrorClass::Retriable {
+                    self.creates_settle_at.send_replace(Instant::now() + WRITE_DEADLINE);
+                }
+                reply.send(not_started(&error));
+                Err(error)
+            }
+        }
+    }
+
+    /// The Job to create, or what its CronJob lacks.
+    async fn prepare(&self, api: ApiClient<'_>, request: &JobRequest) -> Result<Result<Value, String>, ApiError> {
         let cron_job = api
             .fetch(&self.canary.sibling(Kind::CRON_JOB, &request.id.job.cron_job))
             .await?;
-        if let Some(lack) =
-            job::cron_job_problem(&request.id.job, cron_job.as_ref().map(job::opt_in), &self.canary.name)
-        {
-            return Ok(JobState::Failed(lack));
+        let opt_in = cron_job.as_ref().map(job::opt_in);
+        if let Some(lack) = job::cron_job_problem(&request.id.job, opt_in, &self.canary.name) {
+            return Ok(Err(lack));
         }
         self.confirm(api, |progress| progress == Some(JobProgress::Ordered))
             .await?;
-        let job = request.render(&cron_job.unwrap_or_default());
-        match api.write(&self.address, Call::Create(self.address.clone(), job)).await {
-            Ok(_) => Ok(job::state_before_first_status()),
-            Err(api_error)
-                if api_error.class == ErrorClass::Terminal || api_error.message.contains("exceeded quota") =>
-            {
-                Ok(JobState::Failed(api_error.message))
-            }
-            Err(api_error) => Err(api_error),
-        }
+        Ok(Ok(request.render(&cron_job.unwrap_or_default())))
     }
 
     async fn find_pod_creation_error(&self, api: ApiClient<'_>, uid: &str) -> Result<Option<JobState>, ApiError> {
-        tokio::time::sleep(DELAY_BEFORE_READING_EVENTS).await;
+        sleep(DELAY_BEFORE_READING_EVENTS).await;
         let fields = format!("involvedObject.uid={uid},reason=FailedCreate");
         let events = api
             .call(Call::ListEvents {
@@ -234,6 +277,9 @@ impl JobTaskRunner {
     }
 
     async fn delete(&self, api: ApiClient<'_>, uid: &str) -> Result<(), ApiError> {
+        // While the Job exists, a create that lands late cannot run it again.
+        let creates_settle_at = *self.creates_settle_at.borrow();
+        sleep_until(creates_settle_at).await;
         self.confirm(api, |progress| {
             !matches!(progress, Some(JobProgress::Ordered | JobProgress::Started))
         })
