@@ -60,6 +60,18 @@ impl PodSplit {
         draft.state.revert.is_some() || draft.state.split().is_some_and(Split::is_shared) || may_still_be_selected
     }
 
+    /// Done unless the candidate has pods to spare, and the main Service may have been pointed at those alone.
+    fn await_room_to_shrink(&self, draft: &Draft, run: &Run) -> Result<(), Waiting> {
+        let has_surplus = draft.observation.candidate.capacity.size > self.candidate_size(draft, run);
+        if *self == Self::Workers || !has_surplus {
+            Ok(())
+        } else if draft.state.split().is_some_and(Split::is_shared) {
+            traffic::await_route(draft)
+        } else {
+            traffic::await_drain(draft)
+        }
+    }
+
     /// Done once the main Service would select the primary's pods as well as the candidate's.
     fn await_pooled_primary(&self, draft: &Draft) -> Result<(), Waiting> {
         let primary = &draft.observation.stable.capacity;
@@ -175,6 +187,15 @@ impl WithPrimary for PodSplit {
             0 if draft.observation.stable.capacity.ready == 0 => DesiredSize::Leave,
             0 => DesiredSize::Zero,
             pods => DesiredSize::Exactly(pods),
+        };
+        let size = match self.await_room_to_shrink(draft, run) {
+            Ok(()) => size,
+            Err(waiting) => {
+                if let Some(time) = waiting.until {
+                    draft.wake_at(time);
+                }
+                DesiredSize::Leave
+            }
         };
         let has_size = self.is_scaled_to_share(draft, run);
         candidate::keep(draft, run, size, has_size);
