@@ -66,6 +66,8 @@ pub enum DesiredStable {
     Run { revision: Revision, size: u32 },
     /// Unless it is at `revision`, which is the promoted one with `secrets`, update it with no ready pod lost.
     Rotate { revision: Revision, secrets: Checksums },
+    /// Delete it.
+    Gone,
 }
 
 /// What to do about the candidate's size.

@@ -91,6 +91,8 @@ pub enum PrimaryChange {
         /// Whether it has no traffic, and so may be deleted and created again.
         may_replace: bool,
     },
+    /// Delete it.
+    Delete,
     /// Raise its size to the reserve.
     Grow,
     /// Lower its size to the reserve.

@@ -324,6 +324,7 @@ impl Cluster {
             WriteKind::Service => desired.split.is_some_and(|split| self.service != selected(split)),
             WriteKind::Stable => match &desired.stable {
                 DesiredStable::Leave => false,
+                DesiredStable::Gone => unreachable!("this cluster has no workers"),
                 DesiredStable::Exist { .. } => self.stable.is_none(),
                 DesiredStable::Rotate { revision, .. } => {
                     self.stable.as_ref().is_some_and(|it| it.template != *revision)

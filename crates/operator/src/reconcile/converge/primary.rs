@@ -27,6 +27,9 @@ impl Writer<'_> {
         match (change, &self.ctx.snapshot.workloads.stable) {
             (PrimaryChange::Revision { may_replace }, _) => self.write_revision(may_replace).await,
             (_, None) => {}
+            (PrimaryChange::Delete, Some(_)) => {
+                self.delete_primary().await;
+            }
             (PrimaryChange::Grow, Some(live)) => self.grow(live).await,
             (PrimaryChange::Shrink, Some(_)) => self.resize(self.ctx.desired.reserve).await,
             (PrimaryChange::JoinPool, Some(_)) => self.join_pool().await,
@@ -45,7 +48,7 @@ impl Writer<'_> {
             (DesiredStable::Rotate { revision, secrets }, Some(live)) => {
                 return self.rotate(revision, secrets, live.capacity.size).await;
             }
-            (DesiredStable::Rotate { .. } | DesiredStable::Leave, _) => return,
+            (DesiredStable::Rotate { .. } | DesiredStable::Leave | DesiredStable::Gone, _) => return,
         };
         let address = &ctx.snapshot.workloads.primary.address;
         let write = ctx.write_to_primary(&ctx.desired.stable);
@@ -63,15 +66,37 @@ impl Writer<'_> {
             return;
         }
         if live.is_some() && may_replace && ctx.snapshot.replaces_primary() {
-            let write = Write::new(WriteKey::Primary, address, &"replaced");
-            self.attempt(write, ctx.delete_primary()).await;
-            return;
+            return self.delete_for_narrower_selector().await;
         }
         let reply = self.attempt(write, ctx.point_primary_at(revision, size)).await;
         if reply.is_some() && live.is_none() && !is_first {
             let warning = format!("{address} was missing, and has been rebuilt from revision {revision}");
             ctx.reconciler.publish(ctx.canary, EventMessage::warning(warning));
         }
+    }
+
+    /// A selector cannot be edited, and if the primary were deleted with its ReplicaSets orphaned, the sibling that it
+    /// overlaps with could adopt them. So it is deleted and created again in a promotion.
+    async fn delete_for_narrower_selector(&mut self) {
+        let ctx = self.ctx;
+        if self.delete_primary().await {
+            let address = &ctx.snapshot.workloads.primary.address;
+            let why = format!("{address} selected another workload's pods too, and is made anew");
+            ctx.reconciler.publish(ctx.canary, EventMessage::normal(why));
+        }
+    }
+
+    /// Returns whether that was done.
+    async fn delete_primary(&mut self) -> bool {
+        let (ctx, address) = (self.ctx, &self.ctx.snapshot.workloads.primary.address);
+        let call = async {
+            let live = ctx.check_preconditions().await?.primary.unwrap_or_default();
+            ctx.reconciler.api.delete(address.clone(), &live).await?;
+            ctx.reconciler.context.cache.vanished(address, Some(Version::of(&live)));
+            Ok(Value::Null)
+        };
+        let write = Write::new(WriteKey::Primary, address, &"deleted");
+        self.attempt(write, call).await.is_some()
     }
 
     /// Its autoscaler would take a while, and never starts from zero.
@@ -162,24 +187,6 @@ impl WriteContext<'_> {
         );
         let patch = merge_patch(&live, &wanted).unwrap_or(json!({}));
         reconciler.api.patch(&workloads.primary.address, &live, patch).await
-    }
-
-    /// A selector cannot be edited, and if the primary were deleted with its ReplicaSets orphaned, the sibling that it
-    /// overlaps with could adopt them. So it is deleted and created again in a promotion.
-    async fn delete_primary(self) -> Result<Value, ApiError> {
-        let primary = &self.snapshot.workloads.primary;
-        let live = self.check_preconditions().await?.primary.unwrap_or_default();
-        self.reconciler.api.delete(primary.address.clone(), &live).await?;
-        self.reconciler
-            .context
-            .cache
-            .vanished(&primary.address, Some(Version::of(&live)));
-        let why = format!(
-            "{} selected another workload's pods too, and is made anew",
-            primary.address
-        );
-        self.reconciler.publish(self.canary, EventMessage::normal(why));
-        Ok(Value::Null)
     }
 
     /// Whether a mesh's side object is missing. A mesh may inject its proxy only into pods that are created after it.

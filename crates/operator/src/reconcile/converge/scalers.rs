@@ -130,13 +130,9 @@ impl WriteContext<'_> {
     /// A ScaledObject that was made while the target was at zero has recorded zero as its original size. After a
     /// hand-back, deleting it would stop the application.
     async fn correct_original_size(self, observed: &ObservedObject) -> Result<(), ApiError> {
-        let size = self
-            .snapshot
-            .workloads
-            .stable
-            .as_ref()
-            .map_or(0, |primary| primary.capacity.size)
-            .max(1);
+        let workloads = &self.snapshot.workloads;
+        let served_by = workloads.stable.as_ref().or(workloads.candidate.as_ref());
+        let size = served_by.map_or(0, |workload| workload.capacity.size).max(1);
         let Some(mut live) = self.reconciler.api.fetch(&observed.address).await? else {
             return Ok(());
         };

@@ -4,7 +4,7 @@ use serin_api::{Hold, Percent, Readiness, Side, Sizing, Split};
 
 use super::{stable, with_primary::WithPrimary};
 use crate::{
-    Awaited, DesiredHold, DesiredSize, Observation, ReleaseEvent, Stage, WaitReason,
+    Awaited, DesiredHold, DesiredSize, DesiredStable, Observation, ReleaseEvent, Stage, WaitReason,
     draft::Draft,
     flow::{Next, Waiting},
     shared::{deletion, traffic},
@@ -41,7 +41,18 @@ pub(super) fn advance(strategy: &dyn WithPrimary, draft: &mut Draft, size: &mut 
         bring_target_up(strategy, draft, *size)?;
     }
     draft.state.set_split(Split::HandedBack);
-    traffic::await_drain(draft)
+    traffic::await_drain(draft)?;
+    // Given back any earlier, the target's autoscaler would shrink it for its half of the work.
+    if primary_still_takes_work(strategy, draft) && draft.latest().is_some() {
+        draft.desired.stable = DesiredStable::Gone;
+        return Err(Waiting::default());
+    }
+    Ok(())
+}
+
+/// Whether the primary goes on working after the traffic is handed back, for as long as it exists.
+fn primary_still_takes_work(strategy: &dyn WithPrimary, draft: &Draft) -> bool {
+    strategy.moves_work_without_routes() && draft.observation.stable_exists()
 }
 
 fn updated_size(draft: &Draft, size: u32) -> u32 {
@@ -105,7 +116,7 @@ fn await_full_primary(strategy: &dyn WithPrimary, draft: &Draft) -> Result<(), W
 /// Scales the target up to `size`. Done once it is ready for all of the traffic.
 fn bring_target_up(strategy: &dyn WithPrimary, draft: &mut Draft, size: u32) -> Result<(), Waiting> {
     draft.desired.size = DesiredSize::AtLeast(size);
-    if has_nothing_to_wait_for(draft, size) {
+    if has_nothing_to_wait_for(strategy, draft, size) {
         return Ok(());
     }
     let is_ready = target_is_ready(draft.observation, size);
@@ -124,10 +135,10 @@ fn bring_target_up(strategy: &dyn WithPrimary, draft: &mut Draft, size: u32) -> 
     Err(draft.timer(Awaited::Pods(Side::Candidate)).into())
 }
 
-fn has_nothing_to_wait_for(draft: &Draft, size: u32) -> bool {
+fn has_nothing_to_wait_for(strategy: &dyn WithPrimary, draft: &Draft, size: u32) -> bool {
     let Observation { stable, candidate, .. } = draft.observation;
     let is_handed_back = draft.state.split() == Some(Split::HandedBack) && draft.state.is_routed();
-    let serves = is_handed_back && candidate.capacity.ready > 0;
+    let serves = is_handed_back && candidate.capacity.ready > 0 && !primary_still_takes_work(strategy, draft);
     let has_nothing_to_protect = stable.capacity.ready == 0 && candidate.capacity.size >= size;
     serves || has_nothing_to_protect || candidate.has_no_pods
 }

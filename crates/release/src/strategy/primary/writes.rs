@@ -30,6 +30,9 @@ pub(super) fn plan(strategy: &dyn WithPrimary, draft: &Draft) -> Vec<PlannedWrit
 }
 
 fn primary(strategy: &dyn WithPrimary, draft: &Draft) -> Vec<PlannedWrite> {
+    if draft.desired.stable == DesiredStable::Gone {
+        return vec![primarys_deletion(draft)];
+    }
     match primarys_revision(draft) {
         Some(write) => vec![write],
         None => primarys_size_and_labels(strategy, draft),
@@ -163,6 +166,14 @@ fn to_start_pods(draft: &Draft) -> Option<Precondition> {
     let has_no_pods = draft.observation.candidate.capacity.size == 0;
     let starts_first_pods = has_no_pods && matches!(draft.desired.size, DesiredSize::Exactly(_));
     (starts_first_pods || matches!(draft.state.stage, Stage::Starting { .. })).then_some(Precondition::Config)
+}
+
+fn primarys_deletion(draft: &Draft) -> PlannedWrite {
+    let needs_fence = draft.state.may_be_stopping(Side::Candidate);
+    let fence = needs_fence.then_some(Precondition::Fenced(Side::Candidate));
+    let sides = Side::ALL.map(Precondition::Workload);
+    let requires = [Precondition::Canary].into_iter().chain(fence).chain(sides);
+    PlannedWrite::from(Part::Primary(PrimaryChange::Delete)).requiring(requires)
 }
 
 /// The write that creates the primary or updates its pods, if it needs one.

@@ -38,7 +38,9 @@ pub(super) fn read(
         Some(service) => Some(serin_workload::View::of(kind, &service, &reconciler.context.workloads)),
         None => observed.cached.as_ref()?.view.workload(),
     };
-    let (mut candidate, stable) = (view(&target).filter(|target| !target.deleting), view(&primary));
+    let mut candidate = view(&target).filter(|target| !target.deleting);
+    // Someone's finalizer on a deleted primary must not hold up the Canary's own deletion.
+    let stable = view(&primary).filter(|primary| !(primary.deleting && canary.deleting));
 
     if let Some(creator) = candidate.as_ref().and_then(creator_of) {
         if !canary.deleting {
