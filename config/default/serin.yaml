@@ -43,6 +43,7 @@ rules:
   - { apiGroups: [""], resources: [pods/eviction], verbs: [create] }
   - { apiGroups: ["apps"], resources: [deployments, daemonsets], verbs: [get, list, watch, create, patch, delete] }
   - { apiGroups: ["apps"], resources: [statefulsets], verbs: [get, list, watch, patch] }
+  - { apiGroups: ["apps"], resources: [replicasets], verbs: [list] }
   - { apiGroups: ["apps"], resources: [controllerrevisions], verbs: [get, list, create, patch, delete] }
   - { apiGroups: ["autoscaling"], resources: [horizontalpodautoscalers], verbs: [get, list, watch, create, patch, delete] }
   - { apiGroups: ["batch"], resources: [cronjobs], verbs: [get, list, watch] }

@@ -15,6 +15,7 @@
   (list "" "pods/eviction" "[create]")
   (list "apps" "deployments, daemonsets" $manage)
   (list "apps" "statefulsets" "[get, list, watch, patch]")
+  (list "apps" "replicasets" "[list]")
   (list "apps" "controllerrevisions" "[get, list, create, patch, delete]")
   (list "autoscaling" "horizontalpodautoscalers" $manage)
   (list "batch" "cronjobs" "[get, list, watch]")

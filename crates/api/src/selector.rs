@@ -59,6 +59,15 @@ impl Selector {
         labels
     }
 
+    /// Those labels, as the selector of a list.
+    pub fn query(&self, side: Side) -> String {
+        let terms = self
+            .labels(side)
+            .into_iter()
+            .map(|(key, value)| format!("{key}={value}"));
+        Vec::from_iter(terms).join(",")
+    }
+
     /// All the labels that select both sides' pods in a split by pods.
     pub fn pool_labels(&self) -> LabelMap {
         let mut labels = self.stable.clone();

@@ -42,6 +42,7 @@ impl Kind {
     pub const NETWORK_POLICY: Self = Self::new("networking.k8s.io", "v1", "NetworkPolicy", "networkpolicies");
     pub const POD: Self = Self::new("", "v1", "Pod", "pods");
     pub const SCALED_OBJECT: Self = Self::new("keda.sh", "v1alpha1", "ScaledObject", "scaledobjects");
+    pub const REPLICA_SET: Self = Self::new("apps", "v1", "ReplicaSet", "replicasets");
     pub const SECRET: Self = Self::new("", "v1", "Secret", "secrets");
     pub const SERVICE: Self = Self::new("", "v1", "Service", "services");
     pub const STATEFUL_SET: Self = Self::new("apps", "v1", "StatefulSet", "statefulsets");

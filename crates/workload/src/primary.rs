@@ -107,6 +107,13 @@ impl Primary<'_> {
     }
 }
 
+/// The config that was promoted with a primary's pod `template`.
+pub fn config_of(template: &Value) -> Checksums {
+    let text = template["metadata"]["annotations"][mark::CONFIG].as_str();
+    text.and_then(|text| serde_json::from_str(text).ok())
+        .unwrap_or_default()
+}
+
 /// `live`, which was made for another traffic mode, with the pool's label on its pods. They are replaced without a dip.
 pub fn pooled(live: &Value, selector: &Selector) -> Value {
     let mut primary = live.clone();

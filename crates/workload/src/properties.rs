@@ -27,6 +27,8 @@ pub struct Properties {
     pub risk_without_webhook: Option<&'static str>,
     /// The kind that owns its pods on its behalf.
     pub pod_owner: Option<Kind>,
+    /// The kind in which its controller keeps its earlier templates, under the labels of its pods.
+    pub rollout_history: Option<Kind>,
     /// The label in which its controller names each pod's revision, if that is what tells the sides apart.
     pub revision_label: Option<&'static str>,
 }
@@ -56,6 +58,7 @@ impl Properties {
             generation_mark: GenerationMark::None,
             risk_without_webhook: None,
             pod_owner: None,
+            rollout_history: None,
             revision_label: None,
         }
     }

@@ -31,6 +31,11 @@ pub trait Workload: Sync {
         json!({"spec": {"template": template}})
     }
 
+    /// The template in one `entry` of its [`Properties::rollout_history`], as the workload had it.
+    fn template_in_rollout_history(&self, entry: &Value) -> Option<Value> {
+        crate::revert::controllers_template(entry)
+    }
+
     /// The name of the template that `object` has, or `None` while its controller has yet to give it one.
     fn digest(&self, object: &Value) -> Option<Revision> {
         Some(Revision::of(&self.template(object)))
@@ -99,11 +104,6 @@ pub trait Within: Sync {
 
     /// The merge patch that makes `revision` the stable side's, if it is serin that does so and not the controller.
     fn promotion(&self, _revision: &Revision) -> Option<Value> {
-        None
-    }
-
-    /// The template in a ControllerRevision that its own controller has made, and named after its revision.
-    fn template_in_own_history(&self, _entry: &Value) -> Option<Value> {
         None
     }
 }

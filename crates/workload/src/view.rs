@@ -7,7 +7,7 @@ use serin_api::{
 };
 
 use crate::{
-    Deadline, Ordinals, Settings, config, filter, mark, pod_labels, protections,
+    Deadline, Ordinals, Settings, config, filter, mark, pod_labels, primary, protections,
     replicas::{self, Counts},
 };
 
@@ -99,10 +99,7 @@ impl View {
             counts: Counts::of(object),
             digest: Revision::of(&template),
             revision: marks[mark::REVISION].as_str().map(Revision::stored),
-            copies: marks[mark::CONFIG]
-                .as_str()
-                .and_then(|text| serde_json::from_str(text).ok())
-                .unwrap_or_default(),
+            copies: primary::config_of(&template),
             references: if settings.track_config && workload.properties().tracks_config() {
                 config::references(&template)
             } else {

@@ -152,7 +152,11 @@ impl World {
         if by.is_operator() {
             self.writes.add(self.began.elapsed(), &call);
         }
-        let (reply, change) = self.storage.answer(call, self.now());
+        let rollout_history = self.pods.rollout_history(&call);
+        let (mut reply, change) = self.storage.answer(call, self.now());
+        if let Ok(Some(Value::Array(items))) = reply.as_mut().map(|list| list.get_mut("items")) {
+            items.extend(rollout_history);
+        }
         let Some(change) = change else { return reply };
         self.last_activity = self.last_activity.max(Instant::now());
         self.note(|| format!("{by:?} {}", trace::describe(&change)));

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
-use serin_api::{Capacity, Dip, Percent, PodNames, Readiness, Revision, Side, Sizing, items};
+use serin_api::{Capacity, Dip, Kind, Percent, PodNames, Readiness, Revision, Side, Sizing, items};
 
 use crate::{
     Copied, GenerationMark, Layout, Properties, Settings, View, Workload, mark,
@@ -22,6 +22,7 @@ static PROPERTIES: Properties = Properties {
     sizing: Sizing::Controller,
     takes_hold_marks: true,
     generation_mark: GenerationMark::Uncounted,
+    rollout_history: Some(Kind::CONTROLLER_REVISION),
     ..Properties::with_layout(Layout::Copied(&DaemonSet))
 };
 

@@ -20,7 +20,8 @@ pub(super) struct Deployment;
 static PROPERTIES: Properties = Properties {
     takes_hold_marks: true,
     generation_mark: GenerationMark::Counted,
-    pod_owner: Some(Kind::new("apps", "v1", "ReplicaSet", "replicasets")),
+    pod_owner: Some(Kind::REPLICA_SET),
+    rollout_history: Some(Kind::REPLICA_SET),
     ..Properties::with_layout(Layout::Copied(&Deployment))
 };
 
@@ -51,6 +52,13 @@ impl Workload for Deployment {
             labels.remove(POOL_LABEL);
         }
         template
+    }
+
+    fn template_in_rollout_history(&self, replica_set: &Value) -> Option<Value> {
+        let mut template = replica_set.pointer("/spec/template")?.clone();
+        let labels = template.pointer_mut("/metadata/labels")?.as_object_mut()?;
+        labels.remove("pod-template-hash");
+        Some(template)
     }
 
     fn read(&self, view: &mut View, deployment: &Value, settings: &Settings) {

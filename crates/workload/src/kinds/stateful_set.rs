@@ -24,6 +24,7 @@ static PROPERTIES: Properties = Properties {
          its partition, reaches pods before it has been analysed",
     ),
     revision_label: Some(crate::partition::REVISION_LABEL),
+    rollout_history: Some(Kind::CONTROLLER_REVISION),
     ..Properties::with_layout(Layout::Within(&StatefulSet))
 };
 
@@ -84,10 +85,6 @@ impl Within for StatefulSet {
             cannot_end_run: set.ordinals.as_ref().is_none_or(|it| it.partition.is_none()),
             ..ObservedSides::default()
         }
-    }
-
-    fn template_in_own_history(&self, entry: &Value) -> Option<Value> {
-        crate::revert::controllers_template(entry)
     }
 }
 

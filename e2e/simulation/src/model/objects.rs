@@ -105,6 +105,12 @@ pub(crate) fn count(value: &Value) -> u32 {
     value.as_u64().unwrap_or_default() as u32
 }
 
+/// Whether `object` matches a selector of equalities.
+pub(crate) fn has_labels(object: &Value, selector: &str) -> bool {
+    let mut terms = selector.split(',').filter_map(|term| term.split_once('='));
+    terms.all(|(key, value)| object["metadata"]["labels"][key] == value)
+}
+
 /// Whether the object of this name has to do with `web` alone.
 pub(crate) fn belongs_to_web(name: &str) -> bool {
     name.starts_with(WEB) || name.starts_with(CONFIG_NAME)

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use serin_api::{Kind, apply_patch};
 use serin_runtime::{Address, ApiError, Call};
 
-use super::objects::{NAMESPACE, items};
+use super::objects::{NAMESPACE, has_labels, items};
 
 /// What one write did.
 #[derive(Clone)]
@@ -73,12 +73,11 @@ impl Storage {
 
     fn list(&self, kind: Kind, labels: &str, limit: u32) -> Value {
         let limit = if limit == 0 { usize::MAX } else { limit as usize };
-        let terms = || labels.split(',').filter_map(|term| term.split_once('='));
-        let matches = |object: &&Value| terms().all(|(key, value)| object["metadata"]["labels"][key] == value);
+
         let found = self
             .of_kind(kind)
             .map(|(_, object)| &**object)
-            .filter(matches)
+            .filter(|object| has_labels(object, labels))
             .take(limit);
         json!({"items": found.collect::<Vec<_>>()})
     }

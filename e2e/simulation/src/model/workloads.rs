@@ -12,11 +12,13 @@ use serin_promises::Side;
 use serin_runtime::Call;
 use tokio::time::{Instant, sleep, timeout_at};
 
-use super::objects::{CONFIG_NAME, Counts, NODES, SERVING, address_of, strategy_of, text, workload_of};
+use super::objects::{CONFIG_NAME, Counts, NODES, SERVING, address_of, has_labels, strategy_of, text, workload_of};
 use crate::{
     scenario::{Defect, Version},
     world::{SharedWorld, World, Writer},
 };
+
+const REVISION_HISTORY_LIMIT: usize = 10;
 
 type Template = Arc<Value>;
 
@@ -26,6 +28,8 @@ type Pod = serin_models::Pod<Template, Option<Version>>;
 #[derive(Default)]
 pub(crate) struct WorkloadPods {
     by_uid: BTreeMap<String, PodSet>,
+    /// The templates that each workload has rolled out, oldest first, with the kind that its controller keeps them in.
+    templates_by_uid: BTreeMap<String, (Kind, Vec<Template>)>,
     /// The contents of config with which no pod is ready.
     revoked: Vec<String>,
 }
@@ -119,10 +123,15 @@ impl World {
         let workloads = Vec::from_iter(of_kind(Kind::DEPLOYMENT).chain(of_kind(Kind::DAEMON_SET)));
         let exists = |uid: &str| workloads.iter().any(|(_, it)| uid_of(it) == uid);
         self.pods.by_uid.retain(|uid, _| exists(uid));
+        self.pods.templates_by_uid.retain(|uid, _| exists(uid));
         for (kind, workload) in workloads {
             let (name, uid) = (text(&workload["metadata"]["name"]), uid_of(&workload));
             let mut pod_set = self.pods.by_uid.remove(uid).unwrap_or_else(|| PodSet::new(kind));
-            pod_set.sync(&workload, self.elapsed());
+            let template = template_of(&workload);
+            pod_set.sync(&workload, &template, self.elapsed());
+            if workload["spec"]["paused"] != true {
+                self.pods.keep_template(kind, uid, template);
+            }
             for pod in pod_set.pods_mut().filter(|pod| pod.state.is_none()) {
                 self.start_pod(pod, name.ends_with("-primary"));
             }
@@ -145,6 +154,49 @@ impl World {
             pod.ready_at = Some(self.elapsed() + Duration::from_secs(self.rng.u64(1..=3) * 2));
         }
     }
+}
+
+impl WorkloadPods {
+    /// The ReplicaSets, or the DaemonSets' ControllerRevisions, that `call` lists. Nothing else is done with those, so
+    /// they are not stored.
+    pub fn rollout_history(&self, call: &Call) -> Vec<Value> {
+        let Call::List { kind, labels, .. } = call else {
+            return Vec::new();
+        };
+        let of_kind = self.templates_by_uid.values().filter(|(kept_in, _)| kept_in == kind);
+        let templates = of_kind.flat_map(|(_, templates)| templates);
+        let selected = templates.filter(|template| has_labels(template, labels));
+        selected.map(|template| history_entry(*kind, template)).collect()
+    }
+
+    fn keep_template(&mut self, workload: Kind, uid: &str, template: Template) {
+        let kept_in = match workload {
+            Kind::DEPLOYMENT => Kind::REPLICA_SET,
+            _ => Kind::CONTROLLER_REVISION,
+        };
+        let (_, templates) = self
+            .templates_by_uid
+            .entry(uid.to_owned())
+            .or_insert((kept_in, Vec::new()));
+        if templates.last() == Some(&template) {
+            return;
+        }
+        templates.retain(|earlier| *earlier != template);
+        templates.push(template);
+        if templates.len() > REVISION_HISTORY_LIMIT + 1 {
+            templates.remove(0);
+        }
+    }
+}
+
+fn history_entry(kind: Kind, template: &Value) -> Value {
+    let mut template = template.clone();
+    if kind == Kind::REPLICA_SET {
+        template["metadata"]["labels"]["pod-template-hash"] = json!("5d4f");
+        return json!({"spec": {"template": template}});
+    }
+    template["$patch"] = json!("replace");
+    json!({"data": {"spec": {"template": template}}})
 }
 
 impl PodSet {
@@ -178,8 +230,7 @@ impl PodSet {
         starts.chain(next_stop).min()
     }
 
-    fn sync(&mut self, workload: &Value, now: Duration) {
-        let template = &template_of(workload);
+    fn sync(&mut self, workload: &Value, template: &Template, now: Duration) {
         let create = |template| Pod::new(template, None, None);
         match self {
             Self::Deployment(deployment) => {

@@ -46,12 +46,13 @@ const REQUIRED: [ResourceVerbs; 11] = [
 ];
 
 /// What only some releases need. A Canary that needs another router's kinds says so in its status.
-const OPTIONAL: [ResourceVerbs; 13] = [
+const OPTIONAL: [ResourceVerbs; 14] = [
     (crd::CANARY, "finalizers", "update"),
     (Kind::CONFIG_MAP, "", MANAGE),
     (Kind::SECRET, "", MANAGE),
     (Kind::DAEMON_SET, "", MANAGE),
     (Kind::STATEFUL_SET, "", WATCH_AND_PATCH),
+    (Kind::REPLICA_SET, "", "list"),
     (Kind::HPA, "", MANAGE),
     (Kind::JOB, "", "get list watch create delete"),
     (Kind::CRON_JOB, "", "get list watch"),

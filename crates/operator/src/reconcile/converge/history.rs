@@ -94,8 +94,8 @@ impl<'a> WriteContext<'a> {
             .sibling(Kind::CONTROLLER_REVISION, &self.history().name(revision))
     }
 
-    /// The template and config checksums of `revision`. If its entry was deleted, they come from `target`, provided
-    /// that `revision` is still the latest.
+    /// The template and config checksums of `revision`. If its entry was deleted, they come from `target` if
+    /// `revision` is still the latest, and otherwise from the workloads' own history.
     pub(super) async fn template_and_config_of(
         self,
         revision: &Revision,
@@ -114,10 +114,12 @@ impl<'a> WriteContext<'a> {
         match (history::template(&entry), template) {
             (Some(template), _) => Ok((template.clone(), history::config(&entry))),
             (None, Some(template)) if self.is_latest(revision) => Ok((template, config.clone())),
-            (None, _) => Err(ApiError::new(
-                ErrorClass::Terminal,
-                format!("{address}, which held its template, is gone"),
-            )),
+            (None, _) => self.find_in_rollout_history(revision).await?.ok_or_else(|| {
+                ApiError::new(
+                    ErrorClass::Terminal,
+                    format!("{address}, which held its template, is gone"),
+                )
+            }),
         }
     }
 

@@ -9,7 +9,6 @@ use serin_release::Revert;
 use serin_runtime::{ApiError, Call, ErrorClass, or_null};
 use serin_takeover::Inheritance;
 use serin_workload::{
-    Layout,
     config::{Checksums, Source, SourceChecksum},
     origin::PrimaryOrigin,
     revert,
@@ -127,14 +126,15 @@ impl WriteContext<'_> {
             saved => return saved.map(Some),
         }
         let (binding, workloads) = (&self.snapshot.plan.binding, &self.snapshot.workloads);
-        if let Layout::Within(kind) = self.snapshot.workload().properties().layout {
+        let workload = self.snapshot.workload();
+        if !workload.properties().is_copied() {
             let address = self
                 .reconciler
                 .name
                 .sibling(Kind::CONTROLLER_REVISION, revision.as_str());
             let own = or_null(self.reconciler.api.call(Call::Get(address)).await)?;
-            return Ok(kind
-                .template_in_own_history(&own)
+            return Ok(workload
+                .template_in_rollout_history(&own)
                 .map(|template| (template, Checksums::new())));
         }
         let Some(stable) = workloads

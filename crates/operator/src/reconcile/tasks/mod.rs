@@ -146,13 +146,7 @@ fn diagnose(
 
 fn pods_of(snapshot: &Snapshot, side: Side, limit: u32) -> Option<Call> {
     let labels = match &snapshot.workloads.selector {
-        Some(selector) => Vec::from_iter(
-            selector
-                .labels(side)
-                .iter()
-                .map(|(key, value)| format!("{key}={value}")),
-        )
-        .join(","),
+        Some(selector) => selector.query(side),
         None => {
             let properties = snapshot.workload().properties();
             let label = properties.revision_label.filter(|_| properties.has_pod_template)?;
