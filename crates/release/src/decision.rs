@@ -22,6 +22,19 @@ pub struct Decision {
     pub tasks: Vec<TaskId>,
     /// When to decide again even if nothing changes.
     pub wake: Option<Timestamp>,
+    /// What it starts, if anything.
+    pub starts: Option<Starts>,
+    /// Whether its calls go ahead of other Canaries', since a rollback may depend on them.
+    pub is_urgent: bool,
+}
+
+/// What a decision starts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Starts {
+    /// The Canary's initialization.
+    Adoption,
+    /// A release. Under a cap, the decision may be stored only once a slot is reserved for it.
+    Release,
 }
 
 /// What is safe to have right now, whichever of its parts have been written.

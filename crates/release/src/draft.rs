@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serin_api::{Lag, PerSide, Revision};
 
 use crate::{
-    Awaited, Command, Decision, DesiredState, Observation, PlannedWrite, ReleaseEvent, State, TaskId, Timer,
+    Awaited, Command, Decision, DesiredState, Observation, PlannedWrite, ReleaseEvent, Starts, State, TaskId, Timer,
     flow::Waiting,
 };
 
@@ -24,6 +24,8 @@ pub(crate) struct Draft<'a> {
     pub events: Vec<ReleaseEvent>,
     /// When something that runs beside the stage, such as a Job or a round of checks, is due.
     pub wake: Option<Timestamp>,
+    pub starts: Option<Starts>,
+    pub has_failed_check: bool,
 }
 
 impl<'a> Draft<'a> {
@@ -37,17 +39,21 @@ impl<'a> Draft<'a> {
             tasks: Vec::new(),
             events: Vec::new(),
             wake: None,
+            starts: None,
+            has_failed_check: false,
         }
     }
 
     pub fn into_decision(self, writes: Vec<PlannedWrite>) -> Decision {
         Decision {
+            is_urgent: self.has_failed_check || self.state.is_taking_traffic_back(),
             state: self.state,
             desired: self.desired,
             writes,
             events: self.events,
             tasks: self.tasks,
             wake: self.wake,
+            starts: self.starts,
         }
     }
 

@@ -44,7 +44,9 @@ mod strategy;
 mod task;
 mod writes;
 
-pub use decision::{Decision, DesiredHold, DesiredSize, DesiredStable, DesiredState, Entry, Outcome, ReleaseEvent};
+pub use decision::{
+    Decision, DesiredHold, DesiredSize, DesiredStable, DesiredState, Entry, Outcome, ReleaseEvent, Starts,
+};
 
 pub use group::{
     Assignment, Directive, GroupDecision, GroupEnding, GroupEvent, GroupObservation, GroupStage, GroupState,

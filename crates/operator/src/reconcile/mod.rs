@@ -25,7 +25,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::{Value, json};
 use serin_api::{Kind, Plan, Split, crd};
-use serin_release::{Decision, Observation, ReleaseEvent, Stage, State, decide};
+use serin_release::{Decision, Observation, Stage, Starts, State, decide};
 use serin_runtime::{
     ApiError, Call, ErrorClass, Name, Permit, Version,
     cache::Unknown,
@@ -292,13 +292,7 @@ impl Reconciler<'_> {
         let decision = self.decide(&snapshot, &mut observation).await?;
         // From here on, routes are rendered for the cookies and revisions of the new state.
         snapshot.state.clone_from(&decision.state);
-        let failed_a_check = decision
-            .events
-            .iter()
-            .any(|it| matches!(it, ReleaseEvent::CheckFailed(_)));
-        self.api
-            .permit
-            .set_urgent(decision.state.is_taking_traffic_back() || failed_a_check);
+        self.api.permit.set_urgent(decision.is_urgent);
 
         let properties = snapshot.workload().properties();
         let record = snapshot.record(decision.state.clone());
@@ -378,7 +372,7 @@ impl Reconciler<'_> {
         let slot_request = SlotRequest::canary(self.name, snapshot.state.arrived.unwrap_or(self.now));
         observation.limits.has_no_free_slot = self.context.cache.has_no_free_slot(&slot_request, self.now);
         let decision = decide(&snapshot.state, observation);
-        if !decision.events.contains(&ReleaseEvent::ScalingUp) || self.context.cache.reserve(slot_request, self.now) {
+        if decision.starts != Some(Starts::Release) || self.context.cache.reserve(slot_request, self.now) {
             return Ok(decision);
         }
         observation.limits.has_no_free_slot = true;

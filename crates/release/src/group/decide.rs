@@ -71,6 +71,10 @@ pub struct GroupDecision {
     pub events: Vec<GroupEvent>,
     /// When to decide again even if nothing changes.
     pub wake: Option<Timestamp>,
+    /// Whether a release starts. Under a cap, that may be stored only once its slots are reserved.
+    pub takes_slots: bool,
+    /// Whether it commits to promoting. That may be stored only once the participants' votes are confirmed.
+    pub commits: bool,
 }
 
 /// Something to report to users, once.
@@ -97,6 +101,8 @@ pub fn decide_group(group_state: &GroupState, observation: &GroupObservation) ->
         awaited: Vec::new(),
         events: Vec::new(),
         wake: None,
+        takes_slots: false,
+        commits: false,
     };
     let mut builder = GroupDecisionBuilder {
         observation,
@@ -179,6 +185,7 @@ impl<'a> GroupDecisionBuilder<'a> {
             self.wait_for_obstacle(obstacle, changed);
             return GroupStage::Gathering { arrived, changed, last };
         }
+        self.next.takes_slots = true;
         self.next.events.push(GroupEvent::Started);
         self.advance(0, changed)
     }
@@ -245,6 +252,7 @@ impl<'a> GroupDecisionBuilder<'a> {
             .filter(|wave| *wave > passed)
             .min()
         else {
+            self.next.commits = true;
             self.next.events.push(GroupEvent::Committed);
             return GroupStage::Promoting { stalled: None };
         };

@@ -3,7 +3,7 @@
 use serin_api::Revision;
 
 use crate::{
-    ReleaseEvent, Stage, WaitReason,
+    ReleaseEvent, Stage, Starts, WaitReason,
     draft::Draft,
     flow::{Next, Waiting},
     shared::runs,
@@ -15,6 +15,7 @@ pub(super) fn unseen(strategy: &dyn Strategy, draft: &mut Draft) -> Next {
         Ok(latest) => latest,
         Err(waiting) => return Next::Stay(Stage::Unseen, waiting),
     };
+    draft.starts = Some(Starts::Adoption);
     draft.emit(ReleaseEvent::Adopting);
     // A restore from backup loses the status. What serves is still the promoted revision, whatever the target has.
     draft.state.promoted = draft.observation.stable.revision.clone();

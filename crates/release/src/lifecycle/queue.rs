@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     Awaited, Cause, Command, Delay, DesiredSize, Directive, Ending, Gate, GateId, QueuedRun, ReleaseEvent, Run, Stage,
-    StartProgress, WaitReason,
+    StartProgress, Starts, WaitReason,
     draft::Draft,
     flow::{Next, Waiting},
     group::member,
@@ -72,6 +72,7 @@ pub(super) fn queued(strategy: &dyn Strategy, draft: &mut Draft, mut queued: Que
     }
     rotation::end(draft);
     draft.state.config = draft.observation.config().cloned();
+    draft.starts = Some(Starts::Release);
     draft.emit(ReleaseEvent::ScalingUp);
     Next::Go(Stage::Starting {
         run: run_of(draft, queued),

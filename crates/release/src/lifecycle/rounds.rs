@@ -42,6 +42,7 @@ pub(super) fn apply_verdict(strategy: &dyn Strategy, draft: &mut Draft, run: &mu
     if let Verdict::Fail(failure) | Verdict::Fatal(failure) = verdict {
         run.failed_checks = run.failed_checks.saturating_add(1);
         step.failure = Some(failure.to_string());
+        draft.has_failed_check = true;
         draft.emit(ReleaseEvent::CheckFailed(failure.clone()));
     }
     match verdict {

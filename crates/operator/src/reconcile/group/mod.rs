@@ -5,7 +5,7 @@ mod snapshot;
 use serde::Deserialize;
 use serde_json::json;
 use serin_api::{crd, resources::RolloutStatus};
-use serin_release::{GroupDecision, GroupEvent, GroupStage, GroupState, decide_group};
+use serin_release::{GroupDecision, GroupStage, GroupState, decide_group};
 use serin_runtime::{ApiError, Call, ErrorClass, Version};
 
 use self::snapshot::{GroupSnapshot, read_snapshot};
@@ -73,10 +73,7 @@ async fn advance(
     if needs_finalizer && !has_finalizer && !group.deleting {
         version = set_finalizer(reconciler, group, &version, true).await?;
     }
-    if let Some(decision) = decision
-        .as_ref()
-        .filter(|it| it.events.contains(&GroupEvent::Committed))
-    {
+    if let Some(decision) = decision.as_ref().filter(|it| it.commits) {
         confirm_members(reconciler, &decision.group_state, &snapshot).await?;
     }
 
@@ -124,7 +121,7 @@ async fn advance(
 /// there are too few it decides again.
 fn decide(reconciler: Reconciler, group_state: &GroupState, snapshot: &mut GroupSnapshot) -> GroupDecision {
     let decision = decide_group(group_state, &snapshot.observation);
-    if !decision.events.contains(&GroupEvent::Started) {
+    if !decision.takes_slots {
         return decision;
     }
     let slot_request = SlotRequest::group(

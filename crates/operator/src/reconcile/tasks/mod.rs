@@ -15,7 +15,7 @@ use serin_api::{
     CheckFailure, Findings, Kind, PING, Side, Verdict,
     resources::{CheckStatus, Phase, ProbeStatus},
 };
-use serin_release::{Decision, DiagnosisId, ReleaseEvent, TaskId, TaskResult};
+use serin_release::{Decision, DiagnosisId, Starts, TaskId, TaskResult};
 use serin_runtime::{Call, Permit, Priority, Reply};
 
 pub(super) use self::hooks::hook_kind;
@@ -65,14 +65,10 @@ pub(super) fn run(
     earlier_phase: Phase,
     local: &mut LocalState,
 ) {
-    if decision
-        .events
-        .iter()
-        .any(|it| matches!(it, ReleaseEvent::Adopting | ReleaseEvent::ScalingUp))
-    {
+    if decision.starts.is_some() {
         reconciler.context.rediscover.notify_one();
     }
-    if decision.events.contains(&ReleaseEvent::Adopting) {
+    if decision.starts == Some(Starts::Adoption) {
         provider_check::check_metric_providers(reconciler, canary, snapshot);
     }
 

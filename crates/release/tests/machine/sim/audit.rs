@@ -87,6 +87,8 @@ impl Sim {
         );
         let without_events = Decision {
             events: vec![],
+            starts: None,
+            is_urgent: decision.state.is_taking_traffic_back(),
             ..decision.clone()
         };
         assert_eq!(
