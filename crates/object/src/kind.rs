@@ -15,6 +15,8 @@ pub struct Kind {
     pub fallbacks: &'static [&'static str],
     /// Whether it is a router's, and so lives in the mesh's cluster where that is another one.
     pub in_mesh: bool,
+    /// Whether serin reads its objects' status, in which a router reports whether it has accepted them.
+    pub has_router_status: bool,
     /// Whether its objects are in a namespace.
     pub namespaced: bool,
 }
@@ -36,13 +38,15 @@ impl Kind {
     );
     pub const INGRESS: Self = Self::new("networking.k8s.io", "v1", "Ingress", "ingresses");
     pub const JOB: Self = Self::new("batch", "v1", "Job", "jobs");
-    pub const KNATIVE_REVISION: Self = Self::new("serving.knative.dev", "v1", "Revision", "revisions");
-    pub const KNATIVE_SERVICE: Self = Self::new("serving.knative.dev", "v1", "Service", "services");
+    pub const KNATIVE_REVISION: Self =
+        Self::new("serving.knative.dev", "v1", "Revision", "revisions").with_router_status();
+    pub const KNATIVE_SERVICE: Self =
+        Self::new("serving.knative.dev", "v1", "Service", "services").with_router_status();
     pub const LEASE: Self = Self::new("coordination.k8s.io", "v1", "Lease", "leases");
     pub const NETWORK_POLICY: Self = Self::new("networking.k8s.io", "v1", "NetworkPolicy", "networkpolicies");
     pub const POD: Self = Self::new("", "v1", "Pod", "pods");
-    pub const SCALED_OBJECT: Self = Self::new("keda.sh", "v1alpha1", "ScaledObject", "scaledobjects");
     pub const REPLICA_SET: Self = Self::new("apps", "v1", "ReplicaSet", "replicasets");
+    pub const SCALED_OBJECT: Self = Self::new("keda.sh", "v1alpha1", "ScaledObject", "scaledobjects");
     pub const SECRET: Self = Self::new("", "v1", "Secret", "secrets");
     pub const SERVICE: Self = Self::new("", "v1", "Service", "services");
     pub const STATEFUL_SET: Self = Self::new("apps", "v1", "StatefulSet", "statefulsets");
@@ -74,6 +78,7 @@ impl Kind {
             plural,
             fallbacks: &[],
             in_mesh: false,
+            has_router_status: false,
             namespaced: true,
         }
     }
@@ -90,13 +95,17 @@ impl Kind {
     pub const fn mesh(group: &'static str, version: &'static str, name: &'static str, plural: &'static str) -> Self {
         Self {
             in_mesh: true,
+            has_router_status: true,
             ..Self::new(group, version, name, plural)
         }
     }
 
-    /// Whether serin reads its objects' status, in which a router or Knative reports whether it has accepted them.
-    pub fn has_router_status(self) -> bool {
-        self.in_mesh || self.group == Self::KNATIVE_SERVICE.group
+    /// The same kind, whose status is a router's.
+    const fn with_router_status(self) -> Self {
+        Self {
+            has_router_status: true,
+            ..self
+        }
     }
 
     /// The `apiVersion` of its objects.

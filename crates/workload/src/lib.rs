@@ -32,7 +32,10 @@ mod traits;
 mod view;
 
 pub use self::{
-    kinds::{of, of_object_kind, service::copy_service, stateful_set::Ordinals, template_of, with_pod_template},
+    kinds::{
+        is_revision_kind, is_target_kind, of, of_object_kind, service::copy_service, stateful_set::Ordinals,
+        template_of, with_pod_template,
+    },
     properties::{GenerationMark, Properties},
     traits::{Copied, Layout, LiveTarget, ObservedSides, Within, Workload},
     view::View,

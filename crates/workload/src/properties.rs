@@ -31,6 +31,8 @@ pub struct Properties {
     pub rollout_history: Option<Kind>,
     /// The label in which its controller names each pod's revision, if that is what tells the sides apart.
     pub revision_label: Option<&'static str>,
+    /// The kind of its revisions, if its controller makes an object of each, whose status says whether it is ready.
+    pub revision_kind: Option<Kind>,
 }
 
 /// Whether a workload gets the annotation `serin.dev/observed-generation`.
@@ -60,6 +62,7 @@ impl Properties {
             pod_owner: None,
             rollout_history: None,
             revision_label: None,
+            revision_kind: None,
         }
     }
 

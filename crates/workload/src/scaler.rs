@@ -15,7 +15,7 @@ mod rename;
 
 use serde_json::{Map, Value, json};
 use serin_api::{
-    Kind, Metadata, Owner, Side, Sizing, merge_patch,
+    Binding, Kind, Metadata, Owner, Side, Sizing, WorkloadKind, merge_patch,
     resources::{AutoscalerKind, AutoscalerRef},
 };
 
@@ -29,6 +29,7 @@ use crate::{filter, mark, view::count};
 const SAVED_BOUNDS: &str = "serin.dev/held-bounds";
 /// KEDA scales to this, below its minimum, while its triggers are quiet.
 const KEDA_IDLE: &str = "idleReplicaCount";
+const KEDA_DEFAULT_KIND: Kind = Kind::DEPLOYMENT;
 const KEDA_RESTORE: &str = "restoreToOriginalReplicaCount";
 
 /// What is asked of the user's autoscaler.
@@ -53,15 +54,20 @@ pub struct Scaler<'a> {
     pub source: &'a Value,
 }
 
-/// The Deployment that `scaler` scales. To KEDA, that kind is the default.
-pub fn deployment_of(scaler: &Value) -> Option<&str> {
+/// The workload that `scaler` scales, if serin can steer autoscalers of its kind.
+pub fn workload_of(scaler: &Value) -> Option<(WorkloadKind, &str)> {
     let reference = &scaler["spec"]["scaleTargetRef"];
-    let kind = reference["kind"].as_str().unwrap_or_default();
-    if kind.is_empty() || kind.eq_ignore_ascii_case(Kind::DEPLOYMENT.name) {
-        reference["name"].as_str()
-    } else {
-        None
-    }
+    let named = reference["kind"].as_str().filter(|kind| !kind.is_empty());
+    let named = named.unwrap_or(KEDA_DEFAULT_KIND.name);
+    let kind = crate::with_pod_template()
+        .filter(|kind| crate::of(*kind).properties().is_scaled_by_serin())
+        .find(|kind| named.eq_ignore_ascii_case(kind.name()))?;
+    Some((kind, reference["name"].as_str()?))
+}
+
+/// Whether `scaler` scales this `side` of a Canary.
+pub fn scales(scaler: &Value, binding: &Binding, side: Side) -> bool {
+    workload_of(scaler) == Some((binding.kind, &binding.workload(side)))
 }
 
 /// Whether deleting `scaler` makes KEDA scale the workload back to the size that it had before KEDA managed it.

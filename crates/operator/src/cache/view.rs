@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use serin_api::{
-    CHECKPOINT, Claim, Kind, LabelMap, PROBE, REQUEST, TAKEOVER, canaries_of, crd,
+    CHECKPOINT, Claim, Kind, LabelMap, PROBE, REQUEST, TAKEOVER, WorkloadKind, canaries_of, crd,
     hold::{HELD_BY, Marks},
     label_map,
 };
@@ -126,7 +126,7 @@ impl View {
                     annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
                 }
                 // Only the name and the state of a revision are ever read, and a cluster may have many.
-                let spec = if kind == Kind::KNATIVE_REVISION {
+                let spec = if serin_workload::is_revision_kind(kind) {
                     &Value::Null
                 } else {
                     &object["spec"]
@@ -151,7 +151,7 @@ impl View {
                 let json = PackedJson::of(&json);
                 let report = object
                     .get("status")
-                    .filter(|status| kind.has_router_status() && !status.is_null());
+                    .filter(|status| kind.has_router_status && !status.is_null());
                 let report =
                     report.map(|status| json!({"generation": object["metadata"]["generation"], "status": status}));
                 let marks = Marks::of(object);
@@ -195,7 +195,7 @@ impl View {
                 .workload()
                 .map(|it| (it.pod_labels, it.marks.holder))
                 .unwrap_or_default(),
-            Self::Object { json, .. } if kind == Kind::SERVICE || kind == Kind::KNATIVE_SERVICE => {
+            Self::Object { json, .. } if serin_workload::is_target_kind(kind) => {
                 let service = json.parse();
                 let selects = if Claim::of(&service).is_none() {
                     &service["spec"]["selector"]
@@ -205,8 +205,8 @@ impl View {
                 (label_map(selects), Marks::of(&service).holder)
             }
             Self::Object { json, .. } if kind == Kind::HPA => (
-                scaler::deployment_of(&json.parse())
-                    .map(Self::hpa_index_label)
+                scaler::workload_of(&json.parse())
+                    .map(|(kind, name)| Self::hpa_index_label(kind, name))
                     .unwrap_or_default(),
                 None,
             ),
@@ -223,9 +223,9 @@ impl View {
         labels
     }
 
-    /// The index label of the HPAs that scale `deployment`. Its key is not valid, so no real label can match it.
-    pub fn hpa_index_label(deployment: &str) -> LabelMap {
-        LabelMap::from([("/scales".to_owned(), deployment.to_owned())])
+    /// The index label of the HPAs that scale this workload. Its key is not valid, so no real label can match it.
+    pub fn hpa_index_label(kind: WorkloadKind, name: &str) -> LabelMap {
+        LabelMap::from([(format!("/scales/{}", kind.name()), name.to_owned())])
     }
 
     /// The index label of the objects that a router looks up by `key`.

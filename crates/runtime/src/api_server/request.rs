@@ -15,7 +15,9 @@ use crate::Call;
 pub(super) fn of(call: &Call, kind: Kind, field_manager: &str) -> Result<http::Request<Vec<u8>>, Error> {
     let mut request = plain(call, kind, field_manager)?;
     // An older CRD would otherwise drop a field that it lacks in silence, and with it perhaps a condition of a match.
-    if (kind.has_router_status() || kind == Kind::INGRESS) && matches!(call, Call::Create(..) | Call::Patch(..)) {
+    if (kind.in_mesh || kind.has_router_status || kind == Kind::INGRESS)
+        && matches!(call, Call::Create(..) | Call::Patch(..))
+    {
         let strict = format!("{}&fieldValidation=Strict", request.uri());
         *request.uri_mut() = strict
             .parse()

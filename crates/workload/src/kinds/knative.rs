@@ -23,6 +23,7 @@ static PROPERTIES: Properties = Properties {
     keeps_own_history: true,
     takes_hold_marks: true,
     revision_label: Some("serving.knative.dev/revision"),
+    revision_kind: Some(Kind::KNATIVE_REVISION),
     ..Properties::with_layout(Layout::Within(&KnativeService))
 };
 
@@ -55,11 +56,11 @@ impl Workload for KnativeService {
         latest_revision(status)
     }
 
-    /// All that matters is in its revisions, which [`Within::sides`] reads.
     fn where_its_history_is(&self) -> Option<&'static str> {
         Some("Knative keeps its own revisions: run `kubectl get revisions`")
     }
 
+    /// All that matters is in its revisions, which [`Within::sides`] reads.
     fn read(&self, _view: &mut View, _service: &Value, _settings: &Settings) {}
 }
 

@@ -34,6 +34,18 @@ pub fn of_object_kind(kind: Kind) -> Option<WorkloadKind> {
     with_pod_template().find(|workload| workload.object_kind() == kind)
 }
 
+/// Whether a Canary can name an object of `kind` as its target.
+pub fn is_target_kind(kind: Kind) -> bool {
+    WorkloadKind::ALL.iter().any(|workload| workload.object_kind() == kind)
+}
+
+/// Whether `kind` is any workload's [`Properties::revision_kind`](crate::Properties::revision_kind).
+pub fn is_revision_kind(kind: Kind) -> bool {
+    WorkloadKind::ALL
+        .iter()
+        .any(|workload| of(*workload).properties().revision_kind == Some(kind))
+}
+
 /// The part of a workload that a revision names, without anything that serin or the cluster put there.
 pub fn template_of(kind: WorkloadKind, object: &Value) -> Value {
     of(kind).template(object)

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use serin_api::{Kind, crd, items, short_hash};
 use serin_runtime::{ApiError, ApiServer, Call, Cluster, Name, Permit, Priority, RateLimiter};
 use serin_traffic::Router;
+use serin_workload::{is_revision_kind, is_target_kind};
 
 use crate::{admission::Issuer, process::flags::Flags};
 
@@ -46,13 +47,10 @@ const REQUIRED: [ResourceVerbs; 11] = [
 ];
 
 /// What only some releases need. A Canary that needs another router's kinds says so in its status.
-const OPTIONAL: [ResourceVerbs; 14] = [
+const OPTIONAL: [ResourceVerbs; 11] = [
     (crd::CANARY, "finalizers", "update"),
     (Kind::CONFIG_MAP, "", MANAGE),
     (Kind::SECRET, "", MANAGE),
-    (Kind::DAEMON_SET, "", MANAGE),
-    (Kind::STATEFUL_SET, "", WATCH_AND_PATCH),
-    (Kind::REPLICA_SET, "", "list"),
     (Kind::HPA, "", MANAGE),
     (Kind::JOB, "", "get list watch create delete"),
     (Kind::CRON_JOB, "", "get list watch"),
@@ -107,18 +105,35 @@ pub(super) async fn check(server: &ApiServer, flags: &Flags, rate_limiter: &Rate
     Ok(())
 }
 
+/// What each kind of workload needs, beyond what every release does.
+fn for_workloads() -> impl Iterator<Item = ResourceVerbs> {
+    let rows = serin_workload::with_pod_template().flat_map(|kind| {
+        let properties = serin_workload::of(kind).properties();
+        let verbs = if properties.is_copied() {
+            MANAGE
+        } else {
+            WATCH_AND_PATCH
+        };
+        let history = properties.rollout_history.map(|kind| (kind, "", "list"));
+        history.into_iter().chain([(kind.object_kind(), "", verbs)])
+    });
+    rows.filter(|(kind, ..)| REQUIRED.iter().all(|(required, ..)| required != kind))
+}
+
 fn needed_permissions(flags: &Flags, has_remote_mesh: bool, own_namespace: &str) -> Vec<Permission> {
     let scope = flags.scope();
     let routers = Router::kinds_of(flags.provider())
         .iter()
         .filter(|kind| !(kind.in_mesh && has_remote_mesh));
+    // A router that is part of a workload has no objects for serin to make.
     let routers = routers
-        .filter(|kind| kind.group != Kind::KNATIVE_SERVICE.group)
+        .filter(|kind| !is_target_kind(**kind) && !is_revision_kind(**kind))
         .map(|kind| (*kind, "", MANAGE));
+    let optional = OPTIONAL.into_iter().chain(for_workloads()).chain(routers);
     let rows = REQUIRED
         .map(|row| (row, true))
         .into_iter()
-        .chain(OPTIONAL.into_iter().chain(routers).map(|row| (row, false)));
+        .chain(optional.map(|row| (row, false)));
     let per_namespace = rows.flat_map(|(row, is_required)| {
         scope.watch_keys(row.0).map(move |watch_key| {
             let namespace = if row.0.namespaced { watch_key.namespace } else { None };

@@ -7,7 +7,7 @@ use serin_api::{
 };
 use serin_release::{Stage, State};
 use serin_runtime::{Name, cache::Unknown};
-use serin_workload::scaler::{Scaler, deployment_of, primary_name, source_name};
+use serin_workload::scaler::{Scaler, primary_name, scales, source_name};
 
 use crate::{
     cache::{PackedJson, Reader, View},
@@ -59,10 +59,13 @@ impl ScalerSearch {
         (state, workloads): (&State, &Workloads),
         reader: &mut Reader,
     ) -> Result<Self, Unknown> {
-        let (canary, target) = (Name::new(&owner.namespace, &owner.name), &plan.binding.target);
+        let canary = Name::new(&owner.namespace, &owner.name);
         let mut hpas_of = |side| {
             let found = reader
-                .with_labels(Kind::HPA, &View::hpa_index_label(&plan.binding.workload(side)))?
+                .with_labels(
+                    Kind::HPA,
+                    &View::hpa_index_label(plan.binding.kind, &plan.binding.workload(side)),
+                )?
                 .into_iter();
             let parsed = found.filter_map(|(name, cached)| Some((name, cached.view.compact().map(PackedJson::parse)?)));
             Ok(Vec::from_iter(
@@ -85,7 +88,11 @@ impl ScalerSearch {
             .filter(|it| it.kind == AutoscalerKind::ScaledObject)
         {
             let source = read_scaler(reader, canary.sibling(Kind::SCALED_OBJECT, &name.name))?;
-            if source.json().is_some_and(|it| deployment_of(&it) == Some(target)) && !of_target.contains(&name) {
+            if source
+                .json()
+                .is_some_and(|it| scales(&it, &plan.binding, Side::Candidate))
+                && !of_target.contains(&name)
+            {
                 of_target.push(name);
             }
         }

@@ -3,7 +3,7 @@
 use serin_api::{Owner, Plan, Side, Sizing, resources::AutoscalerRef};
 use serin_release::{Stage, State};
 use serin_runtime::{Name, cache::Unknown};
-use serin_workload::scaler::{Names, Scaler, deployment_of, primary_name};
+use serin_workload::scaler::{self, Names, Scaler, primary_name};
 
 use super::{
     NoSnapshot,
@@ -123,9 +123,7 @@ impl Scalers {
         }
         if let Some(name) = named {
             let mut pair = ScalerPair::read(canary, name, reader, &mut scalers.lacks)?;
-            let scales = |observed: &ObservedObject, side| {
-                Some(deployment_of(&observed.json()?) == Some(&plan.binding.workload(side)))
-            };
+            let scales = |observed: &ObservedObject, side| Some(scaler::scales(&observed.json()?, &plan.binding, side));
             pair.primary.check_no_other_claim(owner)?;
             if pair.primary.claim().is_none() && scales(&pair.primary, Side::Stable) == Some(false) {
                 return Err(pair.primary.not_ours().into());
