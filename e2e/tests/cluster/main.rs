@@ -135,6 +135,7 @@ fn main() -> anyhow::Result<std::process::ExitCode> {
         scope::shards_lead_at_once_and_a_relabelled_release_moves_between_them,
         scope::several_namespaces_need_no_rights_outside_them,
         recovery::a_deleted_primary_is_rebuilt_as_promoted,
+        recovery::a_deleted_history_is_made_up_for_by_the_targets_replica_sets,
         recovery::drifted_routes_and_services_are_repaired,
         autoscalers::the_canary_grows_from_the_minimum_ahead_of_each_step,
         autoscalers::blue_green_has_every_pod_before_the_switch,

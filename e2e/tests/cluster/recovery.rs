@@ -13,6 +13,17 @@ use serin_e2e::{
 use crate::runner::ensure_eq;
 
 pub async fn a_deleted_primary_is_rebuilt_as_promoted(site: &mut Site) -> Result<()> {
+    rest_after_a_failure(site).await?;
+    primary_comes_back_as_promoted(site).await
+}
+
+pub async fn a_deleted_history_is_made_up_for_by_the_targets_replica_sets(site: &mut Site) -> Result<()> {
+    rest_after_a_failure(site).await?;
+    site.api.delete_all(kind::REVISION).await?;
+    primary_comes_back_as_promoted(site).await
+}
+
+async fn rest_after_a_failure(site: &mut Site) -> Result<()> {
     site.operator.behind_proxy().await?;
     site.initialized(json!({"analysis": {"threshold": 1}})).await?;
     site.release(&App::version("v2").errors(50)).await?;
@@ -22,8 +33,10 @@ pub async fn a_deleted_primary_is_rebuilt_as_promoted(site: &mut Site) -> Result
     site.operator.kill().await?;
     site.verify().await?;
     site.traffic.clear();
-    site.operator.start().await?;
+    site.operator.start().await
+}
 
+async fn primary_comes_back_as_promoted(site: &mut Site) -> Result<()> {
     let old = site.api.get(kind::DEPLOYMENT, PRIMARY).await?;
     site.api.delete(kind::DEPLOYMENT, PRIMARY).await?;
     let new = wait::until_some("a new primary with 4 pods", async || {

@@ -41,17 +41,26 @@ pub(crate) struct Network {
     pub late_creates: Vec<Value>,
     /// The next list of this kind hangs for so long.
     pub hung_list: Option<(Kind, Duration)>,
-    /// The next call with this verb and kind fails, and takes effect this much later.
-    pub delayed_call: Option<(&'static str, Kind, Duration)>,
+    pub scripted: Option<ScriptedFault>,
     pub crash_after: Option<(u32, Duration)>,
     /// Calls about this kind fail until then.
     pub refused: Option<(Kind, Instant)>,
-    down_until: Option<Instant>,
+    /// Every call fails until then.
+    pub down_until: Option<Instant>,
     /// The version at which each object was last edited or deleted by someone else, or its ready pods changed.
     changed_by_others: ObjectVersions,
 }
 
-/// The same, for one process.
+/// A fault that a script has set for the next call with one verb and kind.
+#[derive(Clone, Copy)]
+pub(crate) struct ScriptedFault {
+    pub fault: Fault,
+    pub call: (&'static str, Kind),
+    /// By how much it delays the write or the reply.
+    pub span: Duration,
+}
+
+/// The state of the network for one process.
 #[derive(Default)]
 pub(crate) struct Connection {
     pub(super) watch_delayed_until: BTreeMap<Kind, Instant>,
@@ -131,15 +140,8 @@ impl SimulatedClient {
 
     fn serve(&self, call: Call) -> (Result<Value, ApiError>, Instant) {
         let (mut world, kind, process) = (self.world.lock(), call.kind(), self.process);
-        let delayed_call = world
-            .network
-            .delayed_call
-            .take_if(|(verb, of, _)| (*verb, *of) == (call.verb(), kind));
-        let fault = if delayed_call.is_some() {
-            Some(LateWrite)
-        } else {
-            world.fault_for(&call)
-        };
+        let scripted = world.network.scripted.take_if(|it| it.call == (call.verb(), kind));
+        let fault = scripted.map(|it| it.fault).or_else(|| world.fault_for(&call));
         let read_versions = world.processes[process].connection.read_versions.clone();
         let execute_after = |span, call| {
             let (shared, read_versions) = (self.world.clone(), read_versions.clone());
@@ -164,8 +166,7 @@ impl SimulatedClient {
                 connection_error()
             }
             Some(LateWrite) => {
-                let span =
-                    delayed_call.map_or_else(|| world.fault_duration(MAX_WRITE_DELAY_SECONDS), |(.., span)| span);
+                let span = scripted.map_or_else(|| world.fault_duration(MAX_WRITE_DELAY_SECONDS), |it| it.span);
                 execute_after(span, call);
                 connection_error()
             }
@@ -174,7 +175,7 @@ impl SimulatedClient {
                 world.execute(process, call, &read_versions).and(connection_error())
             }
             Some(SlowReply) => {
-                delay = world.fault_duration(10);
+                delay = scripted.map_or_else(|| world.fault_duration(10), |it| it.span);
                 world.execute(process, call, &read_versions)
             }
             Some(Frozen) => {

@@ -5,7 +5,7 @@ mod fault_schedule;
 mod watches;
 
 pub(crate) use self::{
-    calls::{Connection, Network, SimulatedClient},
+    calls::{Connection, Network, ScriptedFault, SimulatedClient},
     fault_schedule::{Fault, FaultSchedule},
     watches::watch,
 };

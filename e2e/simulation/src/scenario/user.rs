@@ -11,6 +11,7 @@ use tokio::time::Instant;
 use super::{App, FIRST_CONFIG, FIRST_IMAGE, Routing};
 use crate::{
     checks::{applies, stage_name},
+    faults::{Fault, ScriptedFault},
     model::{
         admission::Admission,
         jobs::JOBS,
@@ -91,6 +92,10 @@ pub(crate) enum Act {
     DelayCall(&'static str, Kind, Duration),
     /// Every call about this kind fails for so long.
     Refuse(Kind, Duration),
+    /// Every call fails for so long.
+    Outage(Duration),
+    /// The next call with this verb and kind is answered this much later.
+    DelayReply(&'static str, Kind, Duration),
 }
 
 impl World {
@@ -225,7 +230,21 @@ impl World {
             Act::BreakChecks => self.hook_servers.are_checks_broken = true,
             Act::Crash(downtime) => self.crash(in_charge, *downtime),
             Act::FreezeProcess(span) => self.freeze(in_charge, *span),
-            Act::DelayCall(verb, kind, span) => self.network.delayed_call = Some((verb, *kind, *span)),
+            Act::DelayCall(verb, kind, span) => {
+                self.network.scripted = Some(ScriptedFault {
+                    fault: Fault::LateWrite,
+                    call: (verb, *kind),
+                    span: *span,
+                })
+            }
+            Act::DelayReply(verb, kind, span) => {
+                self.network.scripted = Some(ScriptedFault {
+                    fault: Fault::SlowReply,
+                    call: (verb, *kind),
+                    span: *span,
+                })
+            }
+            Act::Outage(span) => self.network.down_until = Some(self.note_activity_for(*span)),
             Act::Refuse(kind, span) => self.network.refused = Some((*kind, self.note_activity_for(*span))),
         }
     }

@@ -3,7 +3,10 @@
 
 mod applies;
 mod groups;
+mod jobs;
 mod processes;
+mod races;
+mod rebuilds;
 mod regressions;
 mod requests;
 mod rollbacks;
@@ -39,4 +42,16 @@ fn assert_no_breach(app: App, script: &[(Trigger, Act)]) -> Report {
     let report = run_script(app, script);
     assert!(report.breach.is_none(), "\n{}", report.trace);
     report
+}
+
+/// The same, with no breach excused either.
+#[track_caller]
+fn assert_no_excuse(app: App, script: &[(Trigger, Act)]) -> Report {
+    let report = assert_no_breach(app, script);
+    assert!(report.excuses.is_empty(), "\n{}", report.trace);
+    report
+}
+
+fn image(name: &str) -> Act {
+    Act::SetImage(name.to_owned())
 }

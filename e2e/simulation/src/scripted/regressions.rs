@@ -5,7 +5,7 @@ use std::time::Duration;
 use serin_api::{Kind, crd};
 use serin_promises::Side;
 
-use super::{NOW, assert_no_breach, seconds};
+use super::{NOW, assert_no_breach, assert_no_excuse, image, seconds};
 use crate::{
     faults::{Fault, FaultSchedule},
     model::{objects::ROUTE, policies::Refusal},
@@ -16,10 +16,6 @@ use crate::{
         Trigger::{self, *},
     },
 };
-
-fn image(name: &str) -> Act {
-    SetImage(name.to_owned())
-}
 
 #[track_caller]
 fn assert_no_breach_with_faults(fault_schedule: FaultSchedule, app: App, script: &[(Trigger, Act)]) {
@@ -444,8 +440,7 @@ fn a_pod_that_worked_beside_a_primary_of_one_is_counted_once_that_has_grown() {
     .by_pods(Routing::Endpoints);
     // While the Service leads elsewhere, the primary's autoscaler sees no load.
     let script = [(Rest, Crash(seconds(240))), (NOW, ResetSelector), (NOW, image("v2"))];
-    let report = assert_no_breach(App { replicas: 3, ..app }, &script);
-    assert!(report.excuses.is_empty(), "{}", report.trace);
+    assert_no_excuse(App { replicas: 3, ..app }, &script);
 }
 
 #[test]
@@ -569,21 +564,6 @@ fn a_hand_back_gives_a_stateful_set_its_template_back_only_behind_a_raised_parti
         DelayCall("patch", Kind::STATEFUL_SET, seconds(2)),
     );
     assert_no_breach(app, &[(Rest, image("v2")), failed_write, (NOW, DeleteCanary)]);
-}
-
-#[test]
-fn a_job_that_could_not_be_created_is_not_failed_by_a_long_crash() {
-    let app = App {
-        has_jobs: true,
-        ..App::PLAIN
-    };
-    let script = [
-        (Rest, Refuse(Kind::JOB, seconds(20))),
-        (NOW, image("v2")),
-        (After(seconds(18)), Crash(seconds(300))),
-    ];
-    let report = assert_no_breach(app, &script);
-    assert!(report.coverage.has("other endings", "Promoted"), "{}", report.trace);
 }
 
 #[test]

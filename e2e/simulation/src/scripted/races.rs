@@ -1,0 +1,56 @@
+//! Others who act between a decision and its writes.
+
+use std::time::Duration;
+
+use serin_api::Kind;
+use serin_promises::Side;
+
+use super::{NOW, assert_no_excuse, image, seconds};
+use crate::{
+    model::policies::Refusal,
+    scenario::{Act::*, App, Routing, Trigger::*},
+};
+
+#[test]
+fn a_step_is_not_sent_to_pods_that_the_watch_has_shown_to_fail_since_they_were_confirmed() {
+    let slow_confirmation = (
+        Stage("Analysing", seconds(1)),
+        DelayReply("get", Kind::DEPLOYMENT, seconds(8)),
+    );
+    let eviction = (After(seconds(16)), Evict(Side::Candidate, 2));
+    assert_no_excuse(App::PLAIN, &[(Rest, image("v2")), slow_confirmation, eviction]);
+}
+
+#[test]
+fn workers_that_are_handed_back_keep_their_pods_until_their_primary_has_gone() {
+    let app = App {
+        has_autoscaler: true,
+        reverts: true,
+        replicas: 3,
+        ..App::PLAIN
+    };
+    let slow_end = (
+        Stage("Terminating", Duration::ZERO),
+        Refuse(Kind::CONTROLLER_REVISION, seconds(60)),
+    );
+    assert_no_excuse(app.by_pods(Routing::Workers), &[(Rest, DeleteCanary), slow_end]);
+}
+
+#[test]
+fn a_pool_is_not_shrunk_while_the_main_service_selects_the_target_alone() {
+    let app = App {
+        replicas: 3,
+        ..App::PLAIN
+    };
+    let script = [
+        (Rest, image("v2")),
+        (
+            Stage("Analysing", seconds(8)),
+            SetPolicy(Refusal::Forbidden, Kind::SERVICE, seconds(60)),
+        ),
+        (NOW, Crash(seconds(15))),
+        (NOW, ResetSelector),
+        (NOW, Apply("v2".into())),
+    ];
+    assert_no_excuse(app.by_pods(Routing::Endpoints), &script);
+}

@@ -1,0 +1,38 @@
+//! A primary that has to be put back after its history was deleted.
+
+use super::{NOW, assert_no_excuse, image};
+use crate::scenario::{Act::*, App, Defect, Trigger::*};
+
+fn apps() -> [App; 2] {
+    let app = App {
+        has_config: true,
+        ..App::PLAIN
+    };
+    [app.as_daemon_set(), app]
+}
+
+#[test]
+fn a_deleted_primary_gets_its_template_from_the_targets_rollout_history() {
+    let failure = image(&Defect::FailsChecks.append_to("v2"));
+    for app in apps() {
+        assert_no_excuse(
+            app,
+            &[(Rest, failure.clone()), (Rest, DeleteHistory), (NOW, DeletePrimary)],
+        );
+    }
+}
+
+#[test]
+fn a_stalled_primary_gets_its_config_from_its_own_rollout_history() {
+    let stall = Configure(Defect::NeverReadyAsPrimary.append_to("c2"));
+    for app in apps() {
+        assert_no_excuse(
+            app,
+            &[
+                (Rest, stall.clone()),
+                (Rest, DeleteHistory),
+                (NOW, Configure("c3".into())),
+            ],
+        );
+    }
+}
