@@ -112,10 +112,12 @@ impl<I: Indexer> Cache<I> {
 
     /// `object` as the cache would hold it.
     pub fn cached(&self, kind: Kind, object: &Value) -> Cached<I::View> {
-        Cached {
-            version: Version::of(object),
-            view: Arc::new(self.indexer.view(kind, object)),
-        }
+        let version = Version::of(object);
+        // Each write comes back twice, in its reply and in the watch, and a view is costly to make.
+        let known =
+            Name::of(object).and_then(|name| self.lock().store(kind, &name.namespace)?.view_at(&name, &version));
+        let view = known.unwrap_or_else(|| Arc::new(self.indexer.view(kind, object)));
+        Cached { version, view }
     }
 
     /// The stores and the derived state. Every other use of the cache waits until the guard is dropped.

@@ -156,6 +156,13 @@ impl<View> Store<View> {
         }
     }
 
+    /// The view of exactly this version. One from before the last list began does not count, since a restore of etcd
+    /// can use a version again.
+    pub(super) fn view_at(&self, name: &Name, version: &Version) -> Option<Arc<View>> {
+        let (cached, seen) = self.entries.get(name)?;
+        (cached.version == *version && *seen != Seen::NotAtAll).then(|| cached.view.clone())
+    }
+
     pub(super) fn epoch(&self) -> ListEpoch {
         self.epoch
     }
