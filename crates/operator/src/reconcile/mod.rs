@@ -8,6 +8,7 @@ mod group;
 mod indeterminate_writes;
 mod local;
 mod observe;
+mod observed_object;
 mod pods;
 mod record;
 mod restore;
@@ -34,12 +35,8 @@ use serin_runtime::{
 use tokio::time::Instant;
 
 use self::{
-    canary::Canary,
-    indeterminate_writes::IndeterminateWrites,
-    local::LocalState,
-    observe::NoSnapshot,
-    restore::Start,
-    snapshot::{ObservedObject, Snapshot},
+    canary::Canary, indeterminate_writes::IndeterminateWrites, local::LocalState, observe::NoSnapshot,
+    observed_object::ObservedObject, restore::Start, snapshot::Snapshot,
 };
 use crate::{
     cache::{ApiClient, Cached, SlotRequest, StaleStatus, View},
@@ -359,10 +356,7 @@ impl Reconciler<'_> {
                 .find(|(it, _)| it.name == name)
                 .map(|(_, cached)| cached.clone());
             match self
-                .confirmed(&ObservedObject {
-                    address: self.name.sibling(crd::ROLLOUT, name),
-                    cached,
-                })
+                .confirmed(&ObservedObject::new(self.name.sibling(crd::ROLLOUT, name), cached))
                 .await
             {
                 Err(api_error) if api_error != ApiError::not_served(crd::ROLLOUT) => return Err(api_error),

@@ -2,22 +2,21 @@
 
 use jiff::Timestamp;
 use serde_json::Value;
-use serin_api::{
-    Claim, Kind, Objection, Owner, PerSide, Plan, Readiness, Selector, Side, Split, hold::Marks, merge_patch,
-};
+use serin_api::{Kind, Objection, Owner, PerSide, Plan, Readiness, Selector, Side, Split};
 use serin_plan::Source;
 use serin_release::{Ending, Pinning, SlotClaim, Stage, State};
-use serin_runtime::{Address, Name, cache::Unknown};
+use serin_runtime::Name;
 use serin_takeover::Inheritance;
 use serin_traffic::{App, Cookies, Found, LiveServices, LookedUp, Object, Revisions};
 use serin_workload::{View, Workload};
 
 use super::{
     observe::{Config, Jobs, Protections, Scalers},
-    write_tracker::{Intent, WriteTracker, intent},
+    observed_object::ObservedObject,
+    write_tracker::{WriteTracker, intent},
 };
 use crate::{
-    cache::{Cached, PackedJson, Reader},
+    cache::Cached,
     record::{Blocker, Record},
 };
 
@@ -89,13 +88,6 @@ impl Workloads {
             Side::Candidate => self.candidate.as_ref(),
         }
     }
-}
-
-/// An object, or its absence, as it was decided on.
-#[derive(Clone)]
-pub(super) struct ObservedObject {
-    pub address: Address,
-    pub cached: Option<Cached>,
 }
 
 impl Snapshot {
@@ -283,9 +275,9 @@ impl Snapshot {
         let objects = self.routing(split).into_iter().chain(self.side_objects(Some(split)));
         let reported = objects.filter_map(|object| {
             let observed = self.observed(&object)?;
-            let (mut report, mut live) = (observed.report()?, observed.json()?);
-            report["metadata"] = live["metadata"].take();
-            report["spec"] = live["spec"].take();
+            let (mut report, live) = (observed.report()?, observed.json()?);
+            report["metadata"] = live["metadata"].clone();
+            report["spec"] = live["spec"].clone();
             report["kind"] = object.kind.name.into();
             self.app().objection(split, &object, &report)
         });
@@ -294,7 +286,7 @@ impl Snapshot {
 
     /// Whether the main Service, or a route, leads to the primary.
     pub fn leads_to_primary(&self) -> bool {
-        let leads_there = |object: &Object| Some(object.leads_to_stable(&self.observed(object)?.json()?));
+        let leads_there = |object: &Object| Some(object.leads_to_stable(self.observed(object)?.json()?));
         self.routing(Split::AT_REST)
             .iter()
             .any(|object| leads_there(object) == Some(true))
@@ -364,107 +356,5 @@ impl Snapshot {
         self.broken_watch
             .as_ref()
             .map(|reason| Blocker::new(Blocker::CLUSTER, reason))
-    }
-}
-
-impl ObservedObject {
-    pub fn read(reader: &mut Reader, address: Address) -> Result<Self, Unknown> {
-        Ok(Self {
-            cached: reader.get(&address)?,
-            address,
-        })
-    }
-
-    /// As `read`, but a kind that cannot be watched gives an absent object, and its reason goes in `lacks`.
-    pub fn read_or_lack(reader: &mut Reader, address: Address, lacks: &mut Option<String>) -> Result<Self, Unknown> {
-        match Self::read(reader, address.clone()) {
-            Err(Unknown::Blocked(reason)) => {
-                lacks.get_or_insert(reason);
-                Ok(Self { address, cached: None })
-            }
-            result => result,
-        }
-    }
-
-    pub fn json(&self) -> Option<Value> {
-        self.cached.as_ref()?.view.compact().map(PackedJson::parse)
-    }
-
-    /// With its version, which a deletion names and a view leaves out.
-    pub fn versioned_json(&self) -> Value {
-        let mut object = self.json().unwrap_or_default();
-        object["metadata"]["resourceVersion"] = self.cached.as_ref().map(|cached| cached.version.as_str()).into();
-        object
-    }
-
-    pub fn report(&self) -> Option<Value> {
-        self.cached.as_ref()?.view.report()
-    }
-
-    pub fn marks(&self) -> Option<Marks> {
-        self.cached.as_ref()?.view.marks()
-    }
-
-    pub fn claim(&self) -> Option<Claim> {
-        self.cached.as_ref()?.view.claim()
-    }
-
-    pub fn belongs_to(&self, owner: &Owner) -> bool {
-        self.claim().is_some_and(|claim| owner.is_named_by(&claim))
-    }
-
-    /// Whether `owner` has paused or holds this object of a user's.
-    pub fn is_held_by(&self, owner: &Owner) -> bool {
-        self.cached
-            .as_ref()
-            .is_some_and(|cached| cached.view.held_by() == Some(&owner.name))
-    }
-
-    /// The merge patch from this object to what `render` makes of it. There is none if the object is the API server's
-    /// reply to the same intent, since any difference then comes from defaults or webhooks.
-    pub fn change(
-        &self,
-        write_tracker: &WriteTracker,
-        intent: impl FnOnce() -> Intent,
-        render: impl FnOnce(Option<&Value>) -> Value,
-    ) -> Option<Value> {
-        let compact = self.cached.as_ref().and_then(|cached| cached.view.compact());
-        if compact.is_some_and(|live| write_tracker.is_reply(intent, live)) {
-            return None;
-        }
-        let live = self.json();
-        let wanted = render(live.as_ref());
-        merge_patch(&live.unwrap_or_default(), &wanted)
-    }
-
-    /// Fails if a Canary other than `owner` has a claim on this object.
-    pub fn check_no_other_claim(&self, owner: &Owner) -> Result<(), Blocker> {
-        let Some(other) = self.claim().filter(|claim| !owner.is_named_by(claim)) else {
-            return Ok(());
-        };
-        let which = if other.name() == owner.name {
-            "an earlier Canary"
-        } else {
-            "Canary"
-        };
-        Err(Blocker::new(
-            Blocker::CONFLICT,
-            format!("{} belongs to {which} {}", self.address, other.name()),
-        ))
-    }
-
-    pub fn not_ours(&self) -> Blocker {
-        Blocker::new(
-            Blocker::CONFLICT,
-            format!("{} exists, and serin did not make it", self.address),
-        )
-    }
-
-    pub fn missing_target(&self, problem: Option<&str>) -> Blocker {
-        let problem = problem.unwrap_or("does not exist");
-        Blocker::new(
-            Blocker::NO_TARGET,
-            format!("{}, named in spec.targetRef, {problem}", self.address),
-        )
     }
 }

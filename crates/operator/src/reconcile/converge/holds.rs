@@ -11,7 +11,7 @@ use serin_workload::{GenerationMark, observed_generation};
 
 use super::{WriteContext, Writer};
 use crate::reconcile::{
-    snapshot::ObservedObject,
+    observed_object::ObservedObject,
     write_tracker::{Write, WriteKey},
 };
 
@@ -153,7 +153,7 @@ impl<'a> WriteContext<'a> {
         let is_main = |observed: &ObservedObject| {
             observed.address.name.name == snapshot.plan.binding.service && observed.belongs_to(&snapshot.owner)
         };
-        let is_adopted = |observed: &ObservedObject| observed.json().is_some_and(|it| serin_traffic::is_adopted(&it));
+        let is_adopted = |observed: &ObservedObject| observed.json().is_some_and(serin_traffic::is_adopted);
         let services = snapshot
             .traffic
             .iter()

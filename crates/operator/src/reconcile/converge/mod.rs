@@ -32,7 +32,8 @@ use super::{
     Reconciler,
     canary::Canary,
     local::LocalState,
-    snapshot::{ObservedObject, Snapshot},
+    observed_object::ObservedObject,
+    snapshot::Snapshot,
     write_tracker::{Write, WriteKey},
 };
 use crate::{cache::Cached, report::EventMessage};

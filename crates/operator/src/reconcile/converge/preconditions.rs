@@ -8,7 +8,7 @@ use serin_traffic::Object;
 use serin_workload::target;
 
 use super::{WriteContext, confirmations::Expected};
-use crate::reconcile::snapshot::ObservedObject;
+use crate::reconcile::observed_object::ObservedObject;
 
 /// The workloads that [`Precondition::Workload`] has read, if they exist. One that was fenced is not read.
 #[derive(Default)]
@@ -93,10 +93,7 @@ impl<'a> WriteContext<'a> {
         if self.canary.confirmed {
             return Ok(());
         }
-        let canary = ObservedObject {
-            address: self.reconciler.name.at(crd::CANARY),
-            cached: Some(self.canary.cached.clone()),
-        };
+        let canary = ObservedObject::new(self.reconciler.name.at(crd::CANARY), Some(self.canary.cached.clone()));
         self.reconciler.confirmed(&canary).await.map(drop)
     }
 

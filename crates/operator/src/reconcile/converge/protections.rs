@@ -4,7 +4,7 @@ use serde_json::Value;
 use serin_api::{Kind, Owner};
 
 use super::Writer;
-use crate::reconcile::{snapshot::ObservedObject, write_tracker::Write};
+use crate::reconcile::{observed_object::ObservedObject, write_tracker::Write};
 
 impl Writer<'_> {
     pub(super) async fn protections(&mut self) {

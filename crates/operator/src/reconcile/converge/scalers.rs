@@ -8,7 +8,7 @@ use serin_workload::scaler::{Scaler, Steer, restores_original_size};
 
 use super::{WriteContext, Writer};
 use crate::{
-    reconcile::{snapshot::ObservedObject, write_tracker::Write},
+    reconcile::{observed_object::ObservedObject, write_tracker::Write},
     report::EventMessage,
 };
 
@@ -53,7 +53,7 @@ impl Writer<'_> {
             run: ctx.planned.fails_run,
             ..Write::of(&observed.address, &(ctx.snapshot.state.runs, steer))
         };
-        let steered = |_: Option<&Value>| Scaler { kind, source: &source }.steered(steer, &ctx.reconciler.name.name);
+        let steered = |_: Option<&Value>| Scaler { kind, source: source }.steered(steer, &ctx.reconciler.name.name);
         let Some(change) = observed.change(&self.local.write_tracker, || write.intent, steered) else {
             return;
         };
@@ -62,7 +62,7 @@ impl Writer<'_> {
             if kind == AutoscalerKind::ScaledObject {
                 ctx.check_preconditions().await?;
             }
-            if steer == Steer::RestoreAll && ctx.snapshot.deleting && restores_original_size(&source) {
+            if steer == Steer::RestoreAll && ctx.snapshot.deleting && restores_original_size(source) {
                 ctx.correct_original_size(observed).await?;
             }
             ctx.apply(observed, change).await
@@ -82,7 +82,7 @@ impl Writer<'_> {
         let Some(source) = source.json() else { return };
         let scaler = Scaler {
             kind: reference.kind,
-            source: &source,
+            source,
         };
         let names = snapshot.workloads.names(&snapshot.owner, &snapshot.plan);
         // A copy whose metrics may still measure the idle target would shrink the primary, so none is created.

@@ -11,7 +11,7 @@ use serin_workload::{
 
 use super::Writer;
 use crate::reconcile::{
-    snapshot::ObservedObject,
+    observed_object::ObservedObject,
     write_tracker::{Write, WriteKey},
 };
 
@@ -105,11 +105,11 @@ impl Writer<'_> {
             ..Write::of(&copy.address, &target)
         };
         let render = |live: Option<&Value>| {
-            let content = (&view.digest, &template_of(view.kind, &target));
+            let content = (&view.digest, &template_of(view.kind, target));
             copy_service(
                 (&snapshot.owner, &copy.address.name.name),
                 live,
-                Some(&target),
+                Some(target),
                 content,
                 &ctx.reconciler.context.workloads,
             )

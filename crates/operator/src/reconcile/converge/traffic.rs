@@ -8,7 +8,7 @@ use serin_traffic::Object;
 use super::{WriteContext, Writer};
 use crate::{
     reconcile::{
-        snapshot::ObservedObject,
+        observed_object::ObservedObject,
         write_tracker::{DriftPolicy, Write, WriteKey},
     },
     report::EventMessage,
@@ -82,7 +82,7 @@ impl Writer<'_> {
         let Some(observed) = ctx.snapshot.observed(object).filter(is_denied) else {
             return;
         };
-        let Some(weights) = observed.json().and_then(|live| object.weights_only_rollback(&live)) else {
+        let Some(weights) = observed.json().and_then(|live| object.weights_only_rollback(live)) else {
             return;
         };
         if let Some(change) = ctx.snapshot.change(&weights, &self.local.write_tracker) {
@@ -138,7 +138,7 @@ impl Writer<'_> {
             }
             let without_node_ports = observed
                 .json()
-                .and_then(|live| serin_traffic::without_new_node_ports(&change, &live));
+                .and_then(|live| serin_traffic::without_new_node_ports(&change, live));
             match (ctx.apply(observed, change).await, without_node_ports) {
                 (Err(error), Some(without_node_ports)) if error.class == ErrorClass::Terminal => {
                     ctx.apply(observed, without_node_ports).await
@@ -149,11 +149,7 @@ impl Writer<'_> {
         if self.attempt(write, call).await.is_none() {
             return !reroutes;
         }
-        if observed
-            .json()
-            .is_some_and(|before| serin_traffic::is_selector_reset(&before))
-            && !ctx.snapshot.deleting
-        {
+        if observed.json().is_some_and(serin_traffic::is_selector_reset) && !ctx.snapshot.deleting {
             let webhook_state = if ctx.reconciler.context.workloads.holds_edits {
                 "did not see that edit"
             } else {

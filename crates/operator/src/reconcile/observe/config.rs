@@ -9,11 +9,7 @@ use serin_workload::config::{Checksums, Source, SourceChecksum};
 
 use crate::{
     cache::Reader,
-    reconcile::{
-        Reconciler,
-        canary::Canary,
-        snapshot::{ObservedObject, Workloads},
-    },
+    reconcile::{Reconciler, canary::Canary, observed_object::ObservedObject, snapshot::Workloads},
     record::{StoredChecksum, StoredChecksums},
 };
 

@@ -28,10 +28,7 @@ pub(super) use self::{
     secrets::{HistoryRead, secrets},
 };
 use super::{
-    Reconciler,
-    canary::Canary,
-    local::LocalState,
-    snapshot::{ObservedObject, Snapshot},
+    Reconciler, canary::Canary, local::LocalState, observed_object::ObservedObject, snapshot::Snapshot,
     tasks::hook_kind,
 };
 use crate::{cache::Reader, record::Blocker};
@@ -151,10 +148,11 @@ fn held(canary: &Canary, plan: &Plan, reader: &mut Reader) -> Vec<ObservedObject
     let mut held = Vec::new();
     for kind in workloads.chain([Kind::SERVICE]) {
         let found = reader.with_labels(kind, &holder).unwrap_or_default();
-        held.extend(found.into_iter().map(|(name, cached)| ObservedObject {
-            address: name.at(kind),
-            cached: Some(cached),
-        }));
+        held.extend(
+            found
+                .into_iter()
+                .map(|(name, cached)| ObservedObject::new(name.at(kind), Some(cached))),
+        );
     }
     held
 }

@@ -10,10 +10,7 @@ use serin_workload::protections::{
 use super::NoSnapshot;
 use crate::{
     cache::{Reader, View, policy},
-    reconcile::{
-        Reconciler,
-        snapshot::{ObservedObject, Snapshot},
-    },
+    reconcile::{Reconciler, observed_object::ObservedObject, snapshot::Snapshot},
     record::Blocker,
     report::ProtectedCondition,
 };
@@ -204,7 +201,7 @@ impl PolicyLookup for CachedPolicies<'_, '_> {
                 .sibling(Kind::NAMESPACE, &self.reconciler.name.namespace),
         );
         self.is_listing |= matches!(namespace, Err(Unknown::Listing));
-        serde_json::from_value(namespace.ok()?.json()?["metadata"]["labels"].take()).ok()
+        serde_json::from_value(namespace.ok()?.json()?["metadata"]["labels"].clone()).ok()
     }
 
     fn other_workload(&mut self, selects: &dyn Fn(&LabelMap) -> bool) -> Option<String> {

@@ -11,7 +11,7 @@ use serin_workload::scaler::{Scaler, primary_name, scales, source_name};
 
 use crate::{
     cache::{PackedJson, Reader, View},
-    reconcile::snapshot::{ObservedObject, Workloads},
+    reconcile::{observed_object::ObservedObject, snapshot::Workloads},
     record::ScalerName,
 };
 
@@ -90,7 +90,7 @@ impl ScalerSearch {
             let source = read_scaler(reader, canary.sibling(Kind::SCALED_OBJECT, &name.name))?;
             if source
                 .json()
-                .is_some_and(|it| scales(&it, &plan.binding, Side::Candidate))
+                .is_some_and(|it| scales(it, &plan.binding, Side::Candidate))
                 && !of_target.contains(&name)
             {
                 of_target.push(name);
@@ -107,7 +107,7 @@ impl ScalerSearch {
                 let (scaler, names) = (
                     Scaler {
                         kind: name.kind,
-                        source: &source,
+                        source,
                     },
                     workloads.names(owner, plan),
                 );
@@ -116,8 +116,8 @@ impl ScalerSearch {
                     name: name.name.clone(),
                     ..Default::default()
                 };
-                let ours = || scaler.primary(&reference, (owner, names), (0, 0), Some(&copy));
-                Claim::of(&copy).is_some() || merge_patch(&copy["spec"], &ours()["spec"]).is_none()
+                let ours = || scaler.primary(&reference, (owner, names), (0, 0), Some(copy));
+                Claim::of(copy).is_some() || merge_patch(&copy["spec"], &ours()["spec"]).is_none()
             });
             if is_copy || source.is_held_by(owner) {
                 copied.push(name.clone());

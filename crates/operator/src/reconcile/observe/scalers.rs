@@ -11,10 +11,7 @@ use super::{
 };
 use crate::{
     cache::Reader,
-    reconcile::{
-        canary::Canary,
-        snapshot::{ObservedObject, Workloads},
-    },
+    reconcile::{canary::Canary, observed_object::ObservedObject, snapshot::Workloads},
     record::{Blocker, ScalerName},
 };
 
@@ -86,7 +83,7 @@ impl Scalers {
             let (reference, source) = (plan.scaler.as_ref()?, scalers.current.as_ref()?.source.json()?);
             Scaler {
                 kind: reference.kind,
-                source: &source,
+                source,
             }
             .missing_setting(reference, workloads.names(&canary.owner, plan))
         });
@@ -123,7 +120,7 @@ impl Scalers {
         }
         if let Some(name) = named {
             let mut pair = ScalerPair::read(canary, name, reader, &mut scalers.lacks)?;
-            let scales = |observed: &ObservedObject, side| Some(scaler::scales(&observed.json()?, &plan.binding, side));
+            let scales = |observed: &ObservedObject, side| Some(scaler::scales(observed.json()?, &plan.binding, side));
             pair.primary.check_no_other_claim(owner)?;
             if pair.primary.claim().is_none() && scales(&pair.primary, Side::Stable) == Some(false) {
                 return Err(pair.primary.not_ours().into());
@@ -135,11 +132,8 @@ impl Scalers {
                 Some(true) => None,
             };
             if let Some(problem) = problem {
-                let source = ObservedObject {
-                    address: pair.source.address.clone(),
-                    cached: pair.source.cached.take(),
-                };
-                scalers.unusable = Some(source);
+                let absent = ObservedObject::new(pair.source.address.clone(), None);
+                scalers.unusable = Some(std::mem::replace(&mut pair.source, absent));
                 scalers.lacks.get_or_insert(format!(
                     "{}, named in spec.autoscalerRef, {problem}",
                     pair.source.address
@@ -169,7 +163,7 @@ impl Scalers {
         match pair.source.json() {
             Some(source) => Scaler {
                 kind: reference.kind,
-                source: &source,
+                source,
             }
             .sizing(reference),
             None => Sizing::Scaled {
@@ -196,7 +190,7 @@ impl ScalerPair {
     fn pause_advice(&self) -> Option<String> {
         Scaler {
             kind: self.name.kind,
-            source: &self.source.json()?,
+            source: self.source.json()?,
         }
         .pause_advice(&self.name.name)
     }

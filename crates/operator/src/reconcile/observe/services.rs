@@ -9,7 +9,7 @@ use serin_workload::View;
 use super::siblings;
 use crate::{
     cache::Reader,
-    reconcile::snapshot::{ObservedObject, Snapshot},
+    reconcile::{observed_object::ObservedObject, snapshot::Snapshot},
 };
 
 /// On a Service of the user's that is meant for the canary's pods alone.
@@ -38,7 +38,7 @@ pub(super) fn read(canary: &Name, snapshot: &Snapshot, reader: &mut Reader) -> R
     if binding.traffic_mode.has_services() {
         let mut named = |name: &str| {
             let observed = ObservedObject::read(reader, canary.sibling(Kind::SERVICE, name))?;
-            let live = observed.json();
+            let live = observed.json().cloned();
             if let Some(service) = live.as_ref().filter(|it| observed.claim().is_none() && !is_adopted(it)) {
                 let conflict = matcher.conflict_with_named(&observed.address, service, reader)?;
                 services
@@ -73,15 +73,12 @@ pub(super) fn read(canary: &Name, snapshot: &Snapshot, reader: &mut Reader) -> R
         .chain([(POOL_LABEL.to_owned(), selector.value.clone())])
     {
         for (name, cached) in reader.with_labels(Kind::SERVICE, &LabelMap::from([label]))? {
-            let observed = ObservedObject {
-                address: name.at(Kind::SERVICE),
-                cached: Some(cached),
-            };
+            let observed = ObservedObject::new(name.at(Kind::SERVICE), Some(cached));
             let is_known = services.observed.iter().any(|known| known.address == observed.address);
             if is_known {
                 continue;
             }
-            let Some(live) = observed.json() else { continue };
+            let Some(live) = observed.json().cloned() else { continue };
             let follows = matcher.should_select_serving_pods(&live);
             if follows
                 && !is_adopted(&live)

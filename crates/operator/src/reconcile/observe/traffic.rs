@@ -7,10 +7,7 @@ use serin_runtime::{Address, ApiError, Name, cache::Unknown};
 use super::{NoSnapshot, services, siblings};
 use crate::{
     cache::Reader,
-    reconcile::{
-        Reconciler,
-        snapshot::{ObservedObject, Snapshot},
-    },
+    reconcile::{Reconciler, observed_object::ObservedObject, snapshot::Snapshot},
     references::namespace_restriction,
 };
 
@@ -45,10 +42,9 @@ pub(super) fn read(reconciler: Reconciler, snapshot: &mut Snapshot, reader: &mut
                 Vec::new()
             }
         };
-        let observed = objects.into_iter().map(|(name, cached)| ObservedObject {
-            address: name.at(lookup.kind),
-            cached: Some(cached),
-        });
+        let observed = objects
+            .into_iter()
+            .map(|(name, cached)| ObservedObject::new(name.at(lookup.kind), Some(cached)));
         let observed = Vec::from_iter(observed);
         let named = observed.iter().filter_map(|observed| {
             Some((
@@ -73,7 +69,7 @@ pub(super) fn read(reconciler: Reconciler, snapshot: &mut Snapshot, reader: &mut
         let source = sources.iter().find(|source| source.address == address).cloned();
         let observed = source.map_or_else(|| read_one(snapshot, address, reader), Ok)?;
         observed.check_no_other_claim(&snapshot.owner)?;
-        if observed.json().is_some_and(|live| object.is_unrelated(&live)) {
+        if observed.json().is_some_and(|live| object.is_unrelated(live)) {
             let service = &snapshot.plan.binding.service;
             let why = format!(
                 "{} exists, and does not lead to Service {service}; set another spec.service.name",
@@ -115,7 +111,7 @@ fn read_one(snapshot: &Snapshot, address: Address, reader: &mut Reader) -> Resul
         Err(Unknown::Blocked(why))
             if snapshot.deleting && why.ends_with(&ApiError::not_served(address.kind).message) =>
         {
-            Ok(ObservedObject { address, cached: None })
+            Ok(ObservedObject::new(address, None))
         }
         observed => observed,
     }
@@ -135,14 +131,12 @@ pub(super) fn lacks_readiness_gate(reconciler: Reconciler, snapshot: &Snapshot, 
         reader,
         reconciler.name.sibling(Kind::NAMESPACE, &reconciler.name.namespace),
     );
-    namespace
-        .ok()
-        .and_then(|observed| observed.json())
-        .is_none_or(|it| it["metadata"]["labels"][label] != "enabled")
+    let labelled = namespace.as_ref().ok().and_then(ObservedObject::json);
+    labelled.is_none_or(|it| it["metadata"]["labels"][label] != "enabled")
 }
 
 fn with_status(observed: &ObservedObject) -> Option<Value> {
-    let mut object = observed.json()?;
+    let mut object = observed.json()?.clone();
     if let Some(mut report) = observed.report() {
         object["generation"] = report["generation"].take();
         object["status"] = report["status"].take();
@@ -161,7 +155,7 @@ fn headless_mismatch(observed: &ObservedObject, snapshot: &Snapshot) -> Option<S
     }
     let service = observed.json()?;
     let (is, should_be) = (service["spec"]["clusterIP"] == "None", snapshot.plan.service.headless);
-    (is != should_be && (should_be || snapshot.owner.owns(&service))).then(|| {
+    (is != should_be && (should_be || snapshot.owner.owns(service))).then(|| {
         format!(
             "spec.service.headless cannot change on {}; delete it, and it is made again",
             observed.address

@@ -17,12 +17,7 @@ use serin_workload::{
 
 use crate::{
     cache::Reader,
-    reconcile::{
-        Reconciler,
-        canary::Canary,
-        pods,
-        snapshot::{ObservedObject, Snapshot},
-    },
+    reconcile::{Reconciler, canary::Canary, observed_object::ObservedObject, pods, snapshot::Snapshot},
     record::{Blocker, Record},
 };
 

@@ -9,11 +9,7 @@ use serin_workload::pod_labels::Sides;
 use super::{NoSnapshot, yield_to_older_canary};
 use crate::{
     cache::Reader,
-    reconcile::{
-        Reconciler,
-        canary::Canary,
-        snapshot::{ObservedObject, Workloads},
-    },
+    reconcile::{Reconciler, canary::Canary, observed_object::ObservedObject, snapshot::Workloads},
     record::Blocker,
 };
 
@@ -35,7 +31,7 @@ pub(super) fn read(
         .then(|| read(binding.service_of(Side::Candidate)))
         .transpose()?;
     let view = |observed: &ObservedObject| match observed.json() {
-        Some(service) => Some(serin_workload::View::of(kind, &service, &reconciler.context.workloads)),
+        Some(service) => Some(serin_workload::View::of(kind, service, &reconciler.context.workloads)),
         None => observed.cached.as_ref()?.view.workload(),
     };
     let mut candidate = view(&target).filter(|target| !target.deleting);
@@ -119,7 +115,7 @@ pub(super) fn read(
 
 /// A Service that selects the target would be left with no pods, once the primary has taken over.
 fn check_service_is_unaffected(service: ObservedObject, selector: Option<&Selector>) -> Result<(), Blocker> {
-    let selects = |(service, ours): (Value, &Selector)| service["spec"]["selector"][&ours.key] == *ours.value;
+    let selects = |(service, ours): (&Value, &Selector)| service["spec"]["selector"][&ours.key] == *ours.value;
     if service.json().zip(selector).is_some_and(selects) {
         let problem = format!(
             "spec.service.port: is required, since {} selects the target",

@@ -9,11 +9,7 @@ use serin_workload::{LiveTarget, ObservedSides, Within};
 use super::{NoSnapshot, yield_to_older_canary};
 use crate::{
     cache::Reader,
-    reconcile::{
-        Reconciler,
-        canary::Canary,
-        snapshot::{ObservedObject, Workloads},
-    },
+    reconcile::{Reconciler, canary::Canary, observed_object::ObservedObject, snapshot::Workloads},
     record::Blocker,
 };
 
@@ -74,7 +70,7 @@ fn observe(
 ) -> Result<ObservedSides, Unknown> {
     let live = LiveTarget {
         view: target.cached.as_ref().and_then(|cached| cached.view.workload()),
-        object: target.json().unwrap_or_default(),
+        object: target.json().cloned().unwrap_or_default(),
         status: status(target),
     };
     let mut unknown = None;
