@@ -142,6 +142,19 @@ impl Cache {
         }
     }
 
+    /// Whether a list is under way that may bring a Canary in `namespace` a revision. One that is refused blocks the
+    /// Canaries that need it instead.
+    pub fn may_miss_revisions(&self, namespace: &str) -> bool {
+        let state = self.lock();
+        let kinds = state
+            .stores()
+            .map(|(watch_key, _)| watch_key.kind)
+            .filter(|kind| brings_revisions(*kind));
+        kinds
+            .filter_map(|kind| state.store(kind, namespace))
+            .any(|store| store.is_listing() && store.blocked().is_none())
+    }
+
     pub fn stale_status(&self, canary: &Name) -> Option<StaleStatus> {
         self.lock().derived.stale_statuses.get(canary).copied()
     }
@@ -240,13 +253,34 @@ pub(super) fn update_sync_state(state: &mut State) {
         return;
     }
     state.derived.coordination = coordination;
-    let has_groups = |name: &Name| state.within(crd::ROLLOUT, &name.namespace).next().is_some();
+    state.derived.stale_statuses = possible_members(state)
+        .map(|name| (name.clone(), StaleStatus::NotReconciled))
+        .collect();
+    wake_where(state, state.all(crd::CANARY).chain(state.all(crd::ROLLOUT)), |_| true);
+}
+
+/// The list may have brought a member a revision, which its group must hear of before it goes on.
+pub(super) fn reconcile_members_after_list(state: &mut State, kind: Kind) {
+    if !brings_revisions(kind) {
+        return;
+    }
+    for name in Vec::from_iter(possible_members(state).cloned()) {
+        state.waker.now(QueueKey::Canary(name.clone()));
+        state.derived.stale_statuses.insert(name, StaleStatus::NotReconciled);
+    }
+}
+
+fn brings_revisions(kind: Kind) -> bool {
+    serin_workload::is_target_kind(kind) || [Kind::CONFIG_MAP, Kind::SECRET].contains(&kind)
+}
+
+/// This shard's Canaries that share a namespace with a group.
+fn possible_members(state: &State) -> impl Iterator<Item = &Name> {
+    let has_groups = |name: &&Name| state.within(crd::ROLLOUT, &name.namespace).next().is_some();
     let ours = state
         .all(crd::CANARY)
         .filter(|(_, cached)| matches!(*cached.view, View::Canary { .. }));
-    let members = ours.map(|(name, _)| name).filter(|name| has_groups(name));
-    state.derived.stale_statuses = members.map(|name| (name.clone(), StaleStatus::NotReconciled)).collect();
-    wake_where(state, state.all(crd::CANARY).chain(state.all(crd::ROLLOUT)), |_| true);
+    ours.map(|(name, _)| name).filter(has_groups)
 }
 
 fn groups(state: &State, namespace: &str) -> Result<Vec<(Name, Cached)>, Unknown> {

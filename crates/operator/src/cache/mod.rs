@@ -257,12 +257,14 @@ impl Indexer for Views {
         }
     }
 
-    fn listed(state: &mut State, _: Kind) {
+    fn listed(state: &mut State, kind: Kind) {
         coordination::update_sync_state(state);
+        coordination::reconcile_members_after_list(state, kind);
     }
 
     fn blocked_changed(state: &mut State, kind: Kind) {
         coordination::update_sync_state(state);
+        coordination::reconcile_members_after_list(state, kind);
         if PolicyKind::of(kind).is_some() {
             state.wake_all_readers_of_derived();
         }

@@ -124,9 +124,14 @@ impl<View> Store<View> {
             .map(|failure| failure.reason.as_str())
     }
 
+    /// Whether a list is under way, so that any object may be out of date.
+    pub fn is_listing(&self) -> bool {
+        self.delivered.is_none()
+    }
+
     /// Since when changes have not been arriving, if that is so.
     pub fn behind_since(&self) -> Option<Instant> {
-        (self.delivered.is_none() || self.failure.is_some()).then_some(self.interrupted_at)
+        (self.is_listing() || self.failure.is_some()).then_some(self.interrupted_at)
     }
 
     /// Succeeds if it is synced.
@@ -144,7 +149,7 @@ impl<View> Store<View> {
             Part::Object(name) => self.entries.get(name).is_some_and(|(_, seen)| *seen != Seen::NotAtAll),
             Part::Namespace(_) => false,
         };
-        (is_listed && self.delivered.is_none()) || self.direct_reads.get(part) == Some(&ReadState::Done)
+        (is_listed && self.is_listing()) || self.direct_reads.get(part) == Some(&ReadState::Done)
     }
 
     /// Succeeds if it is synced, or [has](Self::has_recent) `part` all the same.

@@ -9,7 +9,7 @@ use std::{collections::BTreeMap, time::Duration};
 use serde_json::Value;
 use serin_api::{Kind, crd};
 use serin_models::keda;
-use serin_promises::{Breach, Monitor, Pods, Pool, Side, TrafficAndPods};
+use serin_promises::{Breach, Monitor, Pods, Pool, Side, TrafficAndPods, Violation};
 
 use self::{hand_back::HandBack, rotation::Rotations};
 use super::{
@@ -260,6 +260,9 @@ impl Safety {
             stopped.candidate.wanted = 0;
             violations.extend(self.monitor.clone().observe(stopped));
         }
+        if before.candidate.version == now.candidate.version {
+            violations.retain(|it| !self.is_cut_to_ceiling(it));
+        }
         for violation in violations {
             let excuse = self
                 .excuse(by, &violation.breach, change, storage)
@@ -283,6 +286,15 @@ impl Safety {
             !(change.kind == Kind::SERVICE && change.is_deletion && is_routed_to),
             || format!("Service {} was deleted while the route leads to it (P1)", change.name),
         )
+    }
+
+    /// Whether only pods above `maxCanaryReplicas` have gone from a canary, which keeps enough for its share. Their user
+    /// has started them, and has also asked for that.
+    fn is_cut_to_ceiling(&self, violation: &Violation<Version>) -> bool {
+        let is_under_traffic = violation.breach == Breach::Undrained { quiet_for: None };
+        let (pods, share) = (self.last.candidate.wanted, u32::from(self.last.share(Side::Candidate)));
+        let has_enough = pods * 100 >= self.app.replicas * share;
+        violation.side == Side::Candidate && is_under_traffic && self.app.ceiling == Some(pods) && has_enough
     }
 
     /// Why no operator could have avoided `breach`, if that is so. docs/reliability.md lists these as known gaps.

@@ -41,6 +41,8 @@ pub(crate) struct Network {
     pub late_creates: Vec<Value>,
     /// The next list of this kind hangs for so long.
     pub hung_list: Option<(Kind, Duration)>,
+    /// The next event of this kind breaks its watch.
+    pub broken_watch: Option<Kind>,
     pub scripted: Option<ScriptedFault>,
     pub crash_after: Option<(u32, Duration)>,
     /// Calls about this kind fail until then.

@@ -69,7 +69,7 @@ pub(crate) async fn watch(client: SimulatedClient, stores: Stores, watch_key: Wa
         stores.list_ended(&watch_key, Some(&version));
 
         while let Some(change) = changes.recv().await
-            && world.lock().pick_fault(&[BrokenWatch], kind).is_none()
+            && !world.lock().breaks_watch(kind)
         {
             delay(&client, kind).await;
             if change.is_deletion {
@@ -96,6 +96,11 @@ impl World {
         self.note(|| format!("operator {process}'s watch of {} stalls for {span:?}", kind.plural));
         let end = self.note_activity_for(span);
         self.processes[process].connection.watch_delayed_until.insert(kind, end);
+    }
+
+    fn breaks_watch(&mut self, kind: Kind) -> bool {
+        let is_scripted = self.network.broken_watch.take_if(|broken| *broken == kind).is_some();
+        is_scripted || self.pick_fault(&[BrokenWatch], kind).is_some()
     }
 
     /// How long this list hangs, if it does. A rollback must still be on time, so this does not call

@@ -76,6 +76,10 @@ pub(crate) enum Act {
     CutOffWebhook(Duration),
     /// Delays one kind's watch events for so long. This and the acts below inject a fault at an exact point in a script.
     DelayWatch(Kind, Duration),
+    /// The same for the process that is not in charge.
+    DelayStandbysWatch(Kind, Duration),
+    /// The next event of this kind breaks its watch.
+    BreakWatch(Kind),
     /// The next list of this kind hangs for so long.
     HangList(Kind, Duration),
     /// Every round of checks panics from now on.
@@ -218,6 +222,8 @@ impl World {
             Act::Unfreeze => self.delete(crd::FREEZE, FREEZE),
             Act::CrashAfter(writes, downtime) => self.network.crash_after = Some((*writes, *downtime)),
             Act::DelayWatch(kind, span) => self.delay_watch(in_charge, *kind, *span),
+            Act::DelayStandbysWatch(kind, span) => self.delay_watch(1 - in_charge, *kind, *span),
+            Act::BreakWatch(kind) => self.network.broken_watch = Some(*kind),
             Act::HangList(kind, span) => self.network.hung_list = Some((*kind, *span)),
             Act::EditState(patch) => {
                 let Some(mut canary) = self.storage.canary().cloned() else {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use serin_api::{Action, crd};
+use serin_api::{Action, Kind, crd};
 use serin_promises::Side;
 
 use super::{NOW, assert_no_breach};
@@ -192,4 +192,21 @@ fn promote_excuses_a_stateful_set_with_a_pod_down_from_showing_a_new_one() {
         report.trace.contains(r#""orders":["Skip","Force"]"#)
     });
     assert!(was_forced.contains(&true));
+}
+
+#[test]
+fn no_member_is_promoted_while_a_list_keeps_the_change_of_another_from_view() {
+    let bad = Defect::FailsChecks.append_to("v2");
+    let script = [
+        (Rest, HangList(Kind::DEPLOYMENT, Duration::from_secs(120))),
+        (NOW, BreakWatch(Kind::DEPLOYMENT)),
+        (Rest, sync("v2", &bad)),
+    ];
+    let report = assert_no_breach(APP, &script);
+    assert!(
+        report.trace.contains("the list of deployments hangs"),
+        "{}",
+        report.trace
+    );
+    assert!(report.coverage.has("compared with what a sync applied", "rests"));
 }

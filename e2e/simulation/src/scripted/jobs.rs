@@ -5,7 +5,7 @@ use serin_api::Kind;
 use super::{NOW, assert_no_breach, image, seconds};
 use crate::scenario::{
     Act::{self, *},
-    App,
+    App, Operators,
     Trigger::{self, *},
 };
 
@@ -35,6 +35,22 @@ fn a_job_that_could_not_be_created_is_not_failed_by_a_long_outage() {
         (NOW, image("v2")),
         (After(seconds(18)), Outage(seconds(300))),
     ]);
+}
+
+#[test]
+fn a_new_leader_whose_watch_is_behind_does_not_take_a_job_for_deleted() {
+    let app = App {
+        has_jobs: true,
+        operators: Operators::Replicas,
+        ..App::PLAIN
+    };
+    let script = [
+        (Rest, DelayStandbysWatch(Kind::JOB, seconds(60))),
+        (NOW, image("v2")),
+        (Stage("Analysing", seconds(3)), Crash(seconds(100))),
+    ];
+    let report = assert_no_breach(app, &script);
+    assert!(report.coverage.has("other endings", "Promoted"), "{}", report.trace);
 }
 
 #[test]

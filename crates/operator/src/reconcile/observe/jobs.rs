@@ -2,6 +2,7 @@
 
 use serde::Deserialize;
 use serin_api::{JobId, JobState, Kind, Owner};
+use serin_release::JobRun;
 use serin_runtime::{Name, cache::Unknown};
 use serin_workload::job;
 
@@ -68,19 +69,15 @@ impl Jobs {
     }
 
     /// The state of each Job: what its task has found out, or else what its status says.
-    pub(super) fn states(&self, owner: &Owner, local: &LocalState) -> Vec<(JobId, JobState)> {
-        let state = |id: &JobId, observed: &Result<Option<job::View>, String>| match observed {
-            Ok(view) => {
-                let from_task = local.tasks.jobs.found_state(&job::name(owner, id), view.as_ref());
-                from_task
-                    .or(view.as_ref().map(|view| view.state.clone()))
-                    .unwrap_or(JobState::Absent)
-            }
-            Err(reason) => JobState::NotStarted(reason.clone()),
+    pub(super) fn states(&self, snapshot: &Snapshot, local: &LocalState) -> Vec<(JobId, JobState)> {
+        let state_of = |entry: &JobRun| {
+            let (_, observed) = self.observed.iter().find(|(id, _)| *id == entry.id)?;
+            let state = match observed {
+                Ok(view) => local.tasks.jobs.state_of(&snapshot.owner, entry, view.as_ref())?,
+                Err(reason) => JobState::NotStarted(reason.clone()),
+            };
+            Some((entry.id.clone(), state))
         };
-        self.observed
-            .iter()
-            .map(|(id, observed)| (id.clone(), state(id, observed)))
-            .collect()
+        snapshot.state.jobs.iter().filter_map(state_of).collect()
     }
 }

@@ -215,7 +215,7 @@ pub(super) fn observation(
         denial: local.write_tracker.denial(),
         results: local.tasks.results(),
         jobs: snapshot.plan.jobs.clone(),
-        job_states: snapshot.jobs.states(&snapshot.owner, local),
+        job_states: snapshot.jobs.states(snapshot, local),
     }
 }
 

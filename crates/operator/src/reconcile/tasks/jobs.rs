@@ -37,6 +37,8 @@ pub(in crate::reconcile) struct JobTasks {
 #[derive(Clone, PartialEq)]
 enum JobTask {
     Create,
+    /// Find out whether a Job that has started is gone, or only the watch is behind, as a new leader's may be.
+    ConfirmAbsence,
     /// Find out whether the pods of the Job with this uid are refused.
     FindPodCreationError(String),
     Delete(String),
@@ -44,18 +46,25 @@ enum JobTask {
 
 impl JobTask {
     /// For a Job that is wanted.
-    fn of(view: Option<&job::View>) -> Option<Self> {
-        view.map_or(Some(Self::Create), |view| {
-            view.lacks_pods.then(|| Self::FindPodCreationError(view.uid.clone()))
-        })
+    fn of(entry: &JobRun, view: Option<&job::View>) -> Option<Self> {
+        match view {
+            None if entry.progress == JobProgress::Started => Some(Self::ConfirmAbsence),
+            None => Some(Self::Create),
+            Some(view) => view.lacks_pods.then(|| Self::FindPodCreationError(view.uid.clone())),
+        }
     }
 }
 
 impl JobTasks {
-    /// What has been found out about the Job `name`, as it is now seen.
-    pub fn found_state(&self, name: &str, view: Option<&job::View>) -> Option<JobState> {
-        let (job_task, state) = self.by_name.get(name)?.answer()?;
-        (Some(job_task) == JobTask::of(view)).then_some(state)
+    /// What a task has found out about the Job, or else what its `view` says. `None` while that is unknown.
+    pub fn state_of(&self, owner: &Owner, entry: &JobRun, view: Option<&job::View>) -> Option<JobState> {
+        let needed = JobTask::of(entry, view);
+        let answer = self.by_name.get(&job::name(owner, &entry.id)).and_then(Task::answer);
+        match (answer, view) {
+            (Some((job_task, state)), _) if needed.as_ref() == Some(&job_task) => Some(state),
+            (_, Some(view)) => Some(view.state.clone()),
+            (_, None) => (needed != Some(JobTask::ConfirmAbsence)).then_some(JobState::Absent),
+        }
     }
 
     pub(super) fn run(&mut self, reconciler: Reconciler, canary: &Canary, snapshot: &Snapshot, decision: &Decision) {
@@ -70,7 +79,7 @@ impl JobTasks {
         let mut job_tasks = BTreeMap::new();
         for (name, entry) in &wanted {
             if let Some((_, Ok(view))) = snapshot.jobs.observed.iter().find(|(id, _)| *id == entry.id) {
-                job_tasks.extend(JobTask::of(view.as_ref()).map(|job_task| (name.clone(), job_task)));
+                job_tasks.extend(JobTask::of(entry, view.as_ref()).map(|job_task| (name.clone(), job_task)));
             }
         }
         // Not only those that the state names: a creation that timed out may land after it has been forgotten.
@@ -190,6 +199,7 @@ impl JobTaskRunner {
             let (verb, outcome) = match (&job_task, &self.request) {
                 (JobTask::Create, Some(request)) => ("created", self.create(api, request, &reply).await.map(Some)),
                 (JobTask::Create, None) => return,
+                (JobTask::ConfirmAbsence, _) => ("read", self.confirm_absence(api).await),
                 (JobTask::FindPodCreationError(uid), _) => {
                     ("asked why it has no pods", self.find_pod_creation_error(api, uid).await)
                 }
@@ -262,6 +272,13 @@ impl JobTaskRunner {
         self.confirm(api, |progress| progress == Some(JobProgress::Ordered))
             .await?;
         Ok(Ok(request.render(&cron_job.unwrap_or_default())))
+    }
+
+    /// A Job that is there reaches the cache with the reply, which ends this task.
+    async fn confirm_absence(&self, api: ApiClient<'_>) -> Result<Option<JobState>, ApiError> {
+        let job = api.fetch(&self.address).await?;
+        let is_there = job.is_some_and(|job| self.owner.owns(&job));
+        Ok((!is_there).then_some(JobState::Absent))
     }
 
     async fn find_pod_creation_error(&self, api: ApiClient<'_>, uid: &str) -> Result<Option<JobState>, ApiError> {
