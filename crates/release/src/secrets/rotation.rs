@@ -226,7 +226,9 @@ pub(crate) fn request(draft: &mut Draft, stage: &Stage) {
     if draft.observation.deleting {
         return;
     }
-    if let Some(entry) = draft.state.unrecorded_entry(stage) {
+    // An outcome has its copies of config deleted, which those that the stable side still mounts would escape.
+    let is_reverting = draft.state.rotation() == Some(&Rotation::Reverting);
+    if !is_reverting && let Some(entry) = draft.state.unrecorded_entry(stage) {
         draft.desired.history = Some(entry);
     }
     let windows = &draft.observation.rules.windows;
