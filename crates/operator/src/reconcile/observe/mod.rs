@@ -64,7 +64,13 @@ pub(super) fn snapshot(reconciler: Reconciler, canary: &Canary, reader: &mut Rea
     let (plan, invalid) = (spec.plan.clone(), spec.invalid.clone());
     read_objects(reconciler, canary, spec, reader).map_err(|halt| match halt {
         NoSnapshot::Blocked { blocker, .. } => NoSnapshot::Blocked {
-            blocker: invalid.unwrap_or(blocker),
+            blocker: match invalid {
+                // This one keeps even a rollback from being made.
+                Some(invalid) if blocker.reason == Blocker::CLUSTER => {
+                    Blocker::new(invalid.reason, format!("{}. {}", invalid.message, blocker.message))
+                }
+                invalid => invalid.unwrap_or(blocker),
+            },
             plan: Some(Box::new(plan)),
         },
         NoSnapshot::Unsynced => NoSnapshot::Unsynced,
