@@ -129,6 +129,8 @@ pub enum Precondition {
     /// The stable side has the template that was observed, and no fewer ready pods. To ask for the same pods would let
     /// a large one that is scaling up delay a rollback for long.
     StableIsNoWorse,
+    /// The same, for a route that is not known to be as serin last wrote it.
+    StableIsNoWorseIfEdited,
     /// No earlier write, whose outcome is unknown, can still stop this side's pods.
     Fenced(Side),
     /// The same for a write that returns traffic to safety, which goes ahead even if the fence cannot be written.

@@ -100,6 +100,12 @@ impl ObservedObject {
         merge_patch(live.unwrap_or(&Value::Null), &render(live))
     }
 
+    /// Whether this process has written it, and nobody has changed it since.
+    pub fn is_as_written(&self, write_tracker: &WriteTracker) -> bool {
+        let compact = self.cached.as_ref().and_then(|cached| cached.view.compact());
+        compact.is_some_and(|live| write_tracker.is_any_reply(live))
+    }
+
     /// Fails if a Canary other than `owner` has a claim on this object.
     pub fn check_no_other_claim(&self, owner: &Owner) -> Result<(), Blocker> {
         let Some(other) = self.claim().filter(|claim| !owner.is_named_by(claim)) else {

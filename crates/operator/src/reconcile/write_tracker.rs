@@ -169,6 +169,12 @@ impl WriteTracker {
             .any(|tracked| tracked.reply.is_some_and(|reply| reply == *live) && tracked.intent == *intent)
     }
 
+    /// Whether `live` is what the server made of any last write.
+    pub fn is_any_reply(&self, live: &PackedJson) -> bool {
+        let live = Some(hash(live));
+        self.0.iter().any(|tracked| tracked.reply == live)
+    }
+
     pub fn succeeded(&mut self, write: &Write, reply: Option<&PackedJson>, now: Timestamp) {
         let tracked = self.entry_for(write, now);
         tracked.failures = 0;

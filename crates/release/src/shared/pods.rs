@@ -93,14 +93,25 @@ pub(crate) fn keep_idle(draft: &mut Draft) -> Waiting {
     if candidate.is_sized_by_serin || candidate.has_new_size {
         return stop_idle_pods(draft);
     }
-    draft.desired.size = DesiredSize::Idle;
+    draft.desired.size = idle_size(draft);
     Waiting::default()
+}
+
+/// To keep an autoscaler from starting pods may be to pause it at zero, which stops those that it has started.
+fn idle_size(draft: &Draft) -> DesiredSize {
+    let observation = draft.observation;
+    let may_serve = observation.has_the_only_ready_pods(Side::Candidate) || !draft.state.is_routed();
+    if observation.is_autoscaled() && observation.candidate_is_up() && may_serve {
+        DesiredSize::Leave
+    } else {
+        DesiredSize::Idle
+    }
 }
 
 /// Between runs, stops the candidate's pods as soon as the stable side serves without them.
 pub(crate) fn stop_idle_pods(draft: &mut Draft) -> Waiting {
     let observation = draft.observation;
-    draft.desired.size = DesiredSize::Idle;
+    draft.desired.size = idle_size(draft);
     let stable_serves = observation.stable.capacity.ready > 0 || observation.stable_is_idle();
     if !draft.state.is_routed() || !stable_serves {
         return Waiting::default();

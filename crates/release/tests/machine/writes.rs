@@ -29,7 +29,13 @@ fn a_step_rests_on_the_candidates_pods_and_fails_the_run_if_it_is_denied() {
     let sim = at_half_weight();
     let decision = decision(&sim);
     let step = write_of(&decision, Part::Routes(Split::Weighted(50.into())));
-    assert_eq!(step.requires, [Precondition::Workload(Side::Candidate)]);
+    assert_eq!(
+        step.requires,
+        [
+            Precondition::Workload(Side::Candidate),
+            Precondition::StableIsNoWorseIfEdited
+        ]
+    );
     assert_eq!(step.fails_run, Some(sim.state.runs));
 }
 

@@ -55,12 +55,16 @@ impl<'a> WriteContext<'a> {
                         Side::Candidate => confirmed.target = live,
                     }
                 }
-                Precondition::StableIsNoWorse if fenced(Side::Stable).is_some() => {
+                Precondition::StableIsNoWorse | Precondition::StableIsNoWorseIfEdited
+                    if fenced(Side::Stable).is_some() =>
+                {
                     let address = &self.workload(Side::Stable).address;
                     self.confirmations
                         .add(address, Expected::no_worse_than(fenced(Side::Stable)));
                 }
-                Precondition::StableIsNoWorse => self.confirm_stable_is_no_worse().await?,
+                Precondition::StableIsNoWorse | Precondition::StableIsNoWorseIfEdited => {
+                    self.confirm_stable_is_no_worse().await?
+                }
                 Precondition::BudgetAllowsDisruption => self.ask_disruption_budget().await?,
             }
         }

@@ -88,7 +88,7 @@ impl Writer<'_> {
         if let Some(change) = ctx.snapshot.change(&weights, &self.local.write_tracker) {
             let write = Write::new(WriteKey::Weights(observed.address.clone()), &observed.address, &weights);
             // This is the last resort, and must not wait for a candidate whose pods keep changing.
-            let mut requires = ctx.preconditions_for(object);
+            let mut requires = self.preconditions_for(object, observed);
             requires.retain(|it| *it != Precondition::Workload(Side::Candidate));
             let call = async {
                 ctx.check(&requires).await?;
@@ -132,9 +132,10 @@ impl Writer<'_> {
                 ..write
             },
         };
+        let requires = self.preconditions_for(whole, observed);
         let call = async {
             if reroutes {
-                ctx.check(&ctx.preconditions_for(whole)).await?;
+                ctx.check(&requires).await?;
             }
             let without_node_ports = observed
                 .json()
@@ -163,17 +164,19 @@ impl Writer<'_> {
         }
         true
     }
+
+    /// The planned write's preconditions, less those that are not about `object`.
+    fn preconditions_for(&self, object: &Object, observed: &ObservedObject) -> Vec<Precondition> {
+        let applies = |precondition: &Precondition| match precondition {
+            Precondition::MainService => object.is_users() && self.ctx.snapshot.app().main_selects_stable(),
+            Precondition::StableIsNoWorseIfEdited => !observed.is_as_written(&self.local.write_tracker),
+            _ => true,
+        };
+        self.ctx.planned.requires.iter().copied().filter(applies).collect()
+    }
 }
 
 impl WriteContext<'_> {
-    /// The planned write's preconditions, less one that is not about `object`.
-    fn preconditions_for(self, object: &Object) -> Vec<Precondition> {
-        let leads_to_main_service = object.is_users() && self.snapshot.app().main_selects_stable();
-        let mut requires = self.planned.requires.clone();
-        requires.retain(|it| leads_to_main_service || *it != Precondition::MainService);
-        requires
-    }
-
     /// A route to a Service that could not be created would fail every request.
     fn has_services_for(self, split: Split) -> bool {
         let binding = &self.snapshot.plan.binding;

@@ -60,15 +60,20 @@ impl PodSplit {
         draft.state.revert.is_some() || draft.state.split().is_some_and(Split::is_shared) || may_still_be_selected
     }
 
-    /// Done unless the candidate has pods to spare, and the main Service may have been pointed at those alone.
+    /// Done unless the candidate has more pods than its share, and those may be needed: the primary is short of its own,
+    /// or the main Service has been pointed at the candidate alone.
     fn await_room_to_shrink(&self, draft: &Draft, run: &Run) -> Result<(), Waiting> {
-        let has_surplus = draft.observation.candidate.capacity.size > self.candidate_size(draft, run);
-        if *self == Self::Workers || !has_surplus {
-            Ok(())
-        } else if draft.state.split().is_some_and(Split::is_shared) {
-            traffic::await_route(draft)
-        } else {
-            traffic::await_drain(draft)
+        if draft.observation.candidate.capacity.size <= self.candidate_size(draft, run) {
+            return Ok(());
+        }
+        let split = draft.state.split();
+        if split.is_some_and(Split::exposes_candidate) && self.primary_can_carry(draft) < Percent::ALL {
+            return Err(Waiting::default());
+        }
+        match self {
+            Self::Workers => Ok(()),
+            Self::Endpoints if split.is_some_and(Split::is_shared) => traffic::await_route(draft),
+            Self::Endpoints => traffic::await_drain(draft),
         }
     }
 

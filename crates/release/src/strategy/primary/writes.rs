@@ -1,6 +1,6 @@
 //! The writes to the routes, the target and the primary, and what each rests on.
 
-use serin_api::{Side, Split};
+use serin_api::{Percent, Side, Split};
 
 use super::with_primary::WithPrimary;
 use crate::{
@@ -16,9 +16,17 @@ pub(super) fn plan(strategy: &dyn WithPrimary, draft: &Draft) -> Vec<PlannedWrit
     if draft.state.promoted.is_some() && may_size_primary(strategy, draft) {
         writes.push(of_run(draft, Part::PrimaryAutoscaler));
     }
-    let to_stop_pods = to_stop_candidates_pods(strategy, draft);
-    writes.push(of_run(draft, Part::TargetAutoscaler).requiring(to_stop_pods.clone()));
-    writes.push(of_run(draft, Part::Target).requiring(to_stop_pods.into_iter().chain(to_start_pods(draft))));
+    let to_stop_if = |is_needed: bool| {
+        if is_needed {
+            to_stop_candidates_pods(strategy, draft)
+        } else {
+            Vec::new()
+        }
+    };
+    let stops_pods = shrinks_candidate(draft) || replaces_candidates_pods(draft);
+    let idles_pods = draft.desired.size == DesiredSize::Idle && draft.observation.candidate_is_up();
+    writes.push(of_run(draft, Part::TargetAutoscaler).requiring(to_stop_if(stops_pods || idles_pods)));
+    writes.push(of_run(draft, Part::Target).requiring(to_stop_if(stops_pods).into_iter().chain(to_start_pods(draft))));
     writes.push(Part::History.into());
     if !draft.observation.deleting {
         writes.push(PlannedWrite::from(Part::ConfigCopies).requiring([Precondition::Canary, Precondition::Routes]));
@@ -85,10 +93,13 @@ fn traffic(strategy: &dyn WithPrimary, draft: &Draft) -> Vec<PlannedWrite> {
         let sides = sides_at_stake(strategy, draft, part, split);
         let requires = sides.iter().flat_map(|side| to_give_traffic(draft, *side, split));
         let main_service = (part == Part::Routes(Split::AT_REST)).then_some(Precondition::MainService);
+        // A step only takes traffic from the stable side, unless someone else has taken more.
+        let may_repair = !sides.contains(&Side::Stable) && split.share(Side::Stable) > Percent::NONE;
+        let repair = may_repair.then_some(Precondition::StableIsNoWorseIfEdited);
         writes.push(
             PlannedWrite::from(part)
                 .failing(fails_run)
-                .requiring(requires.chain(main_service)),
+                .requiring(requires.chain(main_service).chain(repair)),
         );
     }
     writes
@@ -140,24 +151,17 @@ fn shrinks_candidate(draft: &Draft) -> bool {
 
 /// Lifting a hold in a hand-back replaces the pods.
 fn replaces_candidates_pods(draft: &Draft) -> bool {
-    matches!(draft.state.stage, Stage::HandingBack { .. }) && draft.desired.hold == DesiredHold::Lift
+    let has_pods = draft.observation.candidate.capacity.size > 0;
+    has_pods && matches!(draft.state.stage, Stage::HandingBack { .. }) && draft.desired.hold == DesiredHold::Lift
 }
 
-/// What it takes to stop any of the candidate's pods, if the desired state does.
+/// What it takes to stop any of the candidate's pods.
 fn to_stop_candidates_pods(strategy: &dyn WithPrimary, draft: &Draft) -> Vec<Precondition> {
-    let pods = draft.observation.candidate.capacity.size;
-    let stops_all = pods > 0 && (draft.desired.size == DesiredSize::Zero || replaces_candidates_pods(draft));
-
-    let mut requires = Vec::new();
-    if shrinks_candidate(draft) || stops_all {
-        requires.extend([Precondition::Canary, Precondition::Routes]);
+    let mut requires = vec![Precondition::Canary, Precondition::Routes];
+    if strategy.moves_work_without_routes() && draft.state.may_be_stopping(Side::Stable) {
+        requires.push(Precondition::FencedIfPossible(Side::Stable));
     }
-    if stops_all {
-        if strategy.moves_work_without_routes() && draft.state.may_be_stopping(Side::Stable) {
-            requires.push(Precondition::FencedIfPossible(Side::Stable));
-        }
-        requires.push(Precondition::Workload(Side::Stable));
-    }
+    requires.push(Precondition::Workload(Side::Stable));
     requires
 }
 
