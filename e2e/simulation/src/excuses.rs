@@ -21,10 +21,8 @@ pub(crate) enum Excuse {
     UnseenEviction,
     /// Pods that their user or its autoscaler had started were stopped.
     UsersPodsStopped,
-    /// Workers that an edit had reached were stopped while the primary was short of pods.
-    EditedWorkersStopped,
-    /// Workers that were handed back lost pods before their primary had gone.
-    HandedBackWorkersShrank,
+    /// In a split by pods, those that an edit had reached were taken out of work while the primary was short of its own.
+    EditedPodsStopped,
     /// A hand-back gave up on a primary that had stalled.
     HandBackFromStalledPrimary,
     /// A hand-back left the pool while its primary was growing again.
@@ -49,8 +47,8 @@ impl Excuse {
             Self::RouteChangedAfterCheck => 35,
             Self::UnseenEviction => 20,
             Self::UsersPodsStopped => 55,
-            Self::EditedWorkersStopped => 10,
-            Self::HandedBackWorkersShrank => 145,
+            Self::EditedPodsStopped => 10,
+
             Self::HandBackFromStalledPrimary => 10,
             Self::HandBackFromGrowingPrimary => 10,
             Self::LoadUnderestimated => 10,

@@ -67,8 +67,9 @@ pub(super) fn check_at_rest(world: &World, ending: &Ending) -> CheckResult {
         _ => return Ok(()),
     };
     let run = latest_run(canary);
-    // A run that ends while it is queued has no Jobs, and a Job that is denied is not tried again.
-    let is_due = world.jobs.passed.contains(&run) && !world.policies.denied.contains(&Kind::JOB);
+    // A run that ends while it is queued has no Jobs, and a Job that is denied or misses its deadline is not tried again.
+    let was_refused = world.policies.denied.contains(&Kind::JOB) || world.policies.long_forbidden.contains(&Kind::JOB);
+    let is_due = world.jobs.passed.contains(&run) && !was_refused;
     require(
         !is_due || world.jobs.reports.contains(&(run, outcome.to_owned())),
         || format!("no Job was told that the release has {outcome} (P4)"),

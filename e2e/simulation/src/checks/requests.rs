@@ -52,6 +52,8 @@ pub(crate) fn check(world: &mut World, change: &Change) -> CheckResult {
     if old.runs != new.runs {
         world.requests = Monitor::default();
     }
+    // The user has moved on to another revision.
+    world.requests.owes_retry &= before["status"]["lastAppliedSpec"] == canary["status"]["lastAppliedSpec"];
     let answer = &canary["status"]["request"];
     if *answer != before["status"]["request"]
         && let Ok(request) = text(&answer["text"]).parse::<Request>()

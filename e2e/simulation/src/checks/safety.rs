@@ -18,7 +18,7 @@ use super::{
 use crate::{
     excuses::Excuse,
     model::{
-        objects::{Counts, POOL, PRIMARY, WEB, count, items, strategy_of},
+        objects::{Counts, POOL, PRIMARY, WEB, items, strategy_of},
         storage::{Change, Storage},
     },
     scenario::{App, DRAIN, Defect, ROUNDS, Routing, Version},
@@ -47,8 +47,7 @@ pub(crate) struct Safety {
     awaits_owner_removal: bool,
     /// Whether pods that their user started have done the work of some of the primary's.
     users_pods_replaced_primarys: bool,
-    /// Whether its user has changed the target, or its pods, since it was handed back.
-    user_edited_after_hand_back: bool,
+
     /// Whether the primary's autoscaler had yet to catch up with the load when the latest run began.
     began_undersized: bool,
 }
@@ -77,7 +76,7 @@ impl Safety {
             has_no_hand_back: false,
             awaits_owner_removal: false,
             users_pods_replaced_primarys: false,
-            user_edited_after_hand_back: false,
+
             began_undersized: false,
         }
     }
@@ -159,12 +158,19 @@ impl Safety {
         let before = std::mem::replace(&mut self.last, now.clone());
         if change.kind == crd::CANARY && change.before.is_none() {
             // A new Canary initializes again, from whatever the last one left.
-            self.monitor = Self::new(&self.app).monitor;
             self.has_no_hand_back = false;
             self.canaries += 1;
-            if !self.is_first_canary() && self.app.routing.shares_replicas() {
-                self.monitor.set_full_size(Some(1));
-            }
+            self.restart_monitor();
+        }
+        // Traffic that this takes away was let go with the earlier Canary.
+        let is_leftover = by == Writer::Collector && change.is_deletion && !belongs_to_canary(&change.object, storage);
+        if is_leftover
+            && !self.is_first_canary()
+            && !storage.is_canary_deleted()
+            && before.has_traffic(Side::Candidate)
+            && !now.has_traffic(Side::Candidate)
+        {
+            self.restart_monitor();
         }
         self.has_no_hand_back |= storage.is_canary_deleted()
             && storage
@@ -229,16 +235,17 @@ impl Safety {
             matches!(by, Writer::User | Writer::Controller) && workers.is_some() && is_scaled_up;
         self.users_pods_replaced_primarys &=
             before.candidate.wanted + now.candidate.wanted > 0 || now.stable.wanted < self.app.replicas;
-        self.user_edited_after_hand_back |= by == Writer::User && is_target;
-        self.user_edited_after_hand_back &= storage.canary().map(stage_name) == Some("Terminating");
+
         let is_judged = match by {
             // The target is the user's again, and an edit that the pause held back rolls out as any other would.
             _ if is_target && storage.canary().map(stage_name) == Some("Terminating") => false,
             // What an earlier Canary left behind is deleted because its user asked for that.
             Writer::Collector if !belongs_to_canary(&change.object, storage) => false,
+            // That breaks the promise of a hand-back once, however many objects go.
             Writer::Collector if self.awaits_owner_removal => {
-                excuses.push(Excuse::EarlyForegroundDeletion);
-                self.has_no_hand_back = true;
+                if !std::mem::replace(&mut self.has_no_hand_back, true) {
+                    excuses.push(Excuse::EarlyForegroundDeletion);
+                }
                 false
             }
             Writer::Operator | Writer::Overtaken { .. } | Writer::Collector => {
@@ -288,6 +295,13 @@ impl Safety {
         )
     }
 
+    fn restart_monitor(&mut self) {
+        self.monitor = Self::new(&self.app).monitor;
+        if !self.is_first_canary() && self.app.routing.shares_replicas() {
+            self.monitor.set_full_size(Some(1));
+        }
+    }
+
     /// Whether only pods above `maxCanaryReplicas` have gone from a canary, which keeps enough for its share. Their user
     /// has started them, and has also asked for that.
     fn is_cut_to_ceiling(&self, violation: &Violation<Version>) -> bool {
@@ -310,12 +324,7 @@ impl Safety {
             (Breach::Undrained { .. }, Writer::Overtaken { on_routes: true, .. }) => {
                 return Some(Excuse::RouteChangedAfterCheck);
             }
-            (Breach::Dip { .. }, _)
-                if (self.app.has_autoscaler || self.user_edited_after_hand_back)
-                    && storage.canary().map(stage_name) == Some("Terminating") =>
-            {
-                return Some(Excuse::HandedBackWorkersShrank);
-            }
+
             (Breach::Dip { .. }, _)
                 if storage.canary().map(stage_name) == Some("HandingBack")
                     && self
@@ -338,13 +347,9 @@ impl Safety {
             (Breach::Dip { .. }, _) if self.users_pods_replaced_primarys => {
                 return Some(Excuse::UsersPodsStopped);
             }
-            (Breach::Undrained { .. }, _) if self.app.routing.shares_replicas() && takes_back_unready_pods(change) => {
-                return Some(Excuse::UsersPodsStopped);
-            }
-            (Breach::Dip { .. }, _)
-                if self.app.routing == Routing::Workers && edit_had_reached_pods(change, storage) =>
-            {
-                return Some(Excuse::EditedWorkersStopped);
+
+            (Breach::Dip { .. }, _) if self.app.routing.shares_replicas() && edit_had_reached_pods(change, storage) => {
+                return Some(Excuse::EditedPodsStopped);
             }
             (Breach::TrafficBeforePods { .. } | Breach::Dip { .. }, _)
                 if self.load_was_underestimated(breach, storage) =>
@@ -415,19 +420,15 @@ fn is_edit_of_template(before: &TrafficAndPods<Version>, now: &TrafficAndPods<Ve
     now.candidate.version.is_some() && now.candidate.version != before.candidate.version
 }
 
-/// Whether `change` only undoes someone else's scaling of the target, before any of the added pods is ready.
-fn takes_back_unready_pods(change: &Change) -> bool {
-    let size = count(&change.object["spec"]["replicas"]);
-    change.before.as_ref().is_some_and(|was| {
-        was["metadata"]["annotations"]["serin.dev/sized-to"] == *size.to_string()
-            && count(&was["spec"]["replicas"]) > size
-            && count(&was["status"]["availableReplicas"]) <= size
-    })
-}
-
-/// Whether `change` is to a target that was not paused, and has another template than its run.
+/// Whether the target was not paused before `change`, and has another template than its run.
 fn edit_had_reached_pods(change: &Change, storage: &Storage) -> bool {
-    let was_unheld = change.name == WEB && change.before.as_ref().is_some_and(|it| it["spec"]["paused"] != true);
+    let is_target = change.kind == Kind::DEPLOYMENT && change.name == WEB;
+    let target = if is_target {
+        change.before.as_deref()
+    } else {
+        storage.target()
+    };
+    let was_unheld = target.is_some_and(|it| it["spec"]["paused"] != true);
     was_unheld
         && storage
             .canary()

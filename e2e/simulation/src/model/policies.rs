@@ -12,7 +12,7 @@ use super::{
     storage::api_error,
 };
 use crate::{
-    scenario::{Defect, Version},
+    scenario::{DEADLINE, Defect, Version},
     world::World,
 };
 
@@ -47,6 +47,8 @@ pub(crate) struct Policies {
     rule: Option<Rule>,
     /// The kinds of which admission has denied a write. The operator does not make such a write again.
     pub denied: BTreeSet<Kind>,
+    /// The kinds that were forbidden for so long that, with the waits between tries, a deadline may have run out.
+    pub long_forbidden: BTreeSet<Kind>,
 }
 
 struct Rule {
@@ -77,6 +79,9 @@ impl World {
     pub fn refuse(&mut self, refusal: Refusal, kind: Kind, span: Duration) {
         let until = self.policies.end().unwrap_or(self.began).max(Instant::now() + span);
         self.last_activity = self.last_activity.max(until);
+        if refusal == Refusal::Forbidden && span + 2 * SILENCE_ALLOWED_FOR > DEADLINE {
+            self.policies.long_forbidden.insert(kind);
+        }
         let status = self.storage.canary().map(|canary| canary["status"].to_string());
         let is_reported = status.is_some_and(|status| status.contains(refusal.message()));
         self.policies.rule = Some(Rule {

@@ -54,3 +54,55 @@ fn a_pool_is_not_shrunk_while_the_main_service_selects_the_target_alone() {
     ];
     assert_no_excuse(app.by_pods(Routing::Endpoints), &script);
 }
+
+#[test]
+fn a_route_that_its_user_has_reset_is_not_split_again_for_a_primary_that_has_gone_unseen() {
+    let app = App {
+        routing: Routing::UsersRoute,
+        ..App::PLAIN
+    };
+    let script = [
+        (Rest, image("v2")),
+        (
+            Stage("Analysing", seconds(3)),
+            DelayWatch(Kind::DEPLOYMENT, seconds(20)),
+        ),
+        (NOW, DeletePrimary),
+        (NOW, ApplyOthers(6)),
+    ];
+    assert_no_excuse(app, &script);
+}
+
+#[test]
+fn keda_is_not_paused_while_the_pods_that_it_started_are_the_only_ones() {
+    let app = App {
+        has_autoscaler: true,
+        uses_keda: true,
+        ..App::PLAIN
+    };
+    let script = [
+        (Rest, image("v2")),
+        (
+            Stage("Withdrawing", Duration::ZERO),
+            Refuse(Kind::SCALED_OBJECT, seconds(60)),
+        ),
+        (After(seconds(58)), Crash(seconds(5))),
+        (NOW, DeletePrimary),
+    ];
+    assert_no_excuse(app, &script);
+}
+
+#[test]
+fn a_pool_keeps_the_pods_that_its_autoscaler_has_added_in_place_of_a_deleted_primarys() {
+    let app = App {
+        has_autoscaler: true,
+        ..App::PLAIN
+    };
+    let script = [
+        (Rest, image("v2")),
+        (Stage("Promoting", Duration::ZERO), Crash(seconds(60))),
+        (NOW, ApplyOthers(7)),
+        (NOW, DeletePrimary),
+    ];
+    assert_no_excuse(app.by_pods(Routing::Endpoints), &script);
+}
