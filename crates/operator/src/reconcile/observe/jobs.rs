@@ -17,11 +17,17 @@ pub(in crate::reconcile) struct Jobs {
     pub observed: Vec<(JobId, Result<Option<job::View>, String>)>,
     /// Why a release could not run one of the spec's Jobs.
     pub lacks: Option<String>,
+    /// Whether the stored state names any.
+    pub were_stored: bool,
 }
 
 impl Jobs {
     pub(super) fn read(canary: &Name, snapshot: &Snapshot, reader: &mut Reader) -> Result<Self, Unknown> {
-        let (mut jobs, owner) = (Self::default(), &snapshot.owner);
+        let owner = &snapshot.owner;
+        let mut jobs = Self {
+            were_stored: !snapshot.state.jobs.is_empty(),
+            ..Self::default()
+        };
         let address = |id: &JobId| canary.sibling(Kind::JOB, &job::name(owner, id));
         // Initialization runs no Job.
         let planned = if snapshot.state.promoted.is_some() {

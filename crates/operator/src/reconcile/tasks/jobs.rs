@@ -76,6 +76,15 @@ impl JobTasks {
             .filter(|it| it.is_wanted())
             .map(|it| (name(it), it))
             .collect();
+        if self.creates_settle_at.is_none() && !state.jobs.is_empty() {
+            // The process that ordered them may have left a create on its way.
+            let delay = if snapshot.jobs.were_stored {
+                WRITE_DEADLINE
+            } else {
+                Duration::ZERO
+            };
+            self.creates_settle_at = Some(watch::Sender::new(Instant::now() + delay));
+        }
         let mut job_tasks = BTreeMap::new();
         for (name, entry) in &wanted {
             if let Some((_, Ok(view))) = snapshot.jobs.observed.iter().find(|(id, _)| *id == entry.id) {
@@ -192,7 +201,7 @@ struct JobTaskRunner {
 impl JobTaskRunner {
     /// Tries until the task is done or dropped.
     async fn work(self, job_task: JobTask, reply: Reply<JobState>) {
-        let mut warned = false;
+        let mut reported = vec![ErrorClass::Conflict];
         for failures in 0..u32::MAX {
             let permit = Permit::waiting(Priority::Underway);
             let api = self.context.handle.api(&permit);
@@ -210,7 +219,8 @@ impl JobTaskRunner {
                 Ok(None) => {}
                 Err(api_error) => {
                     let message = format!("{} cannot be {verb}: {api_error}", self.address);
-                    if api_error.class != ErrorClass::Conflict && !std::mem::replace(&mut warned, true) {
+                    if !reported.contains(&api_error.class) {
+                        reported.push(api_error.class);
                         self.context.events.publish(
                             &self.event_destination,
                             EventMessage::warning(format!("Retrying: {message}")),
