@@ -78,9 +78,12 @@ impl Cache {
             ..Indexes::default()
         };
         let (cache, needs) = serin_runtime::cache::Cache::new(views, indexes, scope, waker);
-        // Only the autoscaler itself can show that a Canary which was deleted while we were down still holds it.
+        // Only an object itself can show that a Canary which was deleted while we were down still holds it.
+        let held =
+            serin_workload::with_pod_template().filter(|kind| serin_workload::of(*kind).properties().takes_hold_marks);
         for kind in ALWAYS_WATCHED
             .into_iter()
+            .chain(held.map(|kind| kind.object_kind()))
             .chain([Kind::HPA])
             .chain(policy_kinds().map(|it| it.kind))
         {
