@@ -40,10 +40,10 @@ fn commands_for(strategy: &dyn Strategy, draft: &Draft, request: &Request) -> Re
     if request.action == Action::Retry {
         return retry(draft);
     }
+    let can_abort_promotion =
+        strategy.can_abort_promotion(observation) && state.stage.can_roll_back(&observation.stable);
     match &state.stage {
-        Stage::Promoting { .. } if request.action == Action::Abort && strategy.can_abort_promotion(observation) => {
-            Ok(vec![Command::Abort])
-        }
+        Stage::Promoting { .. } if request.action == Action::Abort && can_abort_promotion => Ok(vec![Command::Abort]),
         Stage::Analysing { run, .. } if state.is_committed(observation, run) => Err(Answer::Promoting),
         Stage::Analysing { .. } if state.abort_vote().is_some() => Err(Answer::Withdrawing),
         Stage::Queued(_) | Stage::Starting { .. } | Stage::Analysing { .. } => match request.action {
