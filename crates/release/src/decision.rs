@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use serin_api::{Action, CheckFailure, Percent, Revision, Split};
+use serin_api::{Action, CheckFailure, Percent, Revision, Side, Split};
 
 use crate::{Answer, Cause, Checksums, Ending, Gate, PlannedWrite, State, TaskId};
 
@@ -26,6 +26,8 @@ pub struct Decision {
     pub starts: Option<Starts>,
     /// Whether its calls go ahead of other Canaries', since a rollback may depend on them.
     pub is_urgent: bool,
+    /// The sides to confirm with the API server before it is stored, since no later decision would take it back.
+    pub rests_on: Vec<Side>,
 }
 
 /// What a decision starts.

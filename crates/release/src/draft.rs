@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use serin_api::{Lag, PerSide, Revision};
+use serin_api::{Lag, PerSide, Revision, Side};
 
 use crate::{
     Awaited, Command, Decision, DesiredState, Observation, PlannedWrite, ReleaseEvent, Starts, State, TaskId, Timer,
@@ -26,6 +26,7 @@ pub(crate) struct Draft<'a> {
     pub wake: Option<Timestamp>,
     pub starts: Option<Starts>,
     pub has_failed_check: bool,
+    pub rests_on: Vec<Side>,
 }
 
 impl<'a> Draft<'a> {
@@ -41,6 +42,7 @@ impl<'a> Draft<'a> {
             wake: None,
             starts: None,
             has_failed_check: false,
+            rests_on: Vec::new(),
         }
     }
 
@@ -54,11 +56,18 @@ impl<'a> Draft<'a> {
             tasks: self.tasks,
             wake: self.wake,
             starts: self.starts,
+            rests_on: self.rests_on,
         }
     }
 
     pub fn emit(&mut self, event: ReleaseEvent) {
         self.events.push(event);
+    }
+
+    pub fn wake_for(&mut self, waiting: &Waiting) {
+        if let Some(time) = waiting.until {
+            self.wake_at(time);
+        }
     }
 
     pub fn wake_at(&mut self, time: Timestamp) {

@@ -25,7 +25,7 @@ use std::{sync::Arc, time::Duration};
 use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::{Value, json};
-use serin_api::{Kind, Plan, Split, crd};
+use serin_api::{Kind, Plan, Side, Split, crd};
 use serin_release::{Decision, Observation, Stage, Starts, State, decide};
 use serin_runtime::{
     ApiError, Call, ErrorClass, Name, Permit, Version,
@@ -287,6 +287,7 @@ impl Reconciler<'_> {
             snapshot.state.restart_wait(self.now);
         }
         let decision = self.decide(&snapshot, &mut observation).await?;
+        self.confirm_sides(&snapshot, &decision.rests_on).await?;
         // From here on, routes are rendered for the cookies and revisions of the new state.
         snapshot.state.clone_from(&decision.state);
         self.api.permit.set_urgent(decision.is_urgent);
@@ -340,6 +341,17 @@ impl Reconciler<'_> {
             |target: &serin_workload::View| snapshot.state.has_seen_newer_than(&target.uid, target.generation);
         if snapshot.workloads.candidate.as_ref().is_some_and(is_behind) {
             self.confirmed(&snapshot.workloads.target).await?;
+        }
+        Ok(())
+    }
+
+    async fn confirm_sides(self, snapshot: &Snapshot, sides: &[Side]) -> Result<(), ApiError> {
+        for side in sides {
+            match self.confirmed(snapshot.workloads.observed(*side)).await {
+                // A refusal would never end, and only a stored decision can report it.
+                Err(error) if error.class != ErrorClass::Blocked => return Err(error),
+                _ => {}
+            }
         }
         Ok(())
     }

@@ -82,6 +82,13 @@ pub(super) struct Workloads {
 }
 
 impl Workloads {
+    pub fn observed(&self, side: Side) -> &ObservedObject {
+        match side {
+            Side::Stable => &self.primary,
+            Side::Candidate => &self.target,
+        }
+    }
+
     pub fn view(&self, side: Side) -> Option<&View> {
         match side {
             Side::Stable => self.stable.as_ref(),

@@ -144,9 +144,7 @@ fn finish(strategy: &dyn Strategy, mut draft: Draft, mut stage: Stage, waiting: 
     {
         draft.tasks.push(TaskId::Report(report.clone()));
     }
-    if let Some(time) = waiting.until {
-        draft.wake_at(time);
-    }
+    draft.wake_for(&waiting);
     draft.state.stage = stage;
     draft.state.timer = waiting.timer;
     draft.state.wait = reported_wait(&draft, waiting.reason);

@@ -4,7 +4,7 @@ use serin_api::{Lag, Side};
 
 use super::queue;
 use crate::{
-    Cause, Ending, ReleaseEvent, Run, Stage, WaitReason,
+    Cause, Ending, Outcome, ReleaseEvent, Run, Stage, WaitReason,
     draft::Draft,
     flow::{Next, Waiting},
     shared::{history, runs},
@@ -30,6 +30,10 @@ pub(super) fn withdrawing(
     };
     if let Err(waiting) = withdraw(strategy, draft, &run, &ending) {
         return Next::Stay(Stage::Withdrawing { run, ending, next_size }, waiting);
+    }
+    // Its pods may never have been seen, if the write that started them got no answer.
+    if run.rounds == 0 && Outcome::from(&ending) != Outcome::Promoted {
+        draft.rests_on.push(Side::Candidate);
     }
     report_end(draft, &run, &ending);
     match draft.latest().cloned() {

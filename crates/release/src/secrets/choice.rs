@@ -171,10 +171,15 @@ fn secrets_for_long_outage(draft: &Draft, changed: &Checksums) -> Checksums {
 /// Which Secrets to rotate and when, if any. `earlier` is the rotation that was already scheduled.
 pub(super) fn due_rotation(
     draft: &Draft,
+    stage: &Stage,
     changed: &Checksums,
     earlier: Option<(Checksums, Timestamp)>,
 ) -> Option<(Checksums, Timestamp)> {
-    let untried = untried_secrets(draft, changed);
+    let untried = match stage {
+        // The stable side is down because of the promotion, whose Secrets may be the cause. Its own get their deadline.
+        Stage::Restoring { .. } if draft.observation.config() == draft.state.config.as_ref() => Checksums::new(),
+        _ => untried_secrets(draft, changed),
+    };
     let (secrets, delay) = if untried.is_empty() {
         (
             secrets_for_long_outage(draft, changed),

@@ -102,12 +102,14 @@ fn schedule(draft: &mut Draft, stage: &Stage, changed: Checksums) {
     if !choice::may_rotate(draft, stage) {
         return;
     }
-    let Some((secrets, at)) = choice::due_rotation(draft, &changed, earlier) else {
+    let Some((secrets, at)) = choice::due_rotation(draft, stage, &changed, earlier) else {
         return;
     };
     draft.state.secrets.rotation = if draft.observation.now < at {
         Some(Rotation::Due { secrets, at })
     } else {
+        // It may only seem to be down.
+        draft.rests_on.push(Side::Stable);
         draft.emit(ReleaseEvent::Rotating(secrets.keys().cloned().collect()));
         choice::promoted_with(draft, &secrets).map(|revision| Rotation::Rolling {
             secrets,

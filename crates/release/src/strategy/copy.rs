@@ -19,6 +19,24 @@ use crate::{
 
 pub(super) struct RoutedCopy;
 
+impl RoutedCopy {
+    /// Pods that someone has started above the ceiling stay while their share needs them, and until it has drained.
+    fn spare_pods_above_ceiling(&self, draft: &mut Draft, run: &Run) {
+        let pods = draft.observation.candidate.capacity.size;
+        let Some(ceiling) = draft.desired.ceiling.filter(|ceiling| pods > *ceiling) else {
+            return;
+        };
+        let needed = match traffic::await_drain(draft) {
+            Ok(()) => self.pods_for(draft, run, draft.state.weight()),
+            Err(waiting) => {
+                draft.wake_for(&waiting);
+                pods
+            }
+        };
+        draft.desired.ceiling = Some(needed.clamp(ceiling, pods));
+    }
+}
+
 impl Expose for RoutedCopy {
     fn lag(&self, rules: &Rules) -> Lag {
         rules.lag
@@ -81,17 +99,10 @@ impl Expose for RoutedCopy {
         }
     }
 
-    fn after_last_stage(&self, draft: &mut Draft, _stage: &mut Stage) {
+    fn after_last_stage(&self, draft: &mut Draft, stage: &mut Stage) {
         draft.state.reached = None;
-        // Pods that someone has started above the ceiling may have just lost their traffic.
-        let pods = draft.observation.candidate.capacity.size;
-        if draft.desired.ceiling.is_some_and(|ceiling| pods > ceiling)
-            && let Err(waiting) = traffic::await_drain(draft)
-        {
-            draft.desired.ceiling = Some(pods);
-            if let Some(time) = waiting.until {
-                draft.wake_at(time);
-            }
+        if let Some(run) = stage.run() {
+            self.spare_pods_above_ceiling(draft, run);
         }
     }
 

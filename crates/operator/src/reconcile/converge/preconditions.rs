@@ -72,10 +72,7 @@ impl<'a> WriteContext<'a> {
     }
 
     fn workload(self, side: Side) -> &'a ObservedObject {
-        match side {
-            Side::Stable => &self.snapshot.workloads.primary,
-            Side::Candidate => &self.snapshot.workloads.target,
-        }
+        self.snapshot.workloads.observed(side)
     }
 
     async fn confirm(self, address: &Address, expected: Expected) -> Result<Option<Value>, ApiError> {

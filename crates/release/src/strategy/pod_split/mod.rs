@@ -196,9 +196,7 @@ impl WithPrimary for PodSplit {
         let size = match self.await_room_to_shrink(draft, run) {
             Ok(()) => size,
             Err(waiting) => {
-                if let Some(time) = waiting.until {
-                    draft.wake_at(time);
-                }
+                draft.wake_for(&waiting);
                 DesiredSize::Leave
             }
         };

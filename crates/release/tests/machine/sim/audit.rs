@@ -88,6 +88,7 @@ impl Sim {
         let without_events = Decision {
             events: vec![],
             starts: None,
+            rests_on: vec![],
             is_urgent: decision.state.is_taking_traffic_back(),
             ..decision.clone()
         };
