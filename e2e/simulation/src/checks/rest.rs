@@ -207,7 +207,8 @@ fn nothing_is_left_behind(world: &World) -> CheckResult {
         return Err(format!("{} {name} has outlived its Canary (P4)", kind.name));
     }
     applies::autoscalers_have_users_bounds(world)?;
-    require(holds_nothing(world), || {
+    let is_marked = world.storage.target().is_some_and(|it| Marks::of(it).holder.is_some());
+    require(holds_nothing(world) && !is_marked, || {
         "the target or its autoscaler is held by a Canary that is gone (P4)".to_owned()
     })
 }

@@ -39,6 +39,8 @@ pub(crate) struct Safety {
     rotations: Rotations,
     hand_back: HandBack,
     canaries: u32,
+    /// Whether the garbage collector has yet to delete objects of an earlier Canary.
+    has_leftovers: bool,
     /// Whether the operator has sent traffic to this target since it last had no pods. If so, it must hold any edit.
     target_is_under_test: bool,
     /// Whether the Canary's deletion has had `revertOnDeletion: false`, or has lost its target. Neither can be undone.
@@ -72,6 +74,7 @@ impl Safety {
             hand_back: HandBack::default(),
             rotations: Rotations::default(),
             canaries: 0,
+            has_leftovers: false,
             target_is_under_test: false,
             has_no_hand_back: false,
             awaits_owner_removal: false,
@@ -162,14 +165,10 @@ impl Safety {
             self.canaries += 1;
             self.restart_monitor();
         }
-        // Traffic that this takes away was let go with the earlier Canary.
-        let is_leftover = by == Writer::Collector && change.is_deletion && !belongs_to_canary(&change.object, storage);
-        if is_leftover
-            && !self.is_first_canary()
-            && !storage.is_canary_deleted()
-            && before.has_traffic(Side::Candidate)
-            && !now.has_traffic(Side::Candidate)
-        {
+        // Until what that has left is gone, the application is ending, as its user has asked.
+        let has_leftovers =
+            !self.is_first_canary() && storage.all().any(|(.., it)| belongs_to_earlier_canary(it, storage));
+        if std::mem::replace(&mut self.has_leftovers, has_leftovers) && !has_leftovers {
             self.restart_monitor();
         }
         self.has_no_hand_back |= storage.is_canary_deleted()
@@ -237,6 +236,7 @@ impl Safety {
             before.candidate.wanted + now.candidate.wanted > 0 || now.stable.wanted < self.app.replicas;
 
         let is_judged = match by {
+            _ if has_leftovers => false,
             // The target is the user's again, and an edit that the pause held back rolls out as any other would.
             _ if is_target && storage.canary().map(stage_name) == Some("Terminating") => false,
             // What an earlier Canary left behind is deleted because its user asked for that.
@@ -434,6 +434,11 @@ fn edit_had_reached_pods(change: &Change, storage: &Storage) -> bool {
             .canary()
             .map(stored_state)
             .is_some_and(|state| state.run.is_some() && state.is_superseded())
+}
+
+fn belongs_to_earlier_canary(object: &Value, storage: &Storage) -> bool {
+    let is_webs = |owner: &Value| owner["kind"] == crd::CANARY.name && owner["name"] == WEB;
+    items(&object["metadata"]["ownerReferences"]).iter().any(is_webs) && !belongs_to_canary(object, storage)
 }
 
 fn belongs_to_canary(object: &Value, storage: &Storage) -> bool {

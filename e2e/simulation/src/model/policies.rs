@@ -19,6 +19,9 @@ use crate::{
 /// How long the operator may be refused again and again before it must have said so.
 const SILENCE_ALLOWED_FOR: Duration = Duration::from_secs(30);
 
+/// More than the operator's longest backoff.
+const LONGEST_PAUSE_BETWEEN_TRIES: Duration = Duration::from_secs(20);
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Refusal {
     /// An admission webhook denies each create and patch.
@@ -55,7 +58,8 @@ struct Rule {
     refusal: Refusal,
     kind: Kind,
     until: Instant,
-    first_refusal: Option<Instant>,
+    /// The first and the last of the refusals that have followed each other with no long pause.
+    refusals: Option<(Instant, Instant)>,
     /// Whether a status or an Event has quoted it.
     is_reported: bool,
 }
@@ -88,7 +92,7 @@ impl World {
             refusal,
             kind,
             until,
-            first_refusal: None,
+            refusals: None,
             is_reported,
         });
     }
@@ -111,7 +115,12 @@ impl World {
         if rule.kind != kind || (refusal == Refusal::Denied && !is_admitted) {
             return Ok(());
         }
-        let silent_since = self.disturbed_until.max(*rule.first_refusal.get_or_insert(now));
+        let series = rule
+            .refusals
+            .filter(|(_, last)| now - *last < LONGEST_PAUSE_BETWEEN_TRIES);
+        let first = series.map_or(now, |(first, _)| first);
+        rule.refusals = Some((first, now));
+        let silent_since = self.disturbed_until.max(first);
         // A Canary that has gone has no status, and no Events.
         let can_report = self.storage.canary().is_some();
         if can_report && !rule.is_reported && now > silent_since + SILENCE_ALLOWED_FOR {

@@ -57,3 +57,12 @@ fn a_new_leader_whose_watch_is_behind_does_not_take_a_job_for_deleted() {
 fn a_create_that_lands_after_its_job_has_ended_does_not_run_it_again() {
     assert_promoted(&[(Rest, DelayCall("create", Kind::JOB, seconds(35))), (NOW, image("v2"))]);
 }
+
+#[test]
+fn a_late_create_of_an_earlier_process_does_not_run_a_job_again() {
+    assert_promoted(&[
+        (Rest, DelayCall("create", Kind::JOB, seconds(35))),
+        (NOW, image("v2")),
+        (Stage("Analysing", seconds(1)), Crash(seconds(1))),
+    ]);
+}

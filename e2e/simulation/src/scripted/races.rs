@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use serin_api::Kind;
+use serin_api::{Action, Kind};
 use serin_promises::Side;
 
 use super::{NOW, assert_no_excuse, image, seconds};
 use crate::{
     model::policies::Refusal,
-    scenario::{Act::*, App, Routing, Trigger::*},
+    scenario::{Act::*, App, Defect, Routing, Trigger::*},
 };
 
 #[test]
@@ -105,4 +105,43 @@ fn a_pool_keeps_the_pods_that_its_autoscaler_has_added_in_place_of_a_deleted_pri
         (NOW, DeletePrimary),
     ];
     assert_no_excuse(app.by_pods(Routing::Endpoints), &script);
+}
+
+#[test]
+fn pods_above_the_ceiling_stay_while_they_stand_in_for_a_stalled_primary() {
+    let app = App {
+        replicas: 3,
+        ceiling: Some(1),
+        ..App::PLAIN
+    };
+    let script = [
+        (Rest, image(&Defect::NeverReadyAsPrimary.append_to("v2"))),
+        (Rest, Crash(seconds(20))),
+        (NOW, Apply(Defect::NeverReadyAsPrimary.append_to("v2"))),
+    ];
+    assert_no_excuse(app, &script);
+}
+
+#[test]
+fn a_daemon_set_is_let_go_although_its_canary_was_deleted_while_the_operator_was_down() {
+    let app = App {
+        has_webhook: true,
+        ..App::PLAIN
+    };
+    assert_no_excuse(app.as_daemon_set(), &[(Rest, Crash(seconds(60))), (NOW, DeleteCanary)]);
+}
+
+#[test]
+fn a_run_does_not_end_before_pods_that_it_has_started_unseen_are_stopped() {
+    let script = [
+        (Rest, DelayCall("patch", Kind::DEPLOYMENT, Duration::from_millis(1))),
+        (NOW, image("v2")),
+        (
+            Stage("Starting", Duration::ZERO),
+            DelayWatch(Kind::DEPLOYMENT, seconds(20)),
+        ),
+        (After(Duration::from_millis(60)), Request(Action::Abort)),
+    ];
+    let report = assert_no_excuse(App::PLAIN, &script);
+    assert!(!report.trace.contains("contested.\""), "{}", report.trace);
 }
