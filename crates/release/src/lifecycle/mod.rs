@@ -16,7 +16,7 @@ mod writes;
 
 use std::mem;
 
-use serin_api::PerSide;
+use serin_api::{PerSide, Side, Sizing};
 
 use crate::{
     Decision, DesiredStable, DesiredState, Observation, Stage, State, TaskId, TaskResult, Wait, WaitReason,
@@ -49,7 +49,7 @@ pub fn decide(state: &State, observation: &Observation) -> Decision {
     let mut stage = mem::take(&mut draft.state.stage);
     for _ in 0..MAX_STAGES_PER_DECISION {
         rotation::update(&mut draft, &mut stage);
-        strategy.update_full_size(&draft, &mut stage);
+        update_full_size(strategy, &mut draft, &mut stage);
         begin_stage(strategy, &mut draft, &stage);
         jobs::update(&mut draft, &stage);
         let split = draft.state.split();
@@ -87,6 +87,16 @@ fn run_stage(strategy: &dyn Strategy, draft: &mut Draft, stage: Stage) -> Next {
         Stage::Withdrawing { run, ending, next_size } => withdraw::withdrawing(strategy, draft, run, ending, next_size),
         Stage::HandingBack { size } => delete::handing_back(strategy, draft, size),
         Stage::Terminating => delete::terminating(strategy, draft),
+    }
+}
+
+fn update_full_size(strategy: &dyn Strategy, draft: &mut Draft, stage: &mut Stage) {
+    let size = |stage: &Stage| stage.run().map(|run| run.size);
+    let earlier = size(stage);
+    strategy.update_full_size(draft, stage);
+    // No autoscaler will take back pods that came from an old view.
+    if size(stage) > earlier && draft.observation.candidate.sizing == Sizing::Replicas {
+        draft.rests_on.push(Side::Stable);
     }
 }
 

@@ -67,7 +67,11 @@ impl PodSplit {
             return Ok(());
         }
         let split = draft.state.split();
-        if split.is_some_and(Split::exposes_candidate) && self.primary_can_carry(draft) < Percent::ALL {
+        let is_at_work = match self {
+            Self::Endpoints => split.is_some_and(Split::exposes_candidate),
+            Self::Workers => candidate::is_held(draft, run),
+        };
+        if is_at_work && self.primary_can_carry(draft) < Percent::ALL {
             return Err(Waiting::default());
         }
         match self {
@@ -280,6 +284,7 @@ impl WithPrimary for PodSplit {
             // An autoscaler may have shrunk it since the candidate's traffic was taken away.
             Stage::Analysing { step, .. } => step.number > 0 && self.primary_can_carry(draft) < Percent::ALL,
             Stage::Withdrawing { .. } => draft.state.awaits_pods(),
+            Stage::HandingBack { .. } => draft.running_timer(Awaited::Pods(Side::Stable)).is_some(),
             _ => false,
         };
         takes_work_from_candidate && primary_is_short

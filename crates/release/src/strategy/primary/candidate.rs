@@ -24,7 +24,7 @@ pub(in crate::strategy) fn keep(draft: &mut Draft, run: &Run, size: DesiredSize,
 }
 
 /// Whether edits are kept from its pods, which run this run's revision.
-pub(super) fn is_held(draft: &Draft, run: &Run) -> bool {
+pub(in crate::strategy) fn is_held(draft: &Draft, run: &Run) -> bool {
     let target = &draft.observation.candidate;
     match &target.hold {
         Hold::On(revision) => *revision == run.revision,
