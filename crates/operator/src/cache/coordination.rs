@@ -268,6 +268,7 @@ pub(super) fn reconcile_members_after_list(state: &mut State, kind: Kind) {
         state.waker.now(QueueKey::Canary(name.clone()));
         state.derived.stale_statuses.insert(name, StaleStatus::NotReconciled);
     }
+    wake_where(state, state.all(crd::ROLLOUT), |_| true);
 }
 
 fn brings_revisions(kind: Kind) -> bool {

@@ -59,10 +59,13 @@ async fn advance(
         .as_ref()
         .is_some_and(|it| matches!(it.group_state.stage, GroupStage::RollingBack { .. }));
     reconciler.api.permit.set_urgent(is_rolling_back);
-    // After a restart, wait until every member has been reconciled, and do not write a status that only says so. A
-    // rollback follows from a failure that is stored already, and waits for no other member.
-    let is_unreconciled = |name| reconciler.context.cache.stale_status(name) == Some(StaleStatus::NotReconciled);
-    if !is_rolling_back && snapshot.canaries.iter().any(|(name, _)| is_unreconciled(name)) {
+    // After a restart or a list, wait until every member has been reconciled, and do not write a status that only says
+    // so. A rollback follows from a failure that is stored already, and waits for no other member.
+    let cache = &reconciler.context.cache;
+    let is_unreconciled = |(name, _): &(_, _)| cache.stale_status(name) == Some(StaleStatus::NotReconciled);
+    let is_behind =
+        cache.may_miss_revisions(&reconciler.name.namespace) || snapshot.canaries.iter().any(is_unreconciled);
+    if is_behind && !is_rolling_back {
         return Ok(());
     }
     let has_finalizer = group.finalizers.iter().any(|it| it == RELEASE_FINALIZER);

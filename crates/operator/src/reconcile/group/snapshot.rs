@@ -29,7 +29,7 @@ pub(super) fn read_snapshot(reconciler: Reconciler, group: &GroupSummary, all: &
             .iter()
             .filter_map(|(name, cached)| Some((name, cached.view.canary_summary()?)))
     };
-    let may_miss_revisions = cache.may_miss_revisions(namespace);
+
     let members = Vec::from_iter(summaries().map(|(name, summary)| Member {
         name: name.name.to_string(),
         uid: summary.uid.to_string(),
@@ -38,7 +38,7 @@ pub(super) fn read_snapshot(reconciler: Reconciler, group: &GroupSummary, all: &
         is_suspended: summary.is_suspended,
         is_blocked: summary.is_blocked,
         is_unreadable: summary.is_unreadable,
-        has_stale_status: may_miss_revisions || cache.stale_status(name).is_some(),
+        has_stale_status: cache.stale_status(name).is_some(),
         deleting: summary.deleting,
     }));
     let plan = group.group_state.as_ref().map_err(Clone::clone).and_then(|_| {
