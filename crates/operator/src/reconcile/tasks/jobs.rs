@@ -328,12 +328,17 @@ impl JobTaskRunner {
             .fetch(&address)
             .await?
             .filter(|it| it["metadata"]["uid"] == *self.event_destination.uid);
+        // The garbage collector may already have deleted this Job once.
+        let is_deleted = canary
+            .as_ref()
+            .is_some_and(|it| !it["metadata"]["deletionTimestamp"].is_null());
         let record = canary.and_then(|canary| Record::read(&canary["status"]["release"]).ok());
         let jobs = record.ok_or_else(|| ApiError::overtaken(&address))?.state.jobs;
         let entry = jobs
             .into_iter()
             .find(|it| job::name(&self.owner, &it.id) == self.address.name.name);
-        if is_expected(entry.map(|entry| entry.progress)) {
+        let progress = entry.map(|entry| entry.progress).filter(|_| !is_deleted);
+        if is_expected(progress) {
             Ok(())
         } else {
             Err(ApiError::overtaken(&address))
