@@ -7,6 +7,7 @@ mod finalizer;
 mod group;
 mod indeterminate_writes;
 mod local;
+mod lost_entry;
 mod observe;
 mod observed_object;
 mod pods;
@@ -184,7 +185,11 @@ impl Reconciler<'_> {
         if self.context.terminating.covers(&self.name.namespace) {
             return Ok(Presence::Present);
         }
-        let observed = match strategies::before_observing(self, &canary, &mut reader).await? {
+        let blocker = match strategies::before_observing(self, &canary, &mut reader).await {
+            Ok(blocker) => blocker,
+            Err(error) => return self.report_error(&canary, Err(error), "The target cannot be prepared", local),
+        };
+        let observed = match blocker {
             Some(blocker) => Err(NoSnapshot::Blocked { blocker, plan: None }),
             None => observe::snapshot(self, &canary, &mut reader),
         };
@@ -210,11 +215,19 @@ impl Reconciler<'_> {
             Blocker::of(&canary.status.conditions).is_some(),
         );
         let outcome = outcome.and(finalizer::drop_if_unwanted(self, &canary).await);
+        self.report_error(&canary, outcome, "The Canary itself cannot be written", local)
+    }
+
+    /// Gives an error that no status can show one Event while it lasts.
+    fn report_error(
+        self,
+        canary: &Canary,
+        outcome: Result<(), ApiError>,
+        what: &str,
+        local: &mut LocalState,
+    ) -> Result<Presence, ApiError> {
         if let Some(api_error) = local.error_to_report(&outcome) {
-            self.publish(
-                &canary,
-                EventMessage::warning(format!("The Canary itself cannot be written: {api_error}")),
-            );
+            self.publish(canary, EventMessage::warning(format!("{what}: {api_error}")));
         }
         outcome.map(|()| Presence::Present)
     }

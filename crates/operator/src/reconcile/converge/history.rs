@@ -12,6 +12,7 @@ use serin_workload::{
 
 use super::{WriteContext, Writer};
 use crate::reconcile::{
+    lost_entry::find_in_rollout_history,
     takeover,
     write_tracker::{Write, WriteKey},
 };
@@ -114,12 +115,14 @@ impl<'a> WriteContext<'a> {
         match (history::template(&entry), template) {
             (Some(template), _) => Ok((template.clone(), history::config(&entry))),
             (None, Some(template)) if self.is_latest(revision) => Ok((template, config.clone())),
-            (None, _) => self.find_in_rollout_history(revision).await?.ok_or_else(|| {
-                ApiError::new(
-                    ErrorClass::Terminal,
-                    format!("{address}, which held its template, is gone"),
-                )
-            }),
+            (None, _) => find_in_rollout_history(self.reconciler, self.snapshot, revision)
+                .await?
+                .ok_or_else(|| {
+                    ApiError::new(
+                        ErrorClass::Terminal,
+                        format!("{address}, which held its template, is gone"),
+                    )
+                }),
         }
     }
 

@@ -4,7 +4,7 @@ mod config;
 mod confirmations;
 mod history;
 mod holds;
-mod lost_entry;
+
 mod orphans;
 mod ownership;
 mod partition;

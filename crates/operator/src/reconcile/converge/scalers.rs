@@ -53,7 +53,7 @@ impl Writer<'_> {
             run: ctx.planned.fails_run,
             ..Write::of(&observed.address, &(ctx.snapshot.state.runs, steer))
         };
-        let steered = |_: Option<&Value>| Scaler { kind, source: source }.steered(steer, &ctx.reconciler.name.name);
+        let steered = |_: Option<&Value>| Scaler { kind, source }.steered(steer, &ctx.reconciler.name.name);
         let Some(change) = observed.change(&self.local.write_tracker, || write.intent, steered) else {
             return;
         };

@@ -3,15 +3,16 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
+use serde_json::Value;
 use serin_api::{Kind, Revision};
 use serin_release::{SecretChanges, Secrets};
-use serin_runtime::{Call, or_null};
+use serin_runtime::{ApiError, Call, or_null};
 use serin_workload::{
     config::{Checksums, Source},
     history::{self, History},
 };
 
-use crate::reconcile::{Reconciler, snapshot::Snapshot};
+use crate::reconcile::{Reconciler, lost_entry::find_in_rollout_history, snapshot::Snapshot};
 
 const RETRY: Duration = Duration::from_secs(5);
 
@@ -28,7 +29,7 @@ pub(in crate::reconcile) struct RevisionContent {
     config: Checksums,
 }
 
-/// `None` if the primary has no copy of a Secret. It makes no call unless one has changed, and then at most one.
+/// `None` if the primary has no copy of a Secret. It makes no call unless one has changed, and then reads the history once.
 pub(in crate::reconcile) async fn secrets(
     reconciler: Reconciler<'_>,
     snapshot: &Snapshot,
@@ -126,36 +127,38 @@ async fn read(reconciler: Reconciler<'_>, snapshot: &Snapshot, promoted: &Revisi
             }),
         );
     }
-    let name = History {
-        owner: &snapshot.owner,
-        target: &snapshot.plan.binding.target,
-    }
-    .name(promoted);
-    match or_null(
-        reconciler
-            .api
-            .call(Call::Get(reconciler.name.sibling(Kind::CONTROLLER_REVISION, &name)))
-            .await,
-    ) {
-        Ok(entry) => {
-            let content = |template| RevisionContent {
-                template: Revision::of(template),
-                config: history::config(&entry),
-            };
-            HistoryRead::Done(promoted.clone(), history::template(&entry).map(content))
-        }
+    match read_content(reconciler, snapshot, promoted).await {
+        Ok(content) => HistoryRead::Done(promoted.clone(), content),
         Err(error) => {
             tracing::debug!("reading revision {promoted}: {error}");
-            HistoryRead::FailedUntil(
-                reconciler
-                    .context
-                    .clock
-                    .now()
-                    .checked_add(RETRY)
-                    .unwrap_or(reconciler.now),
-            )
+            let retry_at = reconciler.context.clock.now().checked_add(RETRY);
+            HistoryRead::FailedUntil(retry_at.unwrap_or(reconciler.now))
         }
     }
+}
+
+async fn read_content(
+    reconciler: Reconciler<'_>,
+    snapshot: &Snapshot,
+    revision: &Revision,
+) -> Result<Option<RevisionContent>, ApiError> {
+    let history = History {
+        owner: &snapshot.owner,
+        target: &snapshot.plan.binding.target,
+    };
+    let address = reconciler
+        .name
+        .sibling(Kind::CONTROLLER_REVISION, &history.name(revision));
+    let entry = or_null(reconciler.api.call(Call::Get(address)).await)?;
+    let content = |template: &Value, config| RevisionContent {
+        template: Revision::of(template),
+        config,
+    };
+    if let Some(template) = history::template(&entry) {
+        return Ok(Some(content(template, history::config(&entry))));
+    }
+    let found = find_in_rollout_history(reconciler, snapshot, revision).await?;
+    Ok(found.map(|(template, config)| content(&template, config)))
 }
 
 /// The `current` content of each Secret that differs from the one in `config`.
