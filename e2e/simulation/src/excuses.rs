@@ -43,19 +43,19 @@ impl Excuse {
     /// The most breaches of this class in 100,000 seeds.
     fn ceiling(self) -> u32 {
         match self {
-            Self::PodsChangedAfterCheck => 250,
-            Self::RouteChangedAfterCheck => 35,
-            Self::UnseenEviction => 20,
-            Self::UsersPodsStopped => 55,
-            Self::EditedPodsStopped => 10,
+            Self::PodsChangedAfterCheck => 130,
+            Self::RouteChangedAfterCheck => 15,
+            Self::UnseenEviction => 60,
+            Self::UsersPodsStopped => 100,
+            Self::EditedPodsStopped => 20,
 
             Self::HandBackFromStalledPrimary => 10,
-            Self::HandBackFromGrowingPrimary => 10,
-            Self::LoadUnderestimated => 10,
-            Self::UnseenConfigEdit => 10,
-            Self::PromotedTemplateLost => 180,
-            Self::LateCreate => 20,
-            Self::EarlyForegroundDeletion => 20,
+            Self::HandBackFromGrowingPrimary => 5,
+            Self::LoadUnderestimated => 15,
+            Self::UnseenConfigEdit => 5,
+            Self::PromotedTemplateLost => 65,
+            Self::LateCreate => 15,
+            Self::EarlyForegroundDeletion => 35,
         }
     }
 

@@ -2,7 +2,7 @@
 //! stops no pod that has some, and in the end the autoscalers have the user's bounds.
 
 use serde_json::Value;
-use serin_api::Kind;
+use serin_api::{Kind, hold::Marks};
 use serin_promises::{Side, TrafficAndPods};
 
 use super::{CheckResult, require, stage_name};
@@ -32,7 +32,9 @@ pub(crate) fn check(world: &World, kind: Kind, old: &Value, before: &TrafficAndP
             let (had, has) = (before.candidate.wanted, now.candidate.wanted);
             let is_serving = stage_name(canary) == "Analysing" && before.has_traffic(Side::Candidate);
             require(has >= had || !is_serving, broken("stopped pods that had traffic"))?;
-            let is_idle = stage_name(canary) == "Resting" && had == 0;
+            // A suspended Canary does not mark a target that has been made again.
+            let is_let_go = world.app.is_suspended && Marks::of(old).holder.is_none();
+            let is_idle = stage_name(canary) == "Resting" && had == 0 && !is_let_go;
             require(has == 0 || !is_idle, broken("started pods between releases"))
         }
         Kind::HPA | Kind::SCALED_OBJECT => {

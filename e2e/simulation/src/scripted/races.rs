@@ -8,7 +8,7 @@ use serin_promises::Side;
 use super::{NOW, assert_no_excuse, image, seconds};
 use crate::{
     model::policies::Refusal,
-    scenario::{Act::*, App, Defect, Routing, Trigger::*},
+    scenario::{Act::*, App, Defect, Operators, Routing, Trigger::*},
 };
 
 #[test]
@@ -144,4 +144,23 @@ fn a_run_does_not_end_before_pods_that_it_has_started_unseen_are_stopped() {
     ];
     let report = assert_no_excuse(App::PLAIN, &script);
     assert!(!report.trace.contains("contested.\""), "{}", report.trace);
+}
+
+#[test]
+fn a_new_leader_does_not_take_replicas_that_were_moved_for_added_ones() {
+    let app = App {
+        replicas: 3,
+        operators: Operators::Replicas,
+        ..App::PLAIN
+    };
+    let script = [
+        (Rest, image("v2")),
+        (
+            Stage("Analysing", Duration::ZERO),
+            DelayStandbysWatch(Kind::DEPLOYMENT, seconds(40)),
+        ),
+        (After(seconds(9)), Crash(seconds(100))),
+    ];
+    let report = assert_no_excuse(app.by_pods(Routing::Workers), &script);
+    assert!(!report.trace.contains(r#""size":5"#), "{}", report.trace);
 }

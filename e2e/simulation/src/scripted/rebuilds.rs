@@ -36,3 +36,18 @@ fn a_stalled_primary_gets_its_config_from_its_own_rollout_history() {
         );
     }
 }
+
+#[test]
+fn a_rotation_that_has_failed_stays_failed_after_a_restart_with_no_history() {
+    let app = App {
+        has_config: true,
+        config_is_secret: true,
+        ..App::PLAIN
+    };
+    let script = [
+        (Rest, image(&Defect::NeverReady.append_to("v2"))),
+        (Rest, Configure(Defect::NeverReady.append_to("c2"))),
+        (Rest, DeleteHistory),
+    ];
+    assert_no_excuse(app, &script);
+}

@@ -612,3 +612,14 @@ fn a_denial_of_the_writes_that_drop_the_finalizer_is_reported() {
         ],
     );
 }
+
+#[test]
+fn a_refusal_that_keeps_a_stateful_set_at_zero_from_being_prepared_is_reported() {
+    let refusal = SetPolicy(Refusal::Forbidden, Kind::STATEFUL_SET, seconds(120));
+    let script = [
+        (Rest, image(&Defect::FailsChecks.append_to("v2"))),
+        (Rest, refusal),
+        (NOW, Scale(0)),
+    ];
+    assert_no_breach(App::PLAIN.by_pods(Routing::InPlace), &script);
+}
