@@ -296,7 +296,7 @@ mod tests {
         );
         let rules = json!([
             {"apiGroups": ["", "flagger.app", "autoscaling", "policy"], "resources": ["*"], "verbs": ["*"]},
-            {"apiGroups": ["apps"], "resources": ["deployments", "daemonsets", "statefulsets"], "verbs": ["*"]},
+            {"apiGroups": ["apps"], "resources": ["deployments", "daemonsets", "replicasets", "statefulsets"], "verbs": ["*"]},
             {"apiGroups": ["apps"], "resources": ["controllerrevisions"], "verbs": ["get", "list", "create"]},
             {"apiGroups": ["apps"], "resources": ["controllerrevisions"], "verbs": ["*"], "resourceNames": ["one"]},
         ]);
