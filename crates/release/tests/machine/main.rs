@@ -8,6 +8,7 @@
 
 mod adoption;
 mod autoscaler;
+mod by_pods;
 mod capacity;
 mod cluster;
 mod config;

@@ -14,11 +14,11 @@ fn decision(sim: &Sim) -> Decision {
 }
 
 #[track_caller]
-fn write_of(decision: &Decision, part: Part) -> &PlannedWrite {
+pub fn write_of(decision: &Decision, part: Part) -> &PlannedWrite {
     decision.writes.iter().find(|write| write.part == part).unwrap()
 }
 
-fn at_half_weight() -> Sim {
+pub fn at_half_weight() -> Sim {
     let mut sim = Sim::releasing(weighted(&[50]), ROLLING);
     sim.reach_weight(50);
     sim

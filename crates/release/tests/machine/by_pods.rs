@@ -1,0 +1,170 @@
+//! Single decisions of a split by pods. The model cluster here has only routers, so whole releases are left to the
+//! simulation.
+
+use serin_api::{Side, Split, TrafficMode};
+use serin_release::{
+    Decision, DesiredSize, DesiredStable, Observation, Part, Precondition, PrimaryChange, Stage, State, decide,
+};
+
+use crate::{
+    sim::{DRAIN, INTERVAL, ROLLING, Sim, weighted},
+    writes::{at_half_weight, write_of},
+};
+
+/// A step of 50% that is in place. The canary has two pods, and the primary has yet to give up two of its four.
+fn at_half(traffic_mode: TrafficMode) -> (State, Observation) {
+    let mut sim = at_half_weight();
+    sim.run_for(DRAIN);
+    let (mut state, mut observation) = (sim.state.clone(), sim.observe());
+    if let Stage::Analysing { run, .. } = &mut state.stage {
+        run.pods = 2;
+    }
+    observation.rules.traffic_mode = traffic_mode;
+    let candidate = &mut observation.candidate;
+    (candidate.capacity.size, candidate.capacity.ready) = (2, 2);
+    (candidate.is_sized_by_serin, candidate.pooled) = (true, traffic_mode == TrafficMode::Endpoints);
+    (state, observation)
+}
+
+/// The same, once the primary has two pods.
+fn after_the_move(traffic_mode: TrafficMode) -> (State, Observation) {
+    let (state, mut observation) = at_half(traffic_mode);
+    let state = decide(&state, &observation).state;
+    (observation.stable.capacity.size, observation.stable.capacity.ready) = (2, 2);
+    (decide(&state, &observation).state, observation)
+}
+
+fn plans(decision: &Decision, change: PrimaryChange) -> bool {
+    decision.writes.iter().any(|write| write.part == Part::Primary(change))
+}
+
+#[test]
+fn the_primary_gives_up_pods_only_if_the_routes_and_the_canary_are_as_observed() {
+    let (state, observation) = at_half(TrafficMode::Endpoints);
+    let decision = decide(&state, &observation);
+    assert_eq!(
+        write_of(&decision, Part::Primary(PrimaryChange::Shrink)).requires,
+        [
+            Precondition::Canary,
+            Precondition::Routes,
+            Precondition::Workload(Side::Candidate)
+        ]
+    );
+    assert!(!plans(&decision, PrimaryChange::Grow));
+}
+
+#[test]
+fn a_primary_that_has_given_up_its_pods_is_not_shrunk_again() {
+    let (state, observation) = after_the_move(TrafficMode::Endpoints);
+    let decision = decide(&state, &observation);
+    assert_eq!((decision.desired.reserve, decision.desired.moved_replicas), (2, 2));
+    assert!(!plans(&decision, PrimaryChange::Shrink));
+}
+
+#[test]
+fn a_pool_is_written_only_if_both_sides_are_as_observed() {
+    let (state, observation) = at_half(TrafficMode::Endpoints);
+    let decision = decide(&state, &observation);
+    let requires = &write_of(&decision, Part::Services(Split::Weighted(50.into()))).requires;
+    assert!(
+        Side::ALL
+            .iter()
+            .all(|side| requires.contains(&Precondition::Workload(*side)))
+    );
+}
+
+#[test]
+fn surplus_pods_are_stopped_behind_a_fence_on_a_primary_that_may_be_shrinking() {
+    let stable = Precondition::Workload(Side::Stable);
+    for (traffic_mode, fence) in [
+        (TrafficMode::Workers, Some(Precondition::FencedIfPossible(Side::Stable))),
+        (TrafficMode::Endpoints, None),
+    ] {
+        let (state, mut observation) = at_half(traffic_mode);
+        observation.candidate.capacity.size = 3;
+        let decision = decide(&state, &observation);
+        let expected = [Precondition::Canary, Precondition::Routes]
+            .into_iter()
+            .chain(fence)
+            .chain([stable]);
+        assert_eq!(decision.desired.size, DesiredSize::Exactly(2));
+        assert_eq!(write_of(&decision, Part::Target).requires, Vec::from_iter(expected));
+    }
+}
+
+#[test]
+fn a_canary_at_its_size_is_written_with_no_precondition() {
+    let (state, observation) = after_the_move(TrafficMode::Workers);
+    assert_eq!(write_of(&decide(&state, &observation), Part::Target).requires, []);
+}
+
+#[test]
+fn surplus_pods_stay_while_the_primary_is_short_of_its_own() {
+    for traffic_mode in [TrafficMode::Workers, TrafficMode::Endpoints] {
+        let (state, mut observation) = after_the_move(traffic_mode);
+        observation.candidate.capacity.size = 3;
+        observation.stable.capacity.ready = 1;
+        assert_eq!(decide(&state, &observation).desired.size, DesiredSize::Leave);
+    }
+}
+
+#[test]
+fn the_first_pods_start_only_if_the_config_is_as_observed() {
+    let (state, mut observation) = at_half(TrafficMode::Workers);
+    (
+        observation.candidate.capacity.size,
+        observation.candidate.capacity.ready,
+    ) = (0, 0);
+    assert_eq!(
+        write_of(&decide(&state, &observation), Part::Target).requires,
+        [Precondition::Config]
+    );
+}
+
+#[test]
+fn pods_that_someone_adds_to_the_primary_are_confirmed_before_the_run_keeps_them() {
+    let (state, mut observation) = after_the_move(TrafficMode::Workers);
+    assert_eq!(decide(&state, &observation).rests_on, []);
+    observation.stable.capacity.size = 3;
+    let decision = decide(&state, &observation);
+    assert_eq!(
+        (decision.state.run().unwrap().size, decision.rests_on),
+        (5, vec![Side::Stable])
+    );
+}
+
+#[test]
+fn workers_stop_only_once_the_primary_serves_or_needs_no_pods() {
+    let sim = Sim::initialized(weighted(&[50]), ROLLING);
+    let mut observation = sim.observe();
+    observation.rules.traffic_mode = TrafficMode::Workers;
+    observation.candidate.capacity.size = 1;
+    assert_eq!(decide(&sim.state, &observation).desired.size, DesiredSize::Zero);
+    observation.stable.capacity.ready = 0;
+    assert_eq!(decide(&sim.state, &observation).desired.size, DesiredSize::Idle);
+}
+
+#[test]
+fn the_primary_of_workers_is_deleted_before_their_target_is_let_go() {
+    let mut sim = Sim::initialized(weighted(&[50]), ROLLING);
+    (sim.hands_back, sim.deleting) = (true, true);
+    sim.run_until(|sim| sim.state.split() == Some(Split::HandedBack));
+    let mut observation = sim.observe();
+    observation.rules.traffic_mode = TrafficMode::Workers;
+    let routed = decide(&sim.state, &observation).state;
+    observation.now += std::time::Duration::from_secs(INTERVAL);
+    let decision = decide(&routed, &observation);
+    assert_eq!(decision.desired.stable, DesiredStable::Gone);
+    assert_eq!(decision.desired.size, DesiredSize::AtLeast(4));
+    assert_eq!(
+        write_of(&decision, Part::Primary(PrimaryChange::Delete)).requires,
+        [
+            Precondition::Canary,
+            Precondition::Workload(Side::Stable),
+            Precondition::Workload(Side::Candidate)
+        ]
+    );
+
+    observation.stable = Default::default();
+    assert_eq!(decide(&decision.state, &observation).desired.size, DesiredSize::Free);
+}
