@@ -74,7 +74,8 @@ impl Writer<'_> {
         // Another webhook that changes the template in every write would keep an uncounted annotation out of date for
         // ever.
         let is_own_write = self.local.own_generation == Some((target.uid.clone(), target.generation));
-        if is_own_write && ctx.snapshot.workload().properties().generation_mark == GenerationMark::Uncounted {
+        let is_uncounted = ctx.snapshot.workload().properties().generation_mark == GenerationMark::Uncounted;
+        if is_own_write && is_uncounted && target.marks.observed_generation.is_some() {
             return;
         }
         let mut patch = Value::Null;
