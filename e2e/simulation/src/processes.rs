@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use futures::FutureExt;
+use jiff::Timestamp;
 use serin::in_process::{self, Config, Election, Stopped};
 use serin_api::{Defaults, resources::Provider};
 use serin_runtime::{Clock, Name};
@@ -25,6 +26,9 @@ const LEASE: &str = "leader";
 /// How long the kubelet takes to start a process that has exited.
 const RESTART: Duration = Duration::from_secs(2);
 
+/// Far more than all the reconciliations of one instant make.
+const MAX_CLOCK_READS_AT_ONCE: u32 = 10_000;
+
 #[derive(Default)]
 pub(crate) struct Process {
     /// Counts its crashes. Calls from before the last one never return.
@@ -34,6 +38,8 @@ pub(crate) struct Process {
     down_until: Option<Instant>,
     frozen_until: Option<Instant>,
     pub connection: Connection,
+    /// When it last read the clock, and how often it has at that instant.
+    clock_reads: (Duration, u32),
 }
 
 impl Process {
@@ -84,13 +90,13 @@ async fn run(world: SharedWorld, index: usize) {
 }
 
 fn config(client: &SimulatedClient) -> Config {
-    let (world, clock) = (client.world.lock(), client.world.clone());
+    let (world, clock) = (client.world.lock(), client.clone());
     let app = &world.app;
     let selector = [format!("!{SHARD_LABEL}"), SHARD_LABEL.to_owned()];
     Config {
         cluster: Box::new(client.clone()),
         backends: Box::new(client.clone()),
-        clock: Clock::new(move || clock.lock().now()),
+        clock: Clock::new(move || clock.world.lock().read_clock(clock.process)),
         election: (app.operators == Operators::Replicas).then(|| Election {
             lease: Name::new(NAMESPACE, LEASE),
             identity: world.identity_of(client.process),
@@ -129,6 +135,19 @@ impl World {
                 (0..self.processes.len()).find(|index| self.identity_of(*index) == holder)
             }
         }
+    }
+
+    /// The time. A process that reconciles without end would keep it from moving, and so is stopped.
+    fn read_clock(&mut self, index: usize) -> Timestamp {
+        let now = self.elapsed();
+        let (at, reads) = &mut self.processes[index].clock_reads;
+        *reads = if *at == now { *reads + 1 } else { 1 };
+        *at = now;
+        if *reads == MAX_CLOCK_READS_AT_ONCE {
+            self.fail(format!("operator {index} is in a busy loop (P6)"));
+            self.crash(index, RESTART);
+        }
+        self.now()
     }
 
     pub fn crash(&mut self, index: usize, downtime: Duration) {

@@ -126,7 +126,10 @@ impl Cache {
             .as_mut()
             .is_some_and(|limiter| limiter.end_reservation(key))
         {
-            wake_next(&state);
+            // If its write has failed, `key` is next again, and must sit out its backoff.
+            next_in_queue(&state)
+                .filter(|next| next != key)
+                .for_each(|next| state.waker.now(next));
         }
     }
 
@@ -329,10 +332,12 @@ pub(super) fn wake_where<'a>(
 
 /// Wakes the releases that are next for a slot. Those that wait for a release window have a timer of their own.
 fn wake_next(state: &State) {
-    let Some(limiter) = &state.derived.limiter else { return };
-    for key in limiter.next(Timestamp::MIN, |key| is_frozen(state, key)) {
-        state.waker.now(key);
-    }
+    next_in_queue(state).for_each(|key| state.waker.now(key));
+}
+
+fn next_in_queue(state: &State) -> impl Iterator<Item = QueueKey> {
+    let limiter = state.derived.limiter.iter();
+    limiter.flat_map(|limiter| limiter.next(Timestamp::MIN, |key| is_frozen(state, key)))
 }
 
 fn admits(state: &State, SlotRequest { key, arrived, canaries }: &SlotRequest, now: Timestamp) -> bool {

@@ -210,3 +210,16 @@ fn no_member_is_promoted_while_a_list_keeps_the_change_of_another_from_view() {
     );
     assert!(report.coverage.has("compared with what a sync applied", "rests"));
 }
+
+#[test]
+fn a_group_that_waits_for_a_list_does_not_take_and_give_up_its_slots_without_end() {
+    let script = [
+        (Rest, HangList(Kind::DEPLOYMENT, Duration::from_secs(120))),
+        (NOW, sync("v2", "v2")),
+        (After(Duration::from_secs(2)), BreakWatch(Kind::DEPLOYMENT)),
+        (NOW, Evict(Side::Stable, 1)),
+        (After(Duration::from_secs(1)), Freeze),
+        (After(Duration::from_secs(40)), Unfreeze),
+    ];
+    assert_no_breach(APP, &script);
+}

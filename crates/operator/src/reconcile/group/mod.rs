@@ -50,11 +50,8 @@ async fn advance(
     mut snapshot: GroupSnapshot,
     local: &mut LocalState,
 ) -> Result<(), ApiError> {
-    let decision = group
-        .group_state
-        .as_ref()
-        .ok()
-        .map(|group_state| decide(reconciler, group_state, &mut snapshot));
+    let stored = group.group_state.as_ref().ok();
+    let decision = stored.map(|stored| decide_group(stored, &snapshot.observation));
     let is_rolling_back = decision
         .as_ref()
         .is_some_and(|it| matches!(it.group_state.stage, GroupStage::RollingBack { .. }));
@@ -68,6 +65,9 @@ async fn advance(
     if is_behind && !is_rolling_back {
         return Ok(());
     }
+    let decision = stored
+        .zip(decision)
+        .map(|(stored, decision)| reserve_slots(reconciler, stored, decision, &mut snapshot));
     let has_finalizer = group.finalizers.iter().any(|it| it == RELEASE_FINALIZER);
     let needs_finalizer = decision
         .as_ref()
@@ -120,10 +120,14 @@ async fn advance(
     Ok(())
 }
 
-/// Decides, and reserves slots for a release that starts. How many it needs is known only after the decision, so if
-/// there are too few it decides again.
-fn decide(reconciler: Reconciler, group_state: &GroupState, snapshot: &mut GroupSnapshot) -> GroupDecision {
-    let decision = decide_group(group_state, &snapshot.observation);
+/// Reserves slots for a release that starts. How many it needs is known only after the decision, so if there are too
+/// few it decides again.
+fn reserve_slots(
+    reconciler: Reconciler,
+    group_state: &GroupState,
+    decision: GroupDecision,
+    snapshot: &mut GroupSnapshot,
+) -> GroupDecision {
     if !decision.takes_slots {
         return decision;
     }
