@@ -109,6 +109,15 @@ fn surplus_pods_stay_while_the_primary_is_short_of_its_own() {
 }
 
 #[test]
+fn surplus_pods_stay_while_the_main_service_may_select_them_alone() {
+    let (state, mut observation) = after_the_move(TrafficMode::Endpoints);
+    observation.candidate.capacity.size = 3;
+    assert_eq!(decide(&state, &observation).desired.size, DesiredSize::Exactly(2));
+    observation.route = None;
+    assert_eq!(decide(&state, &observation).desired.size, DesiredSize::Leave);
+}
+
+#[test]
 fn the_first_pods_start_only_if_the_config_is_as_observed() {
     let (state, mut observation) = at_half(TrafficMode::Workers);
     (

@@ -1,10 +1,12 @@
 //! Each write of a decision says what it rests on, and which run its denial would fail.
 
 use serin_api::{Side, Split};
-use serin_release::{Decision, DesiredSize, Part, PlannedWrite, Precondition, PrimaryChange, decide};
+use serin_release::{
+    Cause, Decision, DesiredSize, Ending, Part, PlannedWrite, Precondition, PrimaryChange, Run, Stage, decide,
+};
 
 use crate::{
-    cluster::WriteKind,
+    cluster::{WriteKind, v},
     deployment::NEVER,
     sim::{INTERVAL, ROLLING, Sim, weighted},
 };
@@ -209,4 +211,20 @@ fn claims_are_changed_only_for_a_hand_back_that_has_yet_to_begin() {
     assert!(plans(&sim, Part::Claims));
     sim.deleting = true;
     assert!(!plans(&sim, Part::Claims));
+}
+
+#[test]
+fn a_run_whose_pods_may_never_have_been_seen_ends_only_once_its_target_is_confirmed() {
+    for (rounds, expected) in [(0, vec![Side::Candidate]), (1, vec![])] {
+        let sim = Sim::initialized(weighted(&[50]), ROLLING);
+        let (mut state, mut observation) = (sim.state.clone(), sim.observe());
+        let mut run = Run::new(state.runs, v(2), 4);
+        run.rounds = rounds;
+        state.stage = Stage::withdrawing(run, Ending::Failed(Cause::Requested));
+        observation.now += sim.rules.lag.drain;
+        observation.written_entry = decide(&state, &observation).desired.history;
+        let decision = decide(&state, &observation);
+        assert!(matches!(decision.state.stage, Stage::Resting { .. }));
+        assert_eq!(decision.rests_on, expected);
+    }
 }

@@ -2,14 +2,11 @@
 
 use std::time::Duration;
 
-use serin_api::{Action, Kind};
+use serin_api::Kind;
 use serin_promises::Side;
 
 use super::{NOW, assert_no_excuse, image, seconds};
-use crate::{
-    model::policies::Refusal,
-    scenario::{Act::*, App, Defect, Operators, Routing, Trigger::*},
-};
+use crate::scenario::{Act::*, App, Defect, Operators, Routing, Trigger::*};
 
 #[test]
 fn a_step_is_not_sent_to_pods_that_the_watch_has_shown_to_fail_since_they_were_confirmed() {
@@ -37,25 +34,6 @@ fn workers_that_are_handed_back_keep_their_pods_until_their_primary_has_gone() {
 }
 
 #[test]
-fn a_pool_is_not_shrunk_while_the_main_service_selects_the_target_alone() {
-    let app = App {
-        replicas: 3,
-        ..App::PLAIN
-    };
-    let script = [
-        (Rest, image("v2")),
-        (
-            Stage("Analysing", seconds(8)),
-            SetPolicy(Refusal::Forbidden, Kind::SERVICE, seconds(60)),
-        ),
-        (NOW, Crash(seconds(15))),
-        (NOW, ResetSelector),
-        (NOW, Apply("v2".into())),
-    ];
-    assert_no_excuse(app.by_pods(Routing::Endpoints), &script);
-}
-
-#[test]
 fn a_route_that_its_user_has_reset_is_not_split_again_for_a_primary_that_has_gone_unseen() {
     let app = App {
         routing: Routing::UsersRoute,
@@ -67,6 +45,8 @@ fn a_route_that_its_user_has_reset_is_not_split_again_for_a_primary_that_has_gon
             Stage("Analysing", seconds(3)),
             DelayWatch(Kind::DEPLOYMENT, seconds(20)),
         ),
+        // The repair of the main Service would read the primary.
+        (NOW, DelayWatch(Kind::SERVICE, seconds(20))),
         (NOW, DeletePrimary),
         (NOW, ApplyOthers(6)),
     ];
@@ -129,21 +109,6 @@ fn a_daemon_set_is_let_go_although_its_canary_was_deleted_while_the_operator_was
         ..App::PLAIN
     };
     assert_no_excuse(app.as_daemon_set(), &[(Rest, Crash(seconds(60))), (NOW, DeleteCanary)]);
-}
-
-#[test]
-fn a_run_does_not_end_before_pods_that_it_has_started_unseen_are_stopped() {
-    let script = [
-        (Rest, DelayCall("patch", Kind::DEPLOYMENT, Duration::from_millis(1))),
-        (NOW, image("v2")),
-        (
-            Stage("Starting", Duration::ZERO),
-            DelayWatch(Kind::DEPLOYMENT, seconds(20)),
-        ),
-        (After(Duration::from_millis(60)), Request(Action::Abort)),
-    ];
-    let report = assert_no_excuse(App::PLAIN, &script);
-    assert!(!report.trace.contains("contested.\""), "{}", report.trace);
 }
 
 #[test]
