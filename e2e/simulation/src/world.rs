@@ -152,6 +152,9 @@ impl World {
         if by.is_operator() {
             self.writes.add(self.began.elapsed(), &call);
         }
+        if let Some(entry) = self.pods.stateful_set_revision(&call) {
+            return Ok(entry);
+        }
         let rollout_history = self.pods.rollout_history(&call);
         let (mut reply, change) = self.storage.answer(call, self.now());
         if let Ok(Some(Value::Array(items))) = reply.as_mut().map(|list| list.get_mut("items")) {

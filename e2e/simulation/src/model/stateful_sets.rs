@@ -162,9 +162,13 @@ impl World {
 
     fn sync_stateful_set(&mut self) {
         let Some(set) = self.storage.stateful_set().cloned() else {
-            return;
+            return self.pods.stateful_set_templates.clear();
         };
         let revisions = revisions(&set);
+        let [_, latest] = &revisions;
+        self.pods
+            .stateful_set_templates
+            .insert(latest.clone(), set["spec"]["template"].clone());
         let actions = self.storage.model_of(&set, &revisions).actions();
         let calls = Vec::from_iter(actions.into_iter().filter_map(|it| self.storage.call_for(it, &set)));
         for call in calls {

@@ -30,6 +30,8 @@ pub(crate) struct WorkloadPods {
     by_uid: BTreeMap<String, PodSet>,
     /// The templates that each workload has rolled out, oldest first, with the kind that its controller keeps them in.
     templates_by_uid: BTreeMap<String, (Kind, Vec<Template>)>,
+    /// The templates that the StatefulSet's controller has kept, by their revision.
+    pub stateful_set_templates: BTreeMap<String, Value>,
     /// The contents of config with which no pod is ready.
     revoked: Vec<String>,
 }
@@ -167,6 +169,13 @@ impl WorkloadPods {
         let templates = of_kind.flat_map(|(_, templates)| templates);
         let selected = templates.filter(|template| has_labels(template, labels));
         selected.map(|template| history_entry(*kind, template)).collect()
+    }
+
+    /// The ControllerRevision that `call` gets, if it is one of the StatefulSet's own.
+    pub fn stateful_set_revision(&self, call: &Call) -> Option<Value> {
+        let Call::Get(address) = call else { return None };
+        let template = self.stateful_set_templates.get(address.name.name.as_str())?;
+        (address.kind == Kind::CONTROLLER_REVISION).then(|| history_entry(address.kind, template))
     }
 
     fn keep_template(&mut self, workload: Kind, uid: &str, template: Template) {

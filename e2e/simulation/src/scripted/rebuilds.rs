@@ -1,7 +1,7 @@
-//! A primary that has to be put back after its history was deleted.
+//! A promoted revision that has to be put back after its history was deleted.
 
 use super::{NOW, assert_no_excuse, image};
-use crate::scenario::{Act::*, App, Defect, Trigger::*};
+use crate::scenario::{Act::*, App, Defect, Routing, Trigger::*};
 
 fn apps() -> [App; 2] {
     let app = App {
@@ -50,4 +50,21 @@ fn a_rotation_that_has_failed_stays_failed_after_a_restart_with_no_history() {
         (Rest, DeleteHistory),
     ];
     assert_no_excuse(app, &script);
+}
+
+#[test]
+fn a_stateful_set_is_handed_back_with_the_promoted_template_from_its_controllers_history() {
+    let app = App {
+        reverts: true,
+        ..App::PLAIN
+    }
+    .by_pods(Routing::InPlace);
+    let script = [
+        (Rest, image(&Defect::FailsChecks.append_to("v2"))),
+        (Rest, DeleteHistory),
+        (NOW, DeleteCanary),
+    ];
+    let trace = assert_no_excuse(app, &script).trace;
+    let last_pod = trace.lines().rfind(|line| line.contains("creates Pod")).unwrap();
+    assert!(last_pod.contains(r#""controller-revision-hash":"v1""#), "{trace}");
 }
