@@ -7,7 +7,7 @@ use crate::{
     original::{ORIGINAL, Original},
     ports::is_same_port,
     replaced::{REPLACED_PREFIX, ReplacedAnnotation},
-    routers::existing::RouteSchema,
+    routers::{Router, existing::RouteSchema},
 };
 
 /// serin's annotations on a Service of either kind. `kubectl replace` drops them.
@@ -61,34 +61,6 @@ fn keep_endpoints(was: &Value, spec: &mut Value) {
             port["targetPort"] = target.clone();
         }
     }
-}
-
-/// The same for a Knative Service, whose revisions keep their shares. Its tags are the user's.
-pub(crate) fn admit_knative(old: &Value, new: &Value) -> Value {
-    let mut admitted = new.clone();
-    let is_tagged = |entry: &&Value| entry["tag"].as_str().is_some_and(|tag| !tag.is_empty());
-    let (was, asked) = (&old["spec"]["traffic"], &new["spec"]["traffic"]);
-    if was == asked || !old["metadata"]["annotations"][PRIMARY_REVISION].is_string() {
-        return admitted;
-    }
-    let mut traffic = Vec::from_iter(items(was).filter(|entry| !is_tagged(entry)).cloned());
-    let share = |entries: &[Value]| {
-        entries
-            .iter()
-            .filter_map(|entry| entry["percent"].as_u64())
-            .sum::<u64>()
-    };
-    // serin gives tagged entries no share. If they have one, it has not written this list yet.
-    if share(&traffic) != 100 {
-        return admitted;
-    }
-    for entry in items(asked).filter(is_tagged) {
-        let mut entry = entry.clone();
-        entry["percent"] = 0.into();
-        traffic.push(entry);
-    }
-    admitted["spec"]["traffic"] = traffic.into();
-    admitted
 }
 
 /// The same for a user's route or Ingress. If the edit only puts back values that serin has replaced, serin's
@@ -200,11 +172,13 @@ fn name_and_domain(host: &str) -> (&str, &str) {
     host.split_at(host.find('.').unwrap_or(host.len()))
 }
 
-/// What to store when someone other than serin updates a Service, or a router's own kind of Service, that is held.
-pub fn admit_held(kind: serin_api::Kind, old: &Value, new: &Value) -> Value {
-    if kind == serin_api::Kind::SERVICE {
-        admit_service(old, new)
-    } else {
-        admit_knative(old, new)
+/// What to store when someone other than serin updates a held object of `kind`, if that kind carries traffic.
+pub fn admit_held(kind: Kind, old: &Value, new: &Value) -> Option<Value> {
+    if kind == Kind::SERVICE {
+        return Some(admit_service(old, new));
     }
+    let held = Router::all()
+        .filter_map(|router| router.held_kind)
+        .find(|held| held.kind == kind)?;
+    Some((held.admit)(old, new))
 }

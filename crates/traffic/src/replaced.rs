@@ -4,9 +4,12 @@
 use std::collections::BTreeSet;
 
 use serde_json::{Map, Value};
-use serin_api::{Binding, Kind, go_json, resources::Provider, short_hash};
+use serin_api::{Binding, Kind, go_json, short_hash};
 
-use crate::{App, Lookup, Object, routers::existing};
+use crate::{
+    App, Lookup, Object,
+    routers::{Router, existing},
+};
 
 /// The annotation's prefix. The main Service's name follows.
 pub(crate) const REPLACED_PREFIX: &str = "serin.dev/was-";
@@ -58,12 +61,12 @@ fn key_for(service: &str) -> String {
 
 /// Asks for the user's routes that may stay edited between releases under `binding`.
 pub fn edited_routes(binding: &Binding) -> Vec<Lookup> {
-    let ingress = (binding.provider == Provider::Alb).then_some(Kind::INGRESS);
+    let others = Router::of_provider(binding.provider).edits_at_rest;
     let routes = binding
         .routes
         .iter()
         .filter_map(|route| existing::gateway_kind(route.kind));
-    BTreeSet::from_iter(routes.chain(ingress))
+    BTreeSet::from_iter(routes.chain(others))
         .into_iter()
         .map(|kind| Lookup::new(kind, key_for(&binding.service)))
         .collect()

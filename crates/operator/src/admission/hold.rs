@@ -115,7 +115,8 @@ fn without_serins_managed_fields(object: &Value) -> Value {
 /// What to store when someone other than serin updates an object of `kind` from `old` to `new`, or why it is denied.
 fn admit(kind: Kind, old: &Value, new: &Value, now: Timestamp) -> Result<Value, String> {
     let marks = Marks::of(old);
-    let workload = serin_workload::of_object_kind(kind).map(serin_workload::of);
+    let target_kind = WorkloadKind::ALL.into_iter().find(|it| it.object_kind() == kind);
+    let workload = target_kind.map(serin_workload::of);
     // The functions for these two restore their marks themselves.
     if let Some(workload) = workload.filter(|it| it.properties().has_own_hold()) {
         return workload.admit(old, new, now);
@@ -134,9 +135,10 @@ fn admit(kind: Kind, old: &Value, new: &Value, now: Timestamp) -> Result<Value, 
     } else {
         with_marks_of(old, new)
     };
-    let mut admitted = match workload {
-        Some(workload) => workload.admit(old, &marked, now)?,
-        None => serin_traffic::admission::admit_held(kind, old, &marked),
+    let mut admitted = match (serin_traffic::admission::admit_held(kind, old, &marked), workload) {
+        (Some(admitted), _) => admitted,
+        (None, Some(workload)) => workload.admit(old, &marked, now)?,
+        (None, None) => marked.clone(),
     };
     if admitted["metadata"]["annotations"] != marked["metadata"]["annotations"] {
         admitted["metadata"]["annotations"][ADMITTED] = version.clone();

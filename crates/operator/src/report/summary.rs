@@ -28,7 +28,7 @@ pub(super) fn headline(state: &State, binding: Option<&Binding>) -> String {
             .headline(stage)
             .unwrap_or_else(|| usual_headline(state)),
     };
-    sentence.replace("Deployment", kind.name())
+    sentence.replace("{kind}", kind.name())
 }
 
 fn usual_headline(state: &State) -> &'static str {
@@ -38,12 +38,12 @@ fn usual_headline(state: &State) -> &'static str {
         | Stage::Withdrawing {
             ending: Ending::Initialized,
             ..
-        } => "New Deployment detected, starting initialization.",
-        Stage::Adopting { .. } => "Initialization failed, the Deployment keeps serving.",
+        } => "New {kind} detected, starting initialization.",
+        Stage::Adopting { .. } => "Initialization failed, the {kind} keeps serving.",
         Stage::Resting {
             ending: Ending::Initialized,
             ..
-        } => "Deployment initialization completed.",
+        } => "{kind} initialization completed.",
         Stage::Resting {
             ending: Ending::Promoted,
             ..
@@ -55,8 +55,8 @@ fn usual_headline(state: &State) -> &'static str {
         Stage::Resting {
             ending: Ending::Failed(_),
             ..
-        } => "Canary analysis failed, Deployment scaled to zero.",
-        Stage::Resting { .. } => "The Deployment is back at the promoted revision.",
+        } => "Canary analysis failed, {kind} scaled to zero.",
+        Stage::Resting { .. } => "The {kind} is back at the promoted revision.",
         Stage::Queued(_)
             if !matches!(
                 state.wait,
@@ -81,7 +81,7 @@ fn usual_headline(state: &State) -> &'static str {
             ..
         } => "Canary analysis completed, routing all traffic to primary.",
         Stage::Withdrawing { .. } => "Routing all traffic to primary, without promotion.",
-        Stage::HandingBack { .. } => "The Canary is being deleted, handing traffic back to the Deployment.",
+        Stage::HandingBack { .. } => "The Canary is being deleted, handing traffic back to the {kind}.",
         Stage::Terminating => "The Canary is being deleted.",
     }
 }

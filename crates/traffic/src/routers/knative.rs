@@ -9,7 +9,7 @@
 use serde_json::{Value, json};
 use serin_api::{Kind, Objection, PRIMARY_REVISION, Percent, Revision, Side, Split, items};
 
-use super::{ROUTER_DEFAULTS, Router};
+use super::{HeldKind, ROUTER_DEFAULTS, Router};
 use crate::{Object, Reference, Revisions, RoutedApp, acceptance, object::Body};
 
 pub(super) const ROUTER: Router = Router {
@@ -17,6 +17,10 @@ pub(super) const ROUTER: Router = Router {
     render,
     objection,
     edits_users_objects: true,
+    held_kind: Some(HeldKind {
+        kind: Kind::KNATIVE_SERVICE,
+        admit,
+    }),
     ..ROUTER_DEFAULTS
 };
 
@@ -79,6 +83,34 @@ fn render(app: &RoutedApp, split: Split) -> Vec<Object> {
         return vec![object.steered(PRIMARY_REVISION, ()).steered(MOVED_TAGS, ())];
     }
     vec![object.steered(MOVED_TAGS, (!moved.is_empty()).then(|| Value::from(moved).to_string()))]
+}
+
+/// Through someone else's edit, the revisions keep their shares. The tags are the user's.
+fn admit(old: &Value, new: &Value) -> Value {
+    let mut admitted = new.clone();
+    let is_tagged = |entry: &&Value| entry["tag"].as_str().is_some_and(|tag| !tag.is_empty());
+    let (was, asked) = (&old["spec"]["traffic"], &new["spec"]["traffic"]);
+    if was == asked || !old["metadata"]["annotations"][PRIMARY_REVISION].is_string() {
+        return admitted;
+    }
+    let mut traffic = Vec::from_iter(items(was).filter(|entry| !is_tagged(entry)).cloned());
+    let share = |entries: &[Value]| {
+        entries
+            .iter()
+            .filter_map(|entry| entry["percent"].as_u64())
+            .sum::<u64>()
+    };
+    // serin gives tagged entries no share. If they have one, it has not written this list yet.
+    if share(&traffic) != 100 {
+        return admitted;
+    }
+    for entry in items(asked).filter(is_tagged) {
+        let mut entry = entry.clone();
+        entry["percent"] = 0.into();
+        traffic.push(entry);
+    }
+    admitted["spec"]["traffic"] = traffic.into();
+    admitted
 }
 
 /// The tagged entries as the user last wrote them, with no share.

@@ -37,6 +37,10 @@ pub struct Router {
     pub kinds: &'static [Kind],
     /// Whether it changes objects that stay their user's, which must be undone however the Canary is deleted.
     pub edits_users_objects: bool,
+    /// The kind of the user's objects that stay edited between releases, other than those in `existingRoutes`.
+    pub(crate) edits_at_rest: Option<Kind>,
+    /// The kind of target that carries its split, if the admission webhook is to keep that through an edit.
+    pub(crate) held_kind: Option<HeldKind>,
     /// The objects that it reads by name.
     pub(crate) references: fn(&RoutedApp) -> Vec<Reference>,
     /// The objects that it searches for by key.
@@ -59,6 +63,14 @@ pub struct Router {
     pub(crate) next_overlap_change: fn(&RoutedApp, Split) -> Option<Timestamp>,
 }
 
+/// A kind of target that is also a route.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct HeldKind {
+    pub kind: Kind,
+    /// What to store when someone other than serin updates one from the first value to the second.
+    pub admit: fn(&Value, &Value) -> Value,
+}
+
 /// Weights, and nothing else.
 const WEIGHTS_ONLY: Capabilities = Capabilities {
     weights: true,
@@ -73,6 +85,8 @@ const ROUTER_DEFAULTS: Router = Router {
     capabilities: WEIGHTS_ONLY,
     kinds: &[],
     edits_users_objects: false,
+    edits_at_rest: None,
+    held_kind: None,
     references: |_| Vec::new(),
     lookups: |_| Vec::new(),
     lookup_keys: &[],
@@ -145,14 +159,18 @@ impl Router {
         Provider::ALL.iter().flat_map(of)
     }
 
-    /// The kinds that may have been made for `provider`.
-    pub fn kinds_of(provider: Provider) -> &'static [Kind] {
+    /// The router that `provider` names, with no other setting.
+    pub(crate) fn of_provider(provider: Provider) -> &'static Self {
         Self::of(RouterChoice {
             provider,
             existing: false,
             tcp: false,
         })
-        .kinds
+    }
+
+    /// The kinds that may have been made for `provider`.
+    pub fn kinds_of(provider: Provider) -> &'static [Kind] {
+        Self::of_provider(provider).kinds
     }
 }
 

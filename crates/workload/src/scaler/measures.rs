@@ -212,7 +212,7 @@ fn described_object_for_primary(kind: &Value, name: &str, names: Names) -> Optio
         .strip_suffix("-canary")
         .is_some_and(|stem| routes.into_iter().any(|it| it == stem));
     match kind.as_str().unwrap_or_default() {
-        "Deployment" if name == binding.target => Some(binding.workload(Side::Stable)),
+        kind if kind == binding.kind.name() && name == binding.target => Some(binding.workload(Side::Stable)),
         "Service" if name == binding.service_of(Side::Candidate) => Some(binding.service_of(Side::Stable)),
         "Pod" | "ReplicaSet" if name.starts_with(&format!("{}-", binding.target)) => None,
         _ if is_canary_route => None,

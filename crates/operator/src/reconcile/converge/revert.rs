@@ -127,11 +127,11 @@ impl WriteContext<'_> {
         }
         let (binding, workloads) = (&self.snapshot.plan.binding, &self.snapshot.workloads);
         let workload = self.snapshot.workload();
-        if !workload.properties().is_copied() {
-            let address = self
-                .reconciler
-                .name
-                .sibling(Kind::CONTROLLER_REVISION, revision.as_str());
+        // With no primary, a revision is the name of its controller's own entry.
+        if !workload.properties().is_copied()
+            && let Some(kind) = workload.properties().rollout_history
+        {
+            let address = self.reconciler.name.sibling(kind, revision.as_str());
             let own = or_null(self.reconciler.api.call(Call::Get(address)).await)?;
             return Ok(workload
                 .template_in_rollout_history(&own)

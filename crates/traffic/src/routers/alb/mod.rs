@@ -18,6 +18,7 @@ pub(super) const ROUTER: Router = Router {
     },
     kinds: &[],
     edits_users_objects: true,
+    edits_at_rest: Some(Kind::INGRESS),
     references: |app| vec![ingress::reference(app), app.reference(Kind::SERVICE, app.main())],
     lookups: |app| {
         [ReplacedAnnotation::lookup(app, Kind::INGRESS)]
