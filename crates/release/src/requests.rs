@@ -35,6 +35,8 @@ pub enum Answer {
     Deferred,
     /// It is carried out as far as its group allows.
     Grouped,
+    /// The same for an abort of a run that has voted, which its group may have committed to unseen.
+    UnlessCommitted,
     /// It names another revision than the latest.
     OtherRevision,
     /// No release is under way.
@@ -54,7 +56,10 @@ pub enum Answer {
 impl Answer {
     /// Whether the request is carried out, now or later.
     pub fn is_accepted(self) -> bool {
-        matches!(self, Self::Accepted | Self::Deferred | Self::Grouped)
+        matches!(
+            self,
+            Self::Accepted | Self::Deferred | Self::Grouped | Self::UnlessCommitted
+        )
     }
 }
 

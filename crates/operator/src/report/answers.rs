@@ -31,6 +31,9 @@ pub(super) fn message_for(action: Action, answer: Answer) -> String {
             "The revision passes with no further check, and is promoted with the rest of its Rollout."
         }
         Answer::Grouped => return format!("{effect}, with the rest of its Rollout."),
+        Answer::UnlessCommitted => {
+            return format!("{effect}, with the rest of its Rollout, unless that has just decided to promote it.");
+        }
         Answer::OtherRevision => "It names another revision than the one that was applied last.",
         Answer::NoRelease => "No release is under way.",
         Answer::Promoting if action == Action::Abort => {

@@ -20,6 +20,7 @@ pub(super) fn answer(strategy: &dyn Strategy, draft: &mut Draft) {
                 observation.membership.is_some() && !draft.state.has_command(Command::WithinRollbackWindow);
             match request.action {
                 _ if observation.suspended => Answer::Deferred,
+                Action::Abort if draft.state.vote.is_some() => Answer::UnlessCommitted,
                 Action::Abort | Action::Retry | Action::Promote if is_grouped => Answer::Grouped,
                 _ => Answer::Accepted,
             }

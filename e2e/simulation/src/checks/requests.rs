@@ -72,7 +72,6 @@ pub(crate) fn check(world: &mut World, change: &Change) -> CheckResult {
         return Ok(());
     }
 
-    let monitor = &world.requests;
     let is_promoted = matches!(
         new.stage,
         Stage::Promoting { .. }
@@ -82,11 +81,13 @@ pub(crate) fn check(world: &mut World, change: &Change) -> CheckResult {
             }
     );
     // A member that has voted goes by its group's commit.
-    let has_voted = old.vote.is_some() || new.vote.is_some();
-    require(
-        !is_promoted || monitor.order != Some(Action::Abort) || has_voted,
-        || "a release is promoted, although its abort was accepted".to_owned(),
-    )?;
+    if is_promoted && old.vote.is_some() {
+        world.requests.order.take_if(|order| *order == Action::Abort);
+    }
+    let monitor = &world.requests;
+    require(!is_promoted || monitor.order != Some(Action::Abort), || {
+        "a release is promoted, although its abort was accepted".to_owned()
+    })?;
     let needed = approvals_before(&new.stage, &world.app);
     require(monitor.approvals >= needed || monitor.is_forced(), || {
         format!(

@@ -7,8 +7,8 @@ use serin_api::{
     resources::{Phase, Window},
 };
 use serin_release::{
-    Cause, Delay, Ending, GroupEnding, GroupEvent, GroupStage, GroupWaitReason, MemberFailure, ReleaseEvent, Stage,
-    WaitReason,
+    Answer, Cause, Delay, Ending, GroupEnding, GroupEvent, GroupStage, GroupWaitReason, MemberFailure, ReleaseEvent,
+    Stage, WaitReason, decide,
 };
 
 use self::fixture::{GroupFixture, SETTLE};
@@ -352,6 +352,29 @@ fn a_members_verdict_from_before_its_suspension_does_not_commit_the_release() {
     (fixture.sims[WEB].suspended, fixture.sims[WEB].failing_from) = (false, Some(0));
     fixture.sims[WEB].latency = 3;
     assert_eq!(fixture.finish(), ["v1", "v1", "v1"]);
+}
+
+#[test]
+fn an_abort_that_the_commit_has_overtaken_is_answered_with_that_caveat_and_then_dropped() {
+    let mut fixture = in_second_wave();
+    fixture.run_until(|it| it.sims[WEB].state.vote.is_some());
+    let unaware = fixture.sims[WEB].observe();
+    let voted = fixture.sims[WEB].state.clone();
+    fixture.run_until(|it| it.group_state.phase() == Phase::Promoting);
+
+    let mut observation = unaware.clone();
+    observation.request = Some(Request {
+        action: Action::Abort,
+        revision: v(2),
+    });
+    let aborted = decide(&voted, &observation);
+    let answer = ReleaseEvent::Answered(Action::Abort, Answer::UnlessCommitted);
+    assert!(aborted.events.contains(&answer));
+
+    observation = unaware;
+    observation.membership = fixture.sims[WEB].membership.clone();
+    let committed = decide(&aborted.state, &observation).state;
+    assert_eq!((committed.phase(), committed.commands), (Phase::Promoting, vec![]));
 }
 
 #[test]
