@@ -26,7 +26,7 @@ pub(crate) struct Draft<'a> {
     pub wake: Option<Timestamp>,
     pub starts: Option<Starts>,
     pub has_failed_check: bool,
-    pub rests_on: Vec<Side>,
+    rests_on: Vec<Side>,
 }
 
 impl<'a> Draft<'a> {
@@ -57,6 +57,13 @@ impl<'a> Draft<'a> {
             wake: self.wake,
             starts: self.starts,
             rests_on: self.rests_on,
+        }
+    }
+
+    /// Has `side` confirmed with the API server before the decision is stored.
+    pub fn rest_on(&mut self, side: Side) {
+        if !self.rests_on.contains(&side) {
+            self.rests_on.push(side);
         }
     }
 

@@ -10,6 +10,9 @@ pub struct PlannedWrite {
     pub part: Part,
     /// To check with the API server, in this order, just before the write. The observation came from watches, which
     /// may lag. If one does not hold, the Canary is decided again.
+    ///
+    /// They apply to the calls of this part that move traffic or stop pods. A rollback whose route is denied writes
+    /// the weights alone, and for that the candidate need not be as it was observed.
     pub requires: Vec<Precondition>,
     /// The run that fails if the write is denied. With none, it keeps traffic safe and is tried for ever.
     pub fails_run: Option<u32>,

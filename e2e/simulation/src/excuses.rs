@@ -48,7 +48,6 @@ impl Excuse {
             Self::UnseenEviction => 60,
             Self::UsersPodsStopped => 100,
             Self::EditedPodsStopped => 20,
-
             Self::HandBackFromStalledPrimary => 10,
             Self::HandBackFromGrowingPrimary => 5,
             Self::LoadUnderestimated => 15,

@@ -149,11 +149,10 @@ impl Cache {
     /// Canaries that need it instead.
     pub fn may_miss_revisions(&self, namespace: &str) -> bool {
         let state = self.lock();
-        let kinds = state
-            .stores()
-            .map(|(watch_key, _)| watch_key.kind)
-            .filter(|kind| brings_revisions(*kind));
+        let watched = state.stores().map(|(watch_key, _)| watch_key.kind);
+        let kinds = BTreeSet::from_iter(watched.filter(|kind| brings_revisions(*kind)));
         kinds
+            .into_iter()
             .filter_map(|kind| state.store(kind, namespace))
             .any(|store| store.is_listing() && store.blocked().is_none())
     }

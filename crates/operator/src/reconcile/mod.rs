@@ -3,6 +3,7 @@
 mod canary;
 mod converge;
 mod deferred_status;
+mod expected;
 mod finalizer;
 mod group;
 mod indeterminate_writes;
@@ -25,7 +26,7 @@ use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::json;
 use serin_api::{Kind, Plan, Side, Split, crd};
 use serin_release::{Decision, Observation, Stage, Starts, State, decide};
 use serin_runtime::{
@@ -256,8 +257,43 @@ impl Reconciler<'_> {
         mut snapshot: Snapshot,
         local: &mut LocalState,
     ) -> Result<(), ApiError> {
+        self.resume_state(canary, &mut snapshot, local);
+        let earlier_phase = canary.payload().phase;
+        let Some(mut observation) = self.observe(canary, &mut snapshot, local).await? else {
+            return Ok(());
+        };
+
+        let decision = self.decide(&snapshot, &mut observation).await?;
+        self.api.permit.set_urgent(decision.is_urgent);
+        self.confirm_sides(&snapshot, &decision.rests_on).await?;
+        // From here on, routes are rendered for the cookies and revisions of the new state.
+        snapshot.state.clone_from(&decision.state);
+
+        self.record(canary, &snapshot, &observation, &decision, local)
+            .await
+            .inspect_err(|api_error| {
+                if api_error.class == ErrorClass::Retriable {
+                    local.indeterminate_writes.keep(&decision, earlier_phase);
+                }
+            })?;
+        record::send_events_and_alerts(self, canary, &snapshot, &decision, earlier_phase, local);
+
+        tasks::run(self, canary, &snapshot, &decision, earlier_phase, local);
+        let next_overlap_change = decision
+            .state
+            .split()
+            .and_then(|split| snapshot.app().next_overlap_change(split));
+        if let Some(wake) = decision.wake.into_iter().chain(next_overlap_change).min() {
+            self.wake_at(wake);
+        }
+        converge::run(self, canary, &snapshot, &decision, local).await;
+        restore::checkpoint::keep(self, canary, &snapshot).await
+    }
+
+    /// Adds to the stored state what this process knows, and has yet to store or report.
+    fn resume_state(self, canary: &Canary, snapshot: &mut Snapshot, local: &mut LocalState) {
         if let Some((decision, earlier_phase)) = local.indeterminate_writes.take_if_stored(&snapshot.state) {
-            record::send_events_and_alerts(self, canary, &snapshot, &decision, earlier_phase, local);
+            record::send_events_and_alerts(self, canary, snapshot, &decision, earlier_phase, local);
         }
         match local
             .deferred_status
@@ -273,38 +309,53 @@ impl Reconciler<'_> {
         snapshot
             .state
             .limit_stored_waits(self.now, snapshot.plan.rules.warm_up, snapshot.plan.error_tolerance);
-        let earlier_phase = canary.payload().phase;
+    }
 
+    /// `None` if the state was lost, and the Canary is blocked since it cannot be restored.
+    async fn observe(
+        self,
+        canary: &mut Canary,
+        snapshot: &mut Snapshot,
+        local: &mut LocalState,
+    ) -> Result<Option<Observation>, ApiError> {
         // Until its config has been read, a Canary cannot decide on a rollback.
         self.api.permit.set_urgent(
             snapshot.state.is_taking_traffic_back() || snapshot.state.split().is_some_and(Split::exposes_candidate),
         );
-        self.confirm_target_if_behind(&snapshot).await?;
+        self.confirm_target_if_behind(snapshot).await?;
         snapshot
             .config
             .read_changes(self, canary, &mut local.checksum_cache)
             .await;
-        let mut observation = observe::observation(self, canary, &snapshot, local);
+        let mut observation = observe::observation(self, canary, snapshot, local);
         if restore::is_due(&snapshot.state, &observation) {
-            match restore::run(self, canary, &snapshot, &observation).await? {
+            match restore::run(self, canary, snapshot, &observation).await? {
                 Start::Afresh => {}
                 Start::From(state) => {
                     snapshot.state = *state;
-                    observation = observe::observation(self, canary, &snapshot, local);
+                    observation = observe::observation(self, canary, snapshot, local);
                 }
-                Start::Blocked(blocker) => return self.block(canary, blocker, Some(&snapshot.plan), local).await,
+                Start::Blocked(blocker) => {
+                    self.block(canary, blocker, Some(&snapshot.plan), local).await?;
+                    return Ok(None);
+                }
             }
         }
-        observation.secrets = observe::secrets(self, &snapshot, &mut local.promoted_entry_read).await;
+        observation.secrets = observe::secrets(self, snapshot, &mut local.promoted_entry_read).await;
         if local.was_blocked && !observation.write_is_failing {
             snapshot.state.restart_wait(self.now);
         }
-        let decision = self.decide(&snapshot, &mut observation).await?;
-        self.confirm_sides(&snapshot, &decision.rests_on).await?;
-        // From here on, routes are rendered for the cookies and revisions of the new state.
-        snapshot.state.clone_from(&decision.state);
-        self.api.permit.set_urgent(decision.is_urgent);
+        Ok(Some(observation))
+    }
 
+    async fn record(
+        self,
+        canary: &mut Canary,
+        snapshot: &Snapshot,
+        observation: &Observation,
+        decision: &Decision,
+        local: &mut LocalState,
+    ) -> Result<(), ApiError> {
         let properties = snapshot.workload().properties();
         let record = snapshot.record(decision.state.clone());
         let tracks_config = self.context.workloads.track_config && properties.tracks_config();
@@ -314,7 +365,7 @@ impl Reconciler<'_> {
             owner: Some(&snapshot.owner),
             state: Some(&decision.state),
             record: Some(&record),
-            observation: Some(&observation),
+            observation: Some(observation),
             tracked: tracks_config.then_some(&snapshot.config.checksums),
             stale: &snapshot.config.stale,
             holds_edits: self.context.workloads.holds_edits,
@@ -326,25 +377,10 @@ impl Reconciler<'_> {
                 .or(write_error.and_then(|write_error| write_error.blocker())),
             write_error: write_error.map(|write_error| write_error.message.clone()),
         };
-        if let Err(api_error) = record::status(self, canary, &report, local).await {
-            if api_error.class == ErrorClass::Retriable {
-                local.indeterminate_writes.keep(&decision, earlier_phase);
-            }
-            return Err(api_error);
-        }
+        record::status(self, canary, &report, local).await?;
         local.was_blocked = observation.write_is_failing;
         local.indeterminate_writes = IndeterminateWrites::default();
-        record::send_events_and_alerts(self, canary, &snapshot, &decision, earlier_phase, local);
-        tasks::run(self, canary, &snapshot, &decision, earlier_phase, local);
-        let next_overlap_change = decision
-            .state
-            .split()
-            .and_then(|split| snapshot.app().next_overlap_change(split));
-        if let Some(wake) = decision.wake.into_iter().chain(next_overlap_change).min() {
-            self.wake_at(wake);
-        }
-        converge::run(self, canary, &snapshot, &decision, local).await;
-        restore::checkpoint::keep(self, canary, &snapshot).await
+        Ok(())
     }
 
     /// Another process may have stored a decision on a newer target than this one's watch has shown. The older template
@@ -396,19 +432,6 @@ impl Reconciler<'_> {
         }
         observation.limits.has_no_free_slot = true;
         Ok(decide(&snapshot.state, observation))
-    }
-
-    /// The whole object from the API server, provided that it is still as it was decided on.
-    async fn confirmed(self, observed: &ObservedObject) -> Result<Option<Value>, ApiError> {
-        let live = self.api.fetch(&observed.address).await?;
-        let cached = live
-            .as_ref()
-            .map(|live| self.context.cache.cached(observed.address.kind, live));
-        let view = |cached: &Option<Cached>| cached.as_ref().map(|cached| cached.view.clone());
-        if view(&cached) != view(&observed.cached) {
-            return Err(ApiError::overtaken(&observed.address));
-        }
-        Ok(live)
     }
 
     fn publish(self, canary: &Canary, event_message: EventMessage) {

@@ -2,13 +2,13 @@
 
 use jiff::Timestamp;
 use serde_json::Value;
-use serin_api::{Kind, Objection, Owner, PerSide, Plan, Readiness, Selector, Side, Split};
+use serin_api::{Kind, Objection, Owner, PerSide, Plan, Readiness, Revision, Selector, Side, Split};
 use serin_plan::Source;
 use serin_release::{Ending, Pinning, SlotClaim, Stage, State};
-use serin_runtime::Name;
+use serin_runtime::{Address, Name};
 use serin_takeover::Inheritance;
 use serin_traffic::{App, Cookies, Found, LiveServices, LookedUp, Object, Revisions};
-use serin_workload::{View, Workload};
+use serin_workload::{View, Workload, history::History};
 
 use super::{
     observe::{Config, Jobs, Protections, Scalers},
@@ -101,6 +101,22 @@ impl Snapshot {
     /// The code for the target's kind.
     pub fn workload(&self) -> &'static dyn Workload {
         serin_workload::of(self.plan.binding.kind)
+    }
+
+    pub fn history(&self) -> History<'_> {
+        History {
+            owner: &self.owner,
+            target: &self.plan.binding.target,
+        }
+    }
+
+    /// Where the history keeps `revision`.
+    pub fn entry_address(&self, revision: &Revision) -> Address {
+        self.workloads
+            .target
+            .address
+            .name
+            .sibling(Kind::CONTROLLER_REVISION, &self.history().name(revision))
     }
 
     pub fn app(&self) -> App<'_> {

@@ -96,7 +96,7 @@ fn update_full_size(strategy: &dyn Strategy, draft: &mut Draft, stage: &mut Stag
     strategy.update_full_size(draft, stage);
     // No autoscaler will take back pods that came from an old view.
     if size(stage) > earlier && draft.observation.candidate.sizing == Sizing::Replicas {
-        draft.rests_on.push(Side::Stable);
+        draft.rest_on(Side::Stable);
     }
 }
 

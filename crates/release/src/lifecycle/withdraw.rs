@@ -33,7 +33,7 @@ pub(super) fn withdrawing(
     }
     // Its pods may never have been seen, if the write that started them got no answer.
     if run.rounds == 0 && Outcome::from(&ending) != Outcome::Promoted {
-        draft.rests_on.push(Side::Candidate);
+        draft.rest_on(Side::Candidate);
     }
     report_end(draft, &run, &ending);
     match draft.latest().cloned() {

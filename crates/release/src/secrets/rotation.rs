@@ -109,7 +109,7 @@ fn schedule(draft: &mut Draft, stage: &Stage, changed: Checksums) {
         Some(Rotation::Due { secrets, at })
     } else {
         // It may only seem to be down.
-        draft.rests_on.push(Side::Stable);
+        draft.rest_on(Side::Stable);
         draft.emit(ReleaseEvent::Rotating(secrets.keys().cloned().collect()));
         choice::promoted_with(draft, &secrets).map(|revision| Rotation::Rolling {
             secrets,

@@ -3,11 +3,10 @@
 use serde_json::Value;
 use serin_api::{Kind, Revision, without_nulls};
 use serin_release::{Entry, Outcome};
-use serin_runtime::{Address, ApiError, Call, ErrorClass, Version, or_null};
+use serin_runtime::{ApiError, Call, ErrorClass, Version, or_null};
 use serin_workload::{
     config::{Checksums, Source},
-    history::{self, History},
-    template_of,
+    history, template_of,
 };
 
 use super::{WriteContext, Writer};
@@ -42,7 +41,7 @@ impl Writer<'_> {
             self.local.written_entry = Some(entry.clone());
             return ctx.reconciler.context.waker.now(ctx.reconciler.name);
         }
-        let what = ctx.entry_address(&entry.revision).to_string();
+        let what = ctx.snapshot.entry_address(&entry.revision).to_string();
         let write = Write {
             run: ctx.snapshot.state.run().map(|run| run.number),
             ..Write::new(WriteKey::History, what, entry)
@@ -81,20 +80,7 @@ impl Writer<'_> {
     }
 }
 
-impl<'a> WriteContext<'a> {
-    fn history(self) -> History<'a> {
-        History {
-            owner: &self.snapshot.owner,
-            target: &self.snapshot.plan.binding.target,
-        }
-    }
-
-    fn entry_address(self, revision: &Revision) -> Address {
-        self.reconciler
-            .name
-            .sibling(Kind::CONTROLLER_REVISION, &self.history().name(revision))
-    }
-
+impl WriteContext<'_> {
     /// The template and config checksums of `revision`. If its entry was deleted, they come from `target` if
     /// `revision` is still the latest, and otherwise from the workloads' own history.
     pub(super) async fn template_and_config_of(
@@ -102,7 +88,7 @@ impl<'a> WriteContext<'a> {
         revision: &Revision,
         target: Option<&Value>,
     ) -> Result<(Value, Checksums), ApiError> {
-        let (address, config) = (self.entry_address(revision), &self.snapshot.config.checksums);
+        let (address, config) = (self.snapshot.entry_address(revision), &self.snapshot.config.checksums);
         let template = target.map(|target| template_of(self.snapshot.plan.binding.kind, target));
         // A revision is the digest of what it holds, so a target with that digest is as good as the entry.
         if let Some(template) = template
@@ -139,7 +125,7 @@ impl<'a> WriteContext<'a> {
             Outcome::Superseded => "Superseded",
             Outcome::Reverted => "Reverted",
         });
-        let heading = self.history().heading(&entry.revision, entry.run, outcome);
+        let heading = self.snapshot.history().heading(&entry.revision, entry.run, outcome);
         // Try the write that is likeliest to succeed, which saves a read.
         let first_try = match already_read.entry {
             Some(version) => Some(self.patch_heading(&entry.revision, &version, &heading).await),
@@ -154,7 +140,7 @@ impl<'a> WriteContext<'a> {
             _ => match self
                 .reconciler
                 .api
-                .call(Call::Get(self.entry_address(&entry.revision)))
+                .call(Call::Get(self.snapshot.entry_address(&entry.revision)))
                 .await
             {
                 Err(api_error) if api_error.not_found => self.create_entry(&entry.revision, &heading, None).await?,
@@ -187,7 +173,7 @@ impl<'a> WriteContext<'a> {
         self.reconciler
             .api
             .call(Call::guarded_patch(
-                &self.entry_address(revision),
+                &self.snapshot.entry_address(revision),
                 version.as_str(),
                 heading.clone(),
             ))
@@ -227,7 +213,7 @@ impl<'a> WriteContext<'a> {
         let entry = history::new_entry(without_nulls(heading), template, &self.snapshot.config.checksums);
         self.reconciler
             .api
-            .call(Call::Create(self.entry_address(revision), entry))
+            .call(Call::Create(self.snapshot.entry_address(revision), entry))
             .await
     }
 
@@ -244,7 +230,7 @@ impl<'a> WriteContext<'a> {
             .call(Call::List {
                 kind,
                 namespace,
-                labels: self.history().selector(),
+                labels: self.snapshot.history().selector(),
                 limit: ENTRIES_LISTED,
             })
             .await?;
@@ -269,7 +255,7 @@ impl<'a> WriteContext<'a> {
             .chain(active)
             .collect();
         let entries = list["items"].as_array().map_or(&[][..], Vec::as_slice);
-        let surplus = self.history().surplus(entries, &needed);
+        let surplus = self.snapshot.history().surplus(entries, &needed);
 
         let copies = surplus
             .copies
@@ -326,6 +312,7 @@ fn backdate_if_from_before_reset(entry: &mut Value, runs: u32) {
 #[cfg(test)]
 mod tests {
     use serin_api::Owner;
+    use serin_workload::history::History;
 
     use super::*;
 

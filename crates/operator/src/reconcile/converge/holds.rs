@@ -44,15 +44,12 @@ impl Writer<'_> {
     }
 
     async fn mark(&mut self, observed: &ObservedObject, patch: Option<Value>) {
-        if let Some(patch) = patch
-            && self.is_current(observed)
-        {
-            self.attempt(
-                Write::new(WriteKey::Hold(observed.address.clone()), &observed.address, &patch),
-                self.ctx.apply(observed, patch),
-            )
-            .await;
+        let Some(patch) = patch else { return };
+        if !self.ctx.is_current(observed) {
+            return self.defer_hold(observed);
         }
+        let write = Write::new(WriteKey::Hold(observed.address.clone()), &observed.address, &patch);
+        self.attempt(write, self.ctx.apply(observed, patch)).await;
     }
 
     /// Updates the target's observed-generation annotation after someone else's edit. serin's own writes already carry
@@ -64,12 +61,11 @@ impl Writer<'_> {
         };
         // While its revision is under test it has another mark, and its autoscaler may add many generations.
         let is_under_test = matches!(target.hold, Hold::On(_));
-        if is_under_test
-            || ctx.snapshot.deleting
-            || !observed_generation::is_outdated(target)
-            || !self.is_current(observed)
-        {
+        if is_under_test || ctx.snapshot.deleting || !observed_generation::is_outdated(target) {
             return;
+        }
+        if !ctx.is_current(observed) {
+            return self.defer_hold(observed);
         }
         // Another webhook that changes the template in every write would keep an uncounted annotation out of date for
         // ever.
@@ -98,8 +94,8 @@ impl Writer<'_> {
     /// routes, and for writes that it did not see.
     async fn give_up_fields(&mut self, observed: &ObservedObject) {
         let (api, address) = (self.ctx.reconciler.api, &observed.address);
-        if !self.is_current(observed) {
-            return;
+        if !self.ctx.is_current(observed) {
+            return self.defer_hold(observed);
         }
         let call = async {
             let Some(live) = api.fetch(address).await? else {
@@ -120,19 +116,20 @@ impl Writer<'_> {
             .await;
     }
 
-    /// Whether the object is still as it was read. If this reconciliation has written it, the next one does the rest.
-    fn is_current(&mut self, observed: &ObservedObject) -> bool {
-        let version = observed.cached.as_ref().map(|cached| cached.version.clone());
-        let is_current = self.ctx.reconciler.context.cache.version(&observed.address) == version;
-        if !is_current {
-            self.earlier.wanted.push(WriteKey::Hold(observed.address.clone()));
-            self.ctx.reconciler.context.waker.now(self.ctx.reconciler.name);
-        }
-        is_current
+    /// Leaves the object to the next reconciliation.
+    fn defer_hold(&mut self, observed: &ObservedObject) {
+        self.earlier.wanted.push(WriteKey::Hold(observed.address.clone()));
+        self.ctx.reconciler.context.waker.now(self.ctx.reconciler.name);
     }
 }
 
 impl<'a> WriteContext<'a> {
+    /// Whether the object is still as it was read, which it is not once this reconciliation has written it.
+    fn is_current(self, observed: &ObservedObject) -> bool {
+        let version = observed.cached.as_ref().map(|cached| cached.version.clone());
+        self.reconciler.context.cache.version(&observed.address) == version
+    }
+
     /// Marks the main Service in the `change` that creates or adopts it, since its manifest may be applied a moment later.
     pub(super) fn add_hold_of_main_service(self, observed: &ObservedObject, change: &mut Value) {
         let is_main = matches!(self.planned.part, Part::Services(_))

@@ -38,7 +38,7 @@ use super::{
 };
 use crate::{cache::Cached, report::EventMessage};
 
-/// Makes the writes that `decision` calls for. One that fails holds up no other.
+/// Makes the writes that `decision` calls for. A conflict ends them, and any other failure holds up no other write.
 pub(super) async fn run(
     reconciler: Reconciler<'_>,
     canary: &Canary,

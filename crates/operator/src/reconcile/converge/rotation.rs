@@ -1,13 +1,9 @@
 //! Rotation: updating the primary to the promoted template with new Secrets.
 
 use serde_json::Value;
-use serin_api::{Kind, Revision, without_nulls};
+use serin_api::{Revision, without_nulls};
 use serin_runtime::{ApiError, Call, ErrorClass};
-use serin_workload::{
-    config::Checksums,
-    history::{self, History},
-    template_of,
-};
+use serin_workload::{config::Checksums, history, template_of};
 
 use super::{WriteContext, Writer};
 
@@ -33,16 +29,10 @@ impl WriteContext<'_> {
             reconciler, snapshot, ..
         } = self;
         let state = &self.snapshot.state;
-        let history = History {
-            owner: &snapshot.owner,
-            target: &snapshot.plan.binding.target,
-        };
-        let address = reconciler
-            .name
-            .sibling(Kind::CONTROLLER_REVISION, &history.name(revision));
+        let address = snapshot.entry_address(revision);
         let (template, mut config) = self.promoted_template_and_config().await?;
         config.extend(secrets.clone());
-        let heading = without_nulls(&history.heading(revision, state.runs.wrapping_add(1), None));
+        let heading = without_nulls(&snapshot.history().heading(revision, state.runs.wrapping_add(1), None));
         match reconciler
             .api
             .call(Call::Create(address, history::new_entry(heading, template, &config)))

@@ -132,10 +132,10 @@ impl Writer<'_> {
                 ..write
             },
         };
-        let requires = self.preconditions_for(whole, observed);
+        let requires = reroutes.then(|| self.preconditions_for(whole, observed));
         let call = async {
-            if reroutes {
-                ctx.check(&requires).await?;
+            if let Some(requires) = &requires {
+                ctx.check(requires).await?;
             }
             let without_node_ports = observed
                 .json()

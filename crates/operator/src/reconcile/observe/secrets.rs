@@ -9,7 +9,7 @@ use serin_release::{SecretChanges, Secrets};
 use serin_runtime::{ApiError, Call, or_null};
 use serin_workload::{
     config::{Checksums, Source},
-    history::{self, History},
+    history,
 };
 
 use crate::reconcile::{Reconciler, lost_entry::find_in_rollout_history, snapshot::Snapshot};
@@ -142,13 +142,7 @@ async fn read_content(
     snapshot: &Snapshot,
     revision: &Revision,
 ) -> Result<Option<RevisionContent>, ApiError> {
-    let history = History {
-        owner: &snapshot.owner,
-        target: &snapshot.plan.binding.target,
-    };
-    let address = reconciler
-        .name
-        .sibling(Kind::CONTROLLER_REVISION, &history.name(revision));
+    let address = snapshot.entry_address(revision);
     let entry = or_null(reconciler.api.call(Call::Get(address)).await)?;
     let content = |template: &Value, config| RevisionContent {
         template: Revision::of(template),
