@@ -163,10 +163,19 @@ impl Scaler<'_> {
         let holds_pause = self.kind == AutoscalerKind::ScaledObject && pause::steer(annotations, steer);
         let is_held = holds_pause || !held.is_empty();
         annotations[mark::PAUSED_BY] = json!(is_held.then_some(canary));
+        if !matches!(steer, Steer::Between(..)) {
+            annotations[mark::FENCED_FOR] = Value::Null;
+        }
         annotations[SAVED_BOUNDS] = json!((!held.is_empty()).then(|| Value::Object(held).to_string()));
         // The admission webhook then keeps serin from owning a bound, which the user's next apply would conflict with.
         scaler["metadata"]["labels"][mark::HELD] = json!(is_held.then_some("true"));
         scaler
+    }
+
+    /// The merge patch that gives it a new version, unless it has had one for this version of its Canary.
+    pub fn fence(self, canary_version: &str) -> Option<Value> {
+        let fenced_for = self.source["metadata"]["annotations"][mark::FENCED_FOR].as_str();
+        crate::target::fence(fenced_for, canary_version)
     }
 
     /// What the user must set before a copy of this autoscaler can measure the primary, if anything.

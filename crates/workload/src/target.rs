@@ -114,9 +114,9 @@ impl Change {
 /// the old one as its precondition, can no longer land.
 ///
 /// One is enough for each version of the Canary. A process that keeps crashing would otherwise fence for ever.
-pub fn fence(workload: &View, canary_version: &str) -> Option<Value> {
+pub fn fence(fenced_for: Option<&str>, canary_version: &str) -> Option<Value> {
     let patch = json!({"metadata": {"annotations": {mark::FENCED_FOR: canary_version}}});
-    (workload.fenced_for.as_deref() != Some(canary_version)).then_some(patch)
+    (fenced_for != Some(canary_version)).then_some(patch)
 }
 
 #[cfg(test)]

@@ -38,7 +38,9 @@ impl State {
 
     /// Drops the marks that a decision which ends in its stage no longer needs.
     pub(crate) fn settle_stops(&mut self, observation: &Observation) {
-        if observation.candidate.capacity.size == 0 {
+        // An autoscaler whose pause has yet to land may start the pods again, and that pause then stops them.
+        let may_restart = observation.is_autoscaled() && matches!(self.stage, Stage::Withdrawing { .. });
+        if observation.candidate.capacity.size == 0 && !may_restart {
             self.settle_stop(Side::Candidate);
         }
         if self.run().is_some() || matches!(self.stage, Stage::HandingBack { .. }) {

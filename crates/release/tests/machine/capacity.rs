@@ -3,13 +3,14 @@
 use std::num::NonZeroU32;
 
 use serin_api::{Dip, Rules, Side, resources::Phase};
-use serin_release::ReleaseEvent;
+use serin_release::{Part, Precondition, ReleaseEvent};
 
 use crate::{
     autoscaler::Autoscaler,
     cluster::{Kind, WriteKind, v},
     deployment::{NEVER, RolloutBehaviour},
     sim::{DRAIN, INTERVAL, RECREATE, ROLLING, Sim, blue_green, weighted},
+    writes::write_of,
 };
 
 /// The load needs ten pods, of two to twelve, and `v2` has just been applied.
@@ -100,6 +101,25 @@ fn a_ceiling_caps_the_share_and_leaves_every_step_its_check() {
     let mut weights = sim.events();
     weights.retain(|event| matches!(event, ReleaseEvent::Weight(_)));
     assert_eq!(weights, [20, 30, 30].map(|weight| ReleaseEvent::Weight(weight.into())));
+}
+
+#[test]
+fn a_cut_to_the_ceiling_rests_on_the_routes_and_the_stable_side() {
+    let mut sim = Sim::releasing(capped(weighted(&[50]), 2), ROLLING);
+    sim.reach_weight(50);
+    sim.run_for(DRAIN + 1);
+    let to_stop = vec![
+        Precondition::Canary,
+        Precondition::Routes,
+        Precondition::Workload(Side::Stable),
+    ];
+    for (pods, requires) in [(2, vec![]), (3, to_stop)] {
+        let mut observation = sim.observe();
+        observation.candidate.capacity.size = pods;
+        let decision = serin_release::decide(&sim.state, &observation);
+        assert_eq!(write_of(&decision, Part::Target).requires, requires);
+        assert_eq!(write_of(&decision, Part::TargetAutoscaler).requires, requires);
+    }
 }
 
 #[test]

@@ -73,6 +73,27 @@ fn keda_is_not_paused_while_the_pods_that_it_started_are_the_only_ones() {
 }
 
 #[test]
+fn a_pause_of_keda_that_timed_out_cannot_land_once_its_pods_stand_in_for_a_deleted_primary() {
+    let app = App {
+        has_autoscaler: true,
+        uses_keda: true,
+        ..App::PLAIN
+    };
+    let script = [
+        (Rest, image("v2")),
+        (
+            Stage("Withdrawing", Duration::ZERO),
+            DelayCall("patch", Kind::SCALED_OBJECT, seconds(20)),
+        ),
+        // After the drain, between that pause and the scaling of the target.
+        (After(Duration::from_millis(5090)), DeletePrimary),
+    ];
+    let trace = assert_no_excuse(app, &script).trace;
+    let is_fence = |line: &str| line.contains("writes ScaledObject web ") && line.contains("recalled-for");
+    assert!(trace.lines().any(is_fence), "{trace}");
+}
+
+#[test]
 fn a_pool_keeps_the_pods_that_its_autoscaler_has_added_in_place_of_a_deleted_primarys() {
     let app = App {
         has_autoscaler: true,

@@ -5,10 +5,10 @@ use serin_api::{Kind, Side, Split, crd};
 use serin_release::Precondition;
 use serin_runtime::{Address, ApiError, Call, ErrorClass};
 use serin_traffic::Object;
-use serin_workload::target;
+use serin_workload::{scaler::Scaler, target};
 
-use super::{WriteContext, confirmations::Expected};
-use crate::reconcile::observed_object::ObservedObject;
+use super::WriteContext;
+use crate::reconcile::{expected::Expected, observed_object::ObservedObject};
 
 /// The workloads that [`Precondition::Workload`] has read, if they exist. One that was fenced is not read.
 #[derive(Default)]
@@ -27,6 +27,7 @@ impl<'a> WriteContext<'a> {
         let mut confirmed = Confirmed::default();
         // A fence is guarded by the version that was observed, so it confirms its workload too.
         let fenced = |side| self.fenced[side].get();
+        let workloads = &self.snapshot.workloads;
         let asks_for_fence = |side| {
             preconditions.contains(&Precondition::Fenced(side))
                 || preconditions.contains(&Precondition::FencedIfPossible(side))
@@ -46,10 +47,10 @@ impl<'a> WriteContext<'a> {
                 Precondition::FencedIfPossible(side) => self.fence(side, &[ErrorClass::Conflict]).await?,
                 Precondition::Workload(side) if fenced(side).is_some() && asks_for_fence(side) => {
                     self.confirmations
-                        .add(&self.workload(side).address, Expected::unchanged(fenced(side)));
+                        .add(&workloads.observed(side).address, Expected::unchanged(fenced(side)));
                 }
                 Precondition::Workload(side) => {
-                    let live = self.confirm_unchanged(self.workload(side)).await?;
+                    let live = self.confirm_unchanged(workloads.observed(side)).await?;
                     match side {
                         Side::Stable => confirmed.primary = live,
                         Side::Candidate => confirmed.target = live,
@@ -58,7 +59,7 @@ impl<'a> WriteContext<'a> {
                 Precondition::StableIsNoWorse | Precondition::StableIsNoWorseIfEdited
                     if fenced(Side::Stable).is_some() =>
                 {
-                    let address = &self.workload(Side::Stable).address;
+                    let address = &workloads.observed(Side::Stable).address;
                     self.confirmations
                         .add(address, Expected::no_worse_than(fenced(Side::Stable)));
                 }
@@ -71,16 +72,8 @@ impl<'a> WriteContext<'a> {
         Ok(confirmed)
     }
 
-    fn workload(self, side: Side) -> &'a ObservedObject {
-        self.snapshot.workloads.observed(side)
-    }
-
     async fn confirm(self, address: &Address, expected: Expected) -> Result<Option<Value>, ApiError> {
-        let live = self.reconciler.api.fetch(address).await?;
-        let cache = &self.reconciler.context.cache;
-        if !expected.is_met_by(live.as_ref().map(|live| cache.cached(address.kind, live)).as_ref()) {
-            return Err(ApiError::overtaken(address));
-        }
+        let live = self.reconciler.confirm(address, &expected).await?;
         self.confirmations.add(address, expected);
         Ok(live)
     }
@@ -91,11 +84,13 @@ impl<'a> WriteContext<'a> {
     }
 
     async fn confirm_canary(self) -> Result<(), ApiError> {
+        let address = self.reconciler.name.at(crd::CANARY);
+        let expected = Expected::unchanged(Some(&self.canary.cached));
         if self.canary.confirmed {
+            self.confirmations.add(&address, expected);
             return Ok(());
         }
-        let canary = ObservedObject::new(self.reconciler.name.at(crd::CANARY), Some(self.canary.cached.clone()));
-        self.reconciler.confirmed(&canary).await.map(drop)
+        self.confirm(&address, expected).await.map(drop)
     }
 
     async fn confirm_routes_except(self, harmless: &[Object]) -> Result<(), ApiError> {
@@ -130,13 +125,13 @@ impl<'a> WriteContext<'a> {
 
     async fn confirm_config(self) -> Result<(), ApiError> {
         for source in self.snapshot.config.tracked() {
-            self.reconciler.confirmed(source).await?;
+            self.confirm_unchanged(source).await?;
         }
         Ok(())
     }
 
     async fn confirm_stable_is_no_worse(self) -> Result<(), ApiError> {
-        let observed = self.workload(Side::Stable);
+        let observed = self.snapshot.workloads.observed(Side::Stable);
         self.confirm(&observed.address, Expected::no_worse_than(observed.cached.as_ref()))
             .await
             .map(drop)
@@ -148,10 +143,17 @@ impl<'a> WriteContext<'a> {
         if self.fenced[side].get().is_some() {
             return Ok(());
         }
-        let workload = self.workload(side);
+        let canary_version = self.canary.cached.version.as_str();
+        if side == Side::Candidate
+            && let Err(error) = self.fence_autoscaler(canary_version).await
+            && fatal.contains(&error.class)
+        {
+            return Err(error);
+        }
+        let workload = self.snapshot.workloads.observed(side);
         let has_pods = self.snapshot.workloads.selector.is_some();
         let view = workload.cached.as_ref().and_then(|cached| cached.view.workload());
-        let patch = match view.and_then(|view| target::fence(&view, self.canary.cached.version.as_str())) {
+        let patch = match view.and_then(|view| target::fence(view.fenced_for.as_deref(), canary_version)) {
             Some(patch) if has_pods => patch,
             _ => return Ok(()),
         };
@@ -163,6 +165,27 @@ impl<'a> WriteContext<'a> {
             Err(_) => {}
         }
         Ok(())
+    }
+
+    /// A write to the user's autoscaler can stop the candidate's pods too.
+    async fn fence_autoscaler(self, canary_version: &str) -> Result<(), ApiError> {
+        let Some((reference, pair)) = self
+            .snapshot
+            .plan
+            .scaler
+            .as_ref()
+            .zip(self.snapshot.scalers.current.as_ref())
+        else {
+            return Ok(());
+        };
+        let scaler = pair.source.json().map(|source| Scaler {
+            kind: reference.kind,
+            source,
+        });
+        match scaler.and_then(|scaler| scaler.fence(canary_version)) {
+            Some(patch) => self.apply(&pair.source, patch).await.map(drop),
+            None => Ok(()),
+        }
     }
 
     /// Asks by a dry-run eviction of the next pod, since the StatefulSet controller deletes pods without asking.

@@ -58,8 +58,8 @@ impl Writer<'_> {
             return;
         };
         let call = async {
-            // Pausing a ScaledObject stops the pods. An HPA's bounds alone stop none.
-            if kind == AutoscalerKind::ScaledObject {
+            // An HPA has no pause, and stops pods only for a lower maximum.
+            if kind == AutoscalerKind::ScaledObject || matches!(steer, Steer::Between(_, Some(_))) {
                 ctx.check_preconditions().await?;
             }
             if steer == Steer::RestoreAll && ctx.snapshot.deleting && restores_original_size(source) {

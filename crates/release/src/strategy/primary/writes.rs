@@ -24,8 +24,9 @@ pub(super) fn plan(strategy: &dyn WithPrimary, draft: &Draft) -> Vec<PlannedWrit
         }
     };
     let stops_pods = shrinks_candidate(draft) || replaces_candidates_pods(draft);
-    let idles_pods = draft.desired.size == DesiredSize::Idle && draft.observation.candidate_is_up();
-    writes.push(of_run(draft, Part::TargetAutoscaler).requiring(to_stop_if(stops_pods || idles_pods)));
+
+    writes
+        .push(of_run(draft, Part::TargetAutoscaler).requiring(to_stop_if(stops_pods || idles_candidates_pods(draft))));
     writes.push(of_run(draft, Part::Target).requiring(to_stop_if(stops_pods).into_iter().chain(to_start_pods(draft))));
     writes.push(Part::History.into());
     if !draft.observation.deleting {
@@ -48,7 +49,7 @@ fn primary(strategy: &dyn WithPrimary, draft: &Draft) -> Vec<PlannedWrite> {
 }
 
 pub(super) fn record_stops(strategy: &dyn WithPrimary, draft: &mut Draft) {
-    if shrinks_candidate(draft) {
+    if shrinks_candidate(draft) || idles_candidates_pods(draft) {
         draft.state.allow_stop(Side::Candidate);
     }
     // A rotation takes no ready pod away.
@@ -145,8 +146,15 @@ fn shrinks_candidate(draft: &Draft) -> bool {
     match draft.desired.size {
         DesiredSize::Zero => pods > 0,
         DesiredSize::Exactly(size) => size < pods,
-        _ => false,
+        DesiredSize::AtLeast(_) => draft.desired.ceiling.is_some_and(|ceiling| ceiling < pods),
+        DesiredSize::Leave | DesiredSize::Idle | DesiredSize::Free => false,
     }
+}
+
+/// To keep an autoscaler from starting pods may be to pause it at zero.
+fn idles_candidates_pods(draft: &Draft) -> bool {
+    let observation = draft.observation;
+    draft.desired.size == DesiredSize::Idle && observation.is_autoscaled() && observation.candidate_is_up()
 }
 
 /// Lifting a hold in a hand-back replaces the pods.
