@@ -73,7 +73,7 @@ clippy:
 LINT := .tools/lint
 LINTERS := actionlint=1.7.12 biome=2.4.10 cargo-deny=0.19.0 shellcheck=0.11.0 typescript=5.9.3
 CONDA = $(or $(shell command -v micromamba || command -v mamba || command -v conda),\
-	$(error the linters come from conda-forge: put micromamba, mamba or conda on the PATH))
+	$(error these tools come from conda-forge: put micromamba, mamba or conda on the PATH))
 LUACHECK = LUA_PATH='.tools/lua/usr/share/lua/5.1/?.lua;.tools/lua/usr/share/lua/5.1/?/init.lua' \
 	LUA_CPATH="$$(echo .tools/lua/usr/lib/*/lua/5.1)/?.so" .tools/lua/usr/bin/lua5.1 .tools/lua/usr/bin/luacheck
 .PHONY: lint-files
@@ -127,15 +127,22 @@ write-log:
 
 MUTANTS_VERSION := 27.1.0
 MUTANTS := .tools/mutants-$(MUTANTS_VERSION)
+# Unlike `cargo test`, nextest stops at the first test that fails.
+NEXTEST_VERSION := 0.9.132
+NEXTEST := .tools/nextest-$(NEXTEST_VERSION)
 SAFETY_RULES := state/stops.rs shared/traffic.rs shared/pods.rs lifecycle/writes.rs strategy/primary/split.rs \
 	strategy/primary/writes.rs strategy/primary/candidate.rs
 FILES ?= $(SAFETY_RULES)
 $(MUTANTS)/bin/cargo-mutants:
 	cargo install --locked --version $(MUTANTS_VERSION) --root $(MUTANTS) cargo-mutants
 
+$(NEXTEST)/bin/cargo-nextest:
+	$(CONDA) create --yes --quiet --override-channels --channel conda-forge --prefix "$(CURDIR)/$(NEXTEST)" cargo-nextest=$(NEXTEST_VERSION)
+
 # Fails if the state machine's tests pass with one of its safety rules changed. FILES names others in crates/release/src.
-mutants: $(MUTANTS)/bin/cargo-mutants
-	set -f; $< mutants --package serin-release --gitignore true --output target $(FILES:%=--file crates/release/src/%)
+mutants: $(MUTANTS)/bin/cargo-mutants $(NEXTEST)/bin/cargo-nextest
+	set -f; PATH="$$PATH:$(CURDIR)/$(NEXTEST)/bin" $< mutants --package serin-release --test-tool nextest --gitignore true \
+		--output target $(ARGS) $(FILES:%=--file crates/release/src/%)
 
 # How often `compare` rolls back healthy and bad releases. `make statistics N=1000` simulates fewer.
 .PHONY: statistics
