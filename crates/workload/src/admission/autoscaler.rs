@@ -11,13 +11,9 @@ const HELD_PAUSE: &str = "serin.dev/held-pause";
 const PAUSED_REPLICAS: &str = "autoscaling.keda.sh/paused-replicas";
 
 /// The bound fields of an HPA and of a ScaledObject.
-const BOUNDS: [&str; 5] = [
-    "minReplicas",
-    "maxReplicas",
-    "minReplicaCount",
-    "maxReplicaCount",
-    "idleReplicaCount",
-];
+const MINIMUMS: [&str; 2] = ["minReplicas", "minReplicaCount"];
+const MAXIMUMS: [&str; 2] = ["maxReplicas", "maxReplicaCount"];
+const IDLE: &str = "idleReplicaCount";
 
 /// What to store when someone other than serin updates an autoscaler from `old` to `new`.
 pub fn admit(old: &Value, new: &Value) -> Value {
@@ -42,20 +38,39 @@ pub fn admit(old: &Value, new: &Value) -> Value {
     admitted
 }
 
-/// While any bound is held, all are kept, since an edited one could cross the held one (a maximum below the minimum).
-/// serin then works them out again.
+/// Keeps the bounds that are held, and any other that would cross one of them. The rest are stored as they were asked
+/// for: if they were kept too, an edit back to the live value would change nothing, and could not be seen.
 fn keep_bounds(old: &Value, admitted: &mut Value) {
     let Some(mut saved) = json_annotation(admitted, HELD_BOUNDS) else {
         return;
     };
-    for field in BOUNDS {
-        let (live, asked) = (&old["spec"][field], &admitted["spec"][field]);
-        if live != asked {
-            saved.insert(field.to_owned(), json!({"user": asked, "held": live}));
-            set_or_remove(&mut admitted["spec"], field, live.clone());
+    let (held, others): (Vec<_>, Vec<_>) = MINIMUMS
+        .into_iter()
+        .chain(MAXIMUMS)
+        .partition(|field| saved.contains_key(*field));
+    let mut keep = |field: &str, spec: &mut Value| {
+        let live = &old["spec"][field];
+        if *live != spec[field] {
+            saved.insert(field.to_owned(), json!({"user": spec[field], "held": live}));
+            set_or_remove(spec, field, live.clone());
+        }
+    };
+    let spec = &mut admitted["spec"];
+    for field in held.into_iter().chain([IDLE]) {
+        keep(field, spec);
+    }
+    if may_cross(spec) {
+        for field in others {
+            keep(field, spec);
         }
     }
     annotate(admitted, HELD_BOUNDS, json!(Value::from(saved).to_string()));
+}
+
+/// Whether the minimum may be above the maximum, as it may if that is left to its default.
+fn may_cross(spec: &Value) -> bool {
+    let bound = |fields: [&str; 2]| fields.iter().find_map(|field| spec[field].as_u64());
+    bound(MINIMUMS) > bound(MAXIMUMS)
 }
 
 fn keep_pause(old: &Value, admitted: &mut Value) {
@@ -157,6 +172,18 @@ mod tests {
         );
         assert_eq!(admit(&held, &stored), stored, "a second webhook changes it again");
         assert_eq!(steered(&stored, Steer::Idle)["spec"], edit["spec"]);
+    }
+
+    #[test]
+    fn a_bound_that_is_not_held_follows_an_edit_and_its_reversal() {
+        let manifest = json!({"spec": {"minReplicas": 2, "maxReplicas": 6}});
+        let held = steered(&manifest, Steer::Between(5, None));
+        let raised = applied(&held, &json!({"spec": {"minReplicas": 2, "maxReplicas": 8}}));
+        assert_eq!(raised["spec"], json!({"minReplicas": 5, "maxReplicas": 8}));
+        assert_eq!(
+            steered(&applied(&raised, &manifest), Steer::Idle)["spec"],
+            manifest["spec"]
+        );
     }
 
     #[test]
