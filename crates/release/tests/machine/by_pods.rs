@@ -8,6 +8,7 @@ use serin_release::{
 
 use crate::{
     sim::{DRAIN, INTERVAL, ROLLING, Sim, weighted},
+    stops::stopping,
     writes::{at_half_weight, write_of},
 };
 
@@ -51,6 +52,7 @@ fn the_primary_gives_up_pods_only_if_the_routes_and_the_canary_are_as_observed()
         ]
     );
     assert!(!plans(&decision, PrimaryChange::Grow));
+    assert_eq!(stopping(&decision.state), [Side::Stable]);
 }
 
 #[test]

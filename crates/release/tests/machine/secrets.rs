@@ -19,7 +19,7 @@ fn revision_with(template: u32, password: u32, certificate: u32) -> Revision {
     v(template).with_config(&checksums(&[(PASSWORD, password), (CERTIFICATE, certificate)]))
 }
 
-fn initialized_with_secrets(behaviour: RolloutBehaviour) -> Sim {
+pub fn initialized_with_secrets(behaviour: RolloutBehaviour) -> Sim {
     let mut sim = Sim::new(weighted(&[20, 50]), behaviour, 4);
     sim.cluster
         .start_with_secrets(checksums(&[(PASSWORD, 1), (CERTIFICATE, 1)]));
@@ -40,7 +40,7 @@ fn failed_with(password: u32, behaviour: RolloutBehaviour) -> Sim {
 }
 
 /// The old password stops working at once.
-fn rotate(sim: &mut Sim) {
+pub fn rotate(sim: &mut Sim) {
     sim.cluster.set_secret(PASSWORD, 2);
     sim.cluster.revoke(PASSWORD, 1);
 }

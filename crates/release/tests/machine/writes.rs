@@ -8,10 +8,11 @@ use serin_release::{
 use crate::{
     cluster::{WriteKind, v},
     deployment::NEVER,
+    readiness::AUTOSCALED,
     sim::{INTERVAL, ROLLING, Sim, weighted},
 };
 
-fn decision(sim: &Sim) -> Decision {
+pub fn decision(sim: &Sim) -> Decision {
     decide(&sim.state, &sim.observe())
 }
 
@@ -39,6 +40,39 @@ fn a_step_rests_on_the_candidates_pods_and_fails_the_run_if_it_is_denied() {
         ]
     );
     assert_eq!(step.fails_run, Some(sim.state.runs));
+}
+
+#[test]
+fn a_share_that_follows_from_the_primarys_pods_or_size_rests_on_both_sides() {
+    let sim = at_half_weight();
+    let both = Side::ALL.map(Precondition::Workload);
+    let mut autoscaled = sim.observe();
+    autoscaled.candidate.sizing = AUTOSCALED;
+    let step = Part::Routes(Split::Weighted(50.into()));
+    assert_eq!(write_of(&decide(&sim.state, &autoscaled), step).requires, both);
+
+    let mut short_of_pods = sim.observe();
+    short_of_pods.candidate.capacity.ready = 1;
+    let reduced = Part::Routes(Split::Weighted(25.into()));
+    assert_eq!(write_of(&decide(&sim.state, &short_of_pods), reduced).requires, both);
+}
+
+#[test]
+fn nothing_is_made_for_the_sides_of_a_canary_with_no_target() {
+    let mut sim = Sim::new(weighted(&[50]), ROLLING, 4);
+    assert!(plans(&sim, Part::SideObjects));
+    sim.cluster.delete_target();
+    assert!(!plans(&sim, Part::SideObjects));
+}
+
+#[test]
+fn the_users_routes_are_given_back_on_their_own_only_if_there_was_no_hand_back() {
+    for hands_back in [true, false] {
+        let mut sim = Sim::initialized(weighted(&[50]), ROLLING);
+        (sim.hands_back, sim.deleting) = (hands_back, true);
+        sim.reach("Terminating");
+        assert_eq!(plans(&sim, Part::UsersRoutes), !hands_back);
+    }
 }
 
 #[test]
@@ -185,7 +219,7 @@ fn a_suspended_canary_writes_nothing_to_its_traffic_or_workloads() {
     assert_eq!(parts, [Part::Protections, Part::Claims]);
 }
 
-fn plans(sim: &Sim, part: Part) -> bool {
+pub fn plans(sim: &Sim, part: Part) -> bool {
     decision(sim).writes.iter().any(|write| write.part == part)
 }
 

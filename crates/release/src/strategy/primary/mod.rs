@@ -72,7 +72,7 @@ impl<T: WithPrimary> Strategy for T {
     }
 
     fn record_stops(&self, draft: &mut Draft) {
-        writes::record_stops(self, draft);
+        writes::record_stops(draft);
     }
 
     fn writes(&self, draft: &Draft) -> Vec<PlannedWrite> {

@@ -48,19 +48,15 @@ fn primary(strategy: &dyn WithPrimary, draft: &Draft) -> Vec<PlannedWrite> {
     }
 }
 
-pub(super) fn record_stops(strategy: &dyn WithPrimary, draft: &mut Draft) {
+/// A strategy that shrinks the primary marks it itself, along with the step that calls for that.
+pub(super) fn record_stops(draft: &mut Draft) {
     if shrinks_candidate(draft) || idles_candidates_pods(draft) {
         draft.state.allow_stop(Side::Candidate);
     }
     // A rotation takes no ready pod away.
     let updates_primary =
         matches!(draft.desired.stable, DesiredStable::Run { .. }) && draft.observation.stable_exists();
-    let stops_primarys_pods = |write: &PlannedWrite| match write.part {
-        Part::Primary(PrimaryChange::Revision { .. }) => updates_primary,
-        Part::Primary(PrimaryChange::Shrink) => true,
-        _ => false,
-    };
-    if primary(strategy, draft).iter().any(stops_primarys_pods) {
+    if updates_primary && primarys_revision(draft).is_some() {
         draft.state.allow_stop(Side::Stable);
     }
 }
