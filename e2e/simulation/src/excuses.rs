@@ -23,8 +23,8 @@ pub(crate) enum Excuse {
     UsersPodsStopped,
     /// In a split by pods, those that an edit had reached were taken out of work while the primary was short of its own.
     EditedPodsStopped,
-    /// A hand-back gave up on a primary that had stalled.
-    HandBackFromStalledPrimary,
+    /// A hand-back or a rollback gave up on a primary that had stalled, or could not be written until its deadline.
+    PrimaryMissedDeadline,
     /// A hand-back left the pool while its primary was growing again.
     HandBackFromGrowingPrimary,
     /// A run began with too small a primary, whose size hid the load.
@@ -48,7 +48,7 @@ impl Excuse {
             Self::UnseenEviction => 60,
             Self::UsersPodsStopped => 100,
             Self::EditedPodsStopped => 20,
-            Self::HandBackFromStalledPrimary => 10,
+            Self::PrimaryMissedDeadline => 10,
             Self::HandBackFromGrowingPrimary => 5,
             Self::LoadUnderestimated => 15,
             Self::UnseenConfigEdit => 5,

@@ -52,6 +52,8 @@ pub(crate) struct Safety {
 
     /// Whether the primary's autoscaler had yet to catch up with the load when the latest run began.
     began_undersized: bool,
+    /// Whether, in the latest run, the primary was forbidden for most of its deadline.
+    primary_was_unwritable: bool,
 }
 
 impl Safety {
@@ -81,6 +83,7 @@ impl Safety {
             users_pods_replaced_primarys: false,
 
             began_undersized: false,
+            primary_was_unwritable: false,
         }
     }
 
@@ -104,6 +107,10 @@ impl Safety {
         self.target_is_under_test = false;
     }
 
+    pub fn expect_unwritable_primary(&mut self) {
+        self.primary_was_unwritable = true;
+    }
+
     /// A later Canary starts from a target that an earlier one has scaled, and so knows nothing of the app's size.
     pub fn is_first_canary(&self) -> bool {
         self.canaries <= 1
@@ -125,6 +132,7 @@ impl Safety {
         let runs = |canary: &Value| canary["status"]["release"]["state"]["runs"].as_u64();
         if change.kind == crd::CANARY && change.before.as_deref().and_then(runs) != storage.canary().and_then(runs) {
             self.rounds.values_mut().for_each(|rounds| *rounds = 0);
+            self.primary_was_unwritable = false;
             self.began_undersized = self.app.has_autoscaler && self.last.stable.wanted < self.app.replicas;
         }
         if self.app.skips_analysis
@@ -334,7 +342,7 @@ impl Safety {
                         .as_ref()
                         .is_some_and(|it| it.has(Defect::NeverReadyAsPrimary)) =>
             {
-                return Some(Excuse::HandBackFromStalledPrimary);
+                return Some(Excuse::PrimaryMissedDeadline);
             }
             (Breach::Dip { .. }, _)
                 if storage.canary().map(stage_name) == Some("HandingBack")
@@ -343,6 +351,11 @@ impl Safety {
                     && self.last.stable.wanted == self.app.replicas =>
             {
                 return Some(Excuse::HandBackFromGrowingPrimary);
+            }
+            (Breach::Dip { .. }, _)
+                if self.primary_was_unwritable && storage.canary().map(stage_name) == Some("Withdrawing") =>
+            {
+                return Some(Excuse::PrimaryMissedDeadline);
             }
             (Breach::Dip { .. }, _) if self.users_pods_replaced_primarys => {
                 return Some(Excuse::UsersPodsStopped);

@@ -85,6 +85,9 @@ impl World {
         self.last_activity = self.last_activity.max(until);
         if refusal == Refusal::Forbidden && span + 2 * SILENCE_ALLOWED_FOR > DEADLINE {
             self.policies.long_forbidden.insert(kind);
+            if kind == Kind::DEPLOYMENT {
+                self.safety.expect_unwritable_primary();
+            }
         }
         let status = self.storage.canary().map(|canary| canary["status"].to_string());
         let is_reported = status.is_some_and(|status| status.contains(refusal.message()));
