@@ -374,7 +374,8 @@ impl Reconciler<'_> {
             protection: snapshot.protections.status.as_ref(),
             blocker: snapshot
                 .blocker()
-                .or(write_error.and_then(|write_error| write_error.blocker())),
+                .or(write_error.and_then(|write_error| write_error.blocker()))
+                .or_else(|| local.promoted_entry_read.as_ref()?.blocker()),
             write_error: write_error.map(|write_error| write_error.message.clone()),
         };
         record::status(self, canary, &report, local).await?;

@@ -2,11 +2,16 @@
 
 use std::time::Duration;
 
-use super::assert_no_breach;
-use crate::scenario::{
-    Act::{self, *},
-    App, DEADLINE, Defect, Routing,
-    Trigger::{self, *},
+use serin_api::Kind;
+
+use super::{NOW, assert_no_breach};
+use crate::{
+    model::policies::Refusal,
+    scenario::{
+        Act::{self, *},
+        App, DEADLINE, Defect, Routing,
+        Trigger::{self, *},
+    },
 };
 
 const APP: App = App {
@@ -27,6 +32,14 @@ fn assert_primary_ends_with(app: &App, script: &[(Trigger, Act)], image: &str, c
 
 fn failure() -> (Trigger, Act) {
     (Rest, SetImage(Defect::FailsChecks.append_to("v2")))
+}
+
+#[test]
+fn a_history_that_may_not_be_read_is_reported_once_a_secret_has_changed() {
+    let forbidden = SetPolicy(Refusal::Forbidden, Kind::CONTROLLER_REVISION, Duration::from_secs(120));
+    let script = [failure(), (Rest, forbidden), (NOW, Configure("c2".into()))];
+    let trace = assert_primary_ends_with(&APP, &script, "v1", "c2");
+    assert!(trace.contains("the promoted revision cannot be read"), "{trace}");
 }
 
 #[test]

@@ -6,13 +6,16 @@ use jiff::Timestamp;
 use serde_json::Value;
 use serin_api::{Kind, Revision};
 use serin_release::{SecretChanges, Secrets};
-use serin_runtime::{ApiError, Call, or_null};
+use serin_runtime::{ApiError, Call, ErrorClass, or_null};
 use serin_workload::{
     config::{Checksums, Source},
     history,
 };
 
-use crate::reconcile::{Reconciler, lost_entry::find_in_rollout_history, snapshot::Snapshot};
+use crate::{
+    reconcile::{Reconciler, lost_entry::find_in_rollout_history, snapshot::Snapshot},
+    record::Blocker,
+};
 
 const RETRY: Duration = Duration::from_secs(5);
 
@@ -20,7 +23,23 @@ const RETRY: Duration = Duration::from_secs(5);
 pub(in crate::reconcile) enum HistoryRead {
     /// What the revision consists of, unless its entry is gone.
     Done(Revision, Option<RevisionContent>),
-    FailedUntil(Timestamp),
+    Failed {
+        retry_at: Timestamp,
+        error: ApiError,
+    },
+}
+
+impl HistoryRead {
+    /// What a person must put right before the history can be read.
+    pub fn blocker(&self) -> Option<Blocker> {
+        match self {
+            Self::Failed { error, .. } if error.class == ErrorClass::Blocked => Some(Blocker::new(
+                Blocker::CLUSTER,
+                format!("A Secret has changed, and the promoted revision cannot be read: {error}"),
+            )),
+            _ => None,
+        }
+    }
 }
 
 #[derive(Clone)]
@@ -35,6 +54,7 @@ pub(in crate::reconcile) async fn secrets(
     snapshot: &Snapshot,
     last: &mut Option<Box<HistoryRead>>,
 ) -> Option<Secrets> {
+    last.take_if(|last| matches!(**last, HistoryRead::Failed { retry_at, .. } if retry_at <= reconciler.now));
     let (primary, promoted) = snapshot
         .workloads
         .stable
@@ -80,8 +100,8 @@ pub(in crate::reconcile) async fn secrets(
                 }
             }
             HistoryRead::Done(_, None) => SecretChanges::None,
-            HistoryRead::FailedUntil(retry) => {
-                reconciler.wake_at(*retry);
+            HistoryRead::Failed { retry_at, .. } => {
+                reconciler.wake_at(*retry_at);
                 SecretChanges::Unknown
             }
         }
@@ -102,7 +122,7 @@ async fn read_or_reuse<'a>(
 ) -> &'a HistoryRead {
     let valid = last.take().filter(|last| match &**last {
         HistoryRead::Done(revision, _) => revision == promoted,
-        HistoryRead::FailedUntil(retry) => *retry > reconciler.now,
+        HistoryRead::Failed { .. } => true,
     });
     let lookup = match valid {
         Some(lookup) => lookup,
@@ -132,7 +152,10 @@ async fn read(reconciler: Reconciler<'_>, snapshot: &Snapshot, promoted: &Revisi
         Err(error) => {
             tracing::debug!("reading revision {promoted}: {error}");
             let retry_at = reconciler.context.clock.now().checked_add(RETRY);
-            HistoryRead::FailedUntil(retry_at.unwrap_or(reconciler.now))
+            HistoryRead::Failed {
+                retry_at: retry_at.unwrap_or(reconciler.now),
+                error,
+            }
         }
     }
 }
