@@ -6,7 +6,10 @@ use serin_api::Kind;
 use serin_promises::Side;
 
 use super::{NOW, assert_no_excuse, image, seconds};
-use crate::scenario::{Act::*, App, Defect, Operators, Routing, Trigger::*};
+use crate::{
+    model::policies::Refusal,
+    scenario::{Act::*, App, Defect, Operators, Routing, Trigger::*},
+};
 
 #[test]
 fn a_step_is_not_sent_to_pods_that_the_watch_has_shown_to_fail_since_they_were_confirmed() {
@@ -130,6 +133,17 @@ fn a_daemon_set_is_let_go_although_its_canary_was_deleted_while_the_operator_was
         ..App::PLAIN
     };
     assert_no_excuse(app.as_daemon_set(), &[(Rest, Crash(seconds(60))), (NOW, DeleteCanary)]);
+}
+
+#[test]
+fn a_deletion_waits_until_the_stateful_set_that_it_holds_can_be_read() {
+    let script = [
+        (Rest, Crash(seconds(10))),
+        (NOW, SetPolicy(Refusal::Forbidden, Kind::STATEFUL_SET, seconds(60))),
+        (NOW, DeleteCanary),
+        (After(seconds(30)), Crash(seconds(60))),
+    ];
+    assert_no_excuse(App::PLAIN.by_pods(Routing::InPlace), &script);
 }
 
 #[test]

@@ -9,6 +9,7 @@ use super::finalize;
 use crate::{
     cache::Reader,
     reconcile::{Reconciler, canary::Canary},
+    record::Record,
 };
 
 /// Whether the Canary can be deleted with no hand-back: it has opted out, or has no primary to take traffic from, or no
@@ -22,7 +23,7 @@ pub(in crate::reconcile) fn has_nothing_to_hand_back(
         return false;
     }
     if !canary.partial_spec.reverts_on_deletion {
-        return true;
+        return !may_hold_unread_target(reconciler, canary, reader);
     }
     let Some((kind, [target, stable])) = sides(canary) else {
         return true;
@@ -44,6 +45,14 @@ pub(in crate::reconcile) fn has_nothing_to_hand_back(
         }
         (_, Err(_)) => false,
     }
+}
+
+/// Such a hold keeps every edit from the pods, and once the Canary has gone nothing may be watching the target's kind.
+fn may_hold_unread_target(reconciler: Reconciler, canary: &Canary, reader: &mut Reader) -> bool {
+    canary.readable_record().is_some_and(|Record { binding, .. }| {
+        let target = reconciler.name.sibling(binding.target_kind(), &binding.target);
+        serin_workload::of(binding.kind).properties().has_own_hold() && reader.get(&target).is_err()
+    })
 }
 
 /// The kind of its workloads, and the names of the target and the stable side.
