@@ -76,6 +76,16 @@ fn the_users_routes_are_given_back_on_their_own_only_if_there_was_no_hand_back()
 }
 
 #[test]
+fn a_hand_back_that_is_asked_for_too_late_does_not_start_the_target() {
+    let mut sim = Sim::initialized(weighted(&[50]), ROLLING);
+    sim.deleting = true;
+    sim.reach("Terminating");
+    sim.hands_back = true;
+    assert_eq!(decision(&sim).desired.size, DesiredSize::Leave);
+    assert!(plans(&sim, Part::UsersRoutes));
+}
+
+#[test]
 fn a_rollback_comes_before_any_workload_and_rests_on_the_stable_side_alone() {
     let sim = at_half_weight();
     let mut observation = sim.observe();

@@ -195,11 +195,18 @@ fn replace_pods(strategy: &dyn WithPrimary, draft: &mut Draft) -> Waiting {
     new_pods
 }
 
+/// For a deletion that is ending. One that got there with no hand-back does not get one if that is asked for now: the
+/// target may have a revision that has failed.
+pub(super) fn has_handed_back(draft: &Draft) -> bool {
+    let state = &draft.state;
+    draft.observation.hands_back && (state.promoted.is_none() || state.split() == Some(Split::HandedBack))
+}
+
 /// After a hand-back, the primary stays while it may have the only ready pods. The target may have lost its own since
 /// it took over, or be about to now that its hold is lifted.
 pub(super) fn terminate(draft: &mut Draft) -> Result<(), Waiting> {
     let observation = draft.observation;
-    if !observation.hands_back {
+    if !has_handed_back(draft) {
         return Ok(());
     }
     draft.desired.size = DesiredSize::Free;

@@ -2,7 +2,7 @@
 
 use serin_api::{Percent, Side, Split};
 
-use super::with_primary::WithPrimary;
+use super::{hand_back, with_primary::WithPrimary};
 use crate::{
     DesiredHold, DesiredSize, DesiredStable, Part, PlannedWrite, Precondition, PrimaryChange, Stage, draft::Draft,
 };
@@ -70,7 +70,7 @@ fn traffic(strategy: &dyn WithPrimary, draft: &Draft) -> Vec<PlannedWrite> {
     let mut writes = match draft.state.stage {
         // Nothing is created for a Canary that is refused from the start.
         Stage::Unseen => return Vec::new(),
-        Stage::Terminating if !draft.observation.hands_back => vec![Part::UsersRoutes.into()],
+        Stage::Terminating if !hand_back::has_handed_back(draft) => vec![Part::UsersRoutes.into()],
         _ => Vec::new(),
     };
     // A return to the stable side is tried for ever.
