@@ -21,7 +21,8 @@ pub(super) fn resting(strategy: &dyn Strategy, draft: &mut Draft, ending: Ending
     if Some(&latest) != draft.state.applied.as_ref() && !stays_failed {
         return queue::enqueue(draft, latest, None, Some(ending));
     }
-    if is_retried || (has_failed && member::is_in_group_release(draft, &latest)) {
+    // A run that was being withdrawn when its retry was accepted may have been promoted after all.
+    if has_failed && (is_retried || member::is_in_group_release(draft, &latest)) {
         return queue::enqueue(draft, latest, None, None);
     }
     // Scaling it down again would start a write loop with whoever applies the replica count.

@@ -23,6 +23,7 @@ mod hooks;
 mod jobs;
 mod kinds;
 mod migration;
+mod partition;
 mod primary_writes;
 mod properties;
 mod random;

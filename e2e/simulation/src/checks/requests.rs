@@ -68,6 +68,14 @@ pub(crate) fn check(world: &mut World, change: &Change) -> CheckResult {
             })?;
         }
     }
+    // A StatefulSet's controller has finished the update, so nothing is left to retry.
+    let (promoted, applied) = (
+        &canary["status"]["lastPromotedSpec"],
+        &canary["status"]["lastAppliedSpec"],
+    );
+    if *promoted != before["status"]["lastPromotedSpec"] && promoted == applied {
+        world.requests.owes_retry = false;
+    }
     if stage_name(before) == stage_name(canary) && old.runs == new.runs {
         return Ok(());
     }

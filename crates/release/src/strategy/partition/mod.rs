@@ -63,6 +63,14 @@ impl Expose for Partition {
         }
     }
 
+    /// A fix is forced on every pod only if some are still down when its first pod is due.
+    fn before_stage(&self, draft: &mut Draft, _stage: &Stage) {
+        let Observation { stable, candidate, .. } = draft.observation;
+        if candidate.capacity.is_empty() && stable.capacity.ready >= stable.capacity.size {
+            draft.state.commands.retain(|command| *command != Command::Force);
+        }
+    }
+
     fn after_last_stage(&self, draft: &mut Draft, stage: &mut Stage) {
         draft.state.reached = pods::reached_share(draft, stage);
         let allowed = draft.desired.size.updated_pods().unwrap_or(u32::MAX);

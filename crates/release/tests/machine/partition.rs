@@ -1,0 +1,39 @@
+//! Single decisions about a StatefulSet. Whole releases are left to the simulation.
+
+use serin_api::{Readiness, TrafficMode};
+use serin_release::{Command, DesiredSize, Ending, Run, Stage, decide};
+
+use crate::{
+    cluster::v,
+    sim::{ROLLING, Sim, weighted},
+};
+
+#[test]
+fn a_forced_fix_updates_every_pod_at_once_only_while_some_are_down() {
+    for (ready, updated) in [(3, 4), (4, 1)] {
+        let mut sim = Sim::initialized(weighted(&[50]), ROLLING);
+        sim.cluster.edit(v(2));
+        let (mut state, mut observation) = (sim.state.clone(), sim.observe());
+        state.stage = Stage::Promoting {
+            run: Run::new(state.runs, v(2), 4),
+        };
+        state.commands = vec![Command::Skip, Command::Force];
+        observation.rules.traffic_mode = TrafficMode::StatefulSet;
+        observation.candidate.capacity.readiness = Readiness::Updated;
+        observation.stable.capacity.ready = ready;
+        assert_eq!(decide(&state, &observation).desired.size, DesiredSize::Exactly(updated));
+    }
+}
+
+#[test]
+fn a_retry_changes_nothing_once_the_controller_has_finished_the_update() {
+    let mut sim = Sim::releasing(weighted(&[50]), ROLLING);
+    sim.reach("Promoting");
+    sim.run_until_at_rest();
+    sim.state.commands = vec![Command::Abort, Command::Retry];
+    let decision = decide(&sim.state, &sim.observe());
+    assert_eq!(
+        (decision.state.stage, decision.events),
+        (Stage::resting(Ending::Promoted), vec![])
+    );
+}
