@@ -19,11 +19,14 @@ impl FinalState {
         for (kind, name, object) in world.storage.all() {
             let mut object = Value::clone(object);
             // Generations count writes, so only whether this annotation is up to date can be compared.
+            if kind == Kind::DEPLOYMENT {
+                normalize_hold(&mut object);
+            }
             if let Some(noted) = Marks::of(&object).observed_generation {
-                // It may fall behind while the target is under test, when tools go by another mark.
+                // It may be behind or absent while the target is under test, when tools go by another mark.
                 let is_under_test = object["metadata"]["annotations"]["serin.dev/paused-by"].is_string();
-                object["metadata"]["annotations"][OBSERVED_GENERATION] =
-                    json!(is_under_test || object["metadata"]["generation"] == noted);
+                let is_current = object["metadata"]["generation"] == noted;
+                object["metadata"]["annotations"][OBSERVED_GENERATION] = json!((!is_under_test).then_some(is_current));
             }
             for field in [
                 "resourceVersion",
@@ -69,6 +72,14 @@ impl FinalState {
     }
 }
 
+/// serin pauses a target itself, or leaves that to the webhook if the target has its label by then. Either is a hold.
+fn normalize_hold(deployment: &mut Value) {
+    let annotations = deployment["metadata"]["annotations"].as_object_mut();
+    if annotations.is_some_and(|it| it.remove("serin.dev/held-template").is_some()) {
+        deployment["spec"]["paused"] = true.into();
+    }
+}
+
 /// Drops the annotations that depend on timing. Pod counts are compared in the workloads' specs instead.
 fn comparable_annotations(annotations: &Value) -> Value {
     let mut annotations = annotations.as_object().cloned().unwrap_or_default();
@@ -90,6 +101,7 @@ fn comparable_annotations(annotations: &Value) -> Value {
             checkpoint[count].take();
         }
     }
+    annotations.retain(|_, value| !value.is_null());
     annotations.into()
 }
 

@@ -305,7 +305,8 @@ impl Safety {
 
     fn restart_monitor(&mut self) {
         self.monitor = Self::new(&self.app).monitor;
-        if !self.is_first_canary() && self.app.routing.shares_replicas() {
+        let is_capped = self.app.ceiling.is_some() && !self.app.has_autoscaler;
+        if !self.is_first_canary() && (self.app.routing.shares_replicas() || is_capped) {
             self.monitor.set_full_size(Some(1));
         }
     }

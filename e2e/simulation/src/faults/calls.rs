@@ -41,6 +41,8 @@ pub(crate) struct Network {
     pub late_creates: Vec<Value>,
     /// The next list of this kind hangs for so long.
     pub hung_list: Option<(Kind, Duration)>,
+    /// When the last list that hangs ends.
+    pub lists_hang_until: Option<Instant>,
     /// The next event of this kind breaks its watch.
     pub broken_watch: Option<Kind>,
     pub scripted: Option<ScriptedFault>,

@@ -112,6 +112,7 @@ impl World {
         };
         self.note(|| format!("the list of {} hangs for {span:?}", kind.plural));
         self.last_activity = self.last_activity.max(Instant::now() + span);
+        self.network.lists_hang_until = self.network.lists_hang_until.max(Some(Instant::now() + span));
         Some(span)
     }
 

@@ -123,7 +123,11 @@ impl World {
             .filter(|(_, last)| now - *last < LONGEST_PAUSE_BETWEEN_TRIES);
         let first = series.map_or(now, |(first, _)| first);
         rule.refusals = Some((first, now));
-        let silent_since = self.disturbed_until.max(first);
+        // No status is written while a list that it needs hangs.
+        let silent_since = self
+            .disturbed_until
+            .max(first)
+            .max(self.network.lists_hang_until.unwrap_or(first));
         // A Canary that has gone has no status, and no Events.
         let can_report = self.storage.canary().is_some();
         if can_report && !rule.is_reported && now > silent_since + SILENCE_ALLOWED_FOR {
