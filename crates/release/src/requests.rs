@@ -68,6 +68,10 @@ impl State {
         self.commands.contains(&command)
     }
 
+    pub(crate) fn drop_command(&mut self, command: Command) {
+        self.commands.retain(|kept| *kept != command);
+    }
+
     pub(crate) fn add_commands(&mut self, commands: impl IntoIterator<Item = Command>) {
         for command in commands {
             if !self.has_command(command) {

@@ -55,7 +55,7 @@ fn start(strategy: &dyn Strategy, draft: &mut Draft, run: &mut Run) -> Flow {
 pub(super) fn analysing(strategy: &dyn Strategy, draft: &mut Draft, mut run: Run, mut step: Step) -> Next {
     if draft.state.is_committed(draft.observation, &run) {
         // An abort that the commit has overtaken must not roll back this member alone.
-        draft.state.commands.retain(|command| *command != Command::Abort);
+        draft.state.drop_command(Command::Abort);
         return moves::promote(strategy, draft, run);
     }
     if let Some(vote) = &mut draft.state.vote {

@@ -18,10 +18,10 @@ impl FinalState {
         let mut all = json!({"reported to hooks": world.hook_servers.reports, "reported by Jobs": world.jobs.reports});
         for (kind, name, object) in world.storage.all() {
             let mut object = Value::clone(object);
-            // Generations count writes, so only whether this annotation is up to date can be compared.
             if kind == Kind::DEPLOYMENT {
                 normalize_hold(&mut object);
             }
+            // Generations count writes, so only whether this annotation is up to date can be compared.
             if let Some(noted) = Marks::of(&object).observed_generation {
                 // It may be behind or absent while the target is under test, when tools go by another mark.
                 let is_under_test = object["metadata"]["annotations"]["serin.dev/paused-by"].is_string();

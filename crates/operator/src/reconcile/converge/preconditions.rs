@@ -5,7 +5,7 @@ use serin_api::{Kind, Side, Split, crd};
 use serin_release::Precondition;
 use serin_runtime::{Address, ApiError, Call, ErrorClass};
 use serin_traffic::Object;
-use serin_workload::{scaler::Scaler, target};
+use serin_workload::target;
 
 use super::WriteContext;
 use crate::reconcile::{expected::Expected, observed_object::ObservedObject};
@@ -169,20 +169,10 @@ impl<'a> WriteContext<'a> {
 
     /// A write to the user's autoscaler can stop the candidate's pods too.
     async fn fence_autoscaler(self, canary_version: &str) -> Result<(), ApiError> {
-        let Some((reference, pair)) = self
-            .snapshot
-            .plan
-            .scaler
-            .as_ref()
-            .zip(self.snapshot.scalers.current.as_ref())
-        else {
+        let Some(pair) = &self.snapshot.scalers.current else {
             return Ok(());
         };
-        let scaler = pair.source.json().map(|source| Scaler {
-            kind: reference.kind,
-            source,
-        });
-        match scaler.and_then(|scaler| scaler.fence(canary_version)) {
+        match pair.scaler().and_then(|scaler| scaler.fence(canary_version)) {
             Some(patch) => self.apply(&pair.source, patch).await.map(drop),
             None => Ok(()),
         }

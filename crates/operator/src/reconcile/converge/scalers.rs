@@ -19,16 +19,16 @@ impl Writer<'_> {
             self.stop_steering(former.name.kind, &former.source).await;
             return self.delete_scaler(&former.primary).await;
         }
-        let Some((reference, pair)) = snapshot.plan.scaler.as_ref().zip(snapshot.scalers.current.as_ref()) else {
+        let Some(pair) = &snapshot.scalers.current else {
             return;
         };
+        let kind = pair.name.kind;
         if let Some(unusable) = &snapshot.scalers.unusable {
-            return self.stop_steering(reference.kind, unusable).await;
+            return self.stop_steering(kind, unusable).await;
         }
         // Once the Canary has gone, nothing may be watching ScaledObjects.
-        let is_last_chance = desired.finalizes
-            && reference.kind == AutoscalerKind::ScaledObject
-            && pair.source.is_held_by(&snapshot.owner);
+        let is_last_chance =
+            desired.finalizes && kind == AutoscalerKind::ScaledObject && pair.source.is_held_by(&snapshot.owner);
         let steer = match desired.size {
             DesiredSize::Leave if is_last_chance => Steer::RestoreButKeepPause,
             DesiredSize::Leave => return,
@@ -37,7 +37,7 @@ impl Writer<'_> {
             DesiredSize::Zero | DesiredSize::Idle => Steer::Idle,
             DesiredSize::Free => Steer::RestoreAll,
         };
-        self.steer(reference.kind, &pair.source, steer).await;
+        self.steer(kind, &pair.source, steer).await;
     }
 
     async fn stop_steering(&mut self, kind: AutoscalerKind, observed: &ObservedObject) {
@@ -75,15 +75,11 @@ impl Writer<'_> {
         if snapshot.scalers.former.is_some() || snapshot.scalers.unusable.is_some() {
             return;
         }
-        let Some((reference, pair)) = snapshot.plan.scaler.as_ref().zip(snapshot.scalers.current.as_ref()) else {
+        let Some((reference, pair)) = snapshot.scalers.named_by(&snapshot.plan) else {
             return;
         };
-        let (source, observed) = (&pair.source, &pair.primary);
-        let Some(source) = source.json() else { return };
-        let scaler = Scaler {
-            kind: reference.kind,
-            source,
-        };
+        let Some(scaler) = pair.scaler() else { return };
+        let observed = &pair.primary;
         let names = snapshot.workloads.names(&snapshot.owner, &snapshot.plan);
         // A copy whose metrics may still measure the idle target would shrink the primary, so none is created.
         if observed.cached.is_none() && scaler.missing_setting(reference, names).is_some() {

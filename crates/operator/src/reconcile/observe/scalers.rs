@@ -80,12 +80,9 @@ impl Scalers {
         scalers.may_size_target = may_size_target;
         scalers.follows_scalers = follows_scalers && is_scaled_by_serin;
         plan.scaler_problem = choice.problem.or_else(|| {
-            let (reference, source) = (plan.scaler.as_ref()?, scalers.current.as_ref()?.source.json()?);
-            Scaler {
-                kind: reference.kind,
-                source,
-            }
-            .missing_setting(reference, workloads.names(&canary.owner, plan))
+            let (reference, pair) = scalers.named_by(plan)?;
+            pair.scaler()?
+                .missing_setting(reference, workloads.names(&canary.owner, plan))
         });
         if let Some(problem) = plan.scaler_problem.as_ref()
             && is_new
@@ -156,16 +153,17 @@ impl Scalers {
         )
     }
 
+    /// The current pair, with its settings in `plan`.
+    pub(in crate::reconcile) fn named_by<'a>(&'a self, plan: &'a Plan) -> Option<(&'a AutoscalerRef, &'a ScalerPair)> {
+        plan.scaler.as_ref().zip(self.current.as_ref())
+    }
+
     pub(in crate::reconcile) fn sizing(&self, plan: &Plan) -> Sizing {
-        let Some((reference, pair)) = plan.scaler.as_ref().zip(self.current.as_ref()) else {
+        let Some((reference, pair)) = self.named_by(plan) else {
             return Sizing::Replicas;
         };
-        match pair.source.json() {
-            Some(source) => Scaler {
-                kind: reference.kind,
-                source,
-            }
-            .sizing(reference),
+        match pair.scaler() {
+            Some(scaler) => scaler.sizing(reference),
             None => Sizing::Scaled {
                 min: 1,
                 max: u32::MAX,
@@ -187,12 +185,16 @@ impl Workloads {
 }
 
 impl ScalerPair {
-    fn pause_advice(&self) -> Option<String> {
-        Scaler {
+    /// The user's autoscaler, if it exists.
+    pub fn scaler(&self) -> Option<Scaler<'_>> {
+        Some(Scaler {
             kind: self.name.kind,
             source: self.source.json()?,
-        }
-        .pause_advice(&self.name.name)
+        })
+    }
+
+    fn pause_advice(&self) -> Option<String> {
+        self.scaler()?.pause_advice(&self.name.name)
     }
 
     fn read(canary: &Name, name: ScalerName, reader: &mut Reader, lacks: &mut Option<String>) -> Result<Self, Unknown> {

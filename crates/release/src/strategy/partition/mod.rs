@@ -67,7 +67,7 @@ impl Expose for Partition {
     fn before_stage(&self, draft: &mut Draft, _stage: &Stage) {
         let Observation { stable, candidate, .. } = draft.observation;
         if candidate.capacity.is_empty() && stable.capacity.ready >= stable.capacity.size {
-            draft.state.commands.retain(|command| *command != Command::Force);
+            draft.state.drop_command(Command::Force);
         }
     }
 
