@@ -118,7 +118,11 @@ fn a_cut_to_the_ceiling_rests_on_the_routes_and_the_stable_side() {
         observation.candidate.capacity.size = pods;
         let decision = serin_release::decide(&sim.state, &observation);
         assert_eq!(write_of(&decision, Part::Target).requires, requires);
-        assert_eq!(write_of(&decision, Part::TargetAutoscaler).requires, requires);
+        let same_pods = (pods > 2).then_some(Precondition::Workload(Side::Candidate));
+        assert_eq!(
+            write_of(&decision, Part::TargetAutoscaler).requires,
+            [requires, Vec::from_iter(same_pods)].concat()
+        );
     }
 }
 

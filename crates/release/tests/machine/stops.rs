@@ -46,7 +46,12 @@ fn to_idle_an_autoscaler_that_has_started_pods_is_a_stop() {
         let mut observation = sim.observe();
         (observation.candidate.sizing, observation.candidate.capacity.size) = (AUTOSCALED, pods);
         let decision = decide(&sim.state, &observation);
-        assert_eq!(write_of(&decision, Part::TargetAutoscaler).requires, requires);
+        // The view may be behind on pods that the autoscaler has started, or that have become ready.
+        let same_pods = [Precondition::Workload(Side::Candidate)];
+        assert_eq!(
+            write_of(&decision, Part::TargetAutoscaler).requires,
+            [requires, &same_pods].concat()
+        );
         assert_eq!(stopping(&decision.state), marked);
     }
 }

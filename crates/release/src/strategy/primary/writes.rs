@@ -25,8 +25,11 @@ pub(super) fn plan(strategy: &dyn WithPrimary, draft: &Draft) -> Vec<PlannedWrit
     };
     let stops_pods = shrinks_candidate(draft) || replaces_candidates_pods(draft);
 
-    writes
-        .push(of_run(draft, Part::TargetAutoscaler).requiring(to_stop_if(stops_pods || idles_candidates_pods(draft))));
+    // A write to the target is guarded by its version, and one to its autoscaler is not.
+    let may_pause = stops_pods || matches!(draft.desired.size, DesiredSize::Zero | DesiredSize::Idle);
+    let same_pods = may_pause.then_some(Precondition::Workload(Side::Candidate));
+    let to_steer = to_stop_if(stops_pods || idles_candidates_pods(draft));
+    writes.push(of_run(draft, Part::TargetAutoscaler).requiring(to_steer.into_iter().chain(same_pods)));
     writes.push(of_run(draft, Part::Target).requiring(to_stop_if(stops_pods).into_iter().chain(to_start_pods(draft))));
     writes.push(Part::History.into());
     if !draft.observation.deleting {
