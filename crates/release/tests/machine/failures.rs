@@ -268,6 +268,17 @@ fn a_fix_pushed_during_a_stall_is_released_once_the_stable_side_is_restored() {
 }
 
 #[test]
+fn the_pods_of_a_restored_stable_side_get_a_deadline_of_their_own() {
+    let mut sim = Sim::stalled(ROLLING);
+    let missed = sim.state.timer.unwrap();
+    sim.cluster.edit(v(3));
+    sim.reach("Restoring");
+    let timer = sim.state.timer.unwrap();
+    assert_eq!(timer.on, missed.on);
+    assert!(timer.since >= missed.since + Duration::from_secs(DEADLINE));
+}
+
+#[test]
 fn a_stall_that_clears_after_its_target_was_deleted_is_a_promotion() {
     let mut sim = Sim::stalled(RolloutBehaviour {
         dip: Dip::Pods(1),

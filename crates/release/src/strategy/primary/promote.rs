@@ -96,6 +96,8 @@ pub(super) fn stalled(strategy: &dyn WithPrimary, draft: &mut Draft, mut run: Ru
     let primary_is_undone = observation.stable.revision.is_some() && !observation.stable_is_at(&run.revision);
     if primary_is_undone || observation.candidate.is_undone || draft.latest() != Some(&run.revision) {
         draft.emit(ReleaseEvent::Restoring);
+        // The pods that come back get a deadline of their own, by which a hand-back gives up on them.
+        draft.state.timer = None;
         return Next::Go(Stage::Restoring { run, cause });
     }
     draft.desired.stable = DesiredStable::Run {
