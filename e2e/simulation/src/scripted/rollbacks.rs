@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serin_api::{Action, Kind, crd};
 
-use super::{NOW, run_script};
+use super::{NOW, assert_no_excuse, image, run_script};
 use crate::{
     model::objects::ROUTE,
     run::Report,
@@ -133,5 +133,24 @@ fn a_group_rolls_back_although_a_member_with_nothing_to_release_waits_for_a_list
         report.breach.is_none() && (0.0..60.0).contains(&waited),
         "\n{}",
         report.trace
+    );
+}
+
+#[test]
+fn a_finalizer_that_is_no_longer_wanted_is_removed_only_after_the_rollback() {
+    let app = App {
+        reverts: true,
+        ..App::PLAIN
+    };
+    let script = [
+        (Rest, image(&Defect::FailsChecks.append_to("v2"))),
+        (Stage("Analysing", Duration::ZERO), ToggleRevert),
+    ];
+    let trace = assert_no_excuse(app, &script).trace;
+    let (_, after_opting_out) = trace.split_once("ACT ToggleRevert").unwrap();
+    let position = |text| after_opting_out.find(text).expect(text);
+    assert!(
+        position(r#""name":"Resting""#) < position(r#""finalizers":"#),
+        "\n{trace}"
     );
 }

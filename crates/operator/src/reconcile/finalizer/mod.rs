@@ -68,9 +68,13 @@ pub(super) async fn add_if_wanted(reconciler: Reconciler<'_>, canary: &Canary) -
     Ok(wanted)
 }
 
-/// When the user opts out, each object gets its owner reference back before the finalizer goes.
+/// When the user opts out, each object gets its owner reference back before the finalizer goes. That takes a list of
+/// every kind, which could delay a rollback, and so waits for the end of a release.
 pub(super) async fn drop_if_unwanted(reconciler: Reconciler<'_>, canary: &Canary) -> Result<(), ApiError> {
     if !canary.has_finalizer() || canary.deleting || is_needed(reconciler, canary) {
+        return Ok(());
+    }
+    if reconciler.context.cache.is_releasing(&reconciler.name.into()) {
         return Ok(());
     }
     for (address, object) in claimed_by_label(reconciler, canary).await? {
