@@ -13,6 +13,7 @@ mod observe;
 mod observed_object;
 mod pods;
 mod record;
+mod refusal;
 mod restore;
 
 mod snapshot;
@@ -186,28 +187,36 @@ impl Reconciler<'_> {
         if self.context.terminating.covers(&self.name.namespace) {
             return Ok(Presence::Present);
         }
-        let blocker = match strategies::before_observing(self, &canary, &mut reader).await {
-            Ok(blocker) => blocker,
-            Err(error) => return self.report_error(&canary, Err(error), "The target cannot be prepared", local),
-        };
-        let observed = match blocker {
-            Some(blocker) => Err(NoSnapshot::Blocked { blocker, plan: None }),
+        let prepared = strategies::before_observing(self, &canary, &mut reader).await;
+        let observed = prepared.map(|blocker| match blocker {
+            Some(blocker) => Err(blocker.into()),
             None => observe::snapshot(self, &canary, &mut reader),
-        };
-        let cannot_hand_back =
-            observed.is_err() && canary.deleting && finalizer::has_nothing_to_hand_back(self, &canary, &mut reader);
+        });
+        let cannot_hand_back = matches!(observed, Ok(Err(_)))
+            && canary.deleting
+            && finalizer::has_nothing_to_hand_back(self, &canary, &mut reader);
         local.reset_unless_for(&canary.owner);
         let outcome = match observed {
-            Ok(snapshot) if takeover::is_due(&canary, &snapshot) => {
+            Ok(Ok(snapshot)) if takeover::is_due(&canary, &snapshot) => {
                 takeover::run(self, &mut canary, snapshot, local).await
             }
-            Ok(snapshot) => self.add_finalizer_and_advance(&mut canary, snapshot, local).await,
-            Err(NoSnapshot::Unsynced) => return Ok(Presence::Unsynced),
-            Err(NoSnapshot::Blocked { plan, .. }) if cannot_hand_back => {
-                finalizer::finalize_without_hand_back(self, &canary, plan.as_deref()).await
+            Ok(Ok(snapshot)) => self.add_finalizer_and_advance(&mut canary, snapshot, local).await,
+            Ok(Err(NoSnapshot::Unsynced)) => return Ok(Presence::Unsynced),
+            Ok(Err(NoSnapshot::Blocked { plan, .. })) if cannot_hand_back => {
+                match finalizer::finalize_without_hand_back(self, &canary, plan.as_deref()).await {
+                    Err(error) => {
+                        self.block_if_refused(&mut canary, "it cannot be deleted", error, local)
+                            .await
+                    }
+                    finalized => finalized,
+                }
             }
-            Err(NoSnapshot::Blocked { blocker, plan }) => {
+            Ok(Err(NoSnapshot::Blocked { blocker, plan })) => {
                 self.block(&mut canary, blocker, plan.as_deref(), local).await
+            }
+            Err(error) => {
+                self.block_if_refused(&mut canary, "its target cannot be prepared", error, local)
+                    .await
             }
         };
         local.show_blocked(
@@ -215,8 +224,11 @@ impl Reconciler<'_> {
             self.name,
             Blocker::of(&canary.status.conditions).is_some(),
         );
-        let outcome = outcome.and(finalizer::drop_if_unwanted(self, &canary).await);
-        self.report_error(&canary, outcome, "The Canary itself cannot be written", local)
+        let dropped = finalizer::drop_if_unwanted(self, &canary).await;
+        if outcome.is_err() {
+            return self.report_error(&canary, outcome, "The Canary itself cannot be written", local);
+        }
+        self.report_error(&canary, dropped, "The finalizer cannot be removed", local)
     }
 
     /// Gives an error that no status can show one Event while it lasts.
@@ -240,7 +252,11 @@ impl Reconciler<'_> {
         snapshot: Snapshot,
         local: &mut LocalState,
     ) -> Result<(), ApiError> {
-        converge::hand_back_former_target(self, canary, &snapshot).await?;
+        if let Err(error) = converge::hand_back_former_target(self, canary, &snapshot).await {
+            return self
+                .block_if_refused(canary, "its former target cannot be handed back", error, local)
+                .await;
+        }
         match finalizer::add_if_wanted(self, canary).await {
             Ok(true) => Ok(()),
             Err(api_error) if api_error.class == ErrorClass::Conflict => Err(api_error),
@@ -259,11 +275,23 @@ impl Reconciler<'_> {
     ) -> Result<(), ApiError> {
         self.resume_state(canary, &mut snapshot, local);
         let earlier_phase = canary.payload().phase;
-        let Some(mut observation) = self.observe(canary, &mut snapshot, local).await? else {
-            return Ok(());
+        let mut observation = match self.observe(canary, &mut snapshot, local).await {
+            Ok(Some(observation)) => observation,
+            Ok(None) => return Ok(()),
+            Err(error) => {
+                return self
+                    .block_if_refused(canary, "its objects cannot be checked", error, local)
+                    .await;
+            }
         };
-
-        let decision = self.decide(&snapshot, &mut observation).await?;
+        let decision = match self.decide(&snapshot, &mut observation).await {
+            Ok(decision) => decision,
+            Err(error) => {
+                return self
+                    .block_if_refused(canary, "its Rollout cannot be read", error, local)
+                    .await;
+            }
+        };
         self.api.permit.set_urgent(decision.is_urgent);
         self.confirm_sides(&snapshot, &decision.rests_on).await?;
         // From here on, routes are rendered for the cookies and revisions of the new state.

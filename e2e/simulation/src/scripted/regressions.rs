@@ -623,3 +623,11 @@ fn a_refusal_that_keeps_a_stateful_set_at_zero_from_being_prepared_is_reported()
     ];
     assert_no_breach(App::PLAIN.by_pods(Routing::InPlace), &script);
 }
+
+#[test]
+fn a_refusal_before_the_first_decision_is_shown_in_the_status() {
+    let refusal = SetPolicy(Refusal::Forbidden, Kind::CONTROLLER_REVISION, seconds(120));
+    let trace = assert_no_excuse(App::PLAIN, &[(NOW, refusal)]).trace;
+    let shows_it = |line: &str| line.contains("writes Canary") && line.contains("its objects cannot be checked");
+    assert!(trace.lines().any(shows_it), "\n{trace}");
+}
