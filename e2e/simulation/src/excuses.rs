@@ -33,7 +33,7 @@ pub(crate) enum Excuse {
     UnseenConfigEdit,
     /// The promoted template was deleted, and then needed.
     PromotedTemplateLost,
-    /// An object was created after its Canary's deletion, and left behind.
+    /// An object was created after its Canary's deletion, and was left behind or ran again.
     LateCreate,
     /// A foreground deletion came before its objects had lost their owner references.
     EarlyForegroundDeletion,

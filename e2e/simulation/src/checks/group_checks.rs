@@ -1,12 +1,13 @@
 //! A group promotes all of its members or none, and `--max-concurrent-releases` (the cap) is never exceeded.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use serde::Deserialize;
 use serde_json::Value;
 use serin_api::{Kind, crd};
 use serin_promises::Side;
 use serin_release::{Cause, Ending, GroupStage, GroupState, Outcome, Stage, WaitReason};
+use tokio::time::Instant;
 
 use super::{CheckResult, in_place, require, rest, stage_name, stored::State, stored_state};
 use crate::{
@@ -22,12 +23,17 @@ use crate::{
 /// Far more rounds than an analysis takes, under any fault.
 const STUCK_AFTER: u32 = 100;
 
+/// How long a release that has been given a slot may take to store that.
+const TIME_TO_STORE: Duration = Duration::from_secs(30);
+
 #[derive(Default)]
 pub(crate) struct GroupChecks {
     /// The rounds of checks that each application has passed in its current run.
     rounds: BTreeMap<String, u32>,
     /// The uid and run of each participant that a commit has named.
     committed: Vec<(String, u32)>,
+    /// When each member last joined a release that was under way.
+    joined_at: BTreeMap<String, Instant>,
 }
 
 impl GroupChecks {
@@ -66,6 +72,13 @@ impl GroupChecks {
         storage: &Storage,
         coverage: &mut Coverage,
     ) -> CheckResult {
+        if old.is_under_way() {
+            let joined = new
+                .participant_names()
+                .filter(|name| old.participant_names().all(|it| it != *name));
+            self.joined_at
+                .extend(joined.map(|name| (name.to_owned(), Instant::now())));
+        }
         if std::mem::discriminant(&old.stage) == std::mem::discriminant(&new.stage) {
             return Ok(());
         }
@@ -84,7 +97,7 @@ impl GroupChecks {
                 })
             }),
             (GroupStage::Gathering { .. }, GroupStage::Analysing { .. }) => {
-                check_cap(app.group_fixture, &Vec::from_iter(new.participant_names()), storage)
+                self.check_cap(app.group_fixture, &Vec::from_iter(new.participant_names()), storage)
             }
             _ => Ok(()),
         }
@@ -108,7 +121,7 @@ impl GroupChecks {
         let is_member = group_fixture.members().any(|(member, _)| member == name);
         let starts = new.is_under_test() && (!old.is_under_test() || new.runs != old.runs);
         if starts && !is_member {
-            check_cap(Some(group_fixture), &[name], storage)?;
+            self.check_cap(Some(group_fixture), &[name], storage)?;
         }
         let (Stage::Analysing { .. }, Some(run)) = (&old.stage, &old.run) else {
             return Ok(());
@@ -129,6 +142,28 @@ impl GroupChecks {
             }
             _ => Ok(()),
         }
+    }
+
+    fn check_cap(&self, group_fixture: Option<GroupFixture>, entering: &[&str], storage: &Storage) -> CheckResult {
+        // A member that joins late does not ask, and may have come just after `entering` was given its slots.
+        let has_just_joined = |name: &str| self.joined_at.get(name).is_some_and(|at| at.elapsed() < TIME_TO_STORE);
+        let others = storage
+            .of_kind(crd::CANARY)
+            .filter(|(name, _)| !entering.contains(&name.as_str()) && !has_just_joined(name));
+        let running = others
+            .filter(|(_, canary)| stored_state(canary).is_under_test())
+            .count();
+        let cap = group_fixture.map_or(0, |group_fixture| group_fixture.cap);
+        let has_begun = |name: &&str| {
+            storage
+                .get(crd::CANARY, name)
+                .is_some_and(|it| stored_state(it).is_under_test())
+        };
+        let joins_one_that_began_alone = entering.len() > 1 && entering.iter().any(has_begun);
+        require(
+            cap == 0 || joins_one_that_began_alone || running == 0 || running + entering.len() <= cap,
+            || format!("{entering:?} began beside {running} others, under a cap of {cap}"),
+        )
     }
 }
 
@@ -199,26 +234,6 @@ fn has_stalled(storage: &Storage, name: &str) -> bool {
     storage
         .get(crd::CANARY, name)
         .is_some_and(|canary| stage_name(canary) == "Stalled")
-}
-
-fn check_cap(group_fixture: Option<GroupFixture>, entering: &[&str], storage: &Storage) -> CheckResult {
-    let others = storage
-        .of_kind(crd::CANARY)
-        .filter(|(name, _)| !entering.contains(&name.as_str()));
-    let running = others
-        .filter(|(_, canary)| stored_state(canary).is_under_test())
-        .count();
-    let cap = group_fixture.map_or(0, |group_fixture| group_fixture.cap);
-    let has_begun = |name: &&str| {
-        storage
-            .get(crd::CANARY, name)
-            .is_some_and(|it| stored_state(it).is_under_test())
-    };
-    let joins_one_that_began_alone = entering.len() > 1 && entering.iter().any(has_begun);
-    require(
-        cap == 0 || joins_one_that_began_alone || running == 0 || running + entering.len() <= cap,
-        || format!("{entering:?} began beside {running} others, under a cap of {cap}"),
-    )
 }
 
 fn members(world: &World) -> impl Iterator<Item = &'static str> {

@@ -8,6 +8,7 @@ use serin_release::{Cause, Ending};
 
 use super::{CheckResult, require, stage_name, stored_state};
 use crate::{
+    excuses::Excuse,
     model::{
         jobs::{AFTER, BEFORE, role_of},
         objects::{items, text},
@@ -99,9 +100,17 @@ fn follow_job(world: &mut World, change: &Change) -> CheckResult {
             .map_or("", |it| text(&it["value"]));
         world.jobs.reports.insert((run, outcome.to_owned()));
     }
-    require(world.jobs.started.insert(name.clone()), || {
-        format!("Job {name} was started a second time (P5)")
-    })
+    if world.jobs.started.insert(name.clone()) {
+        return Ok(());
+    }
+    // A foreground deletion removes the first without waiting for a create that has timed out.
+    let is_deleted = world
+        .storage
+        .canary()
+        .is_none_or(|it| it["metadata"]["uid"] != owner || it["metadata"]["deletionTimestamp"].is_string());
+    require(is_deleted, || format!("Job {name} was started a second time (P5)"))?;
+    world.excuse(Excuse::LateCreate);
+    Ok(())
 }
 
 fn latest_run(canary: &Value) -> RunId {

@@ -12,6 +12,7 @@ use super::{
     storage::api_error,
 };
 use crate::{
+    checks::rest,
     scenario::{DEADLINE, Defect, Version},
     world::World,
 };
@@ -117,6 +118,10 @@ impl World {
         let is_admitted = matches!(call, Call::Create(..) | Call::Patch(..));
         if rule.kind != kind || (refusal == Refusal::Denied && !is_admitted) {
             return Ok(());
+        }
+        // The status names one blocker at a time, and the next once that is mended.
+        if self.storage.canary().and_then(rest::blocked_by).is_some() {
+            rule.refusals = None;
         }
         let series = rule
             .refusals
