@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use serde_json::Value;
+use serin_api::crd;
 use serin_runtime::{Address, ApiError};
 
-use super::{Reconciler, observed_object::ObservedObject};
+use super::{Reconciler, canary::Canary, observed_object::ObservedObject};
 use crate::cache::{Cached, View};
 
 /// What a decision or a write needs of an object.
@@ -51,7 +52,13 @@ impl Reconciler<'_> {
         Ok(live)
     }
 
-    /// The same for an object that must be unchanged.
+    /// For a write that rests on the stored record with no decision between, whose status write would have met a conflict.
+    pub(super) async fn confirm_canary(self, canary: &Canary) -> Result<(), ApiError> {
+        let expected = Expected::unchanged(Some(&canary.cached));
+        self.confirm(&self.name.at(crd::CANARY), &expected).await.map(drop)
+    }
+
+    /// The whole object, or a conflict unless it is unchanged.
     pub(super) async fn confirmed(self, observed: &ObservedObject) -> Result<Option<Value>, ApiError> {
         self.confirm(&observed.address, &Expected::unchanged(observed.cached.as_ref()))
             .await

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use serin_api::Kind;
+use serin_api::{Kind, crd};
 use serin_promises::Side;
 
 use super::{NOW, assert_no_excuse, image, seconds};
@@ -163,4 +163,21 @@ fn a_new_leader_does_not_take_replicas_that_were_moved_for_added_ones() {
     ];
     let report = assert_no_excuse(app.by_pods(Routing::Workers), &script);
     assert!(!report.trace.contains(r#""size":5"#), "{}", report.trace);
+}
+
+#[test]
+fn a_new_leader_with_an_old_view_of_the_canary_does_not_take_a_promoted_stateful_set_back() {
+    let app = App {
+        operators: Operators::Replicas,
+        ..App::PLAIN
+    };
+    let script = [
+        (Rest, image("v2")),
+        (
+            Stage("Analysing", seconds(1)),
+            DelayStandbysWatch(crd::CANARY, seconds(180)),
+        ),
+        (Stage("Resting", Duration::ZERO), Crash(seconds(120))),
+    ];
+    assert_no_excuse(app.by_pods(Routing::InPlace), &script);
 }

@@ -75,8 +75,9 @@ pub(in crate::reconcile) async fn hand_back_former_target(
     };
     let view = reconciler.context.cache.cached(address.kind, &live).view.workload();
     let held = view.filter(|view| view.held_by.as_deref() == Some(&reconciler.name.name));
-    match held.and_then(|view| workload.end_hold(&view, reconciler.now)) {
-        Some(patch) => reconciler.api.patch(&address, &live, patch).await.map(drop),
-        None => Ok(()),
-    }
+    let Some(patch) = held.and_then(|view| workload.end_hold(&view, reconciler.now)) else {
+        return Ok(());
+    };
+    reconciler.confirm_canary(canary).await?;
+    reconciler.api.patch(&address, &live, patch).await.map(drop)
 }

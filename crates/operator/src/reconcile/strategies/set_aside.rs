@@ -137,6 +137,8 @@ impl StatefulSetRecovery<'_> {
                 "its pods go back to the promoted revision once the Canary is resumed".into(),
             ));
         }
+        // An old record would take a revision that has since been promoted for one that never passed.
+        reconciler.confirm_canary(self.canary).await?;
         let live = reconciler.confirmed(self.observed).await?.unwrap_or_default();
         let Some(template) = self.template_of(promoted).await? else {
             if !self.is_restore {
