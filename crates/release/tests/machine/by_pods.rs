@@ -1,9 +1,9 @@
 //! Single decisions of a split by pods. The model cluster here has only routers, so whole releases are left to the
 //! simulation.
 
-use serin_api::{Side, Split, TrafficMode};
+use serin_api::{Readiness, Side, Split, TrafficMode};
 use serin_release::{
-    Decision, DesiredSize, DesiredStable, Observation, Part, Precondition, PrimaryChange, Stage, State, decide,
+    Cause, Decision, DesiredSize, DesiredStable, Observation, Part, Precondition, PrimaryChange, Stage, State, decide,
 };
 
 use crate::{
@@ -56,11 +56,49 @@ fn the_primary_gives_up_pods_only_if_the_routes_and_the_canary_are_as_observed()
 }
 
 #[test]
+fn a_primary_gives_up_workers_only_behind_a_fence_on_a_candidate_that_may_be_stopping() {
+    for (traffic_mode, is_marked, is_fenced) in [
+        (TrafficMode::Workers, true, true),
+        (TrafficMode::Workers, false, false),
+        (TrafficMode::Endpoints, true, false),
+    ] {
+        let (state, observation) = at_half(traffic_mode);
+        let mut stored = serde_json::to_value(state).unwrap();
+        stored["stopping"] = serde_json::json!(Vec::from_iter(is_marked.then_some(Side::Candidate)));
+        let decision = decide(&serde_json::from_value(stored).unwrap(), &observation);
+        let requires = &write_of(&decision, Part::Primary(PrimaryChange::Shrink)).requires;
+        assert_eq!(requires.contains(&Precondition::Fenced(Side::Candidate)), is_fenced);
+    }
+}
+
+#[test]
 fn a_primary_that_has_given_up_its_pods_is_not_shrunk_again() {
     let (state, observation) = after_the_move(TrafficMode::Endpoints);
     let decision = decide(&state, &observation);
     assert_eq!((decision.desired.reserve, decision.desired.moved_replicas), (2, 2));
     assert!(!plans(&decision, PrimaryChange::Shrink));
+}
+
+#[test]
+fn a_candidate_that_has_all_traffic_keeps_the_pods_above_its_ceiling() {
+    let (state, mut observation) = at_half(TrafficMode::Endpoints);
+    observation.rules.ceiling = Some(1.try_into().unwrap());
+    let size_under = |split| {
+        let mut state = state.clone();
+        state.stage = Stage::Stalled {
+            run: state.run().unwrap().clone(),
+            cause: Cause::Requested,
+        };
+        let route = state.route.as_mut().unwrap();
+        (route.split, route.since) = (split, Some(observation.now - observation.rules.lag.drain));
+        let mut observation = observation.clone();
+        observation.stable.revision = state.under_test().cloned();
+        observation.stable.capacity.readiness = Readiness::Updating;
+        observation.route = Some(split);
+        decide(&state, &observation).desired.size
+    };
+    assert_eq!(size_under(Split::Evacuated), DesiredSize::Leave);
+    assert_eq!(size_under(Split::Weighted(50.into())), DesiredSize::Exactly(1));
 }
 
 #[test]

@@ -77,6 +77,9 @@ impl PodSplit {
         match self {
             Self::Workers => Ok(()),
             Self::Endpoints if split.is_some_and(Split::is_shared) => traffic::await_route(draft),
+            Self::Endpoints if split == Some(Split::Evacuated) && candidate::is_held(draft, run) => {
+                Err(Waiting::default())
+            }
             Self::Endpoints => traffic::await_drain(draft),
         }
     }

@@ -227,7 +227,14 @@ fn primarys_size_and_labels(strategy: &dyn WithPrimary, draft: &Draft) -> Vec<Pl
     let target = Precondition::Workload(Side::Candidate);
     let has_surplus = desired.moved_replicas > 0 && observation.stable.capacity.size > desired.reserve;
     if has_surplus && !observation.is_autoscaled() {
-        return vec![write(PrimaryChange::Shrink).requiring([Precondition::Canary, Precondition::Routes, target])];
+        // Where no route gives the candidate its work, no earlier write has fenced it.
+        let needs_fence = strategy.moves_work_without_routes() && draft.state.may_be_stopping(Side::Candidate);
+        let fence = needs_fence.then_some(Precondition::Fenced(Side::Candidate));
+        let requires = [Precondition::Canary, Precondition::Routes]
+            .into_iter()
+            .chain(fence)
+            .chain([target]);
+        return vec![write(PrimaryChange::Shrink).requiring(requires)];
     }
     let mut writes = vec![write(PrimaryChange::Grow)];
     if observation.deleting {
