@@ -13,7 +13,7 @@ const EXAMPLES: usize = 5;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Excuse {
-    /// Pods changed between their confirmation and the write.
+    /// Pods changed between their confirmation and the write, or a DaemonSet's status counted one that was stopping.
     PodsChangedAfterCheck,
     /// A route was edited between its confirmation and the write.
     RouteChangedAfterCheck,

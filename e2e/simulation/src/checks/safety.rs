@@ -173,9 +173,10 @@ impl Safety {
             self.canaries += 1;
             self.restart_monitor();
         }
-        // Until what that has left is gone, the application is ending, as its user has asked.
-        let has_leftovers =
-            !self.is_first_canary() && storage.all().any(|(.., it)| belongs_to_earlier_canary(it, storage));
+        // Until what that has left is gone and its last writes are made, the application is ending, as its user has asked.
+        let is_undecided = storage.canary().is_some_and(|it| it["status"]["release"].is_null());
+        let has_leftovers = !self.is_first_canary()
+            && (is_undecided || storage.all().any(|(.., it)| belongs_to_earlier_canary(it, storage)));
         if std::mem::replace(&mut self.has_leftovers, has_leftovers) && !has_leftovers {
             self.restart_monitor();
         }
@@ -280,7 +281,7 @@ impl Safety {
         }
         for violation in violations {
             let excuse = self
-                .excuse(by, &violation.breach, change, storage)
+                .excuse(by, &violation, change, storage)
                 .ok_or_else(|| violation.to_string())?;
             excuses.push(excuse);
         }
@@ -321,7 +322,8 @@ impl Safety {
     }
 
     /// Why no operator could have avoided `breach`, if that is so. docs/reliability.md lists these as known gaps.
-    fn excuse(&self, by: Writer, breach: &Breach<Version>, change: &Change, storage: &Storage) -> Option<Excuse> {
+    fn excuse(&self, by: Writer, violation: &Violation<Version>, change: &Change, storage: &Storage) -> Option<Excuse> {
+        let breach = &violation.breach;
         let version = match (breach, by) {
             (Breach::Unanalysed(version), _) => version,
             (
@@ -330,7 +332,13 @@ impl Safety {
             ) => {
                 return Some(Excuse::PodsChangedAfterCheck);
             }
-            (Breach::Undrained { .. }, Writer::Overtaken { on_routes: true, .. }) => {
+            (Breach::TrafficBeforePods { needed, .. }, _) if counts_stopping_pods(violation.side, *needed, storage) => {
+                return Some(Excuse::PodsChangedAfterCheck);
+            }
+            (
+                Breach::Undrained { .. } | Breach::TrafficBeforePods { .. },
+                Writer::Overtaken { on_routes: true, .. },
+            ) => {
                 return Some(Excuse::RouteChangedAfterCheck);
             }
 
@@ -420,6 +428,13 @@ impl Safety {
             guaranteed: strategy_of(workload).min_available,
         }
     }
+}
+
+/// Whether `side` is a DaemonSet whose status shows the `needed` pods. It counts one as available until it has stopped.
+fn counts_stopping_pods(side: Side, needed: u32, storage: &Storage) -> bool {
+    storage
+        .workload(side)
+        .is_some_and(|it| it["status"]["numberAvailable"].as_u64() >= Some(needed.into()))
 }
 
 fn asks_keda_to_stop_target(change: &Change) -> bool {
