@@ -39,15 +39,6 @@ impl Blocker {
     pub fn of(conditions: &[Condition]) -> Option<String> {
         conditions.iter().find(|it| it.blocks())?.message.clone()
     }
-
-    /// The same, if it has this `reason`.
-    pub fn with_reason(conditions: &[Condition], reason: &str) -> Option<String> {
-        conditions
-            .iter()
-            .find(|it| it.blocks() && it.reason == reason)?
-            .message
-            .clone()
-    }
 }
 
 /// The API server refuses longer Event messages, and a backend's error can be of any length.

@@ -39,7 +39,8 @@ impl State {
     /// Drops the marks that a decision which ends in its stage no longer needs.
     pub(crate) fn settle_stops(&mut self, observation: &Observation) {
         // An autoscaler whose pause has yet to land may start the pods again, and that pause then stops them.
-        let may_restart = observation.is_autoscaled() && matches!(self.stage, Stage::Withdrawing { .. });
+        let is_at_rest = matches!(self.stage, Stage::Resting { .. } | Stage::Terminating);
+        let may_restart = observation.is_autoscaled() && !is_at_rest;
         if observation.candidate.capacity.size == 0 && !may_restart {
             self.settle_stop(Side::Candidate);
         }

@@ -1,12 +1,13 @@
 //! Single decisions of a split by pods. The model cluster here has only routers, so whole releases are left to the
 //! simulation.
 
-use serin_api::{Readiness, Side, Split, TrafficMode};
+use serin_api::{Readiness, Side, Sizing, Split, TrafficMode};
 use serin_release::{
     Cause, Decision, DesiredSize, DesiredStable, Observation, Part, Precondition, PrimaryChange, Stage, State, decide,
 };
 
 use crate::{
+    readiness::AUTOSCALED,
     sim::{DRAIN, INTERVAL, ROLLING, Sim, weighted},
     stops::stopping,
     writes::{at_half_weight, write_of},
@@ -56,19 +57,32 @@ fn the_primary_gives_up_pods_only_if_the_routes_and_the_canary_are_as_observed()
 }
 
 #[test]
-fn a_primary_gives_up_workers_only_behind_a_fence_on_a_candidate_that_may_be_stopping() {
-    for (traffic_mode, is_marked, is_fenced) in [
-        (TrafficMode::Workers, true, true),
-        (TrafficMode::Workers, false, false),
-        (TrafficMode::Endpoints, true, false),
-    ] {
-        let (state, observation) = at_half(traffic_mode);
+fn a_primary_gives_up_pods_only_behind_a_fence_on_a_candidate_that_may_be_stopping() {
+    let parts = [
+        (Sizing::Replicas, Part::Primary(PrimaryChange::Shrink)),
+        (AUTOSCALED, Part::PrimaryAutoscaler),
+    ];
+    for ((sizing, part), is_marked) in parts.into_iter().flat_map(|it| [(it, true), (it, false)]) {
+        let (state, mut observation) = at_half(TrafficMode::Workers);
+        observation.candidate.sizing = sizing;
         let mut stored = serde_json::to_value(state).unwrap();
         stored["stopping"] = serde_json::json!(Vec::from_iter(is_marked.then_some(Side::Candidate)));
         let decision = decide(&serde_json::from_value(stored).unwrap(), &observation);
-        let requires = &write_of(&decision, Part::Primary(PrimaryChange::Shrink)).requires;
-        assert_eq!(requires.contains(&Precondition::Fenced(Side::Candidate)), is_fenced);
+        let requires = &write_of(&decision, part).requires;
+        assert_eq!(requires.contains(&Precondition::Fenced(Side::Candidate)), is_marked);
+        assert_eq!(requires.last(), Some(&Precondition::Workload(Side::Candidate)));
     }
+}
+
+#[test]
+fn the_primarys_autoscaler_keeps_its_bounds_until_the_main_service_selects_the_candidate() {
+    let (state, mut observation) = at_half(TrafficMode::Endpoints);
+    observation.candidate.sizing = AUTOSCALED;
+    assert_eq!(decide(&state, &observation).desired.moved_replicas, 2);
+    observation.route = Some(Split::AT_REST);
+    let decision = decide(&state, &observation);
+    assert_eq!(decision.desired.moved_replicas, 0);
+    assert_eq!(write_of(&decision, Part::PrimaryAutoscaler).requires, []);
 }
 
 #[test]

@@ -40,6 +40,24 @@ fn a_candidate_that_is_seen_at_zero_stays_marked_only_if_an_autoscaler_could_sta
 }
 
 #[test]
+fn an_autoscaled_candidate_stays_marked_into_a_run_that_follows_at_once() {
+    let mut sim = Sim::initialized(weighted(&[50]), ROLLING);
+    let mut observation = sim.observe();
+    sim.cluster.edit(v(2));
+    sim.reach("Starting");
+    let mut stored = serde_json::to_value(&sim.state).unwrap();
+    stored["stopping"] = serde_json::json!([Side::Candidate]);
+    let starting: State = serde_json::from_value(stored).unwrap();
+    observation.candidate.template = sim.observe().candidate.template;
+    for (sizing, marked) in [(Sizing::Replicas, vec![]), (AUTOSCALED, vec![Side::Candidate])] {
+        observation.candidate.sizing = sizing;
+        let state = decide(&starting, &observation).state;
+        assert!(matches!(state.stage, Stage::Starting { .. }), "{state:?}");
+        assert_eq!(stopping(&state), marked);
+    }
+}
+
+#[test]
 fn to_idle_an_autoscaler_that_has_started_pods_is_a_stop() {
     let sim = Sim::initialized(weighted(&[50]), ROLLING);
     for (pods, requires, marked) in [(0, &[][..], vec![]), (1, TO_STOP, vec![Side::Candidate])] {

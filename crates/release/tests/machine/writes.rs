@@ -35,6 +35,7 @@ fn a_step_rests_on_the_candidates_pods_and_fails_the_run_if_it_is_denied() {
     assert_eq!(
         step.requires,
         [
+            Precondition::Canary,
             Precondition::Workload(Side::Candidate),
             Precondition::StableIsNoWorseIfEdited
         ]
@@ -45,7 +46,11 @@ fn a_step_rests_on_the_candidates_pods_and_fails_the_run_if_it_is_denied() {
 #[test]
 fn a_share_that_follows_from_the_primarys_pods_or_size_rests_on_both_sides() {
     let sim = at_half_weight();
-    let both = Side::ALL.map(Precondition::Workload);
+    let both = [
+        Precondition::Canary,
+        Precondition::Workload(Side::Stable),
+        Precondition::Workload(Side::Candidate),
+    ];
     let mut autoscaled = sim.observe();
     autoscaled.candidate.sizing = AUTOSCALED;
     let step = Part::Routes(Split::Weighted(50.into()));
@@ -152,7 +157,7 @@ fn a_hand_back_fences_a_target_that_a_withdrawal_may_still_be_stopping() {
     sim.run_until(hands_back);
     let decision = decision(&sim);
     assert_eq!(
-        write_of(&decision, Part::HandedBackTraffic).requires[0],
+        write_of(&decision, Part::HandedBackTraffic).requires[1],
         Precondition::Fenced(Side::Candidate)
     );
 }
@@ -190,7 +195,7 @@ fn a_hand_back_fences_a_target_whose_pods_were_being_stopped_at_rest() {
     sim.deleting = true;
     sim.run_until(|sim| decision(sim).writes.iter().any(|it| it.part == Part::HandedBackTraffic));
     assert_eq!(
-        write_of(&decision(&sim), Part::HandedBackTraffic).requires[0],
+        write_of(&decision(&sim), Part::HandedBackTraffic).requires[1],
         Precondition::Fenced(Side::Candidate)
     );
 }
@@ -206,7 +211,7 @@ fn a_hand_back_of_a_target_that_was_seen_to_stop_needs_no_fence() {
     sim.run_until(|sim| decision(sim).writes.iter().any(|it| it.part == Part::HandedBackTraffic));
     assert_eq!(
         write_of(&decision(&sim), Part::HandedBackTraffic).requires,
-        [Precondition::Workload(Side::Candidate)]
+        [Precondition::Canary, Precondition::Workload(Side::Candidate)]
     );
 }
 

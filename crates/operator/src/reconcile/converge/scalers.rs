@@ -95,7 +95,11 @@ impl Writer<'_> {
             return;
         };
         let triggers = change["spec"]["triggers"].as_array().cloned().unwrap_or_default();
-        if self.attempt(write, ctx.apply(observed, change)).await.is_some() {
+        let call = async {
+            ctx.check_preconditions().await?;
+            ctx.apply(observed, change).await
+        };
+        if self.attempt(write, call).await.is_some() {
             for query in triggers
                 .iter()
                 .filter_map(|trigger| trigger["metadata"]["query"].as_str())

@@ -31,6 +31,11 @@ pub(super) enum PodSplit {
 }
 
 impl PodSplit {
+    /// Whether its ready pods get work now, whatever split is wanted.
+    fn candidate_gets_work(&self, draft: &Draft) -> bool {
+        *self == Self::Workers || draft.observation.route.is_some_and(Split::exposes_candidate)
+    }
+
     /// Whether the candidate has been scaled and labelled as its share requires.
     fn is_scaled_to_share(&self, draft: &Draft, run: &Run) -> bool {
         let target = &draft.observation.candidate;
@@ -137,7 +142,7 @@ impl Expose for PodSplit {
     }
 
     fn before_stage(&self, draft: &mut Draft, stage: &Stage) {
-        draft.desired.moved_replicas = replicas::moved_so_far(draft, stage);
+        draft.desired.moved_replicas = replicas::moved_so_far(draft, stage, self.candidate_gets_work(draft));
         draft.desired.reserve = self.reserve(draft, stage);
     }
 

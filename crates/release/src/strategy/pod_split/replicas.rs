@@ -55,7 +55,7 @@ fn replaceable_pods(draft: &Draft, run: &Run) -> u32 {
 }
 
 /// The pods that the primary has given up, as far as the candidate still has them.
-pub(super) fn moved_so_far(draft: &Draft, stage: &Stage) -> u32 {
+pub(super) fn moved_so_far(draft: &Draft, stage: &Stage, candidate_gets_work: bool) -> u32 {
     let observation = draft.observation;
     let run = match stage.run() {
         Some(run) if stage.can_roll_back(&observation.stable) => run,
@@ -63,14 +63,14 @@ pub(super) fn moved_so_far(draft: &Draft, stage: &Stage) -> u32 {
     };
     let replaceable = replaceable_pods(draft, run);
     if observation.is_autoscaled() {
-        return replaceable;
+        return if candidate_gets_work { replaceable } else { 0 };
     }
     replaceable.min(run.size.saturating_sub(observation.stable.capacity.size))
 }
 
 /// Takes a pod from the primary for each of the candidate's.
 ///
-/// Under an autoscaler only its minimum is lowered, since it would add back any pod that was removed directly.
+/// Under an autoscaler only its bounds are lowered, since it would add back any pod that was removed directly.
 pub(super) fn move_to_candidate(draft: &mut Draft, run: &Run) -> Result<(), Waiting> {
     let replaceable = replaceable_pods(draft, run);
     let has_surplus = draft.observation.stable.capacity.size > run.size.saturating_sub(replaceable);

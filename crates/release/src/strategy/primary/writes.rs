@@ -14,7 +14,13 @@ pub(super) fn plan(strategy: &dyn WithPrimary, draft: &Draft) -> Vec<PlannedWrit
     let mut writes = traffic(strategy, draft);
     // An autoscaler is written before its workload, or it would undo the workload's new size.
     if draft.state.promoted.is_some() && may_size_primary(strategy, draft) {
-        writes.push(of_run(draft, Part::PrimaryAutoscaler));
+        // It stops the pods above a maximum that is lowered.
+        let requires = if draft.desired.moved_replicas > 0 {
+            to_stop_primarys_pods(draft)
+        } else {
+            Vec::new()
+        };
+        writes.push(of_run(draft, Part::PrimaryAutoscaler).requiring(requires));
     }
     let to_stop_if = |is_needed: bool| {
         if is_needed {
@@ -91,7 +97,9 @@ fn traffic(strategy: &dyn WithPrimary, draft: &Draft) -> Vec<PlannedWrite> {
     };
     for part in parts {
         let sides = sides_at_stake(strategy, draft, part, split);
-        let requires = sides.iter().flat_map(|side| to_give_traffic(draft, *side, split));
+        // An old view of the Canary may have a step that has since been rolled back.
+        let canary = split.exposes_candidate().then_some(Precondition::Canary);
+        let pods = sides.iter().flat_map(|side| to_give_traffic(draft, *side, split));
         let main_service = (part == Part::Routes(Split::AT_REST)).then_some(Precondition::MainService);
         // A step only takes traffic from the stable side, unless someone else has taken more.
         let may_repair = !sides.contains(&Side::Stable) && split.share(Side::Stable) > Percent::NONE;
@@ -99,7 +107,7 @@ fn traffic(strategy: &dyn WithPrimary, draft: &Draft) -> Vec<PlannedWrite> {
         writes.push(
             PlannedWrite::from(part)
                 .failing(fails_run)
-                .requiring(requires.chain(main_service).chain(repair)),
+                .requiring(canary.into_iter().chain(pods).chain(main_service).chain(repair)),
         );
     }
     writes
@@ -172,6 +180,16 @@ fn to_stop_candidates_pods(strategy: &dyn WithPrimary, draft: &Draft) -> Vec<Pre
     requires
 }
 
+/// What it takes to stop those of the primary's pods whose work the candidate has.
+fn to_stop_primarys_pods(draft: &Draft) -> Vec<Precondition> {
+    let mut requires = vec![Precondition::Canary, Precondition::Routes];
+    if draft.state.may_be_stopping(Side::Candidate) {
+        requires.push(Precondition::Fenced(Side::Candidate));
+    }
+    requires.push(Precondition::Workload(Side::Candidate));
+    requires
+}
+
 /// Pods read their config as they start, and the observed config is what will be promoted.
 fn to_start_pods(draft: &Draft) -> Option<Precondition> {
     let has_no_pods = draft.observation.candidate.capacity.size == 0;
@@ -227,14 +245,7 @@ fn primarys_size_and_labels(strategy: &dyn WithPrimary, draft: &Draft) -> Vec<Pl
     let target = Precondition::Workload(Side::Candidate);
     let has_surplus = desired.moved_replicas > 0 && observation.stable.capacity.size > desired.reserve;
     if has_surplus && !observation.is_autoscaled() {
-        // Where no route gives the candidate its work, no earlier write has fenced it.
-        let needs_fence = strategy.moves_work_without_routes() && draft.state.may_be_stopping(Side::Candidate);
-        let fence = needs_fence.then_some(Precondition::Fenced(Side::Candidate));
-        let requires = [Precondition::Canary, Precondition::Routes]
-            .into_iter()
-            .chain(fence)
-            .chain([target]);
-        return vec![write(PrimaryChange::Shrink).requiring(requires)];
+        return vec![write(PrimaryChange::Shrink).requiring(to_stop_primarys_pods(draft))];
     }
     let mut writes = vec![write(PrimaryChange::Grow)];
     if observation.deleting {
