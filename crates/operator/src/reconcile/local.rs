@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use serin_api::{Owner, Plan, Warning};
 use serin_release::Entry;
 use serin_runtime::{ApiError, ErrorClass, Name, Version, cache::Dependency};
+use tokio::time::Instant;
 
 use super::{
     deferred_status::DeferredStatus,
@@ -31,6 +32,8 @@ pub(super) struct LocalState {
     pub(super) was_blocked: bool,
     /// When a status last came back without its record.
     pub(super) pruned_at: Option<Timestamp>,
+    /// When a refusal that came before a decision was last stored as the blocker.
+    pub(super) refusal_shown_at: Option<Instant>,
     pub(super) deferred_status: Option<Box<DeferredStatus>>,
     pub(super) indeterminate_writes: IndeterminateWrites,
     pub(super) write_tracker: WriteTracker,

@@ -192,9 +192,10 @@ impl Reconciler<'_> {
             Some(blocker) => Err(blocker.into()),
             None => observe::snapshot(self, &canary, &mut reader),
         });
-        let cannot_hand_back = matches!(observed, Ok(Err(_)))
-            && canary.deleting
-            && finalizer::has_nothing_to_hand_back(self, &canary, &mut reader);
+        let no_hand_back = match observed {
+            Ok(Err(_)) => finalizer::NoHandBack::of(self, &canary, &mut reader),
+            _ => None,
+        };
         local.reset_unless_for(&canary.owner);
         let outcome = match observed {
             Ok(Ok(snapshot)) if takeover::is_due(&canary, &snapshot) => {
@@ -202,18 +203,10 @@ impl Reconciler<'_> {
             }
             Ok(Ok(snapshot)) => self.add_finalizer_and_advance(&mut canary, snapshot, local).await,
             Ok(Err(NoSnapshot::Unsynced)) => return Ok(Presence::Unsynced),
-            Ok(Err(NoSnapshot::Blocked { plan, .. })) if cannot_hand_back => {
-                match finalizer::finalize_without_hand_back(self, &canary, plan.as_deref()).await {
-                    Err(error) => {
-                        self.block_if_refused(&mut canary, "it cannot be deleted", error, local)
-                            .await
-                    }
-                    finalized => finalized,
-                }
-            }
-            Ok(Err(NoSnapshot::Blocked { blocker, plan })) => {
-                self.block(&mut canary, blocker, plan.as_deref(), local).await
-            }
+            Ok(Err(NoSnapshot::Blocked { blocker, plan })) => match no_hand_back {
+                Some(why) => self.delete_blocked(&mut canary, plan.as_deref(), why, local).await,
+                None => self.block(&mut canary, blocker, plan.as_deref(), local).await,
+            },
             Err(error) => {
                 self.block_if_refused(&mut canary, "its target cannot be prepared", error, local)
                     .await
@@ -229,6 +222,22 @@ impl Reconciler<'_> {
             return self.report_error(&canary, outcome, "The Canary itself cannot be written", local);
         }
         self.report_error(&canary, dropped, "The finalizer cannot be removed", local)
+    }
+
+    async fn delete_blocked(
+        self,
+        canary: &mut Canary,
+        plan: Option<&Plan>,
+        why: finalizer::NoHandBack,
+        local: &mut LocalState,
+    ) -> Result<(), ApiError> {
+        match finalizer::finalize_without_hand_back(self, canary, plan, why).await {
+            Err(error) => {
+                self.block_if_refused(canary, "it cannot be deleted", error, local)
+                    .await
+            }
+            finalized => finalized,
+        }
     }
 
     /// Gives an error that no status can show one Event while it lasts.

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use serin_runtime::{ApiError, ErrorClass};
+use tokio::time::Instant;
 
 use super::{Reconciler, canary::Canary, local::LocalState};
 use crate::record::Blocker;
@@ -19,20 +20,20 @@ impl Reconciler<'_> {
         error: ApiError,
         local: &mut LocalState,
     ) -> Result<(), ApiError> {
-        let message = format!("{what}: {error}");
-        let blocker = match error.class {
+        let reason = match error.class {
             ErrorClass::Conflict | ErrorClass::Retriable => return Err(error),
-            ErrorClass::Blocked => Blocker::new(Blocker::CLUSTER, message),
-            // A webhook may word each denial differently, and each new status would bring another try at once.
-            ErrorClass::Terminal => {
-                let earlier = Blocker::with_reason(&canary.status.conditions, Blocker::DENIED);
-                Blocker::new(
-                    Blocker::DENIED,
-                    earlier.filter(|it| it.starts_with(what)).unwrap_or(message),
-                )
-            }
+            ErrorClass::Blocked => Blocker::CLUSTER,
+            ErrorClass::Terminal => Blocker::DENIED,
         };
+        // A webhook may word each denial differently, and each new status would bring another try at once.
+        let was_just_shown = local.refusal_shown_at.is_some_and(|at| at.elapsed() < RETRY);
         self.context.waker.after(self.name, RETRY);
-        self.block(canary, blocker, None, local).await
+        if was_just_shown && Blocker::of(&canary.status.conditions).is_some_and(|shown| shown.starts_with(what)) {
+            return Ok(());
+        }
+        self.block(canary, Blocker::new(reason, format!("{what}: {error}")), None, local)
+            .await?;
+        local.refusal_shown_at = Some(Instant::now());
+        Ok(())
     }
 }

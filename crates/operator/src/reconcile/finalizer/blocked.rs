@@ -2,48 +2,53 @@
 
 use serde_json::Value;
 use serin_api::{Kind, PerSide, Plan, Split, merge_patch, primary_of};
-use serin_runtime::ApiError;
+use serin_runtime::{Address, ApiError};
 use serin_traffic::{App, Cookies, LiveServices, Object, Revisions, Router};
 
 use super::finalize;
 use crate::{
     cache::Reader,
-    reconcile::{Reconciler, canary::Canary},
+    reconcile::{Reconciler, canary::Canary, expected::Expected},
     record::Record,
 };
 
-/// Whether the Canary can be deleted with no hand-back: it has opted out, or has no primary to take traffic from, or no
-/// target to give it to.
-pub(in crate::reconcile) fn has_nothing_to_hand_back(
-    reconciler: Reconciler,
-    canary: &Canary,
-    reader: &mut Reader,
-) -> bool {
-    if !canary.has_finalizer() {
-        return false;
-    }
-    if !canary.partial_spec.reverts_on_deletion {
-        return !may_hold_unread_target(reconciler, canary, reader);
-    }
-    let Some((kind, [target, stable])) = sides(canary) else {
-        return true;
-    };
-    let target_is_stable = target == stable;
-    let mut read = |name: &str| reader.get(&reconciler.name.sibling(kind, name));
-    match (read(&target), read(&stable)) {
-        (Ok(None), _) | (_, Ok(None)) => true,
-        // A workload that is both sides has had nothing done to it before there is a record.
-        _ if target_is_stable && canary.status.release.is_none() => true,
-        (_, Ok(Some(stable))) => {
-            let is_held_by_another =
-                target_is_stable && stable.view.held_by().is_some_and(|holder| holder != canary.owner.name);
-            is_held_by_another
-                || stable
+/// Why a Canary can be deleted with no hand-back.
+pub(in crate::reconcile) enum NoHandBack {
+    /// It has opted out, or its stable side is not its own.
+    Unwanted,
+    /// It has no primary to take traffic from, or no target to give it to.
+    Absent(Address),
+}
+
+impl NoHandBack {
+    pub fn of(reconciler: Reconciler, canary: &Canary, reader: &mut Reader) -> Option<Self> {
+        if !canary.deleting || !canary.has_finalizer() {
+            return None;
+        }
+        if !canary.partial_spec.reverts_on_deletion {
+            return (!may_hold_unread_target(reconciler, canary, reader)).then_some(Self::Unwanted);
+        }
+        let Some((kind, names)) = sides(canary) else {
+            return Some(Self::Unwanted);
+        };
+        let [target, stable] = names.map(|name| reconciler.name.sibling(kind, &name));
+        let target_is_stable = target == stable;
+        match (reader.get(&target), reader.get(&stable)) {
+            (Ok(None), _) => Some(Self::Absent(target)),
+            (_, Ok(None)) => Some(Self::Absent(stable)),
+            // A workload that is both sides has had nothing done to it before there is a record.
+            _ if target_is_stable && canary.status.release.is_none() => Some(Self::Unwanted),
+            (_, Ok(Some(stable))) => {
+                let is_held_by_another =
+                    target_is_stable && stable.view.held_by().is_some_and(|holder| holder != canary.owner.name);
+                let is_anothers = stable
                     .view
                     .claim()
-                    .is_some_and(|claim| !canary.owner.is_named_by(&claim))
+                    .is_some_and(|claim| !canary.owner.is_named_by(&claim));
+                (is_held_by_another || is_anothers).then_some(Self::Unwanted)
+            }
+            (_, Err(_)) => None,
         }
-        (_, Err(_)) => false,
     }
 }
 
@@ -75,7 +80,12 @@ pub(in crate::reconcile) async fn finalize_without_hand_back(
     reconciler: Reconciler<'_>,
     canary: &Canary,
     plan: Option<&Plan>,
+    why: NoHandBack,
 ) -> Result<(), ApiError> {
+    reconciler.confirm_canary(canary).await?;
+    if let NoHandBack::Absent(side) = why {
+        reconciler.confirm(&side, &Expected::unchanged(None)).await?;
+    }
     if let Some((plan, record)) = plan.zip(canary.readable_record())
         && plan
             .routers

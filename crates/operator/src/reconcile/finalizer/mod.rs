@@ -10,7 +10,7 @@ use serin_runtime::{Address, ApiError, Call, ErrorClass, Name, Version};
 use serin_traffic::Router;
 use serin_workload::{config::Source, history::History};
 
-pub(super) use self::blocked::{finalize_without_hand_back, has_nothing_to_hand_back};
+pub(super) use self::blocked::{NoHandBack, finalize_without_hand_back};
 use super::{Reconciler, canary::Canary};
 use crate::report::EventMessage;
 
@@ -77,7 +77,10 @@ pub(super) async fn drop_if_unwanted(reconciler: Reconciler<'_>, canary: &Canary
     if reconciler.context.cache.is_releasing(&reconciler.name.into()) {
         return Ok(());
     }
-    for (address, object) in claimed_by_label(reconciler, canary).await? {
+    let claimed = claimed_by_label(reconciler, canary).await?;
+    // A label names no uid, so these could be a later Canary's.
+    reconciler.confirm_canary(canary).await?;
+    for (address, object) in claimed {
         if !reconciler.context.routers.needs_finalizer(address.kind) {
             update_claim(reconciler, &canary.owner, &address, &object).await?;
         }
