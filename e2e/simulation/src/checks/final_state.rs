@@ -36,7 +36,10 @@ impl FinalState {
             ] {
                 object["metadata"][field].take();
             }
-            if matches!(kind, Kind::DEPLOYMENT | Kind::DAEMON_SET | crd::CANARY) {
+            if matches!(
+                kind,
+                Kind::DEPLOYMENT | Kind::DAEMON_SET | Kind::HPA | Kind::SCALED_OBJECT | crd::CANARY
+            ) {
                 object["metadata"]["annotations"] = comparable_annotations(&object["metadata"]["annotations"]);
             }
             if kind == Kind::POD {
