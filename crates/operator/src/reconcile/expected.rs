@@ -15,6 +15,8 @@ pub(super) enum Expected {
     Unchanged(Option<Arc<View>>),
     /// It is this workload with this template, and has no fewer ready pods.
     NoWorseThan(Box<serin_workload::View>),
+    /// It is this workload with this spec, and has no fewer ready pods. Its controller may have observed it since.
+    SameSpecAs(Box<serin_workload::View>),
 }
 
 impl Expected {
@@ -30,12 +32,24 @@ impl Expected {
         }
     }
 
+    /// For a workload that has just been written, and whose controller is about to answer that with a new status.
+    pub fn same_spec_as(cached: Option<&Cached>) -> Self {
+        match cached.and_then(|cached| cached.view.workload()) {
+            Some(was) => Self::SameSpecAs(Box::new(was)),
+            None => Self::unchanged(cached),
+        }
+    }
+
     pub fn is_met_by(&self, now: Option<&Cached>) -> bool {
         let view = now.map(|cached| &cached.view);
         match self {
             Self::Unchanged(was) => view == was.as_ref(),
             Self::NoWorseThan(was) => view.and_then(|view| view.workload()).is_some_and(|is| {
                 is.uid == was.uid && is.digest == was.digest && is.capacity.ready >= was.capacity.ready
+            }),
+            Self::SameSpecAs(was) => view.and_then(|view| view.workload()).is_some_and(|is| {
+                let has_same_spec = is.uid == was.uid && is.generation == was.generation;
+                has_same_spec && is.capacity.size == was.capacity.size && is.capacity.ready >= was.capacity.ready
             }),
         }
     }

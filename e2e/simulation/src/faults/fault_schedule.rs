@@ -70,14 +70,19 @@ impl FaultSchedule {
     pub fn any(rng: &mut Rng) -> Self {
         let odds = |fault| Some((fault, *[8, 25, 80].get(rng.usize(..6))?));
         let fault_schedule = Self::of(Fault::ALL.into_iter().filter_map(odds));
+        if rng.u8(..4) == 0 {
+            fault_schedule.with_low_rate()
+        } else {
+            fault_schedule
+        }
+    }
+
+    pub fn with_low_rate(self) -> Self {
         let rate = NonZeroU32::new(5).map(|per_second| Rate {
             per_second,
             burst: NonZeroU32::MIN,
         });
-        Self {
-            rate: rate.filter(|_| rng.u8(..4) == 0),
-            ..fault_schedule
-        }
+        Self { rate, ..self }
     }
 
     pub fn of(odds: impl IntoIterator<Item = (Fault, u32)>) -> Self {

@@ -2,13 +2,15 @@
 
 use std::time::Duration;
 
-use serin_api::{Kind, crd};
+use serin_api::{Action, Kind, crd};
 use serin_promises::Side;
 
 use super::{NOW, assert_no_excuse, image, seconds};
 use crate::{
+    faults::FaultSchedule,
     model::policies::Refusal,
-    scenario::{Act::*, App, Defect, Operators, Routing, Trigger::*},
+    run::run,
+    scenario::{Act::*, App, Defect, Operators, Routing, Scenario, Trigger::*},
 };
 
 #[test]
@@ -180,4 +182,35 @@ fn a_new_leader_with_an_old_view_of_the_canary_does_not_take_a_promoted_stateful
         (Stage("Resting", Duration::ZERO), Crash(seconds(120))),
     ];
     assert_no_excuse(app.by_pods(Routing::InPlace), &script);
+}
+
+#[test]
+fn a_controllers_answer_to_a_fence_does_not_undo_it() {
+    let app = App {
+        has_autoscaler: true,
+        ..App::PLAIN
+    };
+    let script = vec![
+        (Rest, image("v2")),
+        (Stage("Analysing", seconds(12)), Request(Action::Abort)),
+        (After(seconds(1)), Request(Action::Retry)),
+    ];
+    // The rate limit leaves the controller time to answer, and each seed gives it other delays.
+    for seed in 0..8 {
+        let scenario = Scenario {
+            seed,
+            app: app.clone().by_pods(Routing::Endpoints),
+            script: script.clone(),
+            fault_schedule: FaultSchedule::default().with_low_rate(),
+        };
+        let report = run(&scenario, true);
+        let is_fence_of_target =
+            |line: &&str| line.contains("writes Deployment web @") && line.contains(r#"recalled-for":""#);
+        let fences = report.trace.lines().filter(is_fence_of_target).count();
+        assert!(
+            report.breach.is_none() && (1..=3).contains(&fences),
+            "{fences} fences\n{}",
+            report.trace
+        );
+    }
 }

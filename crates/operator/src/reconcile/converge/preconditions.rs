@@ -34,7 +34,7 @@ impl<'a> WriteContext<'a> {
         };
         for precondition in preconditions {
             match *precondition {
-                Precondition::Canary => self.confirm_canary().await?,
+                Precondition::Canary => self.confirm_canary_unless_just_stored().await?,
                 Precondition::Routes => self.confirm_routes_except(&[]).await?,
                 Precondition::RoutesAwayFromStable => {
                     let at_rest = self.snapshot.routing(Split::AT_REST);
@@ -47,7 +47,7 @@ impl<'a> WriteContext<'a> {
                 Precondition::FencedIfPossible(side) => self.fence(side, &[ErrorClass::Conflict]).await?,
                 Precondition::Workload(side) if fenced(side).is_some() && asks_for_fence(side) => {
                     self.confirmations
-                        .add(&workloads.observed(side).address, Expected::unchanged(fenced(side)));
+                        .add(&workloads.observed(side).address, Expected::same_spec_as(fenced(side)));
                 }
                 Precondition::Workload(side) => {
                     let live = self.confirm_unchanged(workloads.observed(side)).await?;
@@ -83,7 +83,7 @@ impl<'a> WriteContext<'a> {
             .await
     }
 
-    async fn confirm_canary(self) -> Result<(), ApiError> {
+    async fn confirm_canary_unless_just_stored(self) -> Result<(), ApiError> {
         let address = self.reconciler.name.at(crd::CANARY);
         let expected = Expected::unchanged(Some(&self.canary.cached));
         if self.canary.confirmed {
