@@ -12,10 +12,12 @@ pub(super) fn resting(strategy: &dyn Strategy, draft: &mut Draft, ending: Ending
     let waiting = strategy.keep_idle(draft);
     draft.desired.hold = DesiredHold::Lift;
     strategy.follow_stable(draft);
-    let is_retried = mem::take(&mut draft.state.commands).contains(&Command::Retry);
+    // A retry that was accepted waits for a target that has gone.
+    draft.state.commands.retain(|command| *command == Command::Retry);
     let Some(latest) = draft.latest().cloned() else {
         return Next::Stay(Stage::Resting { ending, contested }, waiting);
     };
+    let is_retried = mem::take(&mut draft.state.commands).contains(&Command::Retry);
     let has_failed = matches!(ending, Ending::Failed(_));
     let stays_failed = has_failed && choice::stays_failed(draft);
     if Some(&latest) != draft.state.applied.as_ref() && !stays_failed {

@@ -249,3 +249,16 @@ fn a_retry_with_no_target_is_refused_and_not_lost() {
     sim.assert_ends(Phase::Failed, &v(1));
     assert_eq!(ask(&mut sim, Retry, v(2)), Answer::NothingToRetry);
 }
+
+#[test]
+fn a_retry_that_was_accepted_waits_for_a_target_that_has_gone_since() {
+    let mut sim = Sim::releasing(weighted(&[50]), ROLLING);
+    sim.failing_from = Some(0);
+    sim.reach("Withdrawing");
+    sim.clear_failures();
+    assert_eq!(ask(&mut sim, Retry, v(2)), Answer::Accepted);
+    sim.cluster.delete_target();
+    sim.assert_ends(Phase::Failed, &v(1));
+    sim.cluster.edit(v(2));
+    sim.assert_ends(Phase::Succeeded, &v(2));
+}
