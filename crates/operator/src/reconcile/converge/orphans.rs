@@ -40,8 +40,9 @@ pub(in crate::reconcile) async fn lift_holds_of_deleted_canary(reconciler: Recon
         {
             let Some(patch) = unmark(&cached.view) else { continue };
             // The Canary may exist after all: it may belong to another shard, and be too new for our watch to have it.
-            if reconciler.api.fetch(&reconciler.name.at(crd::CANARY)).await?.is_some() {
-                return Ok(());
+            let canarys_address = reconciler.name.at(crd::CANARY);
+            if reconciler.api.fetch(&canarys_address).await?.is_some() {
+                return Err(ApiError::overtaken(&canarys_address));
             }
             let address = name.at(kind);
             reconciler
