@@ -138,9 +138,10 @@ impl GroupRecord {
     }
 
     pub fn read(stored: &Value) -> Result<GroupState, Blocker> {
-        Ok(read::<Option<Self>>(stored)?
-            .map(|record| record.state)
-            .unwrap_or_default())
+        let record: Option<Self> = read(stored)?;
+        let mut state = record.map(|record| record.state).unwrap_or_default();
+        state.migrate();
+        Ok(state)
     }
 }
 

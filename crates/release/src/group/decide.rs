@@ -114,9 +114,11 @@ pub fn decide_group(group_state: &GroupState, observation: &GroupObservation) ->
         builder.next.group_state.wait = None;
         builder.next.awaited.clear();
         builder.next.wake = None;
-        stage = match stage {
+        let next = match stage {
             GroupStage::Resting { ending } => builder.resting(ending),
-            GroupStage::Gathering { arrived, changed, last } => builder.gathering(arrived, changed, last),
+            GroupStage::Gathering {
+                arrived, changed, last, ..
+            } => builder.gathering(arrived, changed, last),
             GroupStage::Analysing { wave, changed } => builder.analysing(wave, changed),
             GroupStage::Promoting { stalled } => builder.promoting(stalled),
             GroupStage::RollingBack {
@@ -125,15 +127,27 @@ pub fn decide_group(group_state: &GroupState, observation: &GroupObservation) ->
                 member_failure: failure,
             } => builder.rolling_back(wave, since, failure),
         };
-        if builder.next.group_state.wait.is_some() {
-            break;
+        match next {
+            Next::Go(next) => stage = next,
+            Next::Stay(last) => {
+                stage = last;
+                break;
+            }
         }
     }
     builder.next.group_state.stage = stage;
     builder.next
 }
 
-/// The decision so far. If a stage records no wait, the stage that it returns runs at once.
+/// What a stage returns.
+enum Next {
+    /// The decision is complete, and this stage is stored.
+    Stay(GroupStage),
+    /// Run this stage now.
+    Go(GroupStage),
+}
+
+/// The decision so far.
 struct GroupDecisionBuilder<'a> {
     observation: &'a GroupObservation,
     earlier_wait: Option<(GroupWaitReason, Timestamp)>,
@@ -141,31 +155,32 @@ struct GroupDecisionBuilder<'a> {
 }
 
 impl<'a> GroupDecisionBuilder<'a> {
-    fn resting(&mut self, ending: GroupEnding) -> GroupStage {
+    fn resting(&mut self, ending: GroupEnding) -> Next {
         self.next.group_state.participants.clear();
         if self.has_new_change() {
-            return GroupStage::Gathering {
+            return Next::Go(GroupStage::Gathering {
                 arrived: self.observation.now,
                 changed: self.observation.now,
                 last: ending,
-            };
+                delay: None,
+            });
         }
         // Keep a failure that a deleted member caused, since nothing else still reports it.
         let has_failed = matches!(&ending, GroupEnding::Failed(failure) | GroupEnding::Incomplete(failure) if failure.cause != Cause::Deleted);
         let all_are_readable = self.observation.members.iter().all(|member| !member.is_unreadable);
         let is_over = has_failed && all_are_readable && self.wanted_participants().is_empty();
-        GroupStage::Resting {
+        Next::Stay(GroupStage::Resting {
             ending: if is_over { GroupEnding::Reverted } else { ending },
-        }
+        })
     }
 
-    fn gathering(&mut self, arrived: Timestamp, changed: Timestamp, last: GroupEnding) -> GroupStage {
+    fn gathering(&mut self, arrived: Timestamp, changed: Timestamp, last: GroupEnding) -> Next {
         let aborted = self.failures().find(|failure| failure.cause != Cause::Deleted);
         if let Some(failure) = aborted {
             return self.roll_back(Some(failure));
         }
         if !self.has_new_change() {
-            return GroupStage::Resting { ending: last };
+            return Next::Go(GroupStage::Resting { ending: last });
         }
         let changed = self.update_participants(changed);
         let limits = &self.observation.limits;
@@ -182,15 +197,24 @@ impl<'a> GroupDecisionBuilder<'a> {
                 .or(has_no_free_slot.then_some(Delay::Slot))
         };
         if let Some(obstacle) = self.obstacle(changed, delay) {
+            let delay = match &obstacle {
+                GroupWaitReason::Schedule(delay) => Some(delay.clone()),
+                _ => None,
+            };
             self.wait_for_obstacle(obstacle, changed);
-            return GroupStage::Gathering { arrived, changed, last };
+            return Next::Stay(GroupStage::Gathering {
+                arrived,
+                changed,
+                last,
+                delay,
+            });
         }
         self.next.takes_slots = true;
         self.next.events.push(GroupEvent::Started);
         self.advance(0, changed)
     }
 
-    fn analysing(&mut self, wave: u32, changed: Timestamp) -> GroupStage {
+    fn analysing(&mut self, wave: u32, changed: Timestamp) -> Next {
         let failed = self.failures().next();
         if let Some(failure) = failed {
             return self.roll_back(Some(failure));
@@ -240,11 +264,11 @@ impl<'a> GroupDecisionBuilder<'a> {
         } else {
             return self.advance(wave, changed);
         }
-        GroupStage::Analysing { wave, changed }
+        Next::Stay(GroupStage::Analysing { wave, changed })
     }
 
     /// Opens the first wave after `passed` that has a change, or commits.
-    fn advance(&mut self, passed: u32, changed: Timestamp) -> GroupStage {
+    fn advance(&mut self, passed: u32, changed: Timestamp) -> Next {
         let Some(wave) = self
             .participants()
             .iter()
@@ -254,17 +278,17 @@ impl<'a> GroupDecisionBuilder<'a> {
         else {
             self.next.commits = true;
             self.next.events.push(GroupEvent::Committed);
-            return GroupStage::Promoting { stalled: None };
+            return Next::Go(GroupStage::Promoting { stalled: None });
         };
         self.next.events.push(GroupEvent::Wave(
             wave,
             self.participant_names_where(|participant| participant.wave == wave),
         ));
         self.earlier_wait = None;
-        GroupStage::Analysing { wave, changed }
+        Next::Go(GroupStage::Analysing { wave, changed })
     }
 
-    fn promoting(&mut self, stored_stall: Option<MemberFailure>) -> GroupStage {
+    fn promoting(&mut self, stored_stall: Option<MemberFailure>) -> Next {
         let observation = self.observation;
         for participant in &mut self.next.group_state.participants {
             let promoted = observation
@@ -313,10 +337,10 @@ impl<'a> GroupDecisionBuilder<'a> {
             self.next.events.push(GroupEvent::Stalled(failure.clone()));
         }
         self.wait(GroupWaitReason::Promotions, awaited);
-        GroupStage::Promoting { stalled }
+        Next::Stay(GroupStage::Promoting { stalled })
     }
 
-    fn roll_back(&mut self, failure: Option<MemberFailure>) -> GroupStage {
+    fn roll_back(&mut self, failure: Option<MemberFailure>) -> Next {
         self.next.events.push(GroupEvent::RollingBack(failure.clone()));
         let wave = self
             .participants()
@@ -324,14 +348,14 @@ impl<'a> GroupDecisionBuilder<'a> {
             .map(|participant| participant.wave)
             .max()
             .unwrap_or_default();
-        GroupStage::RollingBack {
+        Next::Go(GroupStage::RollingBack {
             wave,
             since: self.observation.now,
             member_failure: failure,
-        }
+        })
     }
 
-    fn rolling_back(&mut self, mut wave: u32, mut since: Timestamp, failure: Option<MemberFailure>) -> GroupStage {
+    fn rolling_back(&mut self, mut wave: u32, mut since: Timestamp, failure: Option<MemberFailure>) -> Next {
         // With no failure the runs only restart, so one that is still queued has nothing to roll back.
         let needs_rollback = |member: &&Member| failure.is_some() || member.run_summary.progress != Progress::Queued;
         let participants = self.participants().to_vec();
@@ -376,22 +400,22 @@ impl<'a> GroupDecisionBuilder<'a> {
                     GroupWaitReason::Rollbacks
                 };
                 self.wait(on, awaited.iter().map(|member| member.name.clone()).collect());
-                GroupStage::RollingBack {
+                Next::Stay(GroupStage::RollingBack {
                     wave,
                     since,
                     member_failure: failure,
-                }
+                })
             }
             (None, Some(failure)) => self.end(GroupEnding::Failed(failure)),
-            (None, None) => GroupStage::Resting {
+            (None, None) => Next::Go(GroupStage::Resting {
                 ending: GroupEnding::Reverted,
-            },
+            }),
         }
     }
 
-    fn end(&mut self, ending: GroupEnding) -> GroupStage {
+    fn end(&mut self, ending: GroupEnding) -> Next {
         self.next.events.push(GroupEvent::Ended(ending.clone()));
-        GroupStage::Resting { ending }
+        Next::Go(GroupStage::Resting { ending })
     }
 
     /// What keeps the next wave from starting, or the commit from being made.

@@ -15,7 +15,7 @@ pub struct GroupState {
     /// The runs that it is made of.
     #[serde(rename = "seats", default, skip_serializing_if = "Vec::is_empty")]
     pub participants: Vec<Participant>,
-    /// What it waits for, and since when.
+    /// What users are told that it waits for, and since when. No stage depends on it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub wait: Option<(GroupWaitReason, Timestamp)>,
 }
@@ -27,11 +27,14 @@ pub struct GroupState {
 pub enum GroupStage {
     /// No release is under way.
     Resting { ending: GroupEnding },
-    /// Members have changed, and none may start yet. `last` is how the release before ended.
+    /// Members have changed, and none may start yet. `last` is how the release before ended. `delay` is
+    /// what keeps them from starting, if nothing else does.
     Gathering {
         arrived: Timestamp,
         changed: Timestamp,
         last: GroupEnding,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        delay: Option<Delay>,
     },
     /// The members of `wave`, and of those before it, may start.
     Analysing { wave: u32, changed: Timestamp },
@@ -178,11 +181,9 @@ impl GroupState {
 
     /// Whether it has slots or waits for them. `None` if neither.
     pub fn slot_claim(&self) -> Option<SlotClaim> {
-        match (&self.stage, &self.wait) {
-            (GroupStage::Gathering { arrived, .. }, Some((GroupWaitReason::Schedule(delay), _))) => {
-                Some(delay.slot_claim(*arrived))
-            }
-            (GroupStage::Analysing { .. }, _) => Some(SlotClaim::Held),
+        match &self.stage {
+            GroupStage::Gathering { arrived, delay, .. } => delay.as_ref().map(|delay| delay.slot_claim(*arrived)),
+            GroupStage::Analysing { .. } => Some(SlotClaim::Held),
             // No further member starts, and those that have started hold slots of their own.
             _ => None,
         }

@@ -3,7 +3,7 @@
 use serin_api::Side;
 
 use super::stops::Stopping;
-use crate::{Awaited, Stage, StartProgress, State, Timer, WaitReason};
+use crate::{Awaited, GroupStage, GroupState, GroupWaitReason, Stage, StartProgress, State, Timer, WaitReason};
 
 impl State {
     /// Fills in what a state of release 0.1.0 lacks. It changes nothing in a state that this release has stored.
@@ -42,6 +42,17 @@ impl State {
             && vote.abort_vote.is_none()
         {
             vote.awaits_only_decision = true;
+        }
+    }
+}
+
+impl GroupState {
+    /// The same for a group, whose place in the queue was in `wait` alone.
+    pub fn migrate(&mut self) {
+        if let GroupStage::Gathering { delay, .. } = &mut self.stage
+            && let Some((GroupWaitReason::Schedule(reported), _)) = &self.wait
+        {
+            delay.get_or_insert_with(|| reported.clone());
         }
     }
 }

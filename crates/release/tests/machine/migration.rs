@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use serin_api::Side;
-use serin_release::{Awaited, Delay, Progress, SlotClaim, Stage, StartProgress, State, Timer};
+use serin_release::{Awaited, Delay, GroupState, Progress, SlotClaim, Stage, StartProgress, State, Timer};
 
 const SINCE: &str = "2026-01-02T03:04:05Z";
 
@@ -128,5 +128,17 @@ fn pods_that_a_stage_may_have_told_to_stop_are_taken_to_be_stopping() {
     assert_eq!(stopping("Withdrawing", json!(3)), json!(["stable", "candidate"]));
     for name in ["Starting", "Analysing", "Returning"] {
         assert_eq!(stopping(name, Value::Null), Value::Null, "{name}");
+    }
+}
+
+#[test]
+fn a_group_keeps_its_place_in_the_queue() {
+    let arrived = SINCE.parse().unwrap();
+    let in_queue = SlotClaim::Queued { arrived, from: None };
+    for (wait, slot_claim) in [(json!({"Schedule": "Turn"}), Some(in_queue)), (json!("Quiet"), None)] {
+        let stage = json!({"name": "Gathering", "arrived": SINCE, "changed": SINCE, "last": "Promoted"});
+        let mut state: GroupState = serde_json::from_value(json!({"stage": stage, "wait": [wait, SINCE]})).unwrap();
+        state.migrate();
+        assert_eq!(state.slot_claim(), slot_claim);
     }
 }
