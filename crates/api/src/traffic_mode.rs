@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::resources::SplitBy;
+
 /// What gives the candidate its share of the work. This is a stored format.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -45,11 +47,25 @@ impl TrafficMode {
 
     /// Whether the primary gives up a pod for each of the candidate's.
     pub fn shares_replicas(self) -> bool {
-        self.is_by_pods() && self.has_primary()
+        match self {
+            Self::Endpoints | Self::Workers => true,
+            Self::Routes | Self::StatefulSet => false,
+        }
     }
 
     /// Whether one Service selects the pods of both sides, by a label that they share.
     pub fn pools_pods(self) -> bool {
-        self.is_by_pods() && self.has_services()
+        match self {
+            Self::Endpoints => true,
+            Self::Routes | Self::Workers | Self::StatefulSet => false,
+        }
+    }
+
+    /// The `spec.analysis.split` that asks for it, unless its kind of workload does.
+    pub fn split_by(self) -> Option<SplitBy> {
+        match self {
+            Self::Endpoints | Self::Workers => Some(SplitBy::Pods),
+            Self::Routes | Self::StatefulSet => None,
+        }
     }
 }

@@ -2,7 +2,7 @@
 
 use serin_api::{
     Binding, Plan,
-    resources::{Analysis, CanarySpec, SplitBy},
+    resources::{Analysis, CanarySpec},
 };
 
 /// This is a stored format.
@@ -39,7 +39,7 @@ pub(crate) fn put_back(spec: &CanarySpec, last_good: &CanarySpec, binding: &Bind
     if spec.analysis.is_none() {
         spec.skip_analysis = Some(true);
     }
-    spec.analysis.get_or_insert_default().split = binding.traffic_mode.shares_replicas().then_some(SplitBy::Pods);
+    spec.analysis.get_or_insert_default().split = binding.traffic_mode.split_by();
     spec
 }
 

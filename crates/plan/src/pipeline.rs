@@ -52,7 +52,7 @@ pub(crate) fn run(mut spec: CanarySpec, namespace: &str, settings: Settings) -> 
         min_interval: settings.defaults.min_interval,
     };
     let rules = Rules::new(&spec, input, &mut warnings)?;
-    let routing = Routing::new(choice, &spec, &rules)?;
+    let routing = Routing::new(choice, &router, &spec, &rules)?;
     (router.validate)(&routing)?;
 
     let analysis = spec.analysis.unwrap_or_default();

@@ -34,7 +34,7 @@ mod view;
 pub use self::{
     kinds::{
         is_revision_kind, is_target_kind, of, of_object_kind, service::copy_service, stateful_set::Ordinals,
-        template_of, with_pod_template,
+        template_of, watched_beside, with_pod_template,
     },
     properties::{GenerationMark, Properties},
     traits::{Copied, Layout, LiveTarget, ObservedSides, Within, Workload},

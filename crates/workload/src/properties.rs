@@ -11,6 +11,8 @@ pub struct Properties {
     pub layout: Layout,
     /// Whether it makes pods from a template of its own. One that does not only leads to pods.
     pub has_pod_template: bool,
+    /// Whether every cluster serves it. A kind from a CRD is watched only for the Canaries that have such a target.
+    pub is_built_in: bool,
     /// What decides the number of its pods, while it has no autoscaler.
     pub sizing: Sizing,
     /// Where the Services of its releases come from.
@@ -52,6 +54,7 @@ impl Properties {
         Self {
             layout,
             has_pod_template: true,
+            is_built_in: true,
             sizing: Sizing::Replicas,
             services: ServiceSource::Generated,
             own_router: None,

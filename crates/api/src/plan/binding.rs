@@ -126,6 +126,20 @@ mod tests {
 
     use super::*;
 
+    /// Only its name is stored, so a second kind of one name needs something else to tell it by.
+    #[test]
+    fn each_kind_is_read_back_as_itself() {
+        for kind in WorkloadKind::ALL {
+            let provider = if kind == WorkloadKind::KnativeService {
+                "knative"
+            } else {
+                "istio"
+            };
+            let stored = json!({"kind": kind.name(), "target": "web", "service": "web", "provider": provider});
+            assert_eq!(Binding::deserialize(&stored).unwrap().kind, kind);
+        }
+    }
+
     #[test]
     fn each_kind_of_service_is_read_and_stored_as_the_first_release_stored_it() {
         for (provider, kind) in [

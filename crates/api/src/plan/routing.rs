@@ -28,6 +28,8 @@ pub struct Capabilities {
     pub weights: bool,
     /// The fields that it honours where they are set.
     pub reads: &'static [Field],
+    /// The kinds that it can split in `existingRoutes`.
+    pub route_kinds: &'static [RouteKind],
     /// The field that it cannot do without.
     pub needs: Option<Field>,
     /// Refuses values of those fields that it cannot express.
@@ -83,8 +85,13 @@ impl RouterChoice {
 
 impl Routing {
     /// Validates what `spec`, which has only fields that the router reads, asks of it.
-    pub fn new(choice: RouterChoice, spec: &CanarySpec, rules: &Rules) -> Result<Self, SpecError> {
-        let routes = users_routes(spec, choice.provider)?;
+    pub fn new(
+        choice: RouterChoice,
+        router: &Capabilities,
+        spec: &CanarySpec,
+        rules: &Rules,
+    ) -> Result<Self, SpecError> {
+        let routes = users_routes(spec, choice.provider, router.route_kinds)?;
         let ingress = spec.ingress_ref.as_ref().map(|ingress| &ingress.name);
         let source = ingress.or(spec.route_ref.as_ref().map(|route| &route.name)).cloned();
         let service = spec.service.clone().unwrap_or_default();
@@ -142,11 +149,11 @@ impl Routing {
     }
 }
 
-fn users_routes(spec: &CanarySpec, provider: Provider) -> Result<Vec<UsersRoute>, SpecError> {
+fn users_routes(spec: &CanarySpec, provider: Provider, kinds: &[RouteKind]) -> Result<Vec<UsersRoute>, SpecError> {
     let mut routes: Vec<UsersRoute> = Vec::new();
     for (index, route) in spec.existing_routes.iter().flatten().enumerate() {
         let field = format!("spec.existingRoutes[{index}]");
-        if (route.kind == RouteKind::VirtualService) != (provider == Provider::Istio) {
+        if !kinds.contains(&route.kind) {
             let problem = format!("provider {provider} cannot split a {}", route.kind);
             return Err(SpecError::invalid(format!("{field}.kind"), problem));
         }

@@ -16,6 +16,7 @@ mod references;
 mod rollout;
 mod service;
 mod status;
+mod target_kind;
 mod traffic_policy;
 mod validations;
 mod window;
@@ -23,5 +24,5 @@ mod wire;
 
 pub use self::{
     alert_provider::*, analysis::*, canary::*, freeze::*, gateway::*, http::*, job::*, metric_template::*, provider::*,
-    references::*, rollout::*, service::*, status::*, traffic_policy::*, window::*,
+    references::*, rollout::*, service::*, status::*, target_kind::*, traffic_policy::*, window::*,
 };

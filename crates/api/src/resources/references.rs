@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::wire::string_enum;
+use super::{TargetKind, wire::string_enum};
 
 /// The workload that a Canary releases.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -18,22 +18,6 @@ pub struct TargetRef {
     pub kind: TargetKind,
     /// The workload's name. Its stable copy is called `<name>-primary`. A StatefulSet has none.
     pub name: String,
-}
-
-string_enum! {
-    /// The kinds that can be released.
-    #[derive(Default)]
-    pub enum TargetKind {
-        /// A DaemonSet.
-        DaemonSet = "DaemonSet",
-        /// A Deployment.
-        #[default]
-        Deployment = "Deployment",
-        /// A core or Knative Service.
-        Service = "Service",
-        /// A StatefulSet, which is updated in place.
-        StatefulSet = "StatefulSet",
-    }
 }
 
 /// The autoscaler of a target.

@@ -79,8 +79,10 @@ impl Cache {
         };
         let (cache, needs) = serin_runtime::cache::Cache::new(views, indexes, scope, waker);
         // Only an object itself can show that a Canary which was deleted while we were down still holds it.
-        let held =
-            serin_workload::with_pod_template().filter(|kind| serin_workload::of(*kind).properties().takes_hold_marks);
+        let held = serin_workload::with_pod_template().filter(|kind| {
+            let properties = serin_workload::of(*kind).properties();
+            properties.is_built_in && properties.takes_hold_marks
+        });
         for kind in ALWAYS_WATCHED
             .into_iter()
             .chain(held.map(|kind| kind.object_kind()))

@@ -26,6 +26,7 @@ use crate::{
 pub(super) const GATEWAY: Router = Router {
     capabilities: Capabilities {
         reads: &[Field::EXISTING_ROUTES],
+        route_kinds: &GATEWAY_KINDS,
         ..WEIGHTS_ONLY
     },
     references: |app| app.routing.routes.iter().map(|route| reference(app, route)).collect(),
@@ -56,6 +57,7 @@ pub(super) const GATEWAY: Router = Router {
 pub(super) const ISTIO: Router = Router {
     capabilities: Capabilities {
         reads: &[Field::EXISTING_ROUTES, Field::TRAFFIC_POLICY],
+        route_kinds: &[RouteKind::VirtualService],
         ..WEIGHTS_ONLY
     },
     kinds: istio::HTTP.kinds,

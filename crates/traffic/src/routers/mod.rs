@@ -75,6 +75,7 @@ pub(crate) struct HeldKind {
 const WEIGHTS_ONLY: Capabilities = Capabilities {
     weights: true,
     reads: &[],
+    route_kinds: &[],
     needs: None,
     validate: |_| Ok(()),
     lag: Lag::WATCHING,

@@ -17,6 +17,7 @@ pub(super) struct KnativeService;
 
 static PROPERTIES: Properties = Properties {
     has_pod_template: false,
+    is_built_in: false,
     sizing: Sizing::Controller,
     services: ServiceSource::PerRevision,
     own_router: Some(Provider::Knative),

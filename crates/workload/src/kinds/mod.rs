@@ -29,7 +29,12 @@ pub fn with_pod_template() -> impl Iterator<Item = WorkloadKind> {
         .filter(|kind| of(*kind).properties().has_pod_template)
 }
 
-/// Which of those `kind` is.
+/// Those of them that are watched for a Canary whose target is of kind `own`.
+pub fn watched_beside(own: Kind) -> impl Iterator<Item = WorkloadKind> {
+    with_pod_template().filter(move |kind| kind.object_kind() == own || of(*kind).properties().is_built_in)
+}
+
+/// Which of the kinds with a pod template `kind` is.
 pub fn of_object_kind(kind: Kind) -> Option<WorkloadKind> {
     with_pod_template().find(|workload| workload.object_kind() == kind)
 }

@@ -145,7 +145,8 @@ fn held(canary: &Canary, plan: &Plan, reader: &mut Reader) -> Vec<ObservedObject
     // Any other kind is watched only for the Canaries that have such a target, since it may not be installed.
     let may_be_held = |kind: &WorkloadKind| {
         let properties = serin_workload::of(*kind).properties();
-        properties.takes_hold_marks && (properties.has_pod_template || *kind == plan.binding.kind)
+        let is_always_watched = properties.has_pod_template && properties.is_built_in;
+        properties.takes_hold_marks && (is_always_watched || *kind == plan.binding.kind)
     };
     let workloads = WorkloadKind::ALL
         .into_iter()

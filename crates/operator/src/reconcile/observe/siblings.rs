@@ -21,7 +21,7 @@ pub(super) fn with_labels(
     reader: &mut Reader,
 ) -> Result<Vec<(Address, View)>, Unknown> {
     let mut siblings = Vec::new();
-    for kind in serin_workload::with_pod_template().map(WorkloadKind::object_kind) {
+    for kind in serin_workload::watched_beside(workloads.target.address.kind).map(WorkloadKind::object_kind) {
         let found = match reader.with_labels(kind, labels) {
             Err(Unknown::Listing) if can_wait => return Err(Unknown::Listing),
             found => found.unwrap_or_default(),
