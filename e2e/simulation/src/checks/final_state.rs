@@ -11,6 +11,19 @@ use serin_api::{
 use super::CheckResult;
 use crate::world::World;
 
+const FENCE: &str = "recalled-for";
+
+/// The annotations that depend on timing. Pod counts are compared in the workloads' specs instead.
+const TIMED_MARKS: [&str; 7] = [
+    FENCE,
+    "last-share",
+    "admitted",
+    "request",
+    "replicas",
+    "lowered-from",
+    "scaled-to",
+];
+
 pub(crate) struct FinalState(Value);
 
 impl FinalState {
@@ -36,11 +49,13 @@ impl FinalState {
             ] {
                 object["metadata"][field].take();
             }
-            if matches!(
-                kind,
-                Kind::DEPLOYMENT | Kind::DAEMON_SET | Kind::HPA | Kind::SCALED_OBJECT | crd::CANARY
-            ) {
-                object["metadata"]["annotations"] = comparable_annotations(&object["metadata"]["annotations"]);
+            let timed_marks = match kind {
+                Kind::DEPLOYMENT | Kind::DAEMON_SET | crd::CANARY => Some(&TIMED_MARKS[..]),
+                Kind::HPA | Kind::SCALED_OBJECT => Some(&[FENCE][..]),
+                _ => None,
+            };
+            if let Some(marks) = timed_marks {
+                object["metadata"]["annotations"] = comparable_annotations(&object["metadata"]["annotations"], marks);
             }
             if kind == Kind::POD {
                 // How often a pod is replaced depends on how far a run got before the rollback hook ended it.
@@ -83,18 +98,9 @@ fn normalize_hold(deployment: &mut Value) {
     }
 }
 
-/// Drops the annotations that depend on timing. Pod counts are compared in the workloads' specs instead.
-fn comparable_annotations(annotations: &Value) -> Value {
+fn comparable_annotations(annotations: &Value, timed_marks: &[&str]) -> Value {
     let mut annotations = annotations.as_object().cloned().unwrap_or_default();
-    for mark in [
-        "recalled-for",
-        "last-share",
-        "admitted",
-        "request",
-        "replicas",
-        "lowered-from",
-        "scaled-to",
-    ] {
+    for mark in timed_marks {
         annotations.remove(&format!("serin.dev/{mark}"));
     }
     if let Some(checkpoint) = annotations.get_mut(serin_api::CHECKPOINT) {

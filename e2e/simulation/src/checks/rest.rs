@@ -104,6 +104,12 @@ pub(crate) fn blocked_by(canary: &Value) -> Option<&str> {
         .map(|it| text(&it["reason"]))
 }
 
+/// Whether the status is blocked by something that the user has really done to the Canary or its target.
+pub(crate) fn shows_users_mistake(world: &World) -> bool {
+    let reason = world.storage.canary().and_then(blocked_by);
+    reason.is_some_and(|reason| is_blocked(world, reason))
+}
+
 fn is_blocked(world: &World, reason: &str) -> bool {
     match reason {
         "InvalidSpec" => world.app.is_invalid,

@@ -228,7 +228,9 @@ impl Safety {
         self.target_is_under_test |= by == Writer::Operator && gained;
         let is_new_target = is_target && change.before.is_none();
         self.target_is_under_test &= !storage.is_canary_deleted() && !is_new_target && now.candidate.wanted > 0;
-        let is_scaled_up = self.app.has_autoscaler && now.candidate.wanted > before.candidate.wanted;
+        let starts_beside_short_primary = before.candidate.wanted == 0 && now.stable.ready < now.stable.wanted;
+        let is_scaled_up =
+            now.candidate.wanted > before.candidate.wanted && (self.app.has_autoscaler || starts_beside_short_primary);
         let has_users_size = |target: &Value| {
             let ours = &target["metadata"]["annotations"]["serin.dev/sized-to"];
             now.candidate.wanted > 0 && *ours != *now.candidate.wanted.to_string()
@@ -432,9 +434,10 @@ impl Safety {
 
 /// Whether `side` is a DaemonSet whose status shows the `needed` pods. It counts one as available until it has stopped.
 fn counts_stopping_pods(side: Side, needed: u32, storage: &Storage) -> bool {
-    storage
-        .workload(side)
-        .is_some_and(|it| it["status"]["numberAvailable"].as_u64() >= Some(needed.into()))
+    storage.workload(side).is_some_and(|it| {
+        let available = it["status"]["numberAvailable"].as_u64();
+        available >= Some(needed.into()) && available > Some(Counts::of(it).serving.into())
+    })
 }
 
 fn asks_keda_to_stop_target(change: &Change) -> bool {

@@ -108,6 +108,7 @@ impl World {
         if gives_primary_a_denied_image(call) {
             return Err(self.count_refusal(Refusal::Denied, kind));
         }
+        let has_other_blocker = rest::shows_users_mistake(self);
         let Some(rule) = self.policies.rule.as_mut().filter(|rule| now < rule.until) else {
             return Ok(());
         };
@@ -120,7 +121,7 @@ impl World {
             return Ok(());
         }
         // The status names one blocker at a time, and the next once that is mended.
-        if self.storage.canary().and_then(rest::blocked_by).is_some() {
+        if has_other_blocker {
             rule.refusals = None;
         }
         let series = rule
