@@ -41,8 +41,8 @@ impl From<Part> for PlannedWrite {
     }
 }
 
-/// A part of what serin keeps for a Canary. The history, the primary's autoscaler, holds, protections and claims move
-/// no traffic and stop no pod, and take no preconditions.
+/// A part of what serin keeps for a Canary. The history, holds, protections and claims move no traffic and stop no pod,
+/// and take no preconditions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Part {
     /// The Services and router's objects that stand for one side, whatever the split.
@@ -61,7 +61,7 @@ pub enum Part {
     TargetAutoscaler,
     /// The target's size and hold.
     Target,
-    /// The revision history. A denial of this fails whichever run is under way, unless the entry is its outcome.
+    /// The revision history. A denial of a run's outcome fails nothing.
     History,
     /// The copies of config that the primary uses, if someone has deleted them.
     ConfigCopies,
@@ -69,7 +69,9 @@ pub enum Part {
     Primary(PrimaryChange),
     /// The template of a target whose user has asked for the promoted one back.
     Undo,
-    /// A StatefulSet's partition. Once that is right, its outdated pods and the history.
+    /// A StatefulSet's pods that run another revision than they should, once its partition is right.
+    OutdatedPods,
+    /// A StatefulSet's partition. Once that is right, the history.
     Partition,
     /// The marks by which the admission webhook holds the user's objects.
     Holds,

@@ -11,13 +11,14 @@ mod local;
 mod lost_entry;
 mod observe;
 mod observed_object;
-mod pods;
+
 mod record;
 mod refusal;
 mod restore;
 
 mod snapshot;
 mod standby;
+mod stateful_pods;
 mod strategies;
 mod takeover;
 mod tasks;
@@ -39,10 +40,10 @@ use tokio::time::Instant;
 
 use self::{
     canary::Canary, indeterminate_writes::IndeterminateWrites, local::LocalState, observe::NoSnapshot,
-    observed_object::ObservedObject, restore::Start, snapshot::Snapshot,
+    observed_object::ObservedObject, refusal::Failure, restore::Start, snapshot::Snapshot,
 };
 use crate::{
-    cache::{ApiClient, Cached, SlotRequest, StaleStatus, View},
+    cache::{ApiClient, Cached, Reader, SlotRequest, StaleStatus, View},
     context::Context,
     queue_key::QueueKey,
     record::Blocker,
@@ -150,6 +151,15 @@ enum Presence {
     Gone,
 }
 
+/// What a Canary needs.
+enum Work {
+    Advance(Box<Snapshot>),
+    TakeOver(Box<Snapshot>),
+    Block(Blocker, Option<Box<Plan>>),
+    /// It is blocked, and needs nothing that it lacks to be deleted.
+    Delete(finalizer::NoHandBack, Option<Box<Plan>>),
+}
+
 #[derive(Clone, Copy)]
 struct Reconciler<'a> {
     context: &'a Arc<Context>,
@@ -187,30 +197,17 @@ impl Reconciler<'_> {
         if self.context.terminating.covers(&self.name.namespace) {
             return Ok(Presence::Present);
         }
-        let prepared = strategies::before_observing(self, &canary, &mut reader).await;
-        let observed = prepared.map(|blocker| match blocker {
-            Some(blocker) => Err(blocker.into()),
-            None => observe::snapshot(self, &canary, &mut reader),
-        });
-        let no_hand_back = match observed {
-            Ok(Err(_)) => finalizer::NoHandBack::of(self, &canary, &mut reader),
-            _ => None,
+        let Some(work) = self.find_work(&canary, &mut reader).await.transpose() else {
+            return Ok(Presence::Unsynced);
         };
         local.reset_unless_for(&canary.owner);
-        let outcome = match observed {
-            Ok(Ok(snapshot)) if takeover::is_due(&canary, &snapshot) => {
-                takeover::run(self, &mut canary, snapshot, local).await
-            }
-            Ok(Ok(snapshot)) => self.add_finalizer_and_advance(&mut canary, snapshot, local).await,
-            Ok(Err(NoSnapshot::Unsynced)) => return Ok(Presence::Unsynced),
-            Ok(Err(NoSnapshot::Blocked { blocker, plan })) => match no_hand_back {
-                Some(why) => self.delete_blocked(&mut canary, plan.as_deref(), why, local).await,
-                None => self.block(&mut canary, blocker, plan.as_deref(), local).await,
-            },
-            Err(error) => {
-                self.block_if_refused(&mut canary, "its target cannot be prepared", error, local)
-                    .await
-            }
+        let done = match work {
+            Ok(work) => self.do_work(work, &mut canary, local).await,
+            Err(failure) => Err(failure),
+        };
+        let outcome = match done {
+            Ok(()) => Ok(()),
+            Err(failure) => self.block_if_refused(&mut canary, failure, local).await,
         };
         local.show_blocked(
             self.context,
@@ -224,19 +221,36 @@ impl Reconciler<'_> {
         self.report_error(&canary, dropped, "The finalizer cannot be removed", local)
     }
 
-    async fn delete_blocked(
-        self,
-        canary: &mut Canary,
-        plan: Option<&Plan>,
-        why: finalizer::NoHandBack,
-        local: &mut LocalState,
-    ) -> Result<(), ApiError> {
-        match finalizer::finalize_without_hand_back(self, canary, plan, why).await {
-            Err(error) => {
-                self.block_if_refused(canary, "it cannot be deleted", error, local)
-                    .await
-            }
-            finalized => finalized,
+    /// `None` while a list is under way.
+    async fn find_work(self, canary: &Canary, reader: &mut Reader<'_>) -> Result<Option<Work>, Failure> {
+        let blocker = strategies::before_observing(self, canary, reader)
+            .await
+            .map_err(Failure::because("its target cannot be prepared"))?;
+        let observed = match blocker {
+            Some(blocker) => Err(blocker.into()),
+            None => observe::snapshot(self, canary, reader),
+        };
+        Ok(match observed {
+            Ok(snapshot) if takeover::is_due(canary, &snapshot) => Some(Work::TakeOver(Box::new(snapshot))),
+            Ok(snapshot) => Some(Work::Advance(Box::new(snapshot))),
+            Err(NoSnapshot::Unsynced) => None,
+            Err(NoSnapshot::Blocked { blocker, plan }) => Some(match finalizer::NoHandBack::of(self, canary, reader) {
+                Some(why) => Work::Delete(why, plan),
+                None => Work::Block(blocker, plan),
+            }),
+        })
+    }
+
+    async fn do_work(self, work: Work, canary: &mut Canary, local: &mut LocalState) -> Result<(), Failure> {
+        match work {
+            Work::Advance(mut snapshot) => self.add_finalizer_and_advance(canary, &mut snapshot, local).await,
+            Work::TakeOver(mut snapshot) => takeover::run(self, canary, &mut snapshot, local)
+                .await
+                .map_err(Failure::because("it cannot be taken over from Flagger")),
+            Work::Block(blocker, plan) => Ok(self.block(canary, blocker, plan.as_deref(), local).await?),
+            Work::Delete(why, plan) => finalizer::finalize_without_hand_back(self, canary, plan.as_deref(), why)
+                .await
+                .map_err(Failure::because("it cannot be deleted")),
         }
     }
 
@@ -258,64 +272,57 @@ impl Reconciler<'_> {
     async fn add_finalizer_and_advance(
         self,
         canary: &mut Canary,
-        snapshot: Snapshot,
+        snapshot: &mut Snapshot,
         local: &mut LocalState,
-    ) -> Result<(), ApiError> {
-        if let Err(error) = converge::hand_back_former_target(self, canary, &snapshot).await {
-            return self
-                .block_if_refused(canary, "its former target cannot be handed back", error, local)
-                .await;
+    ) -> Result<(), Failure> {
+        converge::hand_back_former_target(self, canary, snapshot)
+            .await
+            .map_err(Failure::because("its former target cannot be handed back"))?;
+        let added = finalizer::add_if_wanted(self, canary).await;
+        let goes_on = match &added {
+            Ok(was_added) => !was_added,
+            Err(api_error) => match api_error.class {
+                ErrorClass::Conflict => false,
+                ErrorClass::Retriable => snapshot.state.stage != Stage::Unseen,
+                ErrorClass::Blocked | ErrorClass::Terminal => true,
+            },
+        };
+        if goes_on {
+            self.advance(canary, snapshot, local).await?;
         }
-        match finalizer::add_if_wanted(self, canary).await {
-            Ok(true) => Ok(()),
-            Err(api_error) if api_error.class == ErrorClass::Conflict => Err(api_error),
-            Err(api_error) if api_error.class == ErrorClass::Retriable && snapshot.state.stage == Stage::Unseen => {
-                Err(api_error)
-            }
-            added => self.advance(canary, snapshot, local).await.and(added.map(drop)),
-        }
+        Ok(added.map(drop)?)
     }
 
     async fn advance(
         self,
         canary: &mut Canary,
-        mut snapshot: Snapshot,
+        snapshot: &mut Snapshot,
         local: &mut LocalState,
-    ) -> Result<(), ApiError> {
-        self.resume_state(canary, &mut snapshot, local);
+    ) -> Result<(), Failure> {
+        self.resume_state(canary, snapshot, local);
         let earlier_phase = canary.payload().phase;
-        let mut observation = match self.observe(canary, &mut snapshot, local).await {
-            Ok(Some(observation)) => observation,
-            Ok(None) => return Ok(()),
-            Err(error) => {
-                return self
-                    .block_if_refused(canary, "its objects cannot be checked", error, local)
-                    .await;
-            }
+        let observed = self.observe(canary, snapshot, local).await;
+        let Some(mut observation) = observed.map_err(Failure::because("its objects cannot be checked"))? else {
+            return Ok(());
         };
-        let decision = match self.decide(&snapshot, &mut observation).await {
-            Ok(decision) => decision,
-            Err(error) => {
-                return self
-                    .block_if_refused(canary, "its Rollout cannot be read", error, local)
-                    .await;
-            }
-        };
+
+        let decided = self.decide(snapshot, &mut observation).await;
+        let decision = decided.map_err(Failure::because("its Rollout cannot be read"))?;
         self.api.permit.set_urgent(decision.is_urgent);
-        self.confirm_sides(&snapshot, &decision.rests_on).await?;
+        self.confirm_sides(snapshot, &decision.rests_on).await?;
         // From here on, routes are rendered for the cookies and revisions of the new state.
         snapshot.state.clone_from(&decision.state);
 
-        self.record(canary, &snapshot, &observation, &decision, local)
+        self.record(canary, snapshot, &observation, &decision, local)
             .await
             .inspect_err(|api_error| {
                 if api_error.class == ErrorClass::Retriable {
                     local.indeterminate_writes.keep(&decision, earlier_phase);
                 }
             })?;
-        record::send_events_and_alerts(self, canary, &snapshot, &decision, earlier_phase, local);
+        record::send_events_and_alerts(self, canary, snapshot, &decision, earlier_phase, local);
 
-        tasks::run(self, canary, &snapshot, &decision, earlier_phase, local);
+        tasks::run(self, canary, snapshot, &decision, earlier_phase, local);
         let next_overlap_change = decision
             .state
             .split()
@@ -323,8 +330,8 @@ impl Reconciler<'_> {
         if let Some(wake) = decision.wake.into_iter().chain(next_overlap_change).min() {
             self.wake_at(wake);
         }
-        converge::run(self, canary, &snapshot, &decision, local).await;
-        restore::checkpoint::keep(self, canary, &snapshot).await
+        converge::run(self, canary, snapshot, &decision, local).await;
+        Ok(restore::checkpoint::keep(self, canary, snapshot).await?)
     }
 
     /// Adds to the stored state what this process knows, and has yet to store or report.

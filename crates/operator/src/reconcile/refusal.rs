@@ -11,15 +11,38 @@ use crate::record::Blocker;
 /// No watch tells when a role or a policy has been mended.
 const RETRY: Duration = Duration::from_secs(15);
 
+/// A call that has ended a reconciliation.
+pub(super) struct Failure {
+    error: ApiError,
+    /// What could not be done. With none, the call was the status write itself, or has no refusal to report.
+    what: Option<&'static str>,
+}
+
+impl Failure {
+    /// For `map_err`, on a call whose refusal blocks the Canary.
+    pub fn because(what: &'static str) -> impl Fn(ApiError) -> Self {
+        move |error| Self {
+            error,
+            what: Some(what),
+        }
+    }
+}
+
+impl From<ApiError> for Failure {
+    fn from(error: ApiError) -> Self {
+        Self { error, what: None }
+    }
+}
+
 impl Reconciler<'_> {
-    /// Blocks the Canary if `error` needs a person, and otherwise returns it. `what` says what could not be done.
+    /// Blocks the Canary if the failure needs a person, and otherwise returns its error.
     pub(super) async fn block_if_refused(
         self,
         canary: &mut Canary,
-        what: &str,
-        error: ApiError,
+        Failure { error, what }: Failure,
         local: &mut LocalState,
     ) -> Result<(), ApiError> {
+        let Some(what) = what else { return Err(error) };
         let reason = match error.class {
             ErrorClass::Conflict | ErrorClass::Retriable => return Err(error),
             ErrorClass::Blocked => Blocker::CLUSTER,

@@ -1,4 +1,4 @@
-//! A workload's pods, which are not cached.
+//! A StatefulSet's pods, which are not cached.
 
 use serde_json::Value;
 use serin_api::{Kind, items};

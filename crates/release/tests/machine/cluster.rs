@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serin_api::{Candidate, Hold, Percent, Revision, Rules, Side, Sizing, Split, Stable, Template};
 use serin_promises::{self as promises, Breach, Monitor, Pods, TrafficAndPods};
-use serin_release::{Checksums, DesiredHold, DesiredSize, DesiredStable, DesiredState};
+use serin_release::{Checksums, DesiredHold, DesiredSize, DesiredStable, DesiredState, Part, PrimaryChange};
 
 use crate::{
     autoscaler::Autoscaler,
@@ -57,6 +57,20 @@ impl WriteKind {
         Self::History,
         Self::Revert,
     ];
+
+    pub fn is_made_by(self, part: Part) -> bool {
+        match part {
+            Part::Routes(_) => self == Self::Route,
+            Part::Services(_) => self == Self::Service,
+            Part::HandedBackTraffic => matches!(self, Self::Route | Self::Service),
+            Part::Primary(PrimaryChange::Revision { .. } | PrimaryChange::Delete) => self == Self::Stable,
+            Part::Primary(PrimaryChange::Grow) | Part::PrimaryAutoscaler => self == Self::Reserve,
+            Part::Target => matches!(self, Self::Size | Self::Hold),
+            Part::History => self == Self::History,
+            Part::Revert => self == Self::Revert,
+            _ => false,
+        }
+    }
 }
 
 pub struct Cluster {

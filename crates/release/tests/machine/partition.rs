@@ -1,7 +1,7 @@
 //! Single decisions about a StatefulSet. Whole releases are left to the simulation.
 
-use serin_api::{Readiness, TrafficMode};
-use serin_release::{Command, DesiredSize, Ending, Run, Stage, decide};
+use serin_api::{Readiness, Side, TrafficMode};
+use serin_release::{Command, DesiredSize, Ending, Part, Precondition, Run, Stage, decide};
 
 use crate::{
     cluster::v,
@@ -36,4 +36,22 @@ fn a_retry_changes_nothing_once_the_controller_has_finished_the_update() {
         (decision.state.stage, decision.events),
         (Stage::resting(Ending::Promoted), vec![])
     );
+}
+
+#[test]
+fn outdated_pods_are_replaced_only_on_a_confirmed_view_that_the_controller_has_observed() {
+    let sim = Sim::initialized(weighted(&[50]), ROLLING);
+    let mut observation = sim.observe();
+    observation.rules.traffic_mode = TrafficMode::StatefulSet;
+    observation.candidate.capacity.running = 1;
+    let confirmed = vec![Precondition::Canary, Precondition::Workload(Side::Candidate)];
+    for (readiness, requires) in [
+        (Readiness::Updated, Some(confirmed)),
+        (Readiness::GenerationNotObserved, None),
+    ] {
+        observation.candidate.capacity.readiness = readiness;
+        let mut writes = decide(&sim.state, &observation).writes.into_iter();
+        let write = writes.find(|write| write.part == Part::OutdatedPods);
+        assert_eq!(write.map(|write| write.requires), requires);
+    }
 }

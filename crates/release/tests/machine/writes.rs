@@ -277,3 +277,20 @@ fn a_run_whose_pods_may_never_have_been_seen_ends_only_once_its_target_is_confir
         assert_eq!(decision.rests_on, expected);
     }
 }
+
+#[test]
+fn an_undo_waits_until_the_targets_pods_have_stopped_unless_it_has_no_effect() {
+    let sim = at_half_weight();
+    for (is_undone, pods, deleting, is_planned) in [
+        (true, 2, false, false),
+        (true, 0, false, true),
+        (false, 2, false, true),
+        (true, 2, true, true),
+    ] {
+        let mut observation = sim.observe();
+        (observation.candidate.is_undone, observation.candidate.capacity.size) = (is_undone, pods);
+        observation.deleting = deleting;
+        let writes = decide(&sim.state, &observation).writes;
+        assert_eq!(writes.iter().any(|write| write.part == Part::Undo), is_planned);
+    }
+}

@@ -43,7 +43,7 @@ impl Writer<'_> {
         }
         let what = ctx.snapshot.entry_address(&entry.revision).to_string();
         let write = Write {
-            run: ctx.snapshot.state.run().map(|run| run.number),
+            run: ctx.planned.fails_run,
             ..Write::new(WriteKey::History, what, entry)
         };
         let same_entry = self

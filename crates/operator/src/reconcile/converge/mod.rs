@@ -134,6 +134,7 @@ impl Writer<'_> {
             Part::ConfigCopies => self.recreate_deleted_copies().await,
             Part::Primary(change) => self.primary(change).await,
             Part::Undo => self.undo().await,
+            Part::OutdatedPods => self.outdated_pods().await,
             Part::Partition => self.partition().await,
             Part::Holds => self.holds(self.ctx.to_hold()).await,
             Part::NoHolds => self.holds(Vec::new()).await,

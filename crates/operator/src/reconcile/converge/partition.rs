@@ -11,25 +11,22 @@ use serin_workload::{
 
 use super::{WriteContext, Writer};
 use crate::reconcile::{
-    pods,
+    stateful_pods,
     write_tracker::{Write, WriteKey},
 };
 
 impl Writer<'_> {
     pub(super) async fn partition(&mut self) {
         let (ctx, observed) = (self.ctx, &self.ctx.snapshot.workloads.target);
-        let set = observed.cached.as_ref().and_then(|cached| cached.view.workload());
-        let (Some(set), Some(_)) = (set, &ctx.snapshot.workloads.candidate) else {
+        let Some(set) = ctx.stateful_set() else {
             return self.history().await;
         };
-        let updated_pods = ctx.desired.size.updated_pods();
-        let patch = match updated_pods {
-            Some(pods) => partition::update_pods(&set, &ctx.reconciler.name.name, pods),
-            None if ctx.desired.size == DesiredSize::Free => partition::hand_back(&set),
-            None => None,
-        };
-        if let Some(patch) = patch {
-            let desired = (ctx.snapshot.state.runs, updated_pods, set.capacity.size);
+        if let Some(patch) = ctx.partition_patch(&set) {
+            let desired = (
+                ctx.snapshot.state.runs,
+                ctx.desired.size.updated_pods(),
+                set.capacity.size,
+            );
             let write = Write {
                 run: ctx.planned.fails_run,
                 ..Write::new(WriteKey::Target, &observed.address, &desired)
@@ -40,26 +37,40 @@ impl Writer<'_> {
             };
             self.attempt(write, call).await;
         } else if set.capacity.readiness != Readiness::GenerationNotObserved {
-            // Until its controller has observed it, the revisions in its status may be those of an earlier template.
-            self.outdated_pods(&set).await;
             self.history().await;
         }
     }
 
-    async fn outdated_pods(&mut self, set: &View) {
+    pub(super) async fn outdated_pods(&mut self) {
         let (ctx, observed) = (self.ctx, &self.ctx.snapshot.workloads.target);
         let version = observed.cached.as_ref().map(|cached| cached.version.clone());
-        if !ctx.desired.replaces_outdated_pods || self.local.outdated_pods_seen_at == version {
+        let Some(set) = ctx.stateful_set() else { return };
+        if ctx.partition_patch(&set).is_some() || self.local.outdated_pods_seen_at == version {
             return;
         }
         let write = Write::new(WriteKey::Pods, format!("The pods of {}", observed.address), &version);
-        if self.attempt(write, ctx.replace_outdated_pods(set)).await.is_some() {
+        if self.attempt(write, ctx.replace_outdated_pods(&set)).await.is_some() {
             self.local.outdated_pods_seen_at = version;
         }
     }
 }
 
 impl WriteContext<'_> {
+    /// The whole StatefulSet, unless it has gone or is going.
+    fn stateful_set(self) -> Option<View> {
+        let workloads = &self.snapshot.workloads;
+        workloads.candidate.as_ref()?;
+        workloads.target.cached.as_ref()?.view.workload()
+    }
+
+    fn partition_patch(self, set: &View) -> Option<Value> {
+        match self.desired.size.updated_pods() {
+            Some(pods) => partition::update_pods(set, &self.reconciler.name.name, pods),
+            None if self.desired.size == DesiredSize::Free => partition::hand_back(set),
+            None => None,
+        }
+    }
+
     fn pod(self, name: &str) -> Address {
         self.reconciler.name.sibling(Kind::POD, name)
     }
@@ -73,13 +84,15 @@ impl WriteContext<'_> {
 
     async fn replace_outdated_pods(self, set: &View) -> Result<Value, ApiError> {
         let (api, observed) = (self.reconciler.api, &self.snapshot.workloads.target);
-        let live = self.reconciler.confirmed(observed).await?.unwrap_or_default();
-        let pods = pods::list(self.reconciler, &live).await?;
+        let live = self.check_preconditions().await?.target.unwrap_or_default();
+        let pods = stateful_pods::list(self.reconciler, &live).await?;
         let address = |pod: &Value| self.pod(pod["metadata"]["name"].as_str().unwrap_or_default());
         match partition::replacement(set, &pods) {
             Replacement::Delete(idle) => {
                 for pod in idle {
                     api.delete(address(pod), pod).await?;
+                    // The StatefulSet's status now changes, which must not hold up the rest.
+                    self.confirmations.clear();
                 }
             }
             Replacement::Evict(pod) => {

@@ -41,10 +41,7 @@ impl Writer<'_> {
         };
         let Some(undone) = &view.undo else { return };
         let is_in_effect = *undone == view.digest && !ctx.snapshot.deleting;
-        // A new template would replace pods that may still have traffic.
-        if is_in_effect && view.capacity.size > 0 {
-            return;
-        }
+
         let call = async {
             let Some(target) = ctx.check_preconditions().await?.target else {
                 return Ok(Value::Null);

@@ -1,5 +1,5 @@
 //! The repairs that a strategy needs before the state machine can be trusted with its workload. This file is the only
-//! one in a reconciliation that chooses between strategies.
+//! one in a reconciliation that names strategies. Others ask for their properties.
 
 mod set_aside;
 

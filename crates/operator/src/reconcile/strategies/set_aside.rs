@@ -17,7 +17,7 @@ use serin_workload::{
 
 use crate::{
     cache::Reader,
-    reconcile::{Reconciler, canary::Canary, observed_object::ObservedObject, pods, snapshot::Snapshot},
+    reconcile::{Reconciler, canary::Canary, observed_object::ObservedObject, snapshot::Snapshot, stateful_pods},
     record::{Blocker, Record},
 };
 
@@ -238,7 +238,7 @@ impl StatefulSetRecovery<'_> {
 
     /// The controller would wait for ever for a pod that cannot become ready.
     async fn delete_idle_outdated_pods(&self, live: &Value) -> Result<(), ApiError> {
-        let pods = pods::list(self.reconciler, live).await?;
+        let pods = stateful_pods::list(self.reconciler, live).await?;
         if let Replacement::Delete(idle) = partition::replacement(self.set, &pods) {
             for pod in idle {
                 let Some(name) = Name::of(pod) else { continue };

@@ -6,8 +6,6 @@
 mod copies;
 mod revisions;
 
-use std::time::Duration;
-
 use serde_json::Value;
 use serin_api::{
     Kind, Percent, Revision, Split, merge_patch,
@@ -22,12 +20,7 @@ use serin_workload::history::{self, History};
 pub(super) use self::copies::drop_flaggers_copies;
 use self::revisions::{FlaggerRevisions, SavedRevision};
 use super::{Reconciler, canary::Canary, local::LocalState, observe, record, snapshot::Snapshot};
-use crate::{
-    record::Blocker,
-    report::{EventMessage, Report},
-};
-
-const RETRY: Duration = Duration::from_secs(30);
+use crate::report::{EventMessage, Report};
 
 /// Whether the status is Flagger's, or Flagger got only as far as making the primary.
 pub(super) fn is_due(canary: &Canary, snapshot: &Snapshot) -> bool {
@@ -42,40 +35,10 @@ pub(super) fn is_due(canary: &Canary, snapshot: &Snapshot) -> bool {
 pub(super) async fn run(
     reconciler: Reconciler<'_>,
     canary: &mut Canary,
-    snapshot: Snapshot,
+    snapshot: &mut Snapshot,
     local: &mut LocalState,
 ) -> Result<(), ApiError> {
     record::fail_if_recently_pruned(reconciler, local)?;
-    match take_over(reconciler, canary, snapshot, local).await {
-        Err(error)
-            if matches!(error.class, ErrorClass::Blocked | ErrorClass::Terminal) && local.pruned_at.is_none() =>
-        {
-            let blocker = Blocker::new(
-                Blocker::CLUSTER,
-                format!("it cannot be taken over from Flagger: {error}"),
-            );
-            reconciler.context.waker.after(reconciler.name, RETRY);
-            record::status(
-                reconciler,
-                canary,
-                &Report {
-                    blocker: Some(blocker),
-                    ..Report::default()
-                },
-                local,
-            )
-            .await
-        }
-        result => result,
-    }
-}
-
-async fn take_over(
-    reconciler: Reconciler<'_>,
-    canary: &mut Canary,
-    mut snapshot: Snapshot,
-    local: &mut LocalState,
-) -> Result<(), ApiError> {
     let status = canary.status.clone();
     let phase = status.phase.unwrap_or(Phase::Initializing);
     let hash = flaggers_hash(&canary.status);
@@ -93,7 +56,7 @@ async fn take_over(
         latest,
         is_current,
         copies,
-    } = revisions::run(reconciler, &snapshot, &status, has_promoted).await?;
+    } = revisions::run(reconciler, snapshot, &status, has_promoted).await?;
     let state = match hash {
         Some(hash) => FlaggerImport {
             phase,
@@ -104,7 +67,7 @@ async fn take_over(
             applied: Revision::stored(hash),
             is_current,
         }
-        .state(&observe::observation(reconciler, canary, &snapshot, local)),
+        .state(&observe::observation(reconciler, canary, snapshot, local)),
         // Initialization goes on with the primary that there is.
         None => State::default(),
     };
@@ -113,16 +76,16 @@ async fn take_over(
     if let Some(promoted) = promoted
         && !canary.deleting
     {
-        save(reconciler, &snapshot, promoted, 1, Some(history::PROMOTED)).await?;
+        save(reconciler, snapshot, promoted, 1, Some(history::PROMOTED)).await?;
     }
     let under_test = state
         .run()
         .map(|run| &run.revision)
         .filter(|revision| **revision != stable && !canary.deleting);
     if let Some(latest) = latest.filter(|latest| Some(&latest.revision()) == under_test) {
-        save(reconciler, &snapshot, latest, state.runs, None).await?;
+        save(reconciler, snapshot, latest, state.runs, None).await?;
     }
-    mark_traffic(reconciler, &snapshot).await?;
+    mark_traffic(reconciler, snapshot).await?;
 
     let alias = |revision: &Revision, hash: Option<&str>| FlaggerRevision {
         revision: revision.clone(),

@@ -7,7 +7,7 @@
 mod controller;
 mod pods;
 
-use serin_api::{Lag, Percent, Readiness, Rules, Split};
+use serin_api::{Lag, Percent, Readiness, Rules, Side, Split};
 
 use super::{
     pod_counts,
@@ -230,7 +230,13 @@ impl Strategy for Partition {
                 write.requires.push(Precondition::BudgetAllowsDisruption);
             }
         }
-        vec![write]
+        // Until its controller has observed it, the revisions in its status may be those of an earlier template.
+        let is_observed = candidate.capacity.readiness != Readiness::GenerationNotObserved;
+        let outdated_pods = (draft.desired.replaces_outdated_pods && is_observed).then(|| {
+            PlannedWrite::from(Part::OutdatedPods)
+                .requiring([Precondition::Canary, Precondition::Workload(Side::Candidate)])
+        });
+        outdated_pods.into_iter().chain([write]).collect()
     }
 
     fn restored_sides<'a>(&self, observation: &'a Observation) -> RestoredSides<'a> {

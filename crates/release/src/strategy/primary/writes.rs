@@ -37,14 +37,22 @@ pub(super) fn plan(strategy: &dyn WithPrimary, draft: &Draft) -> Vec<PlannedWrit
     let to_steer = to_stop_if(stops_pods || idles_candidates_pods(draft));
     writes.push(of_run(draft, Part::TargetAutoscaler).requiring(to_steer.into_iter().chain(same_pods)));
     writes.push(of_run(draft, Part::Target).requiring(to_stop_if(stops_pods).into_iter().chain(to_start_pods(draft))));
-    writes.push(Part::History.into());
+    if draft.desired.history.is_some() {
+        writes.push(PlannedWrite::from(Part::History).failing(draft.state.run().map(|run| run.number)));
+    }
     if !draft.observation.deleting {
         writes.push(PlannedWrite::from(Part::ConfigCopies).requiring([Precondition::Canary, Precondition::Routes]));
     }
     writes.extend(primary(strategy, draft));
-    writes.push(PlannedWrite::from(Part::Undo).requiring([Precondition::Workload(Side::Candidate)]));
-
+    writes.extend(undo(draft));
     writes
+}
+
+/// A new template would replace pods that may still have traffic, so it waits until they have stopped.
+fn undo(draft: &Draft) -> Option<PlannedWrite> {
+    let (target, deleting) = (&draft.observation.candidate, draft.observation.deleting);
+    let would_replace_pods = target.is_undone && !deleting && target.capacity.size > 0;
+    (!would_replace_pods).then(|| PlannedWrite::from(Part::Undo).requiring([Precondition::Workload(Side::Candidate)]))
 }
 
 fn primary(strategy: &dyn WithPrimary, draft: &Draft) -> Vec<PlannedWrite> {

@@ -309,7 +309,7 @@ impl Sim {
         self.cluster.waives_p1_and_p3 =
             self.state.stage == Stage::Terminating || self.goes_on_past_a_dead_stable_side();
         self.jobs.converge(&self.state);
-        self.converge(&decision.desired);
+        self.converge(&decision);
     }
 
     fn store(&mut self, decision: &Decision) {
@@ -329,12 +329,14 @@ impl Sim {
         }
     }
 
-    fn converge(&mut self, desired: &DesiredState) {
-        let now = self.cluster.now;
+    /// Makes the planned writes in any order, since the desired state must be safe whichever of them have been made.
+    fn converge(&mut self, decision: &Decision) {
+        let (now, desired) = (self.cluster.now, &decision.desired);
         (self.local.denial, self.local.retry_at) = (None, None);
         self.write_order.rotate_left(1);
         for write_kind in self.write_order {
-            if !self.differs(desired, write_kind) {
+            let is_planned = decision.writes.iter().any(|write| write_kind.is_made_by(write.part));
+            if !is_planned || !self.differs(desired, write_kind) {
                 continue;
             }
             if let Some(failing) = self
