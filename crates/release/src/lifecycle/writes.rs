@@ -12,7 +12,7 @@ pub(super) fn plan(strategy: &dyn Strategy, draft: &Draft) -> Vec<PlannedWrite> 
         _ => Part::Holds.into(),
     });
     if draft.desired.reverts {
-        writes.push(PlannedWrite::from(Part::Revert).requiring([Precondition::Workload(Side::Candidate)]));
+        writes.push(revert(draft));
     }
     // At the end, the copies of policies are deleted with the Canary, after the primary.
     if *stage != Stage::Terminating {
@@ -27,6 +27,17 @@ pub(super) fn plan(strategy: &dyn Strategy, draft: &Draft) -> Vec<PlannedWrite> 
         ]));
     }
     writes
+}
+
+fn revert(draft: &Draft) -> PlannedWrite {
+    // An old Secret takes the place of one that has failed only if the stable side's pods work with it.
+    let chooses_secrets = draft
+        .state
+        .revert
+        .as_ref()
+        .is_some_and(|it| !it.failed_secrets.is_empty());
+    let stable = chooses_secrets.then_some(Precondition::Workload(Side::Stable));
+    PlannedWrite::from(Part::Revert).requiring(stable.into_iter().chain([Precondition::Workload(Side::Candidate)]))
 }
 
 /// The writes that are no part of a release, and so go on during a suspension. A suspended Canary can be deleted too,

@@ -1,9 +1,10 @@
 //! Single decisions of a split by pods. The model cluster here has only routers, so whole releases are left to the
 //! simulation.
 
-use serin_api::{Readiness, Side, Sizing, Split, TrafficMode};
+use serin_api::{Hold, Readiness, Side, Sizing, Split, TrafficMode};
 use serin_release::{
-    Cause, Decision, DesiredSize, DesiredStable, Observation, Part, Precondition, PrimaryChange, Stage, State, decide,
+    Cause, Command, Decision, DesiredHold, DesiredSize, DesiredStable, Observation, Part, Precondition, PrimaryChange,
+    Stage, State, decide,
 };
 
 use crate::{
@@ -230,4 +231,49 @@ fn the_primary_of_workers_is_deleted_before_their_target_is_let_go() {
 
     observation.stable = Default::default();
     assert_eq!(decide(&decision.state, &observation).desired.size, DesiredSize::Free);
+}
+
+#[test]
+fn a_rollback_to_a_primary_that_has_given_up_pods_rests_on_the_canary_having_none() {
+    let (mut state, mut observation) = after_the_move(TrafficMode::Endpoints);
+    observation.candidate.capacity.ready = 0;
+    state.commands = vec![Command::Abort];
+    let decision = decide(&state, &observation);
+    let requires = &write_of(&decision, Part::Services(Split::AT_REST)).requires;
+    assert!(
+        requires.contains(&Precondition::Workload(Side::Candidate)),
+        "{requires:?}"
+    );
+}
+
+#[test]
+fn workers_that_have_yet_to_be_held_stay_while_the_primary_is_short_of_its_own() {
+    let (mut state, mut observation) = at_half(TrafficMode::Workers);
+    state.route.as_mut().unwrap().split = Split::AT_REST;
+    (observation.candidate.hold, observation.invalid) = (Hold::Off, true);
+    assert_eq!(decide(&state, &observation).desired.size, DesiredSize::Zero);
+    observation.stable.capacity.ready = 3;
+    assert_eq!(decide(&state, &observation).desired.size, DesiredSize::Leave);
+}
+
+/// A hand-back that has decided to take all work from the target's pods, so as to replace them.
+fn replacing_pods(traffic_mode: TrafficMode, primarys_ready_pods: u32) -> Decision {
+    let (mut state, mut observation) = at_half(traffic_mode);
+    state.stage = Stage::HandingBack { size: 4 };
+    let route = state.route.as_mut().unwrap();
+    (route.split, route.since) = (Split::AT_REST, Some(observation.now - observation.rules.lag.drain));
+    (observation.deleting, observation.hands_back) = (true, true);
+    observation.stable.capacity.ready = primarys_ready_pods;
+    decide(&state, &observation)
+}
+
+#[test]
+fn a_hand_back_takes_work_from_the_targets_pods_only_while_the_primary_has_all_of_its_own() {
+    assert_eq!(
+        replacing_pods(TrafficMode::Endpoints, 4).desired.split,
+        Some(Split::AT_REST)
+    );
+    assert_eq!(replacing_pods(TrafficMode::Endpoints, 3).desired.split, None);
+    assert_eq!(replacing_pods(TrafficMode::Workers, 4).desired.hold, DesiredHold::Lift);
+    assert_eq!(replacing_pods(TrafficMode::Workers, 3).desired.hold, DesiredHold::Leave);
 }

@@ -1,6 +1,6 @@
 //! Each write of a decision says what it rests on, and which run its denial would fail.
 
-use serin_api::{Side, Split};
+use serin_api::{Hold, Side, Split};
 use serin_release::{
     Cause, Decision, DesiredSize, Ending, Part, PlannedWrite, Precondition, PrimaryChange, Run, Stage, decide,
 };
@@ -293,4 +293,39 @@ fn an_undo_waits_until_the_targets_pods_have_stopped_unless_it_has_no_effect() {
         let writes = decide(&sim.state, &observation).writes;
         assert_eq!(writes.iter().any(|write| write.part == Part::Undo), is_planned);
     }
+}
+
+#[test]
+fn a_hand_back_follows_the_primarys_autoscaler_until_the_traffic_has_moved() {
+    let mut sim = Sim::initialized(weighted(&[50]), ROLLING);
+    (sim.hands_back, sim.deleting) = (true, true);
+    sim.run_until(|sim| sim.state.split() == Some(Split::HandedBack));
+    let mut observation = sim.observe();
+    observation.candidate.sizing = AUTOSCALED;
+    (observation.stable.capacity.size, observation.stable.capacity.ready) = (6, 6);
+    observation.route = Some(Split::AT_REST);
+    let decision = decide(&sim.state, &observation);
+    assert_eq!(decision.desired.size, DesiredSize::AtLeast(6));
+    assert_ne!(decision.desired.split, Some(Split::HandedBack));
+}
+
+#[test]
+fn a_hand_back_chooses_between_a_failed_secret_and_the_old_one_on_a_confirmed_primary() {
+    let mut sim = at_half_weight();
+    (sim.hands_back, sim.deleting) = (true, true);
+    sim.run_until(|sim| sim.state.revert.is_some());
+    let mut observation = sim.observe();
+    let pods = &mut observation.candidate.capacity;
+    (pods.size, pods.ready, pods.running) = (0, 0, 0);
+    observation.candidate.hold = Hold::Off;
+    let confirms_primary = |state| {
+        let decision = decide(state, &observation);
+        write_of(&decision, Part::Revert)
+            .requires
+            .contains(&Precondition::Workload(Side::Stable))
+    };
+    let mut with_secret = sim.state.clone();
+    let failed_secrets = &mut with_secret.revert.as_mut().unwrap().failed_secrets;
+    failed_secrets.insert("secret/login".into(), "new".into());
+    assert_eq!([&sim.state, &with_secret].map(confirms_primary), [false, true]);
 }

@@ -74,7 +74,11 @@ impl PodSplit {
         let split = draft.state.split();
         let is_at_work = match self {
             Self::Endpoints => split.is_some_and(Split::exposes_candidate),
-            Self::Workers => candidate::is_held(draft, run),
+            Self::Workers => {
+                let has_own_pods =
+                    draft.observation.candidate.is_sized_by_serin && candidate::ready_pods(draft, run) > 0;
+                has_own_pods || candidate::is_held(draft, run)
+            }
         };
         if is_at_work && self.primary_can_carry(draft) < Percent::ALL {
             return Err(Waiting::default());

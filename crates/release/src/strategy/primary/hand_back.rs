@@ -55,12 +55,16 @@ fn primary_still_takes_work(strategy: &dyn WithPrimary, draft: &Draft) -> bool {
     strategy.moves_work_without_routes() && draft.observation.stable_exists()
 }
 
+fn traffic_is_handed_back(draft: &Draft) -> bool {
+    draft.state.split() == Some(Split::HandedBack) && draft.state.is_routed()
+}
+
 fn updated_size(draft: &Draft, size: u32) -> u32 {
     let Observation { stable, candidate, .. } = draft.observation;
     match candidate.sizing {
         Sizing::Controller if candidate.capacity.size > 0 => candidate.capacity.size,
         // The primary's autoscaler may find more load than there was at first.
-        Sizing::Scaled { .. } if draft.state.split() != Some(Split::HandedBack) => size.max(stable.capacity.size),
+        Sizing::Scaled { .. } if !traffic_is_handed_back(draft) => size.max(stable.capacity.size),
         _ => size,
     }
 }
@@ -137,8 +141,8 @@ fn bring_target_up(strategy: &dyn WithPrimary, draft: &mut Draft, size: u32) -> 
 
 fn has_nothing_to_wait_for(strategy: &dyn WithPrimary, draft: &Draft, size: u32) -> bool {
     let Observation { stable, candidate, .. } = draft.observation;
-    let is_handed_back = draft.state.split() == Some(Split::HandedBack) && draft.state.is_routed();
-    let serves = is_handed_back && candidate.capacity.ready > 0 && !primary_still_takes_work(strategy, draft);
+    let serves =
+        traffic_is_handed_back(draft) && candidate.capacity.ready > 0 && !primary_still_takes_work(strategy, draft);
     let has_nothing_to_protect = stable.capacity.ready == 0 && candidate.capacity.size >= size;
     serves || has_nothing_to_protect || candidate.has_no_pods
 }
@@ -187,6 +191,11 @@ fn replace_pods(strategy: &dyn WithPrimary, draft: &mut Draft) -> Waiting {
     let new_pods = Waiting::from(draft.timer(Awaited::Pods(Side::Candidate)));
     if draft.observation.has_the_only_ready_pods(Side::Candidate) {
         return new_pods;
+    }
+    // The primary may have lost pods since the split was chosen.
+    let still_serves = draft.observation.candidate.capacity.ready > 0 && strategy.serves_in_place_of_primary(draft);
+    if still_serves && let Err(waiting) = await_full_primary(strategy, draft) {
+        return waiting;
     }
     if let Err(drain) = traffic::await_drain(draft) {
         return new_pods.or(drain);

@@ -124,7 +124,8 @@ fn traffic(strategy: &dyn WithPrimary, draft: &Draft) -> Vec<PlannedWrite> {
 /// The sides whose pods `split` was chosen for, as far as `part` can send them more traffic.
 fn sides_at_stake(strategy: &dyn WithPrimary, draft: &Draft, part: Part, split: Split) -> &'static [Side] {
     let primary = &draft.observation.stable.capacity;
-    let primary_is_short = primary.ready < primary.size.max(1);
+    let lacks_moved_pods = strategy.moves_replicas_back(draft) && primary.ready < draft.desired.reserve;
+    let primary_is_short = primary.ready < primary.size.max(1) || lacks_moved_pods;
     // Under an autoscaler, the primary's size says how many pods a share needs.
     let follows_primarys_size = draft.observation.is_autoscaled() && split != Split::AT_REST;
     if primary_is_short || follows_primarys_size || strategy.selects_both_sides(split) {
