@@ -1,7 +1,7 @@
 //! Single decisions about a StatefulSet. Whole releases are left to the simulation.
 
 use serin_api::{Readiness, Side, TrafficMode};
-use serin_release::{Command, DesiredSize, Ending, Part, Precondition, Run, Stage, decide};
+use serin_release::{Command, DesiredSize, Ending, Part, Precondition, ReleaseEvent, Run, Stage, decide};
 
 use crate::{
     cluster::v,
@@ -54,4 +54,30 @@ fn outdated_pods_are_replaced_only_on_a_confirmed_view_that_the_controller_has_o
         let write = writes.find(|write| write.part == Part::OutdatedPods);
         assert_eq!(write.map(|write| write.requires), requires);
     }
+}
+
+#[test]
+fn the_promoted_template_is_released_again_if_the_controller_has_made_another_current() {
+    let sim = Sim::initialized(weighted(&[50]), ROLLING);
+    let mut observation = sim.observe();
+    observation.rules.traffic_mode = TrafficMode::StatefulSet;
+    observation.stable.revision = Some(v(2));
+    let state = decide(&sim.state, &observation).state;
+    assert_eq!((state.promoted, state.applied), (Some(v(2)), Some(v(1))));
+    assert_eq!(state.runs, sim.state.runs + 1);
+}
+
+#[test]
+fn a_promotion_that_was_called_off_and_completes_after_its_run_is_a_run_of_its_own() {
+    let mut sim = Sim::releasing(weighted(&[50]), ROLLING);
+    sim.failing_from = Some(0);
+    sim.run_until_at_rest();
+    let mut stored = serde_json::to_value(&sim.state).unwrap();
+    stored["calledOff"] = serde_json::json!(v(2));
+    let mut observation = sim.observe();
+    observation.rules.traffic_mode = TrafficMode::StatefulSet;
+    observation.stable.revision = Some(v(2));
+    let decision = decide(&serde_json::from_value(stored).unwrap(), &observation);
+    assert!(decision.events.contains(&ReleaseEvent::Withdrawing(Ending::Promoted)));
+    assert_eq!(decision.state.runs, sim.state.runs + 1);
 }

@@ -160,6 +160,7 @@ impl StatefulSetRecovery<'_> {
         };
         let to_promoted = revert::patch(set.kind, &live, template);
         let to_all_pods = partition::update_pods(set, &self.canary.owner.name, set.capacity.size);
+        let is_repaired = set.revision.as_ref() == Some(promoted);
         match (to_promoted, set_aside) {
             // Another cluster may have another name for the same template.
             (None, None) => return Ok(None),
@@ -171,7 +172,7 @@ impl StatefulSetRecovery<'_> {
             }
             // This write leaves the template alone, or the release would for a moment take the promoted one for the
             // user's.
-            (Some(_), Some(revision)) if set.has_update() && set.digest == *revision => {
+            (Some(_), Some(revision)) if set.has_update() && (set.digest == *revision || is_repaired) => {
                 self.steer(&live, None, 0, None).await?;
             }
             (Some(patch), _) => {

@@ -21,6 +21,8 @@ pub(super) fn accept_new_current_revision(draft: &mut Draft, stage: &Stage) -> O
     }
     let had_passed = matches!(stage, Stage::Promoting { run } if run.revision == current)
         || draft.state.called_off.as_ref() == Some(&current);
+    let is_resting = matches!(stage, Stage::Resting { .. });
+    let had_nothing_to_release = is_resting && draft.state.applied == draft.state.promoted;
     let promoted = Run::new(draft.state.runs, current.clone(), set.capacity.size);
     runs::accept_stable(draft, &promoted);
     if stage.is_initializing() {
@@ -40,12 +42,21 @@ pub(super) fn accept_new_current_revision(draft: &mut Draft, stage: &Stage) -> O
     {
         return Some(runs::withdraw(draft, run.clone(), ending));
     }
+    // The run that was called off has reported its failure already.
+    if had_passed && is_resting && is_latest {
+        let run = Run::new(runs::begin(draft, &current), current, set.capacity.size);
+        return Some(runs::withdraw(draft, run, ending));
+    }
     if is_bypass {
         draft.emit(ReleaseEvent::Withdrawing(ending.clone()));
     }
     if stage.run().is_none() && is_latest {
         draft.state.applied = Some(current);
         return Some(Next::Go(Stage::resting(ending)));
+    }
+    // The template that was promoted until now is no longer what the pods run.
+    if had_nothing_to_release {
+        draft.state.applied = Some(current);
     }
     Some(Next::Go(stage.clone()))
 }
