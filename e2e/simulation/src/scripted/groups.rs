@@ -223,3 +223,22 @@ fn a_group_that_waits_for_a_list_does_not_take_and_give_up_its_slots_without_end
     ];
     assert_no_breach(APP, &script);
 }
+
+#[test]
+fn no_member_is_promoted_while_a_stalled_watch_hides_a_change_of_another() {
+    let app = App {
+        skips_analysis: true,
+        replicas: 2,
+        ..APP
+    };
+    let script = [
+        (Rest, DelayWatch(Kind::DEPLOYMENT, Duration::from_secs(90))),
+        (NOW, sync(&Defect::FailsChecks.append_to("v2"), "v2")),
+    ];
+    let report = assert_no_breach(app.by_pods(Routing::InPlace), &script);
+    assert!(
+        !report.coverage.has("stages of a Rollout", "Promoting"),
+        "\n{}",
+        report.trace
+    );
+}

@@ -1,5 +1,6 @@
 //! One reconciliation of a group. All that it writes is its own status, which its members then act on.
 
+mod confirm;
 mod snapshot;
 
 use serde::Deserialize;
@@ -77,7 +78,7 @@ async fn advance(
         version = set_finalizer(reconciler, group, &version, true).await?;
     }
     if let Some(decision) = decision.as_ref().filter(|it| it.commits) {
-        confirm_members(reconciler, &decision.group_state, &snapshot).await?;
+        confirm::members(reconciler, &decision.group_state, &snapshot).await?;
     }
 
     let old = RolloutStatus::deserialize(group.status.parse()).unwrap_or_default();
@@ -141,31 +142,6 @@ fn reserve_slots(
     }
     snapshot.observation.limits.has_no_free_slot = true;
     decide_group(group_state, &snapshot.observation)
-}
-
-/// Checks the participants with the API server before a commit, which would otherwise overrule an abort vote that the
-/// cache has yet to see.
-async fn confirm_members(
-    reconciler: Reconciler<'_>,
-    group_state: &GroupState,
-    snapshot: &GroupSnapshot,
-) -> Result<(), ApiError> {
-    for (name, cached) in snapshot
-        .canaries
-        .iter()
-        .filter(|(name, _)| group_state.participant_names().any(|it| it == name.name))
-    {
-        let address = name.at(crd::CANARY);
-        let live = reconciler
-            .api
-            .fetch(&address)
-            .await?
-            .map(|live| reconciler.context.cache.cached(crd::CANARY, &live));
-        if live.as_ref().and_then(|live| live.view.canary_summary()) != cached.view.canary_summary() {
-            return Err(ApiError::overtaken(&address));
-        }
-    }
-    Ok(())
 }
 
 /// Adds or removes the finalizer. Without it, a deletion could take the commit away before every member had read it.
