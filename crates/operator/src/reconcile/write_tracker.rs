@@ -136,6 +136,7 @@ struct TrackedWrite {
     intent: Intent,
     at: Timestamp,
     failures: u32,
+    conflicts: u32,
     successes: u32,
     not_before: Timestamp,
     drift_policy: DriftPolicy,
@@ -177,7 +178,7 @@ impl WriteTracker {
 
     pub fn succeeded(&mut self, write: &Write, reply: Option<&PackedJson>, now: Timestamp) {
         let tracked = self.entry_for(write, now);
-        tracked.failures = 0;
+        (tracked.failures, tracked.conflicts) = (0, 0);
         tracked.write_error = None;
         tracked.reply = reply.map(hash);
         tracked.successes = tracked.successes.saturating_add(1);
@@ -204,18 +205,19 @@ impl WriteTracker {
     /// Returns when to try again.
     pub fn failed(&mut self, write: &Write, error: &ApiError, now: Timestamp) -> Timestamp {
         let tracked = self.entry_for(write, now);
-        tracked.not_before = after(now, retry_delay(error.class, tracked.failures));
-        tracked.failures = tracked.failures.saturating_add(1);
-        // A series of errors of one class keeps its first message, or each retry would rewrite the status.
-        let is_same_class = tracked
-            .write_error
-            .as_ref()
-            .is_some_and(|write_error| write_error.class == Some(error.class));
-        if error.class != ErrorClass::Conflict && !is_same_class {
-            let message = format!("{} cannot be written: {error}", write.what);
+        // The conflict that ends an outage must not wait as long as the outage's last try did.
+        let count = match error.class {
+            ErrorClass::Conflict => &mut tracked.conflicts,
+            _ => &mut tracked.failures,
+        };
+        tracked.not_before = after(now, retry_delay(error.class, *count));
+        *count = count.saturating_add(1);
+        if error.class != ErrorClass::Conflict {
+            // A series of errors of one class keeps its first message, or each retry would rewrite the status.
+            let earlier = tracked.write_error.take().filter(|it| it.class == Some(error.class));
             tracked.write_error = Some(WriteError {
                 class: Some(error.class),
-                message,
+                message: earlier.map_or_else(|| format!("{} cannot be written: {error}", write.what), |it| it.message),
                 run_to_fail: write.run,
             });
         }
@@ -244,6 +246,13 @@ impl WriteTracker {
             .iter()
             .filter_map(|tracked| tracked.write_error.as_ref())
             .min_by_key(|write_error| write_error.blocker().is_none())
+    }
+
+    /// The messages of the other errors that need a person, for which the status has no room.
+    pub fn hidden_blockers(&self) -> Vec<String> {
+        let errors = self.0.iter().filter_map(|tracked| tracked.write_error.as_ref());
+        let hidden = errors.filter(|it| it.blocker().is_some() && Some(*it) != self.write_error());
+        hidden.map(|it| it.message.clone()).collect()
     }
 
     /// Whether the last write to `key` was refused for good.
@@ -291,6 +300,7 @@ impl WriteTracker {
                 intent,
                 at: now,
                 failures: 0,
+                conflicts: 0,
                 successes: 0,
                 not_before: now,
                 drift_policy: write.drift_policy,
@@ -375,6 +385,36 @@ mod tests {
             assert_eq!(write_tracker.denial().map(|denial| denial.run), run);
             assert_eq!(write_tracker.write_error().unwrap().blocker().is_some(), run.is_none());
         }
+    }
+
+    #[test]
+    fn a_denial_that_lasts_fails_whichever_run_meets_it() {
+        let mut write_tracker = WriteTracker::default();
+        for run in [Some(1), None, Some(2)] {
+            write_tracker.failed(&write("a", run), &ApiError::new(ErrorClass::Terminal, "no"), NOW);
+            assert_eq!(write_tracker.denial().map(|denial| denial.run), run);
+        }
+    }
+
+    #[test]
+    fn a_conflict_after_an_outage_is_retried_at_once() {
+        let (mut write_tracker, write) = (WriteTracker::default(), write("a", None));
+        for _ in 0..20 {
+            write_tracker.failed(&write, &ApiError::retriable("down"), NOW);
+        }
+        assert_eq!(
+            write_tracker.failed(&write, &ApiError::new(ErrorClass::Conflict, "stale"), NOW),
+            NOW
+        );
+    }
+
+    #[test]
+    fn a_refusal_that_another_keeps_out_of_the_status_is_told_apart() {
+        let (mut write_tracker, denial) = (WriteTracker::default(), ApiError::new(ErrorClass::Terminal, "no"));
+        write_tracker.failed(&write("a", None), &denial, NOW);
+        assert!(write_tracker.hidden_blockers().is_empty());
+        write_tracker.failed(&Write::new(WriteKey::History, "The history", &()), &denial, NOW);
+        assert_eq!(write_tracker.hidden_blockers(), ["The history cannot be written: no"]);
     }
 
     #[test]

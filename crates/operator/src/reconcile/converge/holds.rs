@@ -45,8 +45,8 @@ impl Writer<'_> {
 
     async fn mark(&mut self, observed: &ObservedObject, patch: Option<Value>) {
         let Some(patch) = patch else { return };
-        if !self.ctx.is_current(observed) {
-            return self.defer_hold(observed);
+        if !self.may_write_hold(observed) {
+            return;
         }
         let write = Write::new(WriteKey::Hold(observed.address.clone()), &observed.address, &patch);
         self.attempt(write, self.ctx.apply(observed, patch)).await;
@@ -64,8 +64,8 @@ impl Writer<'_> {
         if is_under_test || ctx.snapshot.deleting || !observed_generation::is_outdated(target) {
             return;
         }
-        if !ctx.is_current(observed) {
-            return self.defer_hold(observed);
+        if !self.may_write_hold(observed) {
+            return;
         }
         // Another webhook that changes the template in every write would keep an uncounted annotation out of date for
         // ever.
@@ -94,8 +94,8 @@ impl Writer<'_> {
     /// routes, and for writes that it did not see.
     async fn give_up_fields(&mut self, observed: &ObservedObject) {
         let (api, address) = (self.ctx.reconciler.api, &observed.address);
-        if !self.ctx.is_current(observed) {
-            return self.defer_hold(observed);
+        if !self.may_write_hold(observed) {
+            return;
         }
         let call = async {
             let Some(live) = api.fetch(address).await? else {
@@ -116,10 +116,19 @@ impl Writer<'_> {
             .await;
     }
 
-    /// Leaves the object to the next reconciliation.
-    fn defer_hold(&mut self, observed: &ObservedObject) {
-        self.earlier.wanted.push(WriteKey::Hold(observed.address.clone()));
-        self.ctx.reconciler.context.waker.now(self.ctx.reconciler.name);
+    /// Whether this is the first of the object's writes that share a backoff. If an earlier write has changed the object,
+    /// it is left to the next reconciliation.
+    fn may_write_hold(&mut self, observed: &ObservedObject) -> bool {
+        let key = WriteKey::Hold(observed.address.clone());
+        if self.earlier.wanted.contains(&key) {
+            return false;
+        }
+        let is_current = self.ctx.is_current(observed);
+        if !is_current {
+            self.earlier.wanted.push(key);
+            self.ctx.reconciler.context.waker.now(self.ctx.reconciler.name);
+        }
+        is_current
     }
 }
 
@@ -134,8 +143,21 @@ impl<'a> WriteContext<'a> {
     pub(super) fn add_hold_of_main_service(self, observed: &ObservedObject, change: &mut Value) {
         let is_main = matches!(self.planned.part, Part::Services(_))
             && observed.address.name.name == self.snapshot.plan.binding.service;
+        if is_main {
+            self.add_hold(observed, change);
+        }
+    }
+
+    /// The same for a target that has been made again, in the `change` that first sizes it.
+    pub(super) fn add_hold_of_target(self, change: &mut Value) {
+        if self.snapshot.workload().properties().takes_hold_marks && !self.snapshot.deleting {
+            self.add_hold(&self.snapshot.workloads.target, change);
+        }
+    }
+
+    fn add_hold(self, observed: &ObservedObject, change: &mut Value) {
         let is_held = observed.marks().is_some_and(|marks| marks.is_labelled);
-        if is_main && !is_held && self.reconciler.context.workloads.holds_edits {
+        if !is_held && self.reconciler.context.workloads.holds_edits {
             change["metadata"]["labels"][HELD] = json!("true");
             change["metadata"]["annotations"][HELD_BY] = json!(self.snapshot.owner.name);
         }

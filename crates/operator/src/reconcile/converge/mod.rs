@@ -48,6 +48,7 @@ pub(super) async fn run(
 ) {
     let earlier_error = local.write_tracker.write_error().cloned();
     let earlier_denial = local.write_tracker.denial();
+    let earlier_hidden = local.write_tracker.hidden_blockers();
     let mut earlier = EarlierWrites::default();
     let (fenced, confirmations) = (PerSide::default(), Confirmations::default());
     let write_check = |write: &Call| confirmations.check_before(write, &reconciler.context.cache);
@@ -69,6 +70,11 @@ pub(super) async fn run(
     let EarlierWrites { wanted, stale, .. } = earlier;
     if !stale && let Some(expires_at) = local.write_tracker.clear_resolved_errors(&wanted, reconciler.now) {
         reconciler.wake_at(expires_at);
+    }
+    for message in local.write_tracker.hidden_blockers() {
+        if !earlier_hidden.contains(&message) {
+            reconciler.publish(canary, EventMessage::warning(message));
+        }
     }
     let write_error = local.write_tracker.write_error();
     if write_error != earlier_error.as_ref() || local.write_tracker.denial() != earlier_denial {

@@ -73,6 +73,7 @@ impl Writer<'_> {
         };
         let mut patch = change.patch(view, ctx.reconciler.now)?;
         observed_generation::annotate(&mut patch, view);
+        ctx.add_hold_of_target(&mut patch);
 
         let observed = &ctx.snapshot.workloads.target;
         let write = Write {
