@@ -32,6 +32,8 @@ pub(crate) struct GroupChecks {
     rounds: BTreeMap<String, u32>,
     /// The uid and run of each participant that a commit has named.
     committed: Vec<(String, u32)>,
+    /// Those of them that a deleted Rollout did not wait for, since they could not act.
+    given_up: Vec<(String, u32)>,
     /// When each member last joined a release that was under way.
     joined_at: BTreeMap<String, Instant>,
 }
@@ -86,6 +88,14 @@ impl GroupChecks {
             GroupStage::Resting { ending } => coverage.count("endings of a Rollout", ending),
             stage => coverage.count("stages of a Rollout", stage),
         }
+        let is_deleted = storage
+            .get(crd::ROLLOUT, ROLLOUT)
+            .is_none_or(|it| it["metadata"]["deletionTimestamp"].is_string());
+        let cannot_act = app.is_suspended || storage.canary().and_then(rest::blocked_by).is_some();
+        if matches!(old.stage, GroupStage::Promoting { .. }) && is_deleted && cannot_act {
+            let web = old.participants.iter().filter(|it| it.name == WEB);
+            self.given_up.extend(web.map(|it| (it.uid.clone(), it.run_id.run)));
+        }
         match (&old.stage, &new.stage) {
             (GroupStage::Promoting { .. }, GroupStage::RollingBack { .. }) => Err("a commit was taken back".into()),
             (_, GroupStage::Promoting { .. }) => new.participants.iter().try_for_each(|participant| {
@@ -126,9 +136,8 @@ impl GroupChecks {
         let (Stage::Analysing { .. }, Some(run)) = (&old.stage, &old.run) else {
             return Ok(());
         };
-        let is_committed = self
-            .committed
-            .contains(&(text(&change.object["metadata"]["uid"]).to_owned(), run.number));
+        let id = (text(&change.object["metadata"]["uid"]).to_owned(), run.number);
+        let is_committed = self.committed.contains(&id);
         match &new.stage {
             Stage::Promoting { .. } if old.vote.is_some() => require(is_committed, || {
                 format!("{name} is promoted, and its Rollout has not committed to that")
@@ -136,9 +145,10 @@ impl GroupChecks {
             // After a commit, a member may roll back only if it has tried to promote and could not.
             Stage::Withdrawing { ending, .. } if is_committed && Outcome::from(ending) != Outcome::Promoted => {
                 let has_tried = change.object["status"]["release"]["state"]["calledOff"] == run.revision.as_str();
-                require(has_tried || *ending == Ending::Failed(Cause::Bypassed), || {
-                    format!("{name} rolls back, although its Rollout has committed")
-                })
+                require(
+                    has_tried || self.given_up.contains(&id) || *ending == Ending::Failed(Cause::Bypassed),
+                    || format!("{name} rolls back, although its Rollout has committed"),
+                )
             }
             _ => Ok(()),
         }

@@ -10,7 +10,7 @@ use super::{CheckResult, require};
 use crate::{
     excuses::Excuse,
     model::{
-        objects::text,
+        objects::{count, text},
         storage::{Change, Storage},
     },
     scenario::Version,
@@ -62,7 +62,7 @@ impl InPlaceChecks {
         }
         let is_judged = match by {
             // With pods down already, a person has asked for this fix to reach all of them.
-            _ if by.is_operator() && self.forced.as_ref() == Some(&now.latest) && lacks_pods(storage) => false,
+            _ if by.is_operator() && self.forced.as_ref() == Some(&now.latest) && seems_to_lack_pods(storage) => false,
             // What is handed back rolls out as it would without a Canary.
             Writer::Operator | Writer::Overtaken { .. } => storage
                 .stateful_set()
@@ -99,6 +99,13 @@ pub(super) fn lacks_pods(storage: &Storage) -> bool {
     storage
         .stateful_set_state(Duration::ZERO)
         .is_some_and(|set| set.pods.iter().any(|pod| pod.as_ref().is_none_or(|it| !it.is_ready)))
+}
+
+/// The same, or its status has yet to show that they are all ready again.
+fn seems_to_lack_pods(storage: &Storage) -> bool {
+    let shows_too_few =
+        |set: &serde_json::Value| count(&set["status"]["availableReplicas"]) < count(&set["spec"]["replicas"]);
+    lacks_pods(storage) || storage.stateful_set().is_some_and(shows_too_few)
 }
 
 /// P4 (nothing hangs in silence), for a release that says it has ended.

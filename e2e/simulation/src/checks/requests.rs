@@ -49,7 +49,12 @@ pub(crate) fn check(world: &mut World, change: &Change) -> CheckResult {
         return Ok(());
     };
     let (old, new) = (stored_state(before), stored_state(canary));
-    if old.runs != new.runs {
+    // A rotation takes the number of a run that is queued, which keeps what was asked of it.
+    let commands = |canary: &Value| canary["status"]["release"]["state"]["orders"].clone();
+    let is_renumbered = [before, canary].map(stage_name) == ["Queued"; 2]
+        && commands(canary).is_array()
+        && commands(before) == commands(canary);
+    if old.runs != new.runs && !is_renumbered {
         world.requests = Monitor::default();
     }
     // The user has moved on to another revision.

@@ -236,7 +236,9 @@ impl Safety {
             now.candidate.wanted > 0 && *ours != *now.candidate.wanted.to_string()
         };
         let is_primary_deletion = change.kind == self.app.kind() && change.name == PRIMARY && change.is_deletion;
-        let replaces_primary = is_primary_deletion || (is_target && now.stable.ready == 0);
+        let is_between_runs = matches!(storage.canary().map(stage_name), Some("Resting" | "Queued"));
+        let evicts_workers = workers.is_some() && is_between_runs && now.stable.ready < before.stable.ready;
+        let replaces_primary = is_primary_deletion || evicts_workers || (is_target && now.stable.ready == 0);
         self.users_pods_replaced_primarys |= by == Writer::User
             && self.canaries > 0
             && ((self.app.routing.shares_replicas() && is_new_target)
@@ -364,7 +366,8 @@ impl Safety {
                 return Some(Excuse::HandBackFromGrowingPrimary);
             }
             (Breach::Dip { .. }, _)
-                if self.primary_was_unwritable && storage.canary().map(stage_name) == Some("Withdrawing") =>
+                if self.primary_was_unwritable
+                    && matches!(storage.canary().map(stage_name), Some("Withdrawing" | "HandingBack")) =>
             {
                 return Some(Excuse::PrimaryMissedDeadline);
             }

@@ -23,6 +23,9 @@ pub(crate) fn check(world: &World, process: usize, call: &Call) -> CheckResult {
         return Ok(());
     };
     let in_charge = world.process_in_charge();
+    let can_see_from = world
+        .disturbed_until
+        .max(world.network.lists_hang_until.unwrap_or(world.began));
     match world.app.operators {
         Operators::One => Ok(()),
         Operators::Replicas => require(in_charge == Some(process), || {
@@ -31,7 +34,7 @@ pub(crate) fn check(world: &World, process: usize, call: &Call) -> CheckResult {
         // Any shard may lift what a deleted Canary held, and an Event may have waited.
         Operators::Shards if in_charge.is_none() || to.kind == Kind::EVENT || !belongs_to_web(&to.name.name) => Ok(()),
         Operators::Shards => require(
-            in_charge == Some(process) || Instant::now() <= world.disturbed_until + HANDOVER,
+            in_charge == Some(process) || Instant::now() <= can_see_from + HANDOVER,
             || format!("operator {process} writes {to}, whose Canary is in another shard"),
         ),
     }

@@ -84,14 +84,22 @@ impl World {
     pub fn refuse(&mut self, refusal: Refusal, kind: Kind, span: Duration) {
         let until = self.policies.end().unwrap_or(self.began).max(Instant::now() + span);
         self.last_activity = self.last_activity.max(until);
-        if refusal == Refusal::Forbidden && span + 2 * SILENCE_ALLOWED_FOR > DEADLINE {
+        if refusal == Refusal::Forbidden && until - Instant::now() + 2 * SILENCE_ALLOWED_FOR > DEADLINE {
             self.policies.long_forbidden.insert(kind);
             if kind == Kind::DEPLOYMENT {
                 self.safety.expect_unwritable_primary();
             }
         }
         let status = self.storage.canary().map(|canary| canary["status"].to_string());
-        let is_reported = status.is_some_and(|status| status.contains(refusal.message()));
+        let goes_on = |rule: &Rule| {
+            (rule.refusal, rule.kind) == (refusal, kind) && Instant::now() < rule.until + LONGEST_PAUSE_BETWEEN_TRIES
+        };
+        let is_reported = status.is_some_and(|status| status.contains(refusal.message()))
+            || self
+                .policies
+                .rule
+                .as_ref()
+                .is_some_and(|rule| rule.is_reported && goes_on(rule));
         self.policies.rule = Some(Rule {
             refusal,
             kind,

@@ -39,6 +39,18 @@ impl HandBack {
             let has_failed = stage_name(canary) == "Resting" && status["phase"] == "Failed" && is_current;
             self.failed = if has_failed { version.clone() } else { None };
         }
+        // Once a deletion has reached its last stage with no hand-back, it is too late to ask for one.
+        let ends_without_hand_back = stage_name(canary) == "Terminating" && canary["spec"]["revertOnDeletion"] == false;
+        if ends_without_hand_back && storage.stateful_set().is_some() {
+            self.failed = None;
+        }
+        if self
+            .failed
+            .as_ref()
+            .is_some_and(|failed| old_secret_may_be_revoked(failed, storage))
+        {
+            self.failed = None;
+        }
         if !is_target || by == Writer::User {
             return Ok(());
         }
@@ -66,6 +78,16 @@ impl HandBack {
             format!("{version:?} has failed, and was handed back (P9)")
         })
     }
+}
+
+/// Whether only a Secret has failed, and the primary is down with the old one during the deletion. The new one then stays.
+fn old_secret_may_be_revoked(failed: &Version, storage: &Storage) -> bool {
+    let is_down = |primary: &Value| {
+        Counts::of(primary).serving == 0 && Version::image_of(&primary["spec"]["template"]).image == failed.image
+    };
+    storage.is_canary_deleted()
+        && storage.get(Kind::SECRET, CONFIG_NAME).is_some()
+        && storage.workload(Side::Stable).is_some_and(is_down)
 }
 
 /// The model's StatefulSet controller keeps no revisions of its own to fall back on.
