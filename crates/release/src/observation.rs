@@ -28,6 +28,8 @@ pub struct Observation {
     pub invalid: bool,
     /// Whether a write to a workload is failing with a transient error. Its pods' deadline is then not enforced.
     pub write_is_failing: bool,
+    /// Whether the last decision was another process's, or was not stored. What is seen now may have been so for long.
+    pub was_interrupted: bool,
     /// The gates that the Canary has. The others are always open.
     pub gates: Vec<Gate>,
     /// What the administrators allow.

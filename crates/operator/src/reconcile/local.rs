@@ -24,12 +24,14 @@ pub(super) struct LocalState {
     /// What the last reconciliation read, and is woken for.
     pub(super) dependencies: Vec<Dependency>,
     pub(super) failed_reconciles: u32,
-    /// The classes of error that Events have reported in the current series of failed writes to the object itself.
-    reported_errors: Vec<ErrorClass>,
+    /// The last error of each class that an Event has reported in the current series of failed reconciliations.
+    reported_errors: Vec<ApiError>,
     /// The plan's warnings at the last reconciliation, if this process has made one.
     warnings: Option<Box<[Warning]>>,
     /// Whether the last reconciliation could not do what a deadline is waiting for.
     pub(super) was_blocked: bool,
+    /// Whether this process made the last decision, and stored it.
+    pub(super) has_stored_last_decision: bool,
     /// When a status last came back without its record.
     pub(super) pruned_at: Option<Timestamp>,
     /// When a refusal that came before a decision was last stored as the blocker.
@@ -66,17 +68,20 @@ impl LocalState {
         }
     }
 
-    /// The error with which a reconciliation ended, if it is the first of its class in a series. Conflicts are not
+    /// The error with which a reconciliation ended, if it is the first of its kind in a series. Conflicts are not
     /// reported.
     pub(super) fn error_to_report<'a>(&mut self, outcome: &'a Result<(), ApiError>) -> Option<&'a ApiError> {
         let Err(error) = outcome else {
             self.reported_errors.clear();
             return None;
         };
-        if error.class == ErrorClass::Conflict || self.reported_errors.contains(&error.class) {
+        // Each missing permission needs mending by itself. Other errors may be worded differently each time.
+        let is_same = |it: &ApiError| it == error || (it.class == error.class && it.class != ErrorClass::Blocked);
+        if error.class == ErrorClass::Conflict || self.reported_errors.iter().any(is_same) {
             return None;
         }
-        self.reported_errors.push(error.class);
+        self.reported_errors.retain(|it| it.class != error.class);
+        self.reported_errors.push(error.clone());
         Some(error)
     }
 

@@ -302,6 +302,7 @@ impl Reconciler<'_> {
         self.resume_state(canary, snapshot, local);
         let earlier_phase = canary.payload().phase;
         let observed = self.observe(canary, snapshot, local).await;
+        local.has_stored_last_decision = false;
         let Some(mut observation) = observed.map_err(Failure::because("its objects cannot be checked"))? else {
             return Ok(());
         };
@@ -423,6 +424,7 @@ impl Reconciler<'_> {
             write_error: write_error.map(|write_error| write_error.message.clone()),
         };
         record::status(self, canary, &report, local).await?;
+        local.has_stored_last_decision = true;
         local.was_blocked = observation.write_is_failing;
         local.indeterminate_writes = IndeterminateWrites::default();
         Ok(())

@@ -79,7 +79,9 @@ pub(crate) fn end_wait_for_candidate(draft: &mut Draft, run: &mut Run) -> Result
     let now = draft.observation.now;
     if let Some(timer) = draft.running_timer(Awaited::Pods(Side::Candidate)) {
         let spent = Duration::try_from(now.duration_since(timer.since)).unwrap_or_default();
-        run.time_without_pods = run.time_without_pods.saturating_add(spent);
+        if !draft.observation.was_interrupted {
+            run.time_without_pods = run.time_without_pods.saturating_add(spent);
+        }
         // A stage may run twice in one decision, and must not count the time again.
         draft.state.timer = Some(Timer { since: now, ..timer });
     }

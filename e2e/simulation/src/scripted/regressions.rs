@@ -631,3 +631,63 @@ fn a_refusal_before_the_first_decision_is_shown_in_the_status() {
     let shows_it = |line: &str| line.contains("writes Canary") && line.contains("its objects cannot be checked");
     assert!(trace.lines().any(shows_it), "\n{trace}");
 }
+
+#[test]
+fn a_template_that_is_applied_to_an_empty_stateful_set_is_released() {
+    let script = [
+        (Rest, image("v2")),
+        (Stage("Analysing", seconds(1)), Scale(0)),
+        (Rest, Apply("v3".into())),
+    ];
+    let trace = assert_no_breach(App::PLAIN.by_pods(Routing::InPlace), &script).trace;
+    assert!(trace.contains(r#"SERVED [("v3""#), "\n{trace}");
+}
+
+#[test]
+fn a_target_that_is_made_again_is_held_by_the_write_that_stops_it() {
+    let app = App {
+        has_webhook: true,
+        ..App::PLAIN
+    };
+    for writes in 0..4 {
+        let script = [
+            (Rest, DeleteTarget),
+            (Rest, CrashAfter(writes, seconds(60))),
+            (NOW, Apply("v1".into())),
+            (After(seconds(30)), Apply("v1".into())),
+        ];
+        assert_no_breach(app.clone(), &script);
+    }
+}
+
+#[test]
+fn a_second_refusal_that_no_status_can_show_gets_an_event_of_its_own() {
+    let script = [
+        (Rest, SetPolicy(Refusal::Forbidden, Kind::SERVICE, seconds(60))),
+        (NOW, ToggleRevert),
+        (
+            After(seconds(20)),
+            SetPolicy(Refusal::Forbidden, Kind::CONTROLLER_REVISION, seconds(120)),
+        ),
+    ];
+    assert_no_breach(
+        App {
+            reverts: true,
+            ..App::PLAIN
+        },
+        &script,
+    );
+}
+
+#[test]
+fn the_operators_downtime_does_not_use_up_the_deadline_for_the_canarys_pods() {
+    let app = App {
+        replicas: 4,
+        ..App::PLAIN
+    };
+    for writes in 0..10 {
+        let script = [(Rest, CrashAfter(writes, seconds(300))), (NOW, image("v2"))];
+        let report = assert_no_breach(app.clone().by_pods(Routing::Endpoints), &script);
+        assert!(report.trace.contains("REST Succeeded"), "\n{}", report.trace);
+    }
+}

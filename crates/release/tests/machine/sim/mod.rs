@@ -246,6 +246,7 @@ impl Sim {
             limits: self.limits.clone(),
             membership: self.membership.clone(),
             invalid: self.invalid,
+            was_interrupted: false,
             write_is_failing: self.failing_writes.iter().any(|it| !it.denied && it.until == NEVER),
             gates: self.gates.clone(),
             request: self.request.clone(),
