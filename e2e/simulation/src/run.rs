@@ -167,7 +167,13 @@ impl ScenarioRunner {
         self.awaits_promotion = match act {
             _ if world.app.group_fixture.is_some() => false,
             Act::SetImage(image) | Act::Apply(image) => {
-                at_rest && target.is_some_and(|it| Version::image_of(&it["spec"]["template"]).image != *image)
+                // A StatefulSet's revision is named after its image. One that has failed is not tried again by itself.
+                let has_failed = |canary: &serde_json::Value| {
+                    canary["status"]["phase"] == "Failed" && canary["status"]["lastAppliedSpec"] == **image
+                };
+                at_rest
+                    && !world.storage.canary().is_some_and(has_failed)
+                    && target.is_some_and(|it| Version::image_of(&it["spec"]["template"]).image != *image)
             }
             _ => false,
         };

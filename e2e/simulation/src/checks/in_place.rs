@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serin_api::Kind;
 use serin_promises::{Breach, InPlaceMonitor};
-use serin_release::Ending;
+use serin_release::{Cause, Ending};
 
 use super::{CheckResult, require};
 use crate::{
@@ -59,6 +59,12 @@ impl InPlaceChecks {
             .is_some_and(|it| it["spec"]["replicas"] != change.object["spec"]["replicas"]);
         if by == Writer::User && (change.kind == Kind::POD || resized) {
             self.evicted_at = Some(at);
+        }
+        if storage
+            .stateful_set()
+            .is_some_and(|set| has_promoted_template_back(set, storage))
+        {
+            self.monitor.passed(now.latest.clone());
         }
         let is_judged = match by {
             // With pods down already, a person has asked for this fix to reach all of them.
@@ -125,8 +131,13 @@ pub(super) fn has_ended(storage: &Storage, ending: &Ending) -> CheckResult {
         promoted == Some(&set.current.image),
         unfinished("an evicted pod would not come back as promoted"),
     )?;
+    // The last healthy pods are kept beside a revision that was forced on the rest and does not start.
+    let keeps_healthy_pods = *ending == Ending::Failed(Cause::Bypassed) && lacks_pods(storage);
     require(
-        set.pods.iter().flatten().all(|pod| pod.version == set.current),
+        set.pods
+            .iter()
+            .flatten()
+            .all(|pod| pod.version == set.current || (keeps_healthy_pods && pod.is_ready)),
         unfinished("a pod was not put back"),
     )?;
     require(

@@ -52,6 +52,7 @@ pub(crate) fn check(world: &mut World, change: &Change) -> CheckResult {
     // A rotation takes the number of a run that is queued, which keeps what was asked of it.
     let commands = |canary: &Value| canary["status"]["release"]["state"]["orders"].clone();
     let is_renumbered = [before, canary].map(stage_name) == ["Queued"; 2]
+        && before["status"]["lastAppliedSpec"] == canary["status"]["lastAppliedSpec"]
         && commands(canary).is_array()
         && commands(before) == commands(canary);
     if old.runs != new.runs && !is_renumbered {

@@ -4,7 +4,7 @@
 mod hand_back;
 mod rotation;
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use serde_json::Value;
 use serin_api::{Kind, crd};
@@ -18,7 +18,7 @@ use super::{
 use crate::{
     excuses::Excuse,
     model::{
-        objects::{Counts, POOL, PRIMARY, WEB, items, strategy_of},
+        objects::{Counts, POOL, PRIMARY, ROUTE, WEB, items, strategy_of},
         storage::{Change, Storage},
     },
     scenario::{App, DRAIN, Defect, ROUNDS, Routing, Version},
@@ -45,15 +45,15 @@ pub(crate) struct Safety {
     target_is_under_test: bool,
     /// Whether the Canary's deletion has had `revertOnDeletion: false`, or has lost its target. Neither can be undone.
     has_no_hand_back: bool,
-    /// Whether `revertOnDeletion` has been turned on, and the primary has yet to lose its owner reference.
+    /// Whether `revertOnDeletion` has been turned on, and something that serves has yet to lose its owner reference.
     awaits_owner_removal: bool,
     /// Whether pods that their user started have done the work of some of the primary's.
     users_pods_replaced_primarys: bool,
 
     /// Whether the primary's autoscaler had yet to catch up with the load when the latest run began.
     began_undersized: bool,
-    /// Whether, in the latest run, the primary was forbidden for most of its deadline.
-    primary_was_unwritable: bool,
+    /// Until when the primary was forbidden for most of its deadline, if that was in the latest run or hand-back.
+    primary_unwritable_until: Option<Duration>,
 }
 
 impl Safety {
@@ -83,7 +83,7 @@ impl Safety {
             users_pods_replaced_primarys: false,
 
             began_undersized: false,
-            primary_was_unwritable: false,
+            primary_unwritable_until: None,
         }
     }
 
@@ -107,8 +107,8 @@ impl Safety {
         self.target_is_under_test = false;
     }
 
-    pub fn expect_unwritable_primary(&mut self) {
-        self.primary_was_unwritable = true;
+    pub fn expect_unwritable_primary(&mut self, until: Duration) {
+        self.primary_unwritable_until = Some(until);
     }
 
     /// A later Canary starts from a target that an earlier one has scaled, and so knows nothing of the app's size.
@@ -132,8 +132,18 @@ impl Safety {
         let runs = |canary: &Value| canary["status"]["release"]["state"]["runs"].as_u64();
         if change.kind == crd::CANARY && change.before.as_deref().and_then(runs) != storage.canary().and_then(runs) {
             self.rounds.values_mut().for_each(|rounds| *rounds = 0);
-            self.primary_was_unwritable = false;
-            self.began_undersized = self.app.has_autoscaler && self.last.stable.wanted < self.app.replicas;
+            self.primary_unwritable_until = None;
+            self.began_undersized = false;
+        }
+        if change.kind == crd::CANARY {
+            // A run gets its size as it leaves the queue, which it need not have entered.
+            let is_new_run = change.before.as_deref().and_then(runs) != storage.canary().and_then(runs);
+            if is_new_run || change.before.as_deref().map(stage_name) == Some("Queued") {
+                self.began_undersized |= self.app.has_autoscaler && self.last.stable.wanted < self.app.replicas;
+            }
+            if change.before.as_deref().map(stage_name) == Some("Resting") {
+                self.primary_unwritable_until.take_if(|until| *until < at);
+            }
         }
         if self.app.skips_analysis
             && let Some(set) = storage.stateful_set()
@@ -192,8 +202,13 @@ impl Safety {
             .as_deref()
             .is_some_and(|was| reverts(&change.object) && !reverts(was));
         let primary = storage.workload(Side::Stable);
-        self.awaits_owner_removal &=
-            storage.is_canary_deleted() || primary.is_none_or(|it| belongs_to_canary(it, storage));
+        let is_owned_route = |(kind, _, object): (Kind, _, &Arc<Value>)| {
+            [Kind::SERVICE, ROUTE].contains(&kind) && belongs_to_canary(object, storage)
+        };
+        self.awaits_owner_removal = self.awaits_owner_removal
+            && (storage.is_canary_deleted()
+                || primary.is_none_or(|it| belongs_to_canary(it, storage))
+                || storage.all().any(is_owned_route));
         self.unseen_config_edits.observe(change);
         if let Some(rotated) = self.rotations.observe(storage, &before, &now) {
             self.monitor.passed(rotated);
@@ -236,8 +251,14 @@ impl Safety {
             now.candidate.wanted > 0 && *ours != *now.candidate.wanted.to_string()
         };
         let is_primary_deletion = change.kind == self.app.kind() && change.name == PRIMARY && change.is_deletion;
-        let is_between_runs = matches!(storage.canary().map(stage_name), Some("Resting" | "Queued"));
-        let evicts_workers = workers.is_some() && is_between_runs && now.stable.ready < before.stable.ready;
+        let is_unheld = storage
+            .target()
+            .is_some_and(|it| it["metadata"]["annotations"]["serin.dev/paused-on"].is_null());
+        let awaits_run = matches!(
+            storage.canary().map(stage_name),
+            Some("Resting" | "Queued" | "Starting" | "Analysing")
+        );
+        let evicts_workers = workers.is_some() && awaits_run && is_unheld && now.stable.ready < before.stable.ready;
         let replaces_primary = is_primary_deletion || evicts_workers || (is_target && now.stable.ready == 0);
         self.users_pods_replaced_primarys |= by == Writer::User
             && self.canaries > 0
@@ -322,7 +343,10 @@ impl Safety {
         let is_under_traffic = violation.breach == Breach::Undrained { quiet_for: None };
         let (pods, share) = (self.last.candidate.wanted, u32::from(self.last.share(Side::Candidate)));
         let has_enough = pods * 100 >= self.app.replicas * share;
-        violation.side == Side::Candidate && is_under_traffic && self.app.ceiling == Some(pods) && has_enough
+        violation.side == Side::Candidate
+            && is_under_traffic
+            && self.app.ceiling.is_some_and(|ceiling| pods >= ceiling)
+            && has_enough
     }
 
     /// Why no operator could have avoided `breach`, if that is so. docs/reliability.md lists these as known gaps.
@@ -366,7 +390,7 @@ impl Safety {
                 return Some(Excuse::HandBackFromGrowingPrimary);
             }
             (Breach::Dip { .. }, _)
-                if self.primary_was_unwritable
+                if self.primary_unwritable_until.is_some()
                     && matches!(storage.canary().map(stage_name), Some("Withdrawing" | "HandingBack")) =>
             {
                 return Some(Excuse::PrimaryMissedDeadline);

@@ -87,7 +87,7 @@ impl World {
         if refusal == Refusal::Forbidden && until - Instant::now() + 2 * SILENCE_ALLOWED_FOR > DEADLINE {
             self.policies.long_forbidden.insert(kind);
             if kind == Kind::DEPLOYMENT {
-                self.safety.expect_unwritable_primary();
+                self.safety.expect_unwritable_primary(until - self.began);
             }
         }
         let status = self.storage.canary().map(|canary| canary["status"].to_string());

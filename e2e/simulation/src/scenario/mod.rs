@@ -98,8 +98,15 @@ impl Scenario {
     pub fn is_patient(&self) -> bool {
         // In a split by pods, how far an autoscaler has shrunk the primary is a matter of timing too.
         let races_its_autoscaler = self.app.has_autoscaler && self.app.routing.shares_replicas();
-        // So is how far the other members of a group get before one fails.
+        // A capped canary that is seen with no pods during a stall does not get its share back.
+        let evicts_canary = self
+            .script
+            .iter()
+            .any(|(_, act)| matches!(act, Act::Evict(Side::Candidate, _)));
+        let races_an_eviction = evicts_canary && self.app.ceiling.is_some();
+        // How far the other members of a group get before one fails varies too.
         !races_its_autoscaler
+            && !races_an_eviction
             && self.app.group_fixture.is_none()
             && self.script.iter().all(|(trigger, _)| *trigger == Trigger::Rest)
     }

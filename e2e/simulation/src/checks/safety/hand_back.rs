@@ -4,6 +4,7 @@
 use serde_json::Value;
 use serin_api::{Kind, crd};
 use serin_promises::Side;
+use serin_workload::config::SourceChecksum;
 
 use crate::{
     checks::{CheckResult, require, stage_name},
@@ -35,7 +36,8 @@ impl HandBack {
         }
         if change.kind == crd::CANARY && by != Writer::User && !storage.is_canary_deleted() {
             let status = &canary["status"];
-            let is_current = status["observedTargetGeneration"] == target["metadata"]["generation"];
+            let is_current = status["observedTargetGeneration"] == target["metadata"]["generation"]
+                && has_tried_config(status, storage);
             let has_failed = stage_name(canary) == "Resting" && status["phase"] == "Failed" && is_current;
             self.failed = if has_failed { version.clone() } else { None };
         }
@@ -78,6 +80,17 @@ impl HandBack {
             format!("{version:?} has failed, and was handed back (P9)")
         })
     }
+}
+
+/// Whether the Secret, if there is one, is as the last run had it.
+fn has_tried_config(status: &Value, storage: &Storage) -> bool {
+    storage.get(Kind::SECRET, CONFIG_NAME).is_none_or(|secret| {
+        let mut tried = status["trackedConfigs"]
+            .as_object()
+            .into_iter()
+            .flat_map(|it| it.values());
+        tried.any(|checksum| *checksum == SourceChecksum::of(secret).checksum)
+    })
 }
 
 /// Whether only a Secret has failed, and the primary is down with the old one during the deletion. The new one then stays.
