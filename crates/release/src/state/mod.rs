@@ -104,6 +104,9 @@ pub struct State {
     /// The config that the last run began with. Pods that are older than a change to it cannot be analysed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) config: Option<Revision>,
+    /// Whether the candidate's pods have met another config than that, even if it has been put back since.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) has_met_other_config: bool,
     /// Which Secrets are kept from the stable side, and which are on their way to it.
     #[serde(default, skip_serializing_if = "SecretState::is_empty")]
     pub(crate) secrets: SecretState,
@@ -186,6 +189,11 @@ impl State {
         if let Some(template) = &observation.candidate.template {
             self.observed_revision = Some(ObservedRevision::next(self.observed_revision.as_ref(), template));
         }
+        let is_other_config = observation
+            .config()
+            .is_some_and(|config| Some(config) != self.config.as_ref());
+        let has_pods = !observation.candidate.capacity.is_empty();
+        self.has_met_other_config = has_pods && (self.has_met_other_config || is_other_config);
     }
 
     /// Records that the stable side serves `revision`. A return to an earlier revision takes the later ones out of the
@@ -350,7 +358,11 @@ impl State {
 
     /// Whether `revision` has had a run and is kept from the stable side: it has failed, or has yet to pass.
     pub fn withholds(&self, revision: &Revision) -> bool {
-        let may_be_promoted = match &self.stage {
+        self.withholds_in(&self.stage, revision)
+    }
+
+    pub(crate) fn withholds_in(&self, stage: &Stage, revision: &Revision) -> bool {
+        let may_be_promoted = match stage {
             Stage::Resting { .. } | Stage::Queued(_) | Stage::Starting { .. } | Stage::Analysing { .. } => false,
             // The last pod may become ready before it can be put back.
             Stage::Withdrawing { .. } => self.called_off.as_ref() == Some(revision),

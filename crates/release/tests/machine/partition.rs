@@ -1,7 +1,7 @@
 //! Single decisions about a StatefulSet. Whole releases are left to the simulation.
 
 use serin_api::{Readiness, Side, TrafficMode};
-use serin_release::{Command, DesiredSize, Ending, Part, Precondition, ReleaseEvent, Run, Stage, decide};
+use serin_release::{Command, Decision, DesiredSize, Ending, Part, Precondition, ReleaseEvent, Run, Stage, decide};
 
 use crate::{
     cluster::v,
@@ -62,7 +62,8 @@ fn the_promoted_template_is_released_again_if_the_controller_has_made_another_cu
     let mut observation = sim.observe();
     observation.rules.traffic_mode = TrafficMode::StatefulSet;
     observation.stable.revision = Some(v(2));
-    let state = decide(&sim.state, &observation).state;
+    let Decision { state, rests_on, .. } = decide(&sim.state, &observation);
+    assert_eq!(rests_on, [Side::Stable], "it may be an old view");
     assert_eq!((state.promoted, state.applied), (Some(v(2)), Some(v(1))));
     assert_eq!(state.runs, sim.state.runs + 1);
 }
@@ -80,4 +81,17 @@ fn a_promotion_that_was_called_off_and_completes_after_its_run_is_a_run_of_its_o
     let decision = decide(&serde_json::from_value(stored).unwrap(), &observation);
     assert!(decision.events.contains(&ReleaseEvent::Withdrawing(Ending::Promoted)));
     assert_eq!(decision.state.runs, sim.state.runs + 1);
+}
+
+#[test]
+fn a_failed_revision_that_its_controller_has_made_current_is_not_handed_back() {
+    let mut sim = Sim::releasing(weighted(&[50]), ROLLING);
+    sim.failing_from = Some(0);
+    sim.run_until_at_rest();
+    let mut observation = sim.observe();
+    observation.rules.traffic_mode = TrafficMode::StatefulSet;
+    observation.stable.revision = Some(v(2));
+    (observation.deleting, observation.hands_back) = (true, true);
+    let revert = decide(&sim.state, &observation).state.revert;
+    assert_eq!(revert.map(|revert| revert.revision), Some(v(1)));
 }

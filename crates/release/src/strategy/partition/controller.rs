@@ -1,6 +1,6 @@
 //! What the StatefulSet's own controller has done.
 
-use serin_api::Readiness;
+use serin_api::{Readiness, Side};
 
 use crate::{Cause, Ending, ReleaseEvent, Run, Stage, draft::Draft, flow::Next, shared::runs};
 
@@ -19,6 +19,8 @@ pub(super) fn accept_new_current_revision(draft: &mut Draft, stage: &Stage) -> O
     if draft.state.promoted.as_ref() == Some(&current) {
         return None;
     }
+    // A status moves with no new generation, so a new leader may have one from before the promotion.
+    draft.rest_on(Side::Stable);
     let had_passed = matches!(stage, Stage::Promoting { run } if run.revision == current)
         || draft.state.called_off.as_ref() == Some(&current);
     let is_resting = matches!(stage, Stage::Resting { .. });

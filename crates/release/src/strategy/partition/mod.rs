@@ -183,13 +183,21 @@ impl Strategy for Partition {
 
     fn begin_deletion(&self, draft: &mut Draft, from: &Stage) -> Next {
         let observation = draft.observation;
-        let revision = deletion::revision_to_hand_back(draft, from, observation.stable.revision.as_ref());
+        // After a scale to zero, its controller may take a revision that never passed for the current one.
+        let current = observation.stable.revision.as_ref();
+        let has_wrong_revision = current.is_some_and(|current| draft.state.withholds_in(from, current));
+        let served = if has_wrong_revision {
+            draft.state.promoted.as_ref()
+        } else {
+            current
+        };
+        let revision = deletion::revision_to_hand_back(draft, from, served);
         match revision {
             Some(revision) if observation.hands_back && draft.latest() != Some(&revision) => {
                 deletion::request_revert(draft, from, revision);
             }
             // Pods of a revision that has been withdrawn still have to be put back.
-            Some(_) if observation.hands_back && observation.candidate.capacity.running > 0 => {}
+            Some(_) if observation.hands_back && observation.candidate.capacity.running > 0 && !has_wrong_revision => {}
             _ => {
                 deletion::warn_if_unpromoted(draft);
                 return Next::Go(Stage::Terminating);
