@@ -3,11 +3,12 @@
 
 use serin_api::{Hold, Readiness, Side, Sizing, Split, TrafficMode};
 use serin_release::{
-    Cause, Command, Decision, DesiredHold, DesiredSize, DesiredStable, Observation, Part, Precondition, PrimaryChange,
-    Stage, State, decide,
+    Cause, Command, Decision, DesiredHold, DesiredSize, DesiredStable, Ending, Observation, Part, Precondition,
+    PrimaryChange, Stage, State, decide,
 };
 
 use crate::{
+    cluster::v,
     readiness::AUTOSCALED,
     sim::{DRAIN, INTERVAL, ROLLING, Sim, weighted},
     stops::stopping,
@@ -276,4 +277,28 @@ fn a_hand_back_takes_work_from_the_targets_pods_only_while_the_primary_has_all_o
     assert_eq!(replacing_pods(TrafficMode::Endpoints, 3).desired.split, None);
     assert_eq!(replacing_pods(TrafficMode::Workers, 4).desired.hold, DesiredHold::Lift);
     assert_eq!(replacing_pods(TrafficMode::Workers, 3).desired.hold, DesiredHold::Leave);
+}
+
+#[test]
+fn the_primary_of_workers_gets_its_pods_back_before_an_edit_replaces_the_targets_in_a_hand_back() {
+    let (mut state, mut observation) = after_the_move(TrafficMode::Workers);
+    state.stage = Stage::HandingBack { size: 4 };
+    state.route.as_mut().unwrap().split = Split::AT_REST;
+    (observation.deleting, observation.hands_back) = (true, true);
+    observation.candidate.hold = Hold::On(v(3));
+    let desired = decide(&state, &observation).desired;
+    assert_eq!((desired.reserve, desired.hold), (4, DesiredHold::Leave));
+}
+
+#[test]
+fn a_primary_that_has_pods_again_is_not_taken_out_of_the_pool_for_a_smaller_canary() {
+    let (mut state, mut observation) = at_half(TrafficMode::Endpoints);
+    state.stage = Stage::withdrawing(state.run().unwrap().clone(), Ending::Promoted);
+    let mut split_with = |ready| {
+        observation.stable.capacity.ready = ready;
+        let decision = decide(&state, &observation);
+        state = decision.state;
+        decision.desired.split
+    };
+    assert_eq!([split_with(0), split_with(1)], [Some(Split::Evacuated), None]);
 }

@@ -3,7 +3,7 @@
 mod replicas;
 mod state;
 
-use serin_api::{Lag, Percent, Readiness, Rules, Side, Sizing, Split};
+use serin_api::{Hold, Lag, Percent, Readiness, Rules, Side, Sizing, Split};
 
 pub(crate) use self::state::RunState;
 use super::{
@@ -62,7 +62,10 @@ impl PodSplit {
     fn hand_back_needs_full_primary(&self, draft: &Draft) -> bool {
         // The candidate's pods go on serving until the Service has been written.
         let may_still_be_selected = *self == Self::Endpoints && !draft.state.is_routed();
-        draft.state.revert.is_some() || draft.state.split().is_some_and(Split::is_shared) || may_still_be_selected
+        // Lifting that hold replaces workers, which have work whatever the split.
+        let is_held_on_other = matches!(&draft.observation.candidate.hold, Hold::On(on) if Some(on) != draft.latest());
+        let replaces_pods = draft.state.revert.is_some() || (*self == Self::Workers && is_held_on_other);
+        replaces_pods || draft.state.split().is_some_and(Split::is_shared) || may_still_be_selected
     }
 
     /// Done unless the candidate has more pods than its share, and those may be needed: the primary is short of its own,
@@ -299,7 +302,7 @@ impl WithPrimary for PodSplit {
             Stage::HandingBack { .. } => draft.running_timer(Awaited::Pods(Side::Stable)).is_some(),
             _ => false,
         };
-        takes_work_from_candidate && primary_is_short
+        (takes_work_from_candidate && primary_is_short) || is_evacuation_outdated(draft)
     }
 
     fn selects_both_sides(&self, split: Split) -> bool {
@@ -327,4 +330,13 @@ impl WithPrimary for PodSplit {
             0
         }
     }
+}
+
+/// Whether a primary that had no pods when the candidate was to take all work has some again, and is needed.
+fn is_evacuation_outdated(draft: &Draft) -> bool {
+    let Stage::Withdrawing { run, .. } = &draft.state.stage else {
+        return false;
+    };
+    let Observation { stable, candidate, .. } = draft.observation;
+    draft.state.split() == Some(Split::Evacuated) && stable.capacity.ready > 0 && candidate.capacity.ready < run.size
 }
