@@ -28,6 +28,8 @@ pub struct Decision {
     pub is_urgent: bool,
     /// The sides to confirm with the API server before it is stored, since no later decision would take it back.
     pub rests_on: Vec<Side>,
+    /// Whether the tracked config is to be confirmed in the same way.
+    pub rests_on_config: bool,
 }
 
 /// What a decision starts.

@@ -26,6 +26,7 @@ pub(crate) struct Draft<'a> {
     pub wake: Option<Timestamp>,
     pub starts: Option<Starts>,
     pub has_failed_check: bool,
+    pub rests_on_config: bool,
     rests_on: Vec<Side>,
 }
 
@@ -42,6 +43,7 @@ impl<'a> Draft<'a> {
             wake: None,
             starts: None,
             has_failed_check: false,
+            rests_on_config: false,
             rests_on: Vec::new(),
         }
     }
@@ -57,6 +59,7 @@ impl<'a> Draft<'a> {
             wake: self.wake,
             starts: self.starts,
             rests_on: self.rests_on,
+            rests_on_config: self.rests_on_config,
         }
     }
 

@@ -42,6 +42,8 @@ pub(super) struct LocalState {
     pub(super) written_entry: Option<Entry>,
     /// The version of the ControllerRevision in which that is recorded.
     pub(super) entry_version: Option<Version>,
+    /// When a create of a copy of config that has timed out can no longer land.
+    pub(super) copies_settle_at: Option<Timestamp>,
     /// Whether a hand-back has put the promoted revision back on the target.
     pub(super) reverted: bool,
     /// The target's uid and generation after our last write to it.

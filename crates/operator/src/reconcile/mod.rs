@@ -214,7 +214,7 @@ impl Reconciler<'_> {
             self.name,
             Blocker::of(&canary.status.conditions).is_some(),
         );
-        let dropped = finalizer::drop_if_unwanted(self, &canary).await;
+        let dropped = finalizer::drop_if_unwanted(self, &canary, local).await;
         if outcome.is_err() {
             return self.report_error(&canary, outcome, "The Canary itself cannot be written", local);
         }
@@ -311,6 +311,10 @@ impl Reconciler<'_> {
         let decision = decided.map_err(Failure::because("its Rollout cannot be read"))?;
         self.api.permit.set_urgent(decision.is_urgent);
         self.confirm_sides(snapshot, &decision.rests_on).await?;
+        if decision.rests_on_config {
+            let confirmed = self.confirm_config(snapshot).await;
+            confirmed.map_err(Failure::because("its config cannot be checked before the promotion"))?;
+        }
         // From here on, routes are rendered for the cookies and revisions of the new state.
         snapshot.state.clone_from(&decision.state);
 
@@ -448,6 +452,13 @@ impl Reconciler<'_> {
                 Err(error) if error.class != ErrorClass::Blocked => return Err(error),
                 _ => {}
             }
+        }
+        Ok(())
+    }
+
+    async fn confirm_config(self, snapshot: &Snapshot) -> Result<(), ApiError> {
+        for source in snapshot.config.tracked() {
+            self.confirmed(source).await?;
         }
         Ok(())
     }

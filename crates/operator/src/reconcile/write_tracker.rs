@@ -255,6 +255,12 @@ impl WriteTracker {
         hidden.map(|it| it.message.clone()).collect()
     }
 
+    /// Whether a write that is still wanted has failed in a way that leaves its outcome unknown.
+    pub fn has_unanswered_write(&self) -> bool {
+        let mut errors = self.0.iter().filter_map(|tracked| tracked.write_error.as_ref());
+        errors.any(|it| it.class == Some(ErrorClass::Retriable))
+    }
+
     /// Whether the last write to `key` was refused for good.
     pub fn is_denied(&self, key: &WriteKey) -> bool {
         let is_denial = |write_error: &WriteError| write_error.class == Some(ErrorClass::Terminal);

@@ -92,6 +92,8 @@ pub(super) fn make(strategy: &dyn Strategy, draft: &mut Draft, mut run: Run, las
 }
 
 fn promote_or_vote(strategy: &dyn Strategy, draft: &mut Draft, run: Run, mut step: Step) -> Next {
+    // A pod that started after an edit which the watch has yet to show was analysed with that edit.
+    draft.rests_on_config = !draft.skips_analysis();
     let Some(group) = member::group(draft) else {
         return promote(strategy, draft, run);
     };

@@ -199,8 +199,7 @@ fn await_slot_and_hooks(
 
 /// Pods read their config when they start, so any that outlived a change to it cannot be analysed.
 fn has_pods_with_old_config(draft: &Draft) -> bool {
-    let config = draft.observation.config();
-    !draft.observation.candidate.capacity.is_empty() && config.is_some() && config != draft.state.config.as_ref()
+    draft.state.has_met_other_config
 }
 
 fn stop_pods_with_old_config(draft: &mut Draft, queued: &mut QueuedRun) -> Result<(), Waiting> {

@@ -42,15 +42,19 @@ pub(crate) fn stays_failed(draft: &Draft) -> bool {
 }
 
 /// Those of the promoted revision's Secrets that have changed, if that is known.
-pub(super) fn changed_secrets(draft: &Draft) -> Option<Checksums> {
+pub(super) fn observed_changes(draft: &Draft) -> Option<Checksums> {
     match &draft.observation.secrets.as_ref()?.changes {
-        _ if draft.observation.invalid => None,
         SecretChanges::None => Some(Checksums::new()),
         SecretChanges::Since { revision, changed, .. } if Some(revision) == draft.state.promoted.as_ref() => {
             Some(changed.clone())
         }
         SecretChanges::Since { .. } | SecretChanges::Unknown => None,
     }
+}
+
+/// The same, if they may be acted on.
+pub(super) fn changed_secrets(draft: &Draft) -> Option<Checksums> {
+    observed_changes(draft).filter(|_| !draft.observation.invalid)
 }
 
 /// The digest of the user's template and config, leaving out the Secrets that the promoted revision has copies of.

@@ -47,21 +47,27 @@ pub(crate) fn update(draft: &mut Draft, stage: &mut Stage) {
     {
         trial.failed = None;
     }
+    if let Some(changed) = choice::observed_changes(draft) {
+        update_trial(draft, stage, &changed);
+    }
     if let Some(changed) = choice::changed_secrets(draft) {
+        // A later change to its Secrets does not retry a failed template.
+        let has_template = choice::digest_without_secrets(draft).is_some();
+        if has_template && !choice::changed_after_failure(draft, &changed).is_empty() {
+            draft.state.applied = draft.latest().cloned();
+        }
         draft
             .state
             .secrets
             .refused
             .retain(|key, checksum| changed.get(key) == Some(checksum));
-        update_trial(draft, stage, &changed);
         schedule(draft, stage, changed);
     } else if !choice::may_rotate(draft, stage) && !draft.state.is_rotating() {
         draft.state.secrets.rotation = None;
     }
 }
 
-/// Records which Secrets the user's template is tried with. A later change to them does not retry a failed
-/// template.
+/// Records which Secrets the user's template is tried with.
 fn update_trial(draft: &mut Draft, stage: &Stage, changed: &Checksums) {
     let Some(digest) = choice::digest_without_secrets(draft) else {
         return;
@@ -86,9 +92,6 @@ fn update_trial(draft: &mut Draft, stage: &Stage, changed: &Checksums) {
         trial = None;
     }
     draft.state.secrets.trial = trial;
-    if !choice::changed_after_failure(draft, changed).is_empty() {
-        draft.state.applied = draft.latest().cloned();
-    }
 }
 
 fn schedule(draft: &mut Draft, stage: &Stage, changed: Checksums) {

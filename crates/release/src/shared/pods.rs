@@ -56,9 +56,9 @@ fn describe(counts: &Capacity, run: &Run, pod_status_reason: Option<&String>) ->
     detail
 }
 
-/// The timer for pods that have not been requested yet. It is stored before the write that requests them, and a crash
-/// between the two must not use up their deadline. So it restarts, but only once it has run for a tenth of the
-/// deadline, since each restart costs a status write.
+/// The timer for pods that wait for a write of serin's, such as the one that requests them. It is stored before that
+/// write, and a crash between the two must not use up their deadline. So it restarts, but only once it has run for a
+/// tenth of the deadline, since each restart costs a status write.
 pub(crate) fn timer_before_request(draft: &Draft, side: Side) -> Timer {
     let observation = draft.observation;
     let mut timer = draft.timer(Awaited::Pods(side));
@@ -100,13 +100,20 @@ pub(crate) fn keep_idle(draft: &mut Draft) -> Waiting {
 }
 
 /// To keep an autoscaler from starting pods may be to pause it at zero, which stops those that it has started.
-fn idle_size(draft: &Draft) -> DesiredSize {
+fn idle_size(draft: &mut Draft) -> DesiredSize {
     let observation = draft.observation;
-    let may_serve = observation.has_the_only_ready_pods(Side::Candidate) || !draft.state.is_routed();
-    if observation.is_autoscaled() && observation.candidate_is_up() && may_serve {
-        DesiredSize::Leave
-    } else {
-        DesiredSize::Idle
+    if !observation.is_autoscaled() || !observation.candidate_is_up() {
+        return DesiredSize::Idle;
+    }
+    if observation.has_the_only_ready_pods(Side::Candidate) || !draft.state.is_routed() {
+        return DesiredSize::Leave;
+    }
+    match traffic::await_drain(draft) {
+        Ok(()) => DesiredSize::Idle,
+        Err(drain) => {
+            draft.wake_for(&drain);
+            DesiredSize::Leave
+        }
     }
 }
 

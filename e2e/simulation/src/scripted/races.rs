@@ -214,3 +214,61 @@ fn a_controllers_answer_to_a_fence_does_not_undo_it() {
         );
     }
 }
+
+#[test]
+fn keda_is_not_paused_until_traffic_has_drained_from_the_pods_that_it_started() {
+    let app = App {
+        has_autoscaler: true,
+        uses_keda: true,
+        ..App::PLAIN
+    };
+    let script = [
+        (Rest, image("v2")),
+        (
+            Stage("Withdrawing", Duration::ZERO),
+            Refuse(Kind::SCALED_OBJECT, seconds(60)),
+        ),
+        (After(seconds(58)), Crash(seconds(5))),
+        (NOW, EditRoute(70)),
+    ];
+    assert_no_excuse(app, &script);
+}
+
+#[test]
+fn a_promotion_waits_for_an_edit_of_the_config_that_a_new_pod_has_read() {
+    let script = [
+        (Rest, image("v2")),
+        (
+            Stage("Analysing", seconds(12)),
+            DelayWatch(Kind::CONFIG_MAP, seconds(60)),
+        ),
+        (NOW, Configure("c2".into())),
+        (NOW, Evict(Side::Candidate, 4)),
+    ];
+    assert_no_excuse(
+        App {
+            has_config: true,
+            ..App::PLAIN
+        },
+        &script,
+    );
+}
+
+#[test]
+fn pods_that_started_under_a_config_that_has_been_put_back_are_not_analysed() {
+    let script = [
+        (Rest, Freeze),
+        (NOW, Configure("c2".into())),
+        (After(seconds(20)), Apply("v1".into())),
+        (After(seconds(20)), Apply("v2".into())),
+        (After(seconds(20)), Configure("c1".into())),
+        (After(seconds(20)), Unfreeze),
+    ];
+    assert_no_excuse(
+        App {
+            has_config: true,
+            ..App::PLAIN
+        },
+        &script,
+    );
+}

@@ -691,3 +691,22 @@ fn the_operators_downtime_does_not_use_up_the_deadline_for_the_canarys_pods() {
         assert!(report.trace.contains("REST Succeeded"), "\n{}", report.trace);
     }
 }
+
+#[test]
+fn a_copy_of_config_whose_create_timed_out_does_not_outlive_its_run() {
+    let script = [
+        (Rest, DelayCall("create", Kind::CONFIG_MAP, seconds(20))),
+        (NOW, Configure("c2".into())),
+        (After(seconds(1)), Request(serin_api::Action::Abort)),
+    ];
+    let trace = assert_no_excuse(
+        App {
+            has_config: true,
+            ..App::PLAIN
+        },
+        &script,
+    )
+    .trace;
+    let count = |verb| trace.matches(&format!("{verb} ConfigMap settings-web")).count();
+    assert_eq!(count("creates"), count("deletes") + 1, "\n{trace}");
+}

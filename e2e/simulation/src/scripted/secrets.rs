@@ -121,3 +121,14 @@ fn a_restart_reads_a_secret_only_if_it_has_changed() {
         "c2"
     )));
 }
+
+#[test]
+fn a_secret_that_fails_while_the_spec_is_invalid_is_not_handed_back() {
+    let app = App { reverts: true, ..APP };
+    let script = [
+        (Rest, Configure(Defect::NeverReady.append_to("c2"))),
+        (Stage("Starting", Duration::from_secs(1)), BreakSpec),
+        (Rest, DeleteCanary),
+    ];
+    assert_no_breach(app, &script);
+}

@@ -3,7 +3,7 @@
 use serde_json::Value;
 use serin_api::{Kind, Revision, without_nulls};
 use serin_release::{Entry, Outcome};
-use serin_runtime::{ApiError, Call, ErrorClass, Version, or_null};
+use serin_runtime::{ApiError, Call, ErrorClass, Version, WRITE_DEADLINE, or_null};
 use serin_workload::{
     config::{Checksums, Source},
     history, template_of,
@@ -41,6 +41,17 @@ impl Writer<'_> {
             self.local.written_entry = Some(entry.clone());
             return ctx.reconciler.context.waker.now(ctx.reconciler.name);
         }
+        // Such an outcome has its copies of config deleted, and one whose create has timed out would come back.
+        let deletes_copies = entry.outcome.is_some_and(|outcome| outcome != Outcome::Promoted);
+        if let Some(at) = self
+            .local
+            .copies_settle_at
+            .filter(|at| deletes_copies && *at > ctx.reconciler.now)
+        {
+            self.earlier.wanted.push(WriteKey::History);
+            return ctx.reconciler.wake_at(at);
+        }
+        let may_create_copies = entry.outcome.is_none() && !ctx.snapshot.config.checksums.is_empty();
         let what = ctx.snapshot.entry_address(&entry.revision).to_string();
         let write = Write {
             run: ctx.planned.fails_run,
@@ -76,6 +87,8 @@ impl Writer<'_> {
         if let Some(stored) = self.attempt(write, call).await {
             self.local.entry_version = (!stored.is_null()).then(|| Version::of(&stored));
             self.local.written_entry = Some(entry.clone());
+        } else if may_create_copies && self.local.write_tracker.has_unanswered_write() {
+            self.local.copies_settle_at = ctx.reconciler.context.clock.now().checked_add(WRITE_DEADLINE).ok();
         }
     }
 }

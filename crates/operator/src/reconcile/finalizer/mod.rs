@@ -11,7 +11,7 @@ use serin_traffic::Router;
 use serin_workload::{config::Source, history::History};
 
 pub(super) use self::blocked::{NoHandBack, finalize_without_hand_back};
-use super::{Reconciler, canary::Canary};
+use super::{Reconciler, canary::Canary, local::LocalState};
 use crate::report::EventMessage;
 
 /// More than a Canary can own of one kind: ten revisions of each of its ConfigMaps.
@@ -70,11 +70,16 @@ pub(super) async fn add_if_wanted(reconciler: Reconciler<'_>, canary: &Canary) -
 
 /// When the user opts out, each object gets its owner reference back before the finalizer goes. That takes a list of
 /// every kind, which could delay a rollback, and so waits for the end of a release.
-pub(super) async fn drop_if_unwanted(reconciler: Reconciler<'_>, canary: &Canary) -> Result<(), ApiError> {
+pub(super) async fn drop_if_unwanted(
+    reconciler: Reconciler<'_>,
+    canary: &Canary,
+    local: &LocalState,
+) -> Result<(), ApiError> {
     if !canary.has_finalizer() || canary.deleting || is_needed(reconciler, canary) {
         return Ok(());
     }
-    if reconciler.context.cache.is_releasing(&reconciler.name.into()) {
+    // A create that has timed out may yet land, with a label.
+    if reconciler.context.cache.is_releasing(&reconciler.name.into()) || local.write_tracker.has_unanswered_write() {
         return Ok(());
     }
     let claimed = claimed_by_label(reconciler, canary).await?;

@@ -4,7 +4,7 @@ use serin_api::{Hold, Percent, Readiness, Side, Split};
 
 use super::with_primary::WithPrimary;
 use crate::{
-    Awaited, DesiredHold, DesiredSize, ReleaseEvent, Run,
+    DesiredHold, DesiredSize, ReleaseEvent, Run,
     draft::Draft,
     flow::{Flow, Halt},
     shared::pods::{self, Unready},
@@ -71,11 +71,8 @@ pub(in crate::strategy) fn await_pods(
     if strategy.candidate_size(draft, run) == 0 || can_take(strategy, draft, run, share) {
         return Ok(pods::end_wait_for_candidate(draft, run)?);
     }
-    if !strategy.pods_are_requested(draft, run) {
+    if !strategy.pods_are_requested(draft, run) || awaits_only_our_hold(strategy, draft, run) {
         return Err(pods::timer_before_request(draft, Side::Candidate).into());
-    }
-    if awaits_only_our_hold(strategy, draft, run) {
-        return Err(draft.timer(Awaited::Pods(Side::Candidate)).into());
     }
     let unready = Unready {
         side: Side::Candidate,

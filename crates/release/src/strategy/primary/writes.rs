@@ -199,11 +199,13 @@ fn to_stop_primarys_pods(draft: &Draft) -> Vec<Precondition> {
     requires
 }
 
-/// Pods read their config as they start, and the observed config is what will be promoted.
+/// Pods read their config as they start, and the observed config is what will be promoted. A run that is analysed
+/// confirms it again at its end.
 fn to_start_pods(draft: &Draft) -> Option<Precondition> {
     let has_no_pods = draft.observation.candidate.capacity.size == 0;
     let starts_first_pods = has_no_pods && matches!(draft.desired.size, DesiredSize::Exactly(_));
-    (starts_first_pods || matches!(draft.state.stage, Stage::Starting { .. })).then_some(Precondition::Config)
+    let is_starting = matches!(draft.state.stage, Stage::Starting { .. });
+    (starts_first_pods || (is_starting && (has_no_pods || draft.skips_analysis()))).then_some(Precondition::Config)
 }
 
 fn primarys_deletion(draft: &Draft) -> PlannedWrite {

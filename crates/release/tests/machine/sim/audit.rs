@@ -89,6 +89,7 @@ impl Sim {
             events: vec![],
             starts: None,
             rests_on: vec![],
+            rests_on_config: false,
             is_urgent: decision.state.is_taking_traffic_back(),
             ..decision.clone()
         };
