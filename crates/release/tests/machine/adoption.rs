@@ -85,3 +85,22 @@ fn the_copy_is_not_recreated_while_it_is_the_only_healthy_one() {
     assert_eq!(sim.cluster.observe_stable().revision, Some(v(1)));
     sim.assert_ends(Phase::Initialized, &v(2));
 }
+
+#[test]
+fn a_primary_that_serves_early_follows_a_fix_only_while_its_own_revision_has_not_reached_its_pods() {
+    let mut sim = Sim::new(weighted(&[50]), ROLLING, 4);
+    sim.run_until(|sim| sim.observe().stable.revision.is_some());
+    sim.cluster.edit(v(2));
+    let mut observation = sim.observe();
+    (observation.stable_serves_early, observation.stable.capacity.ready) = (true, 1);
+    for (readiness, revision) in [
+        (serin_api::Readiness::Updated, v(1)),
+        (serin_api::Readiness::Updating, v(2)),
+    ] {
+        observation.stable.capacity.readiness = readiness;
+        assert_eq!(
+            serin_release::decide(&sim.state, &observation).state.applied,
+            Some(revision)
+        );
+    }
+}

@@ -1,6 +1,6 @@
 //! Initialization: the primary is made from the user's workload, which serves until that is ready.
 
-use serin_api::{Revision, Side};
+use serin_api::{Readiness, Revision, Side};
 
 use super::stable;
 use crate::{
@@ -60,9 +60,9 @@ fn make_primary(draft: &mut Draft, run: &Run, stall: Option<&Stall>) -> Flow {
     }
 
     let has_revision = observation.stable_is_at(&run.revision);
-    // While the user's own update has their pods down, the primary's pods are the only ones left, so keep them.
-    let is_last_copy = observation.candidate.capacity.ready == 0;
-    if !has_revision && is_last_copy && stable::update_would_stop_pods(observation, run.size) {
+    // The primary's pods may serve already, or be the only ones left while the user's own update has theirs down.
+    let needs_its_pods = observation.stable_serves_early || observation.candidate.capacity.ready == 0;
+    if !has_revision && needs_its_pods && stable::update_would_stop_pods(observation, run.size) {
         return Err(draft.timer(Awaited::Pods(Side::Candidate)).into());
     }
     draft.desired.stable = DesiredStable::Run {
@@ -83,7 +83,10 @@ fn make_primary(draft: &mut Draft, run: &Run, stall: Option<&Stall>) -> Flow {
 /// The primary's revision, if its pods serve already or are the only ones. To follow an edit could then stop them, so
 /// the edit is left to a release.
 fn serving_revision(observation: &Observation) -> Option<Revision> {
-    let serves = observation.stable_serves_early && observation.stable.capacity.ready > 0;
+    let pods = &observation.stable.capacity;
+    // In an update its ready pods may be of another revision, and this one may never start.
+    let is_updating = matches!(pods.readiness, Readiness::Updating | Readiness::GaveUp(_));
+    let serves = observation.stable_serves_early && pods.ready > 0 && !is_updating;
     let has_the_only_pods = observation.candidate.capacity.size == 0 && observation.stable_is_ready();
     if serves || has_the_only_pods {
         observation.stable.revision.clone()
