@@ -28,10 +28,22 @@ enum Reason {
 #[derive(Default)]
 pub(crate) struct Monitor {
     pending: Option<(Reason, Instant)>,
+    in_charge: Option<usize>,
+    /// Until when a process that has taken over may lack the list which would tell it of the release.
+    unaware_until: Option<Instant>,
 }
 
 pub(crate) fn check(world: &mut World) -> CheckResult {
     let (now, reason) = (Instant::now(), reason(world));
+    if let Some(in_charge) = world.process_in_charge()
+        && world
+            .rollback
+            .in_charge
+            .replace(in_charge)
+            .is_some_and(|last| last != in_charge)
+    {
+        world.rollback.unaware_until = world.network.canaries_hang_until;
+    }
     let Some((pending, since)) = world.rollback.pending else {
         world.rollback.pending = reason.map(|reason| (reason, now));
         return Ok(());
@@ -48,6 +60,7 @@ pub(crate) fn check(world: &mut World) -> CheckResult {
         Reason::Decided => 3,
     });
     let obstructed_until = world.policies.end().unwrap_or(world.began).max(world.disturbed_until);
+    let obstructed_until = obstructed_until.max(world.rollback.unaware_until.unwrap_or(world.began));
     let start = since.max(obstructed_until + RECOVERY_TIME);
     require(now <= start + allowed, || {
         format!("a rollback waited {:?} after {pending:?} (P11)", now - since)

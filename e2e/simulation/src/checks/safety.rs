@@ -133,13 +133,12 @@ impl Safety {
         if change.kind == crd::CANARY && change.before.as_deref().and_then(runs) != storage.canary().and_then(runs) {
             self.rounds.values_mut().for_each(|rounds| *rounds = 0);
             self.primary_unwritable_until = None;
-            self.began_undersized = false;
         }
         if change.kind == crd::CANARY {
             // A run gets its size as it leaves the queue, which it need not have entered.
             let is_new_run = change.before.as_deref().and_then(runs) != storage.canary().and_then(runs);
             if is_new_run || change.before.as_deref().map(stage_name) == Some("Queued") {
-                self.began_undersized |= self.app.has_autoscaler && self.last.stable.wanted < self.app.replicas;
+                self.began_undersized = self.app.has_autoscaler && self.last.stable.wanted < self.app.replicas;
             }
             if change.before.as_deref().map(stage_name) == Some("Resting") {
                 self.primary_unwritable_until.take_if(|until| *until < at);
@@ -269,8 +268,20 @@ impl Safety {
         self.users_pods_replaced_primarys &=
             before.candidate.wanted + now.candidate.wanted > 0 || now.stable.wanted < self.app.replicas;
 
+        let is_first_primary = !self.is_first_canary()
+            && storage
+                .canary()
+                .is_some_and(|it| it["status"]["lastPromotedSpec"].is_null());
         let is_judged = match by {
             _ if has_leftovers => false,
+            // An earlier Canary has left the application down, and this one's primary has yet to serve.
+            _ if is_primary_deletion
+                && is_first_primary
+                && now.candidate.wanted == 0
+                && !before.has_traffic(Side::Stable) =>
+            {
+                false
+            }
             // The target is the user's again, and an edit that the pause held back rolls out as any other would.
             _ if is_target && storage.canary().map(stage_name) == Some("Terminating") => false,
             // What an earlier Canary left behind is deleted because its user asked for that.

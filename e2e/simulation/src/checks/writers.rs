@@ -25,7 +25,7 @@ pub(crate) fn check(world: &World, process: usize, call: &Call) -> CheckResult {
     let in_charge = world.process_in_charge();
     let can_see_from = world
         .disturbed_until
-        .max(world.network.lists_hang_until.unwrap_or(world.began));
+        .max(world.network.canaries_hang_until.unwrap_or(world.began));
     match world.app.operators {
         Operators::One => Ok(()),
         Operators::Replicas => require(in_charge == Some(process), || {

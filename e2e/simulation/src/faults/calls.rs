@@ -43,6 +43,8 @@ pub(crate) struct Network {
     pub hung_list: Option<(Kind, Duration)>,
     /// When the last list that hangs ends.
     pub lists_hang_until: Option<Instant>,
+    /// The same for lists of Canaries.
+    pub canaries_hang_until: Option<Instant>,
     /// The next event of this kind breaks its watch.
     pub broken_watch: Option<Kind>,
     pub scripted: Option<ScriptedFault>,

@@ -113,6 +113,9 @@ impl World {
         self.note(|| format!("the list of {} hangs for {span:?}", kind.plural));
         self.last_activity = self.last_activity.max(Instant::now() + span);
         self.network.lists_hang_until = self.network.lists_hang_until.max(Some(Instant::now() + span));
+        if kind == crd::CANARY {
+            self.network.canaries_hang_until = self.network.canaries_hang_until.max(Some(Instant::now() + span));
+        }
         Some(span)
     }
 

@@ -103,7 +103,13 @@ impl Scenario {
             .script
             .iter()
             .any(|(_, act)| matches!(act, Act::Evict(Side::Candidate, _)));
-        let races_an_eviction = evicts_canary && self.app.ceiling.is_some();
+        let stalls = self.script.iter().any(|(_, act)| match act {
+            Act::SetImage(name) | Act::Apply(name) | Act::Configure(name) => {
+                name.ends_with(&Defect::NeverReadyAsPrimary.append_to(""))
+            }
+            _ => false,
+        });
+        let races_an_eviction = evicts_canary && stalls && self.app.ceiling.is_some();
         // How far the other members of a group get before one fails varies too.
         !races_its_autoscaler
             && !races_an_eviction
