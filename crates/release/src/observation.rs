@@ -30,6 +30,8 @@ pub struct Observation {
     pub write_is_failing: bool,
     /// Whether the last decision was another process's, or was not stored. What is seen now may have been so for long.
     pub was_interrupted: bool,
+    /// Whether serin may not confirm the tracked config, on which a promotion would rest.
+    pub cannot_confirm_config: bool,
     /// The gates that the Canary has. The others are always open.
     pub gates: Vec<Gate>,
     /// What the administrators allow.

@@ -32,6 +32,8 @@ pub(super) struct LocalState {
     pub(super) was_blocked: bool,
     /// Whether this process made the last decision, and stored it.
     pub(super) has_stored_last_decision: bool,
+    /// Whether its view of the workloads is known to be no older than that of any process before it.
+    pub(super) has_caught_up: bool,
     /// When a status last came back without its record.
     pub(super) pruned_at: Option<Timestamp>,
     /// When a refusal that came before a decision was last stored as the blocker.

@@ -1,6 +1,7 @@
 //! One reconciliation of a Canary: observe, decide, record, converge. That of a group has nothing to converge.
 
 mod canary;
+mod confirm;
 mod converge;
 mod deferred_status;
 mod expected;
@@ -29,7 +30,7 @@ use std::{sync::Arc, time::Duration};
 use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::json;
-use serin_api::{Kind, Plan, Side, Split, crd};
+use serin_api::{Kind, Plan, Split, crd};
 use serin_release::{Decision, Observation, Stage, Starts, State, decide};
 use serin_runtime::{
     ApiError, Call, ErrorClass, Name, Permit, Version,
@@ -310,11 +311,10 @@ impl Reconciler<'_> {
         let decided = self.decide(snapshot, &mut observation).await;
         let decision = decided.map_err(Failure::because("its Rollout cannot be read"))?;
         self.api.permit.set_urgent(decision.is_urgent);
-        self.confirm_sides(snapshot, &decision.rests_on).await?;
-        if decision.rests_on_config {
-            let confirmed = self.confirm_config(snapshot).await;
-            confirmed.map_err(Failure::because("its config cannot be checked before the promotion"))?;
-        }
+        let decision = self
+            .confirm_decision(decision, snapshot, &mut observation, local)
+            .await?;
+
         // From here on, routes are rendered for the cookies and revisions of the new state.
         snapshot.state.clone_from(&decision.state);
 
@@ -431,35 +431,6 @@ impl Reconciler<'_> {
         local.has_stored_last_decision = true;
         local.was_blocked = observation.write_is_failing;
         local.indeterminate_writes = IndeterminateWrites::default();
-        Ok(())
-    }
-
-    /// Another process may have stored a decision on a newer target than this one's watch has shown. The older template
-    /// would look like an undo.
-    async fn confirm_target_if_behind(self, snapshot: &Snapshot) -> Result<(), ApiError> {
-        let is_behind =
-            |target: &serin_workload::View| snapshot.state.has_seen_newer_than(&target.uid, target.generation);
-        if snapshot.workloads.candidate.as_ref().is_some_and(is_behind) {
-            self.confirmed(&snapshot.workloads.target).await?;
-        }
-        Ok(())
-    }
-
-    async fn confirm_sides(self, snapshot: &Snapshot, sides: &[Side]) -> Result<(), ApiError> {
-        for side in sides {
-            match self.confirmed(snapshot.workloads.observed(*side)).await {
-                // A refusal would never end, and only a stored decision can report it.
-                Err(error) if error.class != ErrorClass::Blocked => return Err(error),
-                _ => {}
-            }
-        }
-        Ok(())
-    }
-
-    async fn confirm_config(self, snapshot: &Snapshot) -> Result<(), ApiError> {
-        for source in snapshot.config.tracked() {
-            self.confirmed(source).await?;
-        }
         Ok(())
     }
 

@@ -9,7 +9,7 @@ use super::{Reconciler, canary::Canary, local::LocalState};
 use crate::record::Blocker;
 
 /// No watch tells when a role or a policy has been mended.
-const RETRY: Duration = Duration::from_secs(15);
+pub(super) const RETRY: Duration = Duration::from_secs(15);
 
 /// A call that has ended a reconciliation.
 pub(super) struct Failure {

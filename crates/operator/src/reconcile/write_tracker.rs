@@ -145,6 +145,10 @@ struct TrackedWrite {
 }
 
 impl TrackedWrite {
+    fn has_failed_with(&self, class: ErrorClass) -> bool {
+        self.write_error.as_ref().is_some_and(|it| it.class == Some(class))
+    }
+
     fn expires_at(&self) -> Timestamp {
         after(self.at, self.drift_policy.stable_for())
     }
@@ -257,16 +261,23 @@ impl WriteTracker {
 
     /// Whether a write that is still wanted has failed in a way that leaves its outcome unknown.
     pub fn has_unanswered_write(&self) -> bool {
-        let mut errors = self.0.iter().filter_map(|tracked| tracked.write_error.as_ref());
-        errors.any(|it| it.class == Some(ErrorClass::Retriable))
+        self.0
+            .iter()
+            .any(|tracked| tracked.has_failed_with(ErrorClass::Retriable))
+    }
+
+    /// The same for the write to `key`.
+    pub fn is_unanswered(&self, key: &WriteKey) -> bool {
+        self.0
+            .iter()
+            .any(|tracked| tracked.key == *key && tracked.has_failed_with(ErrorClass::Retriable))
     }
 
     /// Whether the last write to `key` was refused for good.
     pub fn is_denied(&self, key: &WriteKey) -> bool {
-        let is_denial = |write_error: &WriteError| write_error.class == Some(ErrorClass::Terminal);
         self.0
             .iter()
-            .any(|tracked| tracked.key == *key && tracked.write_error.as_ref().is_some_and(is_denial))
+            .any(|tracked| tracked.key == *key && tracked.has_failed_with(ErrorClass::Terminal))
     }
 
     /// Whether writes to the workloads are failing, for a reason that has nothing to do with their revision.

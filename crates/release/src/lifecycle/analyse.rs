@@ -112,6 +112,10 @@ fn interruption(strategy: &dyn Strategy, draft: &Draft, run: &Run) -> Option<End
     if draft.state.is_rotating() {
         return Some(Ending::Superseded);
     }
+    // So it does if its config was edited and put back during a suspension, since pods may have read the edit.
+    if draft.state.has_met_other_config && draft.state.config.is_some() && !draft.skips_analysis() {
+        return Some(Ending::Superseded);
+    }
     member::ending_by_group(draft, run.number, &run.revision)
 }
 

@@ -30,7 +30,11 @@ pub(super) fn await_permission(draft: &mut Draft, run: &Run, step: &mut Step, ne
     if gate == Some(Gate::Promotion) && matches!(passage, Err(NotOpen::Closed(_))) {
         step.at_promotion_gate = true;
     }
-    Ok(passage?)
+    passage?;
+    if matches!(next, Move::Promote) && draft.observation.cannot_confirm_config {
+        return Err(Waiting::default());
+    }
+    Ok(())
 }
 
 /// A person's `promote` and a return within the rollback window override a freeze.

@@ -349,11 +349,11 @@ impl State {
         self.observed_revision.as_ref().map(ObservedRevision::revision)
     }
 
-    /// Whether it was decided on a later generation of the target with this `uid`.
-    pub fn has_seen_newer_than(&self, uid: &str, generation: i64) -> bool {
+    /// Whether it was decided on a later generation of the target with this `uid`, or on another target.
+    pub fn may_have_seen_newer_than(&self, uid: &str, generation: i64) -> bool {
         self.observed_revision
             .as_ref()
-            .is_some_and(|seen| seen.is_newer_than(uid, generation))
+            .is_some_and(|seen| seen.may_be_newer_than(uid, generation))
     }
 
     /// Whether `revision` has had a run and is kept from the stable side: it has failed, or has yet to pass.

@@ -45,8 +45,8 @@ impl ObservedRevision {
         }
     }
 
-    pub fn is_newer_than(&self, uid: &str, generation: i64) -> bool {
-        self.generation.0 == uid && self.generation.1 > generation
+    pub fn may_be_newer_than(&self, uid: &str, generation: i64) -> bool {
+        self.generation.0 != uid || self.generation.1 > generation
     }
 
     pub fn without_generation(self) -> Self {

@@ -92,6 +92,7 @@ fn a_failed_revision_that_its_controller_has_made_current_is_not_handed_back() {
     observation.rules.traffic_mode = TrafficMode::StatefulSet;
     observation.stable.revision = Some(v(2));
     (observation.deleting, observation.hands_back) = (true, true);
+    observation.candidate.is_sized_by_serin = true;
     let revert = decide(&sim.state, &observation).state.revert;
     assert_eq!(revert.map(|revert| revert.revision), Some(v(1)));
 }

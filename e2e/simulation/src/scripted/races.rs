@@ -5,10 +5,10 @@ use std::time::Duration;
 use serin_api::{Action, Kind, crd};
 use serin_promises::Side;
 
-use super::{NOW, assert_no_excuse, image, seconds};
+use super::{NOW, assert_no_breach, assert_no_excuse, image, seconds};
 use crate::{
     faults::FaultSchedule,
-    model::policies::Refusal,
+    model::{objects::ROUTE, policies::Refusal},
     run::run,
     scenario::{Act::*, App, Defect, Operators, Routing, Scenario, Trigger::*},
 };
@@ -267,6 +267,102 @@ fn pods_that_started_under_a_config_that_has_been_put_back_are_not_analysed() {
     assert_no_excuse(
         App {
             has_config: true,
+            ..App::PLAIN
+        },
+        &script,
+    );
+}
+
+#[test]
+fn a_promotion_waits_quietly_while_its_config_may_not_be_read() {
+    let refusal = SetPolicy(Refusal::Forbidden, Kind::CONFIG_MAP, seconds(200));
+    let script = [(Rest, image("v2")), (Stage("Analysing", seconds(1)), refusal)];
+    let trace = assert_no_excuse(
+        App {
+            has_config: true,
+            ..App::PLAIN
+        },
+        &script,
+    )
+    .trace;
+    let reports = trace.matches("settings cannot be read").count();
+    assert!(
+        (1..=3).contains(&reports) && trace.contains("REST Succeeded"),
+        "\n{trace}"
+    );
+}
+
+#[test]
+fn a_run_starts_again_if_its_pods_have_read_a_config_that_was_put_back_during_a_suspension() {
+    let script = [
+        (Rest, image("v2")),
+        (Stage("Analysing", seconds(1)), Suspend),
+        (After(seconds(1)), Configure("c2".into())),
+        (After(seconds(1)), Evict(Side::Candidate, 4)),
+        (After(seconds(20)), Configure("c1".into())),
+        (After(seconds(1)), Resume),
+    ];
+    let trace = assert_no_excuse(
+        App {
+            has_config: true,
+            ..App::PLAIN
+        },
+        &script,
+    )
+    .trace;
+    assert!(trace.contains("REST Succeeded"), "\n{trace}");
+}
+
+#[test]
+fn a_new_leader_does_not_take_a_target_that_it_has_yet_to_see_for_deleted() {
+    let script = [
+        (Rest, DeleteTarget),
+        (Rest, DelayStandbysWatch(Kind::DEPLOYMENT, seconds(60))),
+        (NOW, Apply("v2".into())),
+        (Stage("Starting", seconds(1)), Crash(seconds(120))),
+    ];
+    let trace = assert_no_excuse(
+        App {
+            operators: Operators::Replicas,
+            ..App::PLAIN
+        },
+        &script,
+    )
+    .trace;
+    assert!(trace.contains("REST Succeeded"), "\n{trace}");
+}
+
+#[test]
+fn a_new_leader_with_an_old_view_of_the_primary_releases_a_return_to_the_revision_before() {
+    let script = [
+        (Rest, image("v2")),
+        (
+            Stage("Analysing", seconds(1)),
+            DelayStandbysWatch(Kind::DEPLOYMENT, seconds(180)),
+        ),
+        (Stage("Resting", seconds(1)), Crash(seconds(200))),
+        (NOW, image("v1")),
+    ];
+    assert_no_excuse(
+        App {
+            operators: Operators::Replicas,
+            ..App::PLAIN
+        },
+        &script,
+    );
+}
+
+#[test]
+fn a_hand_back_moves_a_route_that_the_watch_has_yet_to_show() {
+    let script = [
+        (Rest, DelayCall("create", ROUTE, Duration::from_millis(100))),
+        (NOW, DeleteRoute),
+        (After(Duration::from_millis(60)), DelayWatch(ROUTE, seconds(60))),
+        (NOW, DeleteCanary),
+    ];
+    assert_no_breach(
+        App {
+            reverts: true,
             ..App::PLAIN
         },
         &script,

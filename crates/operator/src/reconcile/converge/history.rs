@@ -87,7 +87,7 @@ impl Writer<'_> {
         if let Some(stored) = self.attempt(write, call).await {
             self.local.entry_version = (!stored.is_null()).then(|| Version::of(&stored));
             self.local.written_entry = Some(entry.clone());
-        } else if may_create_copies && self.local.write_tracker.has_unanswered_write() {
+        } else if may_create_copies && self.local.write_tracker.is_unanswered(&WriteKey::History) {
             self.local.copies_settle_at = ctx.reconciler.context.clock.now().checked_add(WRITE_DEADLINE).ok();
         }
     }

@@ -98,11 +98,17 @@ impl<'a> WriteContext<'a> {
             return Ok(());
         };
         for object in self.snapshot.routing(split) {
-            if let Some(observed) = self.snapshot.observed(&object)
-                && observed.cached.is_some()
-                && !harmless.contains(&object)
-            {
+            let Some(observed) = self.snapshot.observed(&object).filter(|_| !harmless.contains(&object)) else {
+                continue;
+            };
+            if observed.cached.is_some() {
                 self.confirm_unchanged(observed).await?;
+            } else if self.snapshot.deleting {
+                // No create will meet one that the watch has yet to show. Its kind need not be served.
+                match self.confirm_unchanged(observed).await {
+                    Err(error) if error.class != ErrorClass::Blocked => return Err(error),
+                    _ => {}
+                }
             }
         }
         Ok(())

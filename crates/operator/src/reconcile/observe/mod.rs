@@ -203,6 +203,7 @@ pub(super) fn observation(
         invalid: snapshot.invalid.is_some(),
         write_is_failing: local.write_tracker.workload_writes_are_failing(),
         was_interrupted: !local.has_stored_last_decision,
+        cannot_confirm_config: false,
         gates: [Gate::Start, Gate::Increase, Gate::Promotion]
             .into_iter()
             .filter(|gate| hooks.has(hook_kind(*gate)))

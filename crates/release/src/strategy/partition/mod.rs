@@ -185,7 +185,9 @@ impl Strategy for Partition {
         let observation = draft.observation;
         // After a scale to zero, its controller may take a revision that never passed for the current one.
         let current = observation.stable.revision.as_ref();
-        let has_wrong_revision = current.is_some_and(|current| draft.state.withholds_in(from, current));
+        let is_withheld = current.is_some_and(|current| draft.state.withholds_in(from, current));
+        // A user who has lowered the partition wanted it.
+        let has_wrong_revision = is_withheld && observation.candidate.is_sized_by_serin;
         let served = if has_wrong_revision {
             draft.state.promoted.as_ref()
         } else {

@@ -247,6 +247,7 @@ impl Sim {
             membership: self.membership.clone(),
             invalid: self.invalid,
             was_interrupted: false,
+            cannot_confirm_config: false,
             write_is_failing: self.failing_writes.iter().any(|it| !it.denied && it.until == NEVER),
             gates: self.gates.clone(),
             request: self.request.clone(),
