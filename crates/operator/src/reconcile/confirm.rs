@@ -26,8 +26,9 @@ impl Reconciler<'_> {
         observation: &mut Observation,
         local: &mut LocalState,
     ) -> Result<Decision, ApiError> {
-        // With no record, no other process has seen anything.
-        local.has_caught_up |= snapshot.state.stage == Stage::Unseen;
+        // A sole process has listed everything since the one before it ended. With no record, none came before it.
+        let is_sole_process = self.context.handle.lease.is_none() && self.context.shard.is_none();
+        local.has_caught_up |= is_sole_process || snapshot.state.stage == Stage::Unseen;
         if !local.has_caught_up && must_catch_up(&decision, snapshot) {
             self.confirm_sides(snapshot, &Side::ALL).await?;
             local.has_caught_up = true;
@@ -72,10 +73,10 @@ impl Reconciler<'_> {
 }
 
 /// Whether a process that has taken a Canary over must first confirm its workloads, of which it may have an older view
-/// than the process before it. A rollback does not wait for that, unless an old view could be its cause.
+/// than the process before it. An urgent move of traffic does not wait for that, unless an old view could be its cause.
 fn must_catch_up(decision: &Decision, snapshot: &Snapshot) -> bool {
     let (stored, next) = (&snapshot.state, &decision.state);
-    let is_plain_rollback =
+    let must_not_wait =
         decision.is_urgent && next.promoted == stored.promoted && snapshot.workloads.candidate.is_some();
-    next != stored && !is_plain_rollback
+    next != stored && !must_not_wait
 }
