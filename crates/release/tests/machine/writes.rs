@@ -329,3 +329,16 @@ fn a_hand_back_chooses_between_a_failed_secret_and_the_old_one_on_a_confirmed_pr
     failed_secrets.insert("secret/login".into(), "new".into());
     assert_eq!([&sim.state, &with_secret].map(confirms_primary), [false, true]);
 }
+
+#[test]
+fn a_hand_back_grows_a_primary_that_is_below_the_reserve_that_it_waits_for() {
+    let sim = at_half_weight();
+    let (mut state, mut observation) = (sim.state.clone(), sim.observe());
+    state.stage = Stage::HandingBack { size: 5 };
+    (observation.deleting, observation.hands_back) = (true, true);
+    (observation.candidate.sizing, observation.candidate.hold) = (AUTOSCALED, Hold::On(v(3)));
+    let decision = decide(&state, &observation);
+    assert_eq!(decision.desired.reserve, 5);
+    let parts = Vec::from_iter(decision.writes.iter().map(|write| write.part));
+    assert!(parts.contains(&Part::PrimaryAutoscaler) && parts.contains(&Part::Primary(PrimaryChange::Grow)));
+}

@@ -13,7 +13,7 @@ pub(super) fn plan(strategy: &dyn WithPrimary, draft: &Draft) -> Vec<PlannedWrit
     // Traffic goes first, because a rollback is the one write that is urgent.
     let mut writes = traffic(strategy, draft);
     // An autoscaler is written before its workload, or it would undo the workload's new size.
-    if draft.state.promoted.is_some() && may_size_primary(strategy, draft) {
+    if draft.state.promoted.is_some() && may_size_primary(draft) {
         // It stops the pods above a maximum that is lowered.
         let requires = if draft.desired.moved_replicas > 0 {
             to_stop_primarys_pods(draft)
@@ -249,7 +249,7 @@ fn primarys_revision(draft: &Draft) -> Option<PlannedWrite> {
 
 fn primarys_size_and_labels(strategy: &dyn WithPrimary, draft: &Draft) -> Vec<PlannedWrite> {
     let (observation, desired) = (draft.observation, &draft.desired);
-    if !observation.stable_exists() || !may_size_primary(strategy, draft) {
+    if !observation.stable_exists() || !may_size_primary(draft) {
         return Vec::new();
     }
     let write = |change| PlannedWrite::from(Part::Primary(change));
@@ -271,9 +271,9 @@ fn primarys_size_and_labels(strategy: &dyn WithPrimary, draft: &Draft) -> Vec<Pl
     writes
 }
 
-/// In a deletion the primary is not created or grown, except to get back replicas that were moved to the candidate.
-fn may_size_primary(strategy: &dyn WithPrimary, draft: &Draft) -> bool {
-    !draft.observation.deleting || strategy.moves_replicas_back(draft)
+/// In a deletion the primary is not created, and is grown only to a reserve that the hand-back may wait for.
+fn may_size_primary(draft: &Draft) -> bool {
+    !draft.observation.deleting || (draft.desired.reserve > 0 && draft.observation.stable_exists())
 }
 
 /// A run never shrinks the primary.
