@@ -10,6 +10,7 @@ use serde_json::Value;
 use serin_api::{Kind, crd};
 use serin_models::keda;
 use serin_promises::{Breach, Monitor, Pods, Pool, Side, TrafficAndPods, Violation};
+use serin_release::Stage;
 
 use self::{hand_back::HandBack, rotation::Rotations};
 use super::{
@@ -435,17 +436,21 @@ impl Safety {
     /// Whether the run has enough pods for the load that the primary's autoscaler showed, but the real load is higher.
     fn load_was_underestimated(&self, breach: &Breach<Version>, storage: &Storage) -> bool {
         let state = storage.canary().map(stored_state).unwrap_or_default();
-        let Some(run) = state.run.filter(|run| run.size < self.app.replicas) else {
-            return false;
+        let (size, reserve) = match (&state.run, &state.stage) {
+            (Some(run), _) => (run.size, run.reserve),
+            (None, Stage::HandingBack { size }) => (*size, 0),
+            (None, _) => return false,
         };
-        let has_followed = self.began_undersized && run.size >= self.last.stable.wanted;
-        match *breach {
-            Breach::TrafficBeforePods { share, ready, .. } => {
-                ready * 100 >= run.size * u32::from(share) && (has_followed || run.reserve >= self.app.replicas)
+        let shown = size.max(self.last.stable.wanted);
+        size < self.app.replicas
+            && match *breach {
+                Breach::TrafficBeforePods { share, ready, .. } => {
+                    let has_followed = self.began_undersized && size == shown;
+                    ready * 100 >= size * u32::from(share) && (has_followed || reserve >= self.app.replicas)
+                }
+                Breach::Dip { left, .. } => self.began_undersized && left >= shown,
+                _ => false,
             }
-            Breach::Dip { left, .. } => left >= run.size && has_followed,
-            _ => false,
-        }
     }
 
     fn pods(&self, side: Side, storage: &Storage) -> Pods<Version> {

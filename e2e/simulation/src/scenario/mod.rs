@@ -98,21 +98,22 @@ impl Scenario {
     pub fn is_patient(&self) -> bool {
         // In a split by pods, how far an autoscaler has shrunk the primary is a matter of timing too.
         let races_its_autoscaler = self.app.has_autoscaler && self.app.routing.shares_replicas();
-        // A capped canary that is seen with no pods during a stall does not get its share back.
-        let evicts_canary = self
-            .script
-            .iter()
-            .any(|(_, act)| matches!(act, Act::Evict(Side::Candidate, _)));
+        // In a stall, a capped canary keeps the share and the reserve that follow from whichever pods it was seen with.
+        let resizes_canary = self.script.iter().any(|(_, act)| match act {
+            Act::Evict(side, _) => *side == Side::Candidate,
+            Act::ApplyOthers(_) => self.app.has_autoscaler,
+            _ => false,
+        });
         let stalls = self.script.iter().any(|(_, act)| match act {
             Act::SetImage(name) | Act::Apply(name) | Act::Configure(name) => {
                 name.ends_with(&Defect::NeverReadyAsPrimary.append_to(""))
             }
             _ => false,
         });
-        let races_an_eviction = evicts_canary && stalls && self.app.ceiling.is_some();
+        let races_a_resize = resizes_canary && stalls && self.app.ceiling.is_some();
         // How far the other members of a group get before one fails varies too.
         !races_its_autoscaler
-            && !races_an_eviction
+            && !races_a_resize
             && self.app.group_fixture.is_none()
             && self.script.iter().all(|(trigger, _)| *trigger == Trigger::Rest)
     }
