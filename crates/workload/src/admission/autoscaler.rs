@@ -44,6 +44,8 @@ fn keep_bounds(old: &Value, admitted: &mut Value) {
     let Some(mut saved) = json_annotation(admitted, HELD_BOUNDS) else {
         return;
     };
+    // A bound that was edited while the webhook was down is the user's again.
+    saved.retain(|field, values| values["held"] == old["spec"][field]);
     let (held, others): (Vec<_>, Vec<_>) = MINIMUMS
         .into_iter()
         .chain(MAXIMUMS)
@@ -184,6 +186,17 @@ mod tests {
             steered(&applied(&raised, &manifest), Steer::Idle)["spec"],
             manifest["spec"]
         );
+    }
+
+    #[test]
+    fn a_bound_that_was_edited_past_the_webhook_is_no_longer_held() {
+        let mut live = steered(
+            &json!({"spec": {"minReplicas": 1, "maxReplicas": 6}}),
+            Steer::Between(1, Some(2)),
+        );
+        live["spec"]["maxReplicas"] = json!(6);
+        let stored = applied(&live, &json!({"spec": {"maxReplicas": 8}}));
+        assert_eq!(stored["spec"]["maxReplicas"], 8);
     }
 
     #[test]
