@@ -90,6 +90,8 @@ pub struct Candidate {
     pub has_new_size: bool,
     /// Whether its user has asked for the promoted template back, which it is given once its pods have stopped.
     pub is_undone: bool,
+    /// Whether its autoscaler still has a lower maximum of serin's, or a pause at zero, and so may take pods away.
+    pub is_held_down: bool,
     /// Whether its template has the [`POOL_LABEL`].
     pub pooled: bool,
     /// A lack: a message about something that it refers to and that is not available. No run begins while this is set.

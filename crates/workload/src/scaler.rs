@@ -172,6 +172,13 @@ impl Scaler<'_> {
         scaler
     }
 
+    /// Whether it has a lower maximum than its user's, or is paused at zero.
+    pub fn is_held_down(self) -> bool {
+        let ([_, live], [_, users]) = (self.bounds(&self.source["spec"]), self.bounds(&self.users_spec()));
+        let is_paused = self.source["metadata"]["annotations"][PAUSED_REPLICAS] == "0";
+        live < users || (is_paused && self.kind == AutoscalerKind::ScaledObject)
+    }
+
     /// The merge patch that gives it a new version, unless it has had one for this version of its Canary.
     pub fn fence(self, canary_version: &str) -> Option<Value> {
         let fenced_for = self.source["metadata"]["annotations"][mark::FENCED_FOR].as_str();

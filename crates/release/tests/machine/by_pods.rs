@@ -302,3 +302,17 @@ fn a_primary_that_has_pods_again_is_not_taken_out_of_the_pool_for_a_smaller_cana
     };
     assert_eq!([split_with(0), split_with(1)], [Some(Split::Evacuated), None]);
 }
+
+#[test]
+fn a_promotion_is_called_off_if_an_edit_has_taken_the_pods_of_a_split_that_must_be_repaired() {
+    let (mut state, mut observation) = after_the_move(TrafficMode::Endpoints);
+    state.stage = Stage::Promoting {
+        run: state.run().unwrap().clone(),
+    };
+    observation.route = None;
+    let candidate = &mut observation.candidate;
+    (candidate.hold, candidate.capacity.ready, candidate.dip) = (Hold::Off, 0, serin_api::Dip::Pods(0));
+    let template = candidate.template.as_mut().unwrap();
+    (template.digest, template.generation.1, template.own_write) = (v(3), 99, false);
+    assert_eq!(decide(&state, &observation).desired.split, Some(Split::AT_REST));
+}

@@ -505,6 +505,7 @@ impl Cluster {
                 is_sized_by_serin: false,
                 has_new_size: false,
                 is_undone: false,
+                is_held_down: false,
                 pooled: false,
                 lacks: self.lacks.clone(),
             },

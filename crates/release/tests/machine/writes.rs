@@ -342,3 +342,16 @@ fn a_hand_back_grows_a_primary_that_is_below_the_reserve_that_it_waits_for() {
     let parts = Vec::from_iter(decision.writes.iter().map(|write| write.part));
     assert!(parts.contains(&Part::PrimaryAutoscaler) && parts.contains(&Part::Primary(PrimaryChange::Grow)));
 }
+
+#[test]
+fn traffic_is_not_handed_back_to_pods_that_their_autoscaler_would_take_away() {
+    let sim = Sim::initialized(weighted(&[50]), ROLLING);
+    let (mut state, mut observation) = (sim.state.clone(), sim.observe());
+    state.stage = Stage::HandingBack { size: 4 };
+    (observation.deleting, observation.hands_back) = (true, true);
+    observation.candidate.capacity = observation.stable.capacity.clone();
+    for (is_held_down, split) in [(true, Split::AT_REST), (false, Split::HandedBack)] {
+        observation.candidate.is_held_down = is_held_down;
+        assert_eq!(decide(&state, &observation).state.split(), Some(split));
+    }
+}

@@ -138,3 +138,16 @@ fn a_long_hpa_name_that_works_is_kept_until_the_copy_has_to_be_written() {
         63
     );
 }
+
+#[test]
+fn only_a_ceiling_or_a_pause_at_zero_holds_the_target_down() {
+    let source = annotated(json!({}));
+    let steers = [
+        Steer::Idle,
+        Steer::Between(1, Some(3)),
+        Steer::Between(200, None),
+        Steer::RestoreAll,
+    ];
+    let is_held_down = |steer| keda(&keda(&source).steered(steer, "web")).is_held_down();
+    assert_eq!(steers.map(is_held_down), [true, true, false, false]);
+}

@@ -81,8 +81,9 @@ impl Writer<'_> {
         let Some(scaler) = pair.scaler() else { return };
         let observed = &pair.primary;
         let names = snapshot.workloads.names(&snapshot.owner, &snapshot.plan);
-        // A copy whose metrics may still measure the idle target would shrink the primary, so none is created.
-        if observed.cached.is_none() && scaler.missing_setting(reference, names).is_some() {
+        // A copy whose metrics may still measure the idle target would shrink the primary, so none is created. Nor is
+        // one in a deletion.
+        if observed.cached.is_none() && (snapshot.deleting || scaler.missing_setting(reference, names).is_some()) {
             return;
         }
         let pods = (ctx.desired.reserve, ctx.desired.moved_replicas);

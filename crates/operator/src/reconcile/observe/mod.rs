@@ -285,6 +285,7 @@ fn candidate(snapshot: &Snapshot, local: &LocalState) -> Candidate {
             .size_set_by_others()
             .is_some_and(|size| target.is_paused_on_edit || Some(size) != target.counts.users),
         is_undone: target.undo.as_ref() == Some(&target.digest),
+        is_held_down: snapshot.scalers.holds_target_down(),
         pooled: target.pooled,
         lacks,
     }

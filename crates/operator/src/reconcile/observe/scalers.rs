@@ -158,6 +158,13 @@ impl Scalers {
         plan.scaler.as_ref().zip(self.current.as_ref())
     }
 
+    /// Whether the autoscaler that serin steers keeps the target below what its user allows.
+    pub fn holds_target_down(&self) -> bool {
+        let is_steered = self.former.is_none() && self.unusable.is_none();
+        let scaler = self.current.as_ref().and_then(|pair| pair.scaler());
+        is_steered && scaler.is_some_and(|scaler| scaler.is_held_down())
+    }
+
     pub(in crate::reconcile) fn sizing(&self, plan: &Plan) -> Sizing {
         let Some((reference, pair)) = self.named_by(plan) else {
             return Sizing::Replicas;

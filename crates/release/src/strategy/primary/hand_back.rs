@@ -127,7 +127,7 @@ fn bring_target_up(strategy: &dyn WithPrimary, draft: &mut Draft, size: u32) -> 
     if pods_are_outdated(draft, is_ready) {
         return Err(replace_pods(strategy, draft));
     }
-    if is_ready {
+    if is_ready && !draft.observation.candidate.is_held_down {
         return traffic::await_endpoints(draft, Side::Candidate);
     }
     let is_short_of_pods = Percent::ratio(draft.observation.candidate.capacity.ready, size) < draft.state.weight();

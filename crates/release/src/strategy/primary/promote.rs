@@ -51,7 +51,12 @@ fn update_primary(strategy: &dyn WithPrimary, draft: &mut Draft, run: &mut Run) 
     // An edit has reached candidate pods that could not be held, so they cannot serve while the primary updates.
     if *latest != run.revision && !candidate::is_held(draft, run) {
         strategy.route_away_if_empty(draft, run);
-        if stable::update_would_dip(draft, run.size) {
+        // A split that has been undone is not written again for pods that have gone.
+        let share = draft.state.weight();
+        let lacks_pods =
+            share > Percent::NONE && draft.observation.candidate.capacity.ready < strategy.pods_for(draft, run, share);
+        let cannot_be_routed = lacks_pods && !draft.state.is_routed();
+        if cannot_be_routed || stable::update_would_dip(draft, run.size) {
             return Err(Ending::Superseded);
         }
     } else {
